@@ -1,0 +1,121 @@
+//! Why a connection is on TCP. Codes and names are published: append, never renumber.
+
+use std::{fmt, io};
+
+macro_rules! vocabulary {
+    ($(#[$doc:meta])* $kind:ident { $($variant:ident = $code:literal, $name:literal;)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[repr(u8)]
+        pub enum $kind {
+            $($variant = $code,)*
+        }
+
+        impl $kind {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+
+            pub fn from_code(code: u8) -> Option<Self> {
+                Self::ALL.iter().copied().find(|known| *known as u8 == code)
+            }
+        }
+    };
+}
+
+vocabulary! {
+    /// The cause that keeps a connection off a lane.
+    Reason {
+        NotBusy = 0, "not-busy";
+        Connecting = 1, "setting-up";
+        PlainPeer = 2, "plain-peer";
+        Rule = 3, "rule";
+        FabricOff = 4, "fabric-off";
+        NoDevice = 5, "no-device";
+        NoRoute = 6, "no-route";
+        Memlock = 7, "memlock";
+        DeviceLimit = 8, "device-limit";
+        Budget = 9, "budget";
+        SetupFailed = 10, "setup-failed";
+        Untrusted = 11, "untrusted-peer";
+        Version = 12, "peer-version";
+        UnseenIo = 13, "unseen-io";
+        Exec = 14, "exec";
+        Passed = 15, "passed";
+        Stdio = 16, "stdio";
+        Unsupported = 17, "unsupported-call";
+        Seccomp = 18, "seccomp";
+        Shared = 19, "shared";
+        PeerLeft = 20, "peer-left";
+        LinkFailed = 21, "link-failed";
+        Idle = 22, "idle";
+        Credentials = 23, "credentials";
+        Descriptors = 24, "descriptors";
+        Protocol = 25, "protocol-error";
+    }
+}
+
+vocabulary! {
+    /// One step of setting up or running a lane.
+    Step {
+        LoadLibrary = 1, "load_library";
+        CreateChannel = 2, "create_channel";
+        CreateId = 3, "create_id";
+        Bind = 4, "bind";
+        Listen = 5, "listen";
+        ResolveAddr = 6, "resolve_addr";
+        ResolveRoute = 7, "resolve_route";
+        OpenDevice = 8, "open_device";
+        AllocPd = 9, "alloc_pd";
+        CreateCompChannel = 10, "create_comp_channel";
+        CreateCq = 11, "create_cq";
+        CreateQp = 12, "create_qp";
+        ModifyQp = 13, "modify_qp";
+        Map = 14, "mmap";
+        RegMr = 15, "reg_mr";
+        Connect = 16, "connect";
+        Accept = 17, "accept";
+        Authenticate = 18, "authenticate";
+        Post = 19, "post";
+        Complete = 20, "complete";
+        Memfd = 21, "memfd";
+        CheckOwner = 22, "check_owner";
+        StartThread = 23, "start_thread";
+    }
+}
+
+/// A failed step with the errno it really gave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub reason: Reason,
+    pub step: Step,
+    pub errno: i32,
+    /// Bytes asked for, where the step concerns memory; otherwise 0.
+    pub wanted: u64,
+    /// The limit in bytes that refused them, where known; otherwise 0.
+    pub limit: u64,
+}
+
+impl Failure {
+    pub const fn new(step: Step, errno: i32) -> Self {
+        Self { reason: Reason::SetupFailed, step, errno, wanted: 0, limit: 0 }
+    }
+
+    #[must_use]
+    pub const fn because(self, reason: Reason) -> Self {
+        Self { reason, ..self }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let error = io::Error::from_raw_os_error(self.errno);
+        write!(f, "{}: {}: {error}", self.reason.name(), self.step.name())
+    }
+}
+
+impl std::error::Error for Failure {}
