@@ -1,1 +1,97 @@
+//! Settings from the environment and the configuration file.
+//!
+//! For each value the first of these that gives one wins: a matching rule in `RSRUST_RULES`, the
+//! setting's own variable, a matching rule in the file, the file's plain value, the default.
+//! This code runs inside other people's programs: it reports [`Problem`]s and never prints.
 
+mod file;
+mod key;
+mod load;
+mod origin;
+mod policy;
+mod rule;
+mod subnet;
+mod system;
+mod value;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use key::Key;
+pub use load::{CONFIG_VARIABLE, RULES_VARIABLE, Surroundings};
+pub use origin::{Origin, Problem};
+pub use policy::Policy;
+pub use rsrust_status::Role;
+pub use rule::Rule;
+pub use value::{Fabrics, Mode, format_size, parse_size};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The mode of connections that no rule covers. See also [`Settings::is_off`].
+    pub mode: Mode,
+    pub fabrics: Fabrics,
+    pub log: Option<log::LevelFilter>,
+    pub log_file: Option<PathBuf>,
+    /// How long a receiver may poll an empty ring before it sleeps.
+    pub spin: Duration,
+    /// A power of two from 16 KiB to 64 MiB, or `None` to let the library choose.
+    pub ring_size: Option<usize>,
+    /// The most memory that a process may hold in rings.
+    pub memory_budget: usize,
+    pub key_file: Option<PathBuf>,
+    pub summary_file: Option<PathBuf>,
+    /// The configuration file that was read.
+    pub file: Option<PathBuf>,
+    secret: Option<Secret>,
+    rules: Vec<Rule>,
+    origins: [Origin; Key::ALL.len()],
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            mode: Mode::Auto,
+            fabrics: Fabrics::BOTH,
+            log: None,
+            log_file: None,
+            spin: Duration::from_micros(50),
+            ring_size: None,
+            memory_budget: 256 << 20,
+            key_file: None,
+            summary_file: None,
+            file: None,
+            secret: None,
+            rules: Vec::new(),
+            origins: [const { Origin::Default }; Key::ALL.len()],
+        }
+    }
+}
+
+impl Settings {
+    /// The contents of `key_file`, read at load, before the program could give up its privileges.
+    pub fn secret(&self) -> Option<&[u8]> {
+        self.secret.as_ref().map(|secret| &secret.0[..])
+    }
+
+    /// Every rule in order of precedence, including those for other programs.
+    pub fn rules(&self) -> &[Rule] {
+        &self.rules
+    }
+
+    pub fn origin(&self, key: Key) -> &Origin {
+        &self.origins[key as usize]
+    }
+}
+
+/// Keeps the shared key out of debug output.
+#[derive(Clone)]
+struct Secret(Vec<u8>);
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("<secret>")
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,4 +1,4 @@
-//! Why a connection is on TCP. Codes and names are published: append, never renumber.
+//! Which path a connection takes, and why. Codes and names are published: append, never renumber.
 
 use std::{fmt, io};
 
@@ -23,8 +23,29 @@ macro_rules! vocabulary {
             pub fn from_code(code: u8) -> Option<Self> {
                 Self::ALL.iter().copied().find(|known| *known as u8 == code)
             }
+
+            pub fn from_name(name: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|known| known.name() == name)
+            }
         }
     };
+}
+
+vocabulary! {
+    /// The way that bytes travel.
+    Path {
+        Tcp = 0, "tcp";
+        Shm = 1, "shm";
+        Rdma = 2, "rdma";
+    }
+}
+
+vocabulary! {
+    /// Which end of a connection a process holds: the one that connected, or the one that accepted.
+    Role {
+        Client = 1, "client";
+        Server = 2, "server";
+    }
 }
 
 vocabulary! {

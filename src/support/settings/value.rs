@@ -1,0 +1,122 @@
+//! Single values, spelt as people spell them: any letter case, with or without a space before a unit.
+
+use std::fmt;
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// A connection gets a lane once it proves busy.
+    Auto,
+    /// A connection gets a lane as early as possible.
+    Eager,
+    /// A connection that cannot get a lane fails.
+    Require,
+    Off,
+}
+
+impl Mode {
+    pub(crate) const ACCEPTED: &str = "auto, eager, require or off";
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Eager => "eager",
+            Self::Require => "require",
+            Self::Off => "off",
+        }
+    }
+
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        [Self::Auto, Self::Eager, Self::Require, Self::Off]
+            .into_iter()
+            .find(|mode| text.eq_ignore_ascii_case(mode.name()))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fabrics {
+    pub shm: bool,
+    pub rdma: bool,
+}
+
+impl Fabrics {
+    pub const BOTH: Self = Self { shm: true, rdma: true };
+    pub(crate) const ACCEPTED: &str = "shm, rdma or both";
+
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let mut fabrics = Self { shm: false, rdma: false };
+        for name in text.split(',') {
+            match &*name.trim().to_ascii_lowercase() {
+                "shm" => fabrics.shm = true,
+                "rdma" => fabrics.rdma = true,
+                "both" => fabrics = Self::BOTH,
+                _ => return None,
+            }
+        }
+        Some(fabrics)
+    }
+}
+
+impl fmt::Display for Fabrics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match (self.shm, self.rdma) {
+            (true, true) => "both",
+            (true, false) => "shm",
+            (false, true) => "rdma",
+            (false, false) => "none",
+        })
+    }
+}
+
+pub(crate) fn parse_switch(text: &str) -> Option<bool> {
+    match &*text.to_ascii_lowercase() {
+        "on" | "true" | "yes" | "1" => Some(true),
+        "off" | "false" | "no" | "0" => Some(false),
+        _ => None,
+    }
+}
+
+/// Bytes from `65536`, `64k`, `64 KiB` or `1.5G`. Every unit is a power of 1024.
+pub fn parse_size(text: &str) -> Option<u64> {
+    scaled(text, |unit| match unit {
+        "" | "b" => Some(1),
+        "k" | "kb" | "kib" => Some(1 << 10),
+        "m" | "mb" | "mib" => Some(1 << 20),
+        "g" | "gb" | "gib" => Some(1 << 30),
+        "t" | "tb" | "tib" => Some(1 << 40),
+        _ => None,
+    })
+}
+
+/// The exact size in the largest unit that divides it, in a form that [`parse_size`] reads.
+pub fn format_size(bytes: u64) -> String {
+    let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
+    match units.into_iter().find(|(shift, _)| bytes != 0 && bytes.trailing_zeros() >= *shift) {
+        Some((shift, unit)) => format!("{} {unit}", bytes >> shift),
+        None => format!("{bytes} B"),
+    }
+}
+
+/// A bare number is in microseconds.
+pub(crate) fn parse_duration(text: &str) -> Option<Duration> {
+    let nanoseconds = scaled(text, |unit| match unit {
+        "ns" => Some(1),
+        "" | "us" | "usec" | "\u{b5}s" | "\u{3bc}s" => Some(1_000),
+        "ms" | "msec" => Some(1_000_000),
+        "s" => Some(1_000_000_000),
+        _ => None,
+    });
+    nanoseconds.map(Duration::from_nanos)
+}
+
+/// A decimal number times its unit. The product must be whole, so `65.536` is refused, not misread.
+fn scaled(text: &str, unit_size: impl Fn(&str) -> Option<u64>) -> Option<u64> {
+    let text = text.trim().replace('_', "").to_ascii_lowercase();
+    let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let number = text.strip_suffix(unit)?;
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
+    let product = digits.checked_mul(unit_size(unit.trim())?.into())?;
+    let divisor = 10u128.checked_pow(fraction.len().try_into().ok()?)?;
+    (product % divisor == 0).then_some(product / divisor)?.try_into().ok()
+}

@@ -1,0 +1,92 @@
+//! The writer's side of a process's board.
+
+use std::array;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use rustix::fs::{MemfdFlags, Mode};
+use rustix::process::{self, Resource};
+
+use crate::layout::{self, FAILURE_WORDS, HEADER_BYTES, SLOT_BYTES, header as at};
+use crate::mapping::Mapping;
+use crate::{Connection, MAX_SLOTS, MEMFD_NAME, Path, Slot, Summary, Totals};
+
+/// A process's connections and totals. A forked child drops its copy and creates its own.
+pub struct Board {
+    mapping: Mapping,
+    inode: u64,
+}
+
+impl Board {
+    /// Readers can find the board for as long as the descriptor stays open, under any number.
+    pub fn create() -> io::Result<(Self, OwnedFd)> {
+        let capacity = capacity_within_file_size_limit()?;
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let file = rustix::fs::memfd_create(MEMFD_NAME, flags)?;
+        rustix::fs::fchmod(&file, Mode::RUSR | Mode::WUSR)?;
+        let inode = rustix::fs::fstat(&file)?.st_ino;
+        let mapping = Mapping::seal_and_map(file.as_fd(), capacity)?;
+
+        let header = mapping.header();
+        header[at::VERSION].store(layout::VERSION, Relaxed);
+        header[at::PID].store(process::getpid().as_raw_nonzero().get() as u64, Relaxed);
+        header[at::MAGIC].store(layout::MAGIC, SeqCst);
+        Ok((Self { mapping, inode }, file))
+    }
+
+    /// Indices should be dense from 0. The first use of an index from 256, 4096 and 65536 up costs
+    /// one `mremap`; no other call here or on the slot enters the kernel.
+    #[inline]
+    pub fn slot(&self, index: u32) -> Option<&Slot> {
+        let slot = self.mapping.slot(index)?;
+        let used = &self.mapping.header()[at::SLOTS_USED];
+        if used.load(Relaxed) <= u64::from(index) {
+            used.fetch_max(u64::from(index) + 1, Relaxed);
+        }
+        Some(slot)
+    }
+
+    /// Folds the slot into the totals and frees it. Threads may close different slots at once.
+    pub fn close(&self, index: u32) {
+        let Some(slot) = self.mapping.slot(index) else { return };
+        let Some(connection) = Connection::decode(index, &slot.words()) else { return };
+        let header = self.mapping.header();
+        let add = |word: usize, amount: u64| header[word].fetch_add(amount, SeqCst);
+
+        add(at::CLOSES_BEGUN, 1);
+        slot.free();
+        add(at::CONNECTIONS + connection.best_path as usize, 1);
+        for &path in Path::ALL {
+            add(at::SENT + path as usize, connection.traffic(path).sent);
+            add(at::RECEIVED + path as usize, connection.traffic(path).received);
+        }
+        if let (Path::Tcp, Some(reason)) = (connection.best_path, connection.reason) {
+            add(at::REASONS + reason as usize, 1);
+        }
+        if let Some(failure) = connection.failure {
+            let first = at::FAILURES + failure.reason as usize * FAILURE_WORDS;
+            for (word, value) in (first..).zip(layout::encode_failure(failure)) {
+                header[word].store(value, Relaxed);
+            }
+        }
+        add(at::CLOSES_DONE, 1);
+    }
+
+    /// Closed and open connections together, as one [`Summary`] line with its newline.
+    pub fn summary_line(&self) -> String {
+        let header = array::from_fn(|word| self.mapping.header()[word].load(Relaxed));
+        let mut totals = Totals::decode(&header);
+        (0..header[at::SLOTS_USED].min(MAX_SLOTS.into()) as u32)
+            .filter_map(|index| Connection::decode(index, &self.mapping.slot(index)?.words()))
+            .for_each(|connection| totals.add_connection(&connection));
+        format!("{}\n", Summary { pid: header[at::PID] as u32, board: self.inode, totals })
+    }
+}
+
+/// Growing a memfd past RLIMIT_FSIZE would kill the program with SIGXFSZ.
+fn capacity_within_file_size_limit() -> io::Result<u32> {
+    let limit = process::getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
+    let room = limit.checked_sub(HEADER_BYTES as u64).ok_or(rustix::io::Errno::FBIG)?;
+    Ok((room / SLOT_BYTES as u64).min(MAX_SLOTS.into()) as u32)
+}

@@ -1,0 +1,137 @@
+//! One connection's entry on the board.
+
+use std::array;
+use std::os::fd::RawFd;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::layout::{PATHS, SLOT_WORDS, decode_failure, encode_failure, slot as at};
+use crate::{Failure, Path, Reason, Role, Traffic};
+
+/// The writer's side. Updates are plain loads and stores: callers serialise the writers of a slot.
+#[repr(transparent)]
+pub struct Slot([AtomicU64; SLOT_WORDS]);
+
+impl Slot {
+    /// Starts a new connection here: on TCP, not yet busy, with no bytes counted.
+    pub fn open(&self, fd: RawFd, role: Role) {
+        let generation = (self.get(at::IDENTITY) >> 8).wrapping_add(1);
+        (0..SLOT_WORDS).filter(|word| *word != at::IDENTITY).for_each(|word| self.set(word, 0));
+        self.set_fd(fd);
+        self.0[at::IDENTITY].store(generation << 8 | role as u64, Ordering::Release);
+    }
+
+    /// Names another descriptor for the same socket, once the first has been closed.
+    pub fn set_fd(&self, fd: RawFd) {
+        self.set(at::FD, fd.cast_unsigned().into());
+    }
+
+    /// `device` is empty except for RDMA, and is cut to 24 bytes.
+    pub fn set_path(&self, path: Path, ring_size: usize, device: &str) {
+        let lane = match path {
+            Path::Tcp => self.get(at::ROUTE) >> 8 & 0xff,
+            lane => lane as u64,
+        };
+        self.set(at::ROUTE, (ring_size as u64) << 16 | lane << 8 | path as u64);
+        let mut name = device.bytes();
+        for word in at::DEVICE..at::DEVICE + at::DEVICE_WORDS {
+            self.set(word, u64::from_le_bytes(array::from_fn(|_| name.next().unwrap_or(0))));
+        }
+    }
+
+    pub fn set_reason(&self, reason: Reason) {
+        self.set(at::REASON, reason as u64);
+    }
+
+    /// Records the failure, and its reason as the connection's.
+    pub fn set_failure(&self, failure: Failure) {
+        for (word, value) in (at::FAILURE..).zip(encode_failure(failure)) {
+            self.set(word, value);
+        }
+        self.set_reason(failure.reason);
+    }
+
+    #[inline]
+    pub fn add_sent(&self, path: Path, bytes: usize) {
+        self.add(at::SENT + path as usize, bytes);
+    }
+
+    #[inline]
+    pub fn add_received(&self, path: Path, bytes: usize) {
+        self.add(at::RECEIVED + path as usize, bytes);
+    }
+
+    pub(crate) fn words(&self) -> [u64; SLOT_WORDS] {
+        array::from_fn(|word| self.get(word))
+    }
+
+    pub(crate) fn free(&self) {
+        self.set(at::IDENTITY, self.get(at::IDENTITY) & !0xff);
+    }
+
+    #[inline]
+    fn add(&self, word: usize, bytes: usize) {
+        self.set(word, self.get(word).wrapping_add(bytes as u64));
+    }
+
+    #[inline]
+    fn get(&self, word: usize) -> u64 {
+        self.0[word].load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    fn set(&self, word: usize, value: u64) {
+        self.0[word].store(value, Ordering::Relaxed);
+    }
+}
+
+/// A checked copy of an open slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Connection {
+    /// With `generation`, tells this connection from every other that the board has held.
+    pub index: u32,
+    pub generation: u64,
+    pub fd: RawFd,
+    pub role: Role,
+    pub path: Path,
+    /// The latest lane it had, or TCP if it never had one.
+    pub best_path: Path,
+    pub ring_size: u64,
+    /// Why it is on TCP. `None` for a code from a later release.
+    pub reason: Option<Reason>,
+    /// The latest failure, which may be older than `reason`.
+    pub failure: Option<Failure>,
+    traffic: [Traffic; PATHS],
+    device: [[u8; 8]; at::DEVICE_WORDS],
+}
+
+impl Connection {
+    /// `None` for a free or nonsensical slot. Does not allocate.
+    pub(crate) fn decode(index: u32, words: &[u64; SLOT_WORDS]) -> Option<Self> {
+        Some(Self {
+            index,
+            generation: words[at::IDENTITY] >> 8,
+            fd: words[at::FD] as RawFd,
+            role: Role::from_code(words[at::IDENTITY] as u8)?,
+            path: Path::from_code(words[at::ROUTE] as u8)?,
+            best_path: Path::from_code((words[at::ROUTE] >> 8) as u8)?,
+            ring_size: words[at::ROUTE] >> 16,
+            reason: Reason::from_code(words[at::REASON] as u8),
+            failure: decode_failure(&words[at::FAILURE..]),
+            traffic: array::from_fn(|path| Traffic {
+                sent: words[at::SENT + path],
+                received: words[at::RECEIVED + path],
+            }),
+            device: array::from_fn(|word| words[at::DEVICE + word].to_le_bytes()),
+        })
+    }
+
+    pub fn traffic(&self, path: Path) -> Traffic {
+        self.traffic[path as usize]
+    }
+
+    /// The RDMA device, in printable ASCII whatever the board held.
+    pub fn device(&self) -> String {
+        let name = self.device.as_flattened().iter().take_while(|byte| **byte != 0);
+        name.map(|&byte| if byte.is_ascii_graphic() { char::from(byte) } else { '?' }).collect()
+    }
+}

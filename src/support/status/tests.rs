@@ -1,0 +1,139 @@
+use std::fs::File;
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+use crate::layout::{HEADER_BYTES, header};
+use crate::*;
+
+const MEMLOCK: Failure =
+    Failure { reason: Reason::Memlock, step: Step::RegMr, errno: 12, wanted: 1 << 18, limit: 4096 };
+
+fn new_board() -> (Board, File) {
+    let (board, fd) = Board::create().unwrap();
+    (board, fd.into())
+}
+
+fn open(board: &Board, index: u32) -> &Slot {
+    let slot = board.slot(index).unwrap();
+    slot.open(7, Role::Client);
+    slot
+}
+
+#[test]
+fn reason_codes_are_dense_because_they_index_the_totals() {
+    assert!(Reason::ALL.iter().enumerate().all(|(index, reason)| *reason as usize == index));
+}
+
+#[test]
+fn a_reader_sees_what_the_writer_stored() {
+    let (board, file) = new_board();
+    let slot = open(&board, 3);
+    slot.set_path(Path::Rdma, 1 << 20, "mlx5_0\x1b");
+    slot.add_sent(Path::Tcp, 10);
+    slot.add_sent(Path::Rdma, 20);
+    slot.add_received(Path::Rdma, 30);
+
+    let snapshot = Snapshot::read(&file).unwrap();
+    assert_eq!(snapshot.pid, std::process::id());
+    let [seen] = snapshot.open[..] else { panic!("{snapshot:?}") };
+    assert_eq!((seen.index, seen.fd, seen.role), (3, 7, Role::Client));
+    assert_eq!((seen.path, seen.ring_size, &*seen.device()), (Path::Rdma, 1 << 20, "mlx5_0?"));
+    assert_eq!(seen.traffic(Path::Tcp), Traffic { sent: 10, received: 0 });
+    assert_eq!(seen.traffic(Path::Rdma), Traffic { sent: 20, received: 30 });
+}
+
+#[test]
+fn a_closed_connection_counts_once_under_the_lane_it_had() {
+    let (board, file) = new_board();
+    let slot = open(&board, 0);
+    slot.set_path(Path::Shm, 4096, "");
+    slot.set_path(Path::Tcp, 0, "");
+    slot.set_reason(Reason::PeerLeft);
+    board.close(0);
+    board.close(0);
+
+    let Snapshot { closed, open, .. } = Snapshot::read(&file).unwrap();
+    assert_eq!(open, []);
+    assert_eq!((closed.connections(Path::Shm), closed.connections(Path::Tcp)), (1, 0));
+    assert_eq!(closed.kept_on_tcp(Reason::PeerLeft), 0);
+}
+
+#[test]
+fn a_reused_slot_starts_clean() {
+    let (board, file) = new_board();
+    open(&board, 0).set_failure(MEMLOCK);
+    board.close(0);
+    open(&board, 0);
+
+    let Snapshot { closed, open, .. } = Snapshot::read(&file).unwrap();
+    assert_eq!(closed.last_failure(Reason::Memlock), Some(MEMLOCK));
+    assert_eq!(
+        (open[0].generation, open[0].reason, open[0].failure),
+        (2, Some(Reason::NotBusy), None)
+    );
+}
+
+#[test]
+fn the_board_is_private_sealed_and_sparse_up_to_its_last_slot() {
+    let (board, file) = new_board();
+    let indices = [0, 255, 256, 4096, 65_536, MAX_SLOTS - 1];
+    let slots = indices.map(|index| open(&board, index));
+    slots.iter().for_each(|slot| slot.add_sent(Path::Tcp, 1));
+    assert!(board.slot(MAX_SLOTS).is_none());
+
+    let snapshot = Snapshot::read(&file).unwrap();
+    assert_eq!(snapshot.open.iter().map(|seen| seen.index).collect::<Vec<_>>(), indices);
+    assert_eq!(snapshot.totals().traffic(Path::Tcp).sent, 6);
+    let metadata = file.metadata().unwrap();
+    assert_eq!(metadata.mode() & 0o777, 0o600);
+    assert!(metadata.blocks() * 512 < metadata.len() / 8);
+    assert!(file.set_len(0).is_err());
+}
+
+#[test]
+fn threads_close_at_once_without_losing_counts() {
+    let (board, file) = new_board();
+    std::thread::scope(|scope| {
+        for index in [0, 300, 301, 5000] {
+            let board = &board;
+            scope.spawn(move || {
+                for _ in 0..5000 {
+                    open(board, index).add_received(Path::Tcp, 2);
+                    board.close(index);
+                }
+            });
+        }
+    });
+    let closed = Snapshot::read(&file).unwrap().closed;
+    assert_eq!(closed.kept_on_tcp(Reason::NotBusy), 20_000);
+    assert_eq!(closed.traffic(Path::Tcp).received, 40_000);
+}
+
+#[test]
+fn the_summary_line_covers_open_and_closed_connections() {
+    let (board, file) = new_board();
+    open(&board, 0).set_failure(MEMLOCK);
+    board.close(0);
+    open(&board, 1).add_sent(Path::Shm, 99);
+
+    let line = board.summary_line();
+    assert!(line.ends_with(" reason.memlock=1 failure.memlock=reg_mr:12:262144:4096\n"), "{line}");
+    let summary = Summary::parse(&format!("{line} later.addition=1")).unwrap();
+    assert_eq!(summary.totals, Snapshot::read(&file).unwrap().totals());
+    assert_eq!(summary.totals.connections(Path::Tcp), 2);
+    assert_eq!(Summary::parse("something else"), None);
+}
+
+#[test]
+fn a_scribbled_board_is_read_without_harm() {
+    let (_board, file) = new_board();
+    let mut noise = [0xff; 2 * HEADER_BYTES];
+    noise[HEADER_BYTES..].fill(1);
+    file.write_all_at(&noise[16..], 16).unwrap();
+    file.write_all_at(&100u64.to_ne_bytes(), header::SLOTS_USED as u64 * 8).unwrap();
+    assert_eq!(Snapshot::read(&file).unwrap().totals().traffic(Path::Shm).both_ways(), u64::MAX);
+
+    file.write_all_at(&2u64.to_ne_bytes(), header::VERSION as u64 * 8).unwrap();
+    assert!(matches!(Snapshot::read(&file), Err(ReadError::Version(2))));
+    let other_file = File::open("/proc/self/status").unwrap();
+    assert!(matches!(Snapshot::read(&other_file), Err(ReadError::NotABoard)));
+}
