@@ -1,0 +1,109 @@
+//! A pair of hosts that one fabric joins.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{SystemTime, UNIX_EPOCH};
+use std::{env, process};
+
+use rustix::fs::FlockOperation;
+
+use crate::host::{Host, Place};
+use crate::namespace::Namespace;
+use crate::{Meter, lab};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fabric {
+    Shm,
+    Rdma,
+}
+
+/// Two hosts. By convention servers run on `a` and clients on `b`.
+pub struct Site {
+    pub a: Host,
+    pub b: Host,
+    pub fabric: Fabric,
+    // Dropped in this order, after the hosts.
+    _namespace: Option<Namespace>,
+    _reservation: Option<File>,
+    _folder: Folder,
+}
+
+impl Site {
+    /// Loopback in a fresh network namespace. `a` and `b` are one machine, with a folder each.
+    pub fn shm() -> Self {
+        let namespace = Namespace::create();
+        let folder = Folder::create();
+        let [a, b] = ["a", "b"].map(|name| {
+            Host::new(name, Place::Loopback, namespace.shell(), ["127.0.0.1", "::1"], &folder.0)
+        });
+        let _namespace = Some(namespace);
+        Self { a, b, fabric: Fabric::Shm, _namespace, _reservation: None, _folder: folder }
+    }
+
+    /// The lab, or the real hosts in `RSRUST_TEST_HOST_A` and `_B`, for this test alone.
+    pub fn rdma() -> Self {
+        Self::rdma_hosts(lab::reserve(FlockOperation::LockExclusive))
+    }
+
+    /// The same hosts beside other tests: for those that read no host-wide counter and break nothing.
+    pub fn rdma_shared() -> Self {
+        Self::rdma_hosts(lab::reserve(FlockOperation::LockShared))
+    }
+
+    fn rdma_hosts(reservation: File) -> Self {
+        let folder = Folder::create();
+        let [a, b] = if env::var_os("RSRUST_TEST_HOST_A").is_some() {
+            ["a", "b"].map(|name| real_host(name, &folder))
+        } else {
+            lab::boot();
+            [("a", ["192.0.2.1", "fd00::1"]), ("b", ["192.0.2.2", "fd00::2"])].map(
+                |(name, addresses)| {
+                    Host::new(name, Place::Lab, lab::shell(name), addresses, &folder.0)
+                },
+            )
+        };
+        let _reservation = Some(reservation);
+        Self { a, b, fabric: Fabric::Rdma, _namespace: None, _reservation, _folder: folder }
+    }
+
+    /// A port below the ephemeral range that this process has not handed out before.
+    pub fn free_port(&self) -> u16 {
+        static HANDED_OUT: AtomicU32 = AtomicU32::new(0);
+        let start = process::id() % 20 * 1000;
+        (10_000 + (start + HANDED_OUT.fetch_add(1, Ordering::Relaxed)) % 20_000) as u16
+    }
+
+    /// Starts counting the bytes that cross TCP.
+    pub fn meter(&self) -> Meter<'_> {
+        Meter::start(self)
+    }
+}
+
+fn real_host(name: &'static str, folder: &Folder) -> Host {
+    let variable = format!("RSRUST_TEST_HOST_{}", name.to_uppercase());
+    let value = env::var(&variable).unwrap_or_default();
+    let [destination, ipv4, ipv6] = value.split(',').collect::<Vec<_>>()[..] else {
+        panic!("{variable} must be SSH_DESTINATION,IPV4_ADDRESS,IPV6_ADDRESS");
+    };
+    let shell = ["ssh", "-oBatchMode=yes", "-oLogLevel=error", destination, "bash", "-c"];
+    Host::new(name, Place::Remote, shell.map(String::from).into(), [ipv4, ipv6], &folder.0)
+}
+
+/// A local temporary folder, removed on drop.
+struct Folder(PathBuf);
+
+impl Folder {
+    fn create() -> Self {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).expect("a time after 1970");
+        let path = PathBuf::from(format!("/tmp/rsrust-test-{}-{}", process::id(), now.as_nanos()));
+        fs::create_dir(&path).expect("create a temporary folder");
+        Self(path)
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.0);
+    }
+}
