@@ -85,7 +85,7 @@ impl Settings {
     }
 
     fn own_rules(&self) -> impl Iterator<Item = &Rule> + Clone {
-        self.rules.iter().filter(|rule| rule.for_this_program)
+        self.rules.iter().filter(|rule| rule.is_for_this_program())
     }
 
     /// A variable beats the file's rules, so that `RSRUST_MODE=off` is a reliable switch.

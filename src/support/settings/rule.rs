@@ -23,7 +23,7 @@ pub struct Rule {
     pub(crate) fabrics: Option<Fabrics>,
     pub(crate) stock: Option<bool>,
     pub(crate) dial_public: Option<bool>,
-    pub(crate) for_this_program: bool,
+    for_this_program: bool,
 }
 
 impl Rule {
@@ -106,6 +106,10 @@ impl Rule {
             }
             _ => Ok(()),
         }
+    }
+
+    pub fn is_for_this_program(&self) -> bool {
+        self.for_this_program
     }
 
     pub(crate) fn names_programs(&self) -> bool {

@@ -1,0 +1,173 @@
+//! What each reason for staying on TCP means, and what to do about it.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use rsrust_settings::format_size;
+use rsrust_status::{Failure, Reason};
+use serde_json::{Value, json};
+
+use crate::output::{print_json, print_wrapped};
+
+pub struct Advice {
+    pub meaning: &'static str,
+    pub remedy: &'static str,
+}
+
+pub fn advice(reason: Reason) -> Advice {
+    let (meaning, remedy) = match reason {
+        Reason::NotBusy => (
+            "The connection has carried too little traffic to be worth a lane.",
+            "Nothing, or set RSRUST_MODE=eager to give lanes to quiet connections too.",
+        ),
+        Reason::Connecting => (
+            "A lane is being set up, and TCP carries the data meanwhile.",
+            "Look again. If it lasts, run `rsrust doctor HOST`.",
+        ),
+        Reason::PlainPeer => (
+            "The peer did not answer the offer of a lane.",
+            "Preload the library at the other end too. If it is there, run `rsrust ss` on that \
+             side, and look for a proxy or NAT in between.",
+        ),
+        Reason::Rule => (
+            "A rule excludes this connection.",
+            "Run `rsrust config --program NAME` in the program's environment to find the rule.",
+        ),
+        Reason::FabricOff => (
+            "The settings turn off the fabric that could reach this peer.",
+            "Unset RSRUST_FABRIC and RSRUST_MODE, or change them in the configuration file.",
+        ),
+        Reason::NoDevice => (
+            "The peer is on another host, and this process cannot use any RDMA device.",
+            "Run `rsrust doctor` as the same user, in the same container.",
+        ),
+        Reason::NoRoute => (
+            "The peer's address is not reached over an RDMA device, or it is a public address.",
+            "Connect to the peer's address on the RDMA network; `rsrust doctor HOST` checks it. \
+             A public address needs a rule with dial_public=on.",
+        ),
+        Reason::Memlock => (
+            "The limit on locked memory refused the rings.",
+            "Raise it (`ulimit -l`, LimitMEMLOCK= in systemd, --ulimit memlock=-1 in Docker), or \
+             lower RSRUST_RING_SIZE.",
+        ),
+        Reason::DeviceLimit => (
+            "The adapter refused more memory or queues, though the memlock limit has room.",
+            "Lower RSRUST_RING_SIZE, or raise the driver's limits. `rsrust doctor --register SIZE` \
+             finds how much it takes.",
+        ),
+        Reason::Budget => (
+            "The process's rings have used up its memory budget.",
+            "Raise RSRUST_MEMORY, or lower RSRUST_RING_SIZE.",
+        ),
+        Reason::SetupFailed => (
+            "A step in setting up the lane failed.",
+            "Read the step and its error in `rsrust ss`, then run `rsrust doctor HOST`.",
+        ),
+        Reason::Untrusted => (
+            "Whoever answered did not own the peer's socket, or did not prove the shared key.",
+            "Give both hosts the same RSRUST_KEY_FILE. On one host, check that the peer's user \
+             is mapped in this user namespace.",
+        ),
+        Reason::Version => (
+            "The peer speaks another version of the lane protocol.",
+            "Install the same release at both ends.",
+        ),
+        Reason::UnseenIo => (
+            "Bytes moved on this socket without passing through libc.",
+            "Turn off io_uring or raw system calls in the program, if it has such a setting.",
+        ),
+        Reason::Exec => (
+            "Another program inherited the socket.",
+            "Let the program that does the I/O connect or accept for itself.",
+        ),
+        Reason::Passed => (
+            "The socket was passed between processes with SCM_RIGHTS.",
+            "Let workers accept for themselves, on an inherited listener or with SO_REUSEPORT.",
+        ),
+        Reason::Stdio => (
+            "The socket is a standard stream or is used through stdio, which bypasses the preload.",
+            "Run the program as a server of its own rather than in inetd style.",
+        ),
+        Reason::Unsupported => (
+            "The program used something only TCP has: MSG_OOB, O_ASYNC, kTLS, SO_RCVLOWAT or such.",
+            "Turn that feature off in the program, if it is optional.",
+        ),
+        Reason::Seccomp => (
+            "The program has a seccomp filter, which might forbid the calls that a lane needs.",
+            "Leave it on TCP, unless the program's own sandbox can be done without.",
+        ),
+        Reason::Shared => (
+            "Forked relatives use the socket in turn.",
+            "Close the socket in the processes that do not need it.",
+        ),
+        Reason::PeerLeft => {
+            ("The peer went back to TCP.", "Run `rsrust ss` at the other end for its reason.")
+        }
+        Reason::LinkFailed => (
+            "The RDMA link failed under the connection.",
+            "Check the port, cable and switch, then run `rsrust doctor HOST`.",
+        ),
+        Reason::Idle => (
+            "The connection fell idle and gave its lane back.",
+            "Nothing: it gets another when it is busy again.",
+        ),
+        Reason::Credentials => (
+            "The process changed its user or capabilities, which ends its access to RDMA objects.",
+            "If it lasts, run `rsrust doctor` as the new user.",
+        ),
+        Reason::Descriptors => (
+            "Too few file descriptors are free to spend any on a lane.",
+            "Raise the limit (`ulimit -n`, LimitNOFILE= in systemd).",
+        ),
+        Reason::Protocol => (
+            "The peer sent something that the lane protocol does not allow.",
+            "Check that both ends run the same release, and report it with RSRUST_LOG=debug logs.",
+        ),
+    };
+    Advice { meaning, remedy }
+}
+
+/// Such as `reg_mr: Cannot allocate memory (os error 12), wanted 256 KiB, limit 64 KiB`.
+pub fn describe(failure: &Failure) -> String {
+    let error = io::Error::from_raw_os_error(failure.errno);
+    let mut text = format!("{}: {error}", failure.step.name());
+    if failure.wanted > 0 {
+        text += &format!(", wanted {}", format_size(failure.wanted));
+    }
+    if failure.limit > 0 {
+        text += &format!(", limit {}", format_size(failure.limit));
+    }
+    text
+}
+
+pub fn failure_json(failure: &Failure) -> Value {
+    json!({
+        "reason": failure.reason.name(),
+        "step": failure.step.name(),
+        "errno": failure.errno,
+        "error": io::Error::from_raw_os_error(failure.errno).to_string(),
+        "wanted": failure.wanted,
+        "limit": failure.limit,
+    })
+}
+
+pub fn print(out: &mut impl Write, reason: Reason) -> io::Result<()> {
+    let Advice { meaning, remedy } = advice(reason);
+    print_wrapped(out, &format!("{:18}", reason.name()), meaning)?;
+    print_wrapped(out, &format!("{:18}To do: ", ""), remedy)
+}
+
+pub fn explain(only: Option<Reason>, json: bool, out: &mut impl Write) -> anyhow::Result<ExitCode> {
+    let mut reasons = Reason::ALL.iter().copied().filter(|r| only.is_none_or(|only| only == *r));
+    if json {
+        let entry = |reason: Reason| {
+            let Advice { meaning, remedy } = advice(reason);
+            json!({ "reason": reason.name(), "meaning": meaning, "remedy": remedy })
+        };
+        print_json(out, &json!({ "reasons": reasons.map(entry).collect::<Vec<_>>() }))?;
+    } else {
+        reasons.try_for_each(|reason| print(out, reason))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

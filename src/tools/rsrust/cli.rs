@@ -1,0 +1,182 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand, ValueHint};
+use rsrust_status::{Path, Reason};
+
+/// Run unmodified TCP programs over RDMA or shared memory, and see what each connection does
+#[derive(Parser)]
+#[command(name = "rsrust", version, max_term_width = 100)]
+#[command(after_help = "\
+Examples:
+  rsrust run -- iperf3 -s                      accelerate a server
+  rsrust run --summary -- iperf3 -c 10.0.0.1   and a client; say which path the bytes took
+  rsrust ss                                    which connections are accelerated, and if not, why
+  rsrust doctor                                is this host ready for RDMA?")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print the report as JSON
+    #[arg(long, global = true, display_order = 100)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a program with the library preloaded
+    #[command(after_help = "\
+Examples:
+  rsrust run -- redis-server
+  rsrust run --summary -- iperf3 -c 10.0.0.1
+  rsrust run --mode require --fabric rdma -- iperf3 -c 10.0.0.1
+  rsrust run --rule 'port=22 mode=off' -- ./backup.sh")]
+    Run(Run),
+    /// List the connections of preloaded processes, with the path of each
+    #[command(after_help = "\
+Examples:
+  rsrust ss
+  rsrust ss --path tcp --explain     what is not accelerated, and what to do about it
+  rsrust ss --pid 4242 --json")]
+    Ss(Ss),
+    /// Show live rates on each path
+    #[command(after_help = "\
+Examples:
+  rsrust top
+  rsrust top --connections --delay 0.5
+  rsrust top --iterations 1 --json")]
+    Top(Top),
+    /// Print counters in the Prometheus text format
+    #[command(after_help = "\
+Example:
+  rsrust metrics >rsrust.tmp && mv rsrust.tmp rsrust.prom")]
+    Metrics(ProcessFilter),
+    /// Show the settings in force and where each came from
+    #[command(after_help = "\
+Examples:
+  rsrust config
+  rsrust config --config new.toml --program nginx     check a file before installing it")]
+    Config(Config),
+    /// Say what a reason for staying on TCP means, and what to do about it
+    #[command(after_help = "Example:\n  rsrust explain memlock")]
+    Explain {
+        /// All of them, if none is named
+        #[arg(hide_possible_values = true)]
+        #[arg(value_parser = named(Reason::ALL.iter().map(|r| r.name()), Reason::from_name))]
+        reason: Option<Reason>,
+    },
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(rsrust completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// At exit, print how many connections and bytes took each path, on standard error
+    #[arg(short, long)]
+    pub summary: bool,
+    /// Preload this file instead of the one installed with this command
+    #[arg(long, value_name = "FILE")]
+    pub library: Option<PathBuf>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub settings: Overrides,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Settings (each sets its RSRUST_ variable)")]
+pub struct Overrides {
+    /// When a connection gets a lane: once busy, at once, at once or else fail, or never
+    #[arg(long, ignore_case = true, value_parser = ["auto", "eager", "require", "off"])]
+    pub mode: Option<String>,
+    /// shm, rdma or both
+    #[arg(long)]
+    pub fabric: Option<String>,
+    /// A rule such as 'role=client port=5001 mode=eager'; may be repeated
+    #[arg(long = "rule", value_name = "RULE")]
+    pub rules: Vec<String>,
+    /// How long to poll before sleeping, such as 50us
+    #[arg(long, value_name = "TIME")]
+    pub spin: Option<String>,
+    /// The size of each ring, such as 256k
+    #[arg(long, value_name = "SIZE")]
+    pub ring_size: Option<String>,
+    /// The most memory that a process may hold in rings
+    #[arg(long, value_name = "SIZE")]
+    pub memory: Option<String>,
+    /// A secret that RDMA peers must share
+    #[arg(long, value_name = "FILE")]
+    pub key_file: Option<PathBuf>,
+    /// off, error, warn, info, debug or trace
+    #[arg(long, value_name = "LEVEL")]
+    pub log: Option<String>,
+    /// Log here instead of on standard error
+    #[arg(long, value_name = "FILE")]
+    pub log_file: Option<PathBuf>,
+    /// Read this configuration file instead of the usual ones
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct ProcessFilter {
+    /// Only these processes
+    #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',')]
+    pub pids: Vec<u32>,
+}
+
+#[derive(Args)]
+pub struct Ss {
+    #[command(flatten)]
+    pub processes: ProcessFilter,
+    /// Only connections with this port at either end
+    #[arg(long)]
+    pub port: Option<u16>,
+    /// Only connections that are now on this path
+    #[arg(long, value_parser = named(Path::ALL.iter().map(|path| path.name()), Path::from_name))]
+    pub path: Option<Path>,
+    /// Follow the list with advice on each reason in it
+    #[arg(short, long)]
+    pub explain: bool,
+}
+
+#[derive(Args)]
+pub struct Top {
+    #[command(flatten)]
+    pub processes: ProcessFilter,
+    /// A row for each connection instead of each process
+    #[arg(short, long)]
+    pub connections: bool,
+    /// Time between updates
+    #[arg(short, long, value_name = "SECONDS", default_value = "1", value_parser = seconds)]
+    pub delay: Duration,
+    /// Stop after this many updates
+    #[arg(short = 'n', long, value_name = "COUNT")]
+    pub iterations: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct Config {
+    /// Show only the rules that concern this program
+    #[arg(long, value_hint = ValueHint::CommandName)]
+    pub program: Option<OsString>,
+    #[command(flatten)]
+    pub settings: Overrides,
+}
+
+fn named<T: Clone + Send + Sync + 'static>(
+    names: impl Iterator<Item = &'static str>,
+    from_name: fn(&str) -> Option<T>,
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(names).try_map(move |name| from_name(&name).ok_or("unknown name"))
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.05..=3600.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("expected seconds from 0.05 to 3600")
+}

@@ -1,0 +1,136 @@
+//! `rsrust ss`.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use rsrust_status::{Connection, Failure, Path, Reason};
+use serde_json::{Map, Value, json};
+
+use super::processes::{Process, survey};
+use super::sockets::{Socket, SocketTables};
+use crate::advice::{self, describe, failure_json};
+use crate::cli::Ss;
+use crate::output::{Table, print_json, short_size, warn};
+
+struct Row<'a> {
+    process: &'a Process,
+    connection: &'a Connection,
+    socket: Option<Socket>,
+}
+
+pub fn ss(options: &Ss, json: bool, out: &mut impl Write) -> anyhow::Result<ExitCode> {
+    let survey = survey(&options.processes)?;
+    let mut tables = SocketTables::default();
+    let mut rows = Vec::new();
+    for process in &survey.processes {
+        for connection in &process.status.open {
+            rows.push(Row { process, connection, socket: tables.find(process.pid, connection.fd) });
+        }
+    }
+    rows.retain(|row| row.is_selected(options));
+
+    if json {
+        let connections: Vec<_> = rows.iter().map(Row::to_json).collect();
+        print_json(out, &json!({ "connections": connections }))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    print_table(&rows, out)?;
+    if options.explain {
+        for &reason in Reason::ALL {
+            if rows.iter().any(|row| row.reason() == Some(reason)) {
+                writeln!(out)?;
+                advice::print(out, reason)?;
+            }
+        }
+    }
+    if survey.processes.is_empty() {
+        out.flush()?;
+        let hint = if survey.some_hidden { "; only root sees those of other users" } else { "" };
+        warn(format_args!("found no preloaded process that has had a TCP connection{hint}"));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn print_table(rows: &[Row<'_>], out: &mut impl Write) -> io::Result<()> {
+    let mut table = Table::new(&[
+        "Process", ">PID", ">FD", "State", "Local", "Peer", "Path", ">Ring", ">RDMA-B", ">SHM-B",
+        ">TCP-B", "Reason",
+    ]);
+    rows.iter().for_each(|row| table.add(row.cells()));
+    table.print(out)
+}
+
+/// Such as `rdma:mlx5_0`.
+pub fn path_with_device(connection: &Connection) -> String {
+    match connection.path {
+        Path::Rdma => format!("rdma:{}", connection.device()),
+        path => path.name().into(),
+    }
+}
+
+impl Row<'_> {
+    fn is_selected(&self, options: &Ss) -> bool {
+        let has_port =
+            |port| self.socket.is_some_and(|s| [s.local.port(), s.peer.port()].contains(&port));
+        options.port.is_none_or(has_port) && options.path.is_none_or(|p| p == self.connection.path)
+    }
+
+    fn reason(&self) -> Option<Reason> {
+        self.connection.reason.filter(|_| self.connection.path == Path::Tcp)
+    }
+
+    /// The failure behind the present reason, not an older one.
+    fn failure(&self) -> Option<Failure> {
+        self.connection.failure.filter(|failure| Some(failure.reason) == self.reason())
+    }
+
+    fn ring_size(&self) -> Option<u64> {
+        (self.connection.path != Path::Tcp).then_some(self.connection.ring_size)
+    }
+
+    fn cells(&self) -> [String; 12] {
+        let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".into());
+        let bytes = |path| short_size(self.connection.traffic(path).both_ways());
+        let reason = self.reason().map(|reason| match self.failure() {
+            Some(failure) => format!("{} ({})", reason.name(), describe(&failure)),
+            None => reason.name().into(),
+        });
+        [
+            self.process.name.clone(),
+            self.process.pid.to_string(),
+            self.connection.fd.to_string(),
+            self.socket.map_or("UNCONN", |socket| socket.state).into(),
+            or_dash(self.socket.map(|socket| socket.local.to_string())),
+            or_dash(self.socket.map(|socket| socket.peer.to_string())),
+            path_with_device(self.connection),
+            or_dash(self.ring_size().map(short_size)),
+            bytes(Path::Rdma),
+            bytes(Path::Shm),
+            bytes(Path::Tcp),
+            or_dash(reason),
+        ]
+    }
+
+    fn to_json(&self) -> Value {
+        let Self { process, connection, socket } = self;
+        let traffic = |&path: &Path| {
+            let bytes = connection.traffic(path);
+            (path.name().to_owned(), json!({ "sent": bytes.sent, "received": bytes.received }))
+        };
+        json!({
+            "process": process.name,
+            "pid": process.pid,
+            "fd": connection.fd,
+            "role": connection.role.name(),
+            "state": socket.map_or("UNCONN", |socket| socket.state),
+            "local": socket.map(|socket| socket.local.to_string()),
+            "peer": socket.map(|socket| socket.peer.to_string()),
+            "path": connection.path.name(),
+            "device": (connection.path == Path::Rdma).then(|| connection.device()),
+            "ring_size": self.ring_size(),
+            "bytes": Path::ALL.iter().map(traffic).collect::<Map<_, _>>(),
+            "reason": self.reason().map(Reason::name),
+            "failure": self.failure().as_ref().map(failure_json),
+        })
+    }
+}

@@ -1,0 +1,80 @@
+//! `rsrust run`.
+
+mod program;
+mod signals;
+mod summary;
+
+use std::io::{self, ErrorKind};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+
+pub use program::find_program;
+pub use summary::Collector;
+
+use crate::cli::Run;
+use crate::library;
+use crate::output::warn;
+use signals::Relay;
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(200);
+
+/// Without `--summary` this process becomes the program, so its signals and status are its own.
+pub fn run(options: &Run, json: bool) -> anyhow::Result<ExitCode> {
+    let (program, arguments) = options.command.split_first().context("no command given")?;
+    // The library reports inherited problems itself, and lets the program run on.
+    let (_, problems) = options.settings.load(&[]);
+    if let Some(problem) = problems.iter().find(|problem| options.settings.caused(problem)) {
+        bail!("{problem}");
+    }
+
+    let mut command = Command::new(program);
+    command.args(arguments).envs(options.settings.variables());
+    library::preload(&mut command, &library::find(options.library.as_deref())?)?;
+    if let Some(obstacle) = find_program(program).and_then(|path| program::obstacle(&path)) {
+        warn(format_args!("{} {obstacle}; it will use plain TCP", program.display()));
+    }
+    if library::already_preloaded().iter().any(|e| e.to_string_lossy().contains("librspreload")) {
+        warn("librspreload is also in LD_PRELOAD and takes the sockets first; remove it");
+    }
+
+    if options.summary || json { supervise(command, json) } else { Ok(replace(command)) }
+}
+
+fn replace(mut command: Command) -> ExitCode {
+    let error = command.exec();
+    cannot_start(&command, &error)
+}
+
+fn supervise(mut command: Command, json: bool) -> anyhow::Result<ExitCode> {
+    let mut collector = Collector::new()?;
+    collector.attach(&mut command);
+    let relay = Relay::install(&mut command)?;
+    let mut child = match command.spawn() {
+        Ok(child) => child,
+        Err(error) => return Ok(cannot_start(&command, &error)),
+    };
+    let status = loop {
+        let signal = relay.wait(WATCH_INTERVAL);
+        collector.watch(child.id());
+        if let Some(status) = child.try_wait()? {
+            break status;
+        }
+        if let Some(signal) = signal {
+            signals::pass_on(signal, &child);
+        }
+    };
+    // Failing to report must not cost the caller the program's status.
+    if let Err(error) = collector.finish().and_then(|all| all.print(json, &mut io::stderr())) {
+        warn(format_args!("no summary: {error}"));
+    }
+    Ok(signals::end_like(status))
+}
+
+/// The statuses are those of a shell.
+fn cannot_start(command: &Command, error: &io::Error) -> ExitCode {
+    warn(format_args!("cannot run {}: {error}", command.get_program().display()));
+    ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 })
+}
