@@ -1,0 +1,51 @@
+//! What a switchboard reports.
+
+use std::net::SocketAddr;
+
+use rsrust_status::Failure;
+
+use crate::Stream;
+
+/// The caller's own bytes in a request, an answer or a refusal, padded with zeros. What a stock
+/// peer leaves here means nothing.
+pub type Extra = [u8; 16];
+
+/// Never reused within one switchboard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ListenerId(pub(crate) u64);
+
+/// One connection, from its dial or request until it is hung up. Never reused within one
+/// switchboard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct CallId(pub(crate) u64);
+
+pub enum Event {
+    /// Answer with `accept` or `reject`.
+    Request {
+        listener: ListenerId,
+        call: CallId,
+        local: SocketAddr,
+        peer: SocketAddr,
+        extra: Extra,
+    },
+    /// `extra` is the peer's: from its answer to our dial, or from the request that we accepted.
+    Established {
+        call: CallId,
+        stream: Box<Stream>,
+        local: SocketAddr,
+        peer: SocketAddr,
+        extra: Extra,
+    },
+    /// The call ended before it was established, and is gone. `extra` is from the peer's `reject`.
+    Failed { call: CallId, failure: Failure, extra: Extra },
+    /// The peer hung up or died, and the call is gone. Its stream does not notice by itself:
+    /// [`Stream::abort`] collects the last data.
+    Disconnected { call: CallId },
+    /// These calls and listeners are gone. The device is closed once its streams are dropped.
+    DeviceRemoved { calls: Vec<CallId>, listeners: Vec<ListenerId> },
+}
+
+/// The first 16 bytes, padded.
+pub(crate) fn extra_from(bytes: &[u8]) -> Extra {
+    std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0))
+}

@@ -1,0 +1,325 @@
+//! A connected rsocket stream.
+
+use std::io::IoSlice;
+use std::os::fd::BorrowedFd;
+
+use rsrust_rsocket::{Connection, Hello, Payload, Violation};
+use rsrust_status::{Failure, Reason, Step};
+
+use crate::Sizes;
+use crate::endpoint::Endpoint;
+use crate::host::failure;
+use crate::sys::Completion;
+
+/// A long send is posted in pieces of this size, so that copying and sending overlap.
+const PIECE: usize = 64 << 10;
+/// How often `abort` looks for the end of the receive queue before it gives up on the device.
+const ABORT_ROUNDS: usize = 1000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    /// Calls that put bytes into the stream.
+    pub sends: u64,
+    /// Work requests that carried those bytes.
+    pub data_requests: u64,
+    /// All work requests on the send queue, credits and marks included.
+    pub work_requests: u64,
+}
+
+/// No call waits, allocates or makes a system call of its own, except where it says so.
+///
+/// **To sleep:** [`arm`](Self::arm), [`pump`](Self::pump), check the condition again, wait for
+/// [`channel_fd`](Self::channel_fd) to be readable, [`drain_events`](Self::drain_events). That
+/// wakes for anything the peer sends, for room to send, when staged data can go, on failure, and
+/// after [`flush`](Self::flush) for the confirmations. While [`has_staged`](Self::has_staged),
+/// someone must keep doing so: staged data moves only when the stream is pumped.
+///
+/// **Failure** is final, and `pump` reports it whichever call met it. Both rings stay readable.
+pub struct Stream {
+    endpoint: Endpoint,
+    connection: Connection,
+    failure: Option<Failure>,
+    /// Nothing more will be taken from the peer.
+    is_deaf: bool,
+    counters: Counters,
+}
+
+impl Stream {
+    pub(crate) fn new(endpoint: Endpoint, peer: Hello) -> Self {
+        let connection = Connection::new(&endpoint.config(), peer);
+        let mut stream = Self {
+            endpoint,
+            connection,
+            failure: None,
+            is_deaf: false,
+            counters: Counters::default(),
+        };
+        // The connection data granted only half of the ring.
+        stream.transmit();
+        stream
+    }
+
+    /// Takes in completions, then posts what is due: receives, credits and staged data. Small
+    /// sends stay staged while the write that they are waiting for is in flight.
+    pub fn pump(&mut self) -> Result<(), Failure> {
+        self.advance();
+        self.failure.map_or(Ok(()), Err)
+    }
+
+    /// Bytes that fit both the send ring and the space that the peer has granted.
+    pub fn send_room(&self) -> usize {
+        if self.failure.is_some() { 0 } else { self.connection.send_room() }
+    }
+
+    /// Takes as many bytes as there is room for. May pump.
+    pub fn send(&mut self, parts: &[IoSlice<'_>]) -> usize {
+        let total = parts.iter().fold(0_usize, |total, part| total.saturating_add(part.len()));
+        let mut parts = parts.iter();
+        let mut rest: &[u8] = &[];
+        self.send_with(total, |vacancy| {
+            let mut filled = 0;
+            while filled < vacancy.len() {
+                if rest.is_empty() {
+                    let Some(part) = parts.next() else { break };
+                    rest = part;
+                }
+                let (now, later) = rest.split_at(rest.len().min(vacancy.len() - filled));
+                vacancy[filled..][..now.len()].copy_from_slice(now);
+                (filled, rest) = (filled + now.len(), later);
+            }
+            filled
+        })
+    }
+
+    /// Offers `fill` successive pieces of the send ring, `max` bytes in all. It returns how many
+    /// bytes it wrote; fewer than offered ends the call. May pump.
+    pub fn send_with(&mut self, max: usize, mut fill: impl FnMut(&mut [u8]) -> usize) -> usize {
+        let start = self.sent();
+        let end = start + max.min(self.send_room()) as u64;
+        let mut position = start;
+        while position < end {
+            let vacancy = self.endpoint.memory.vacancy(position..end.min(position + PIECE as u64));
+            let filled = fill(vacancy).min(vacancy.len());
+            position += filled as u64;
+            if filled < vacancy.len() {
+                break;
+            }
+            if position < end && position - self.sent() >= PIECE as u64 {
+                self.commit(position);
+            }
+        }
+        self.commit(position);
+        // The write that this one would wait for may have completed long ago.
+        if self.connection.is_joining() {
+            self.advance();
+        }
+        self.counters.sends += u64::from(position > start);
+        (position - start) as usize
+    }
+
+    /// Whether data, a mark or a control message is still waiting to be posted.
+    pub fn has_staged(&self) -> bool {
+        self.connection.has_staged()
+    }
+
+    /// Posts small sends that were being joined. Call it before waiting for an answer; unlike
+    /// [`flush`](Self::flush) it costs nothing when there are none.
+    pub fn push(&mut self) {
+        self.connection.push();
+        self.transmit();
+    }
+
+    /// Posts what is staged, and has a completion confirm everything sent so far.
+    pub fn flush(&mut self) {
+        self.connection.flush();
+        self.transmit();
+    }
+
+    pub fn sent(&self) -> u64 {
+        self.connection.sent()
+    }
+
+    /// Bytes known to have reached the peer. It lags without a [`flush`](Self::flush).
+    pub fn confirmed(&self) -> u64 {
+        self.connection.confirmed()
+    }
+
+    /// The bytes from [`confirmed`](Self::confirmed) to [`sent`](Self::sent).
+    pub fn unconfirmed(&self) -> [&[u8]; 2] {
+        self.endpoint.memory.outgoing(self.confirmed()..self.sent())
+    }
+
+    /// Whether all data, marks and control messages are confirmed.
+    pub fn is_settled(&self) -> bool {
+        self.connection.is_settled()
+    }
+
+    pub fn received(&self) -> u64 {
+        self.connection.received()
+    }
+
+    pub fn consumed(&self) -> u64 {
+        self.connection.consumed()
+    }
+
+    /// The bytes from [`consumed`](Self::consumed) to [`received`](Self::received). A hostile
+    /// peer can still overwrite them: copy a value out before checking it.
+    pub fn readable(&self) -> [&[u8]; 2] {
+        self.endpoint.memory.incoming(self.consumed()..self.received())
+    }
+
+    /// Frees ring space, and grants it to the peer once there is enough.
+    pub fn consume(&mut self, bytes: usize) {
+        self.connection.consume(bytes);
+        self.transmit();
+    }
+
+    /// Sends 29 bits behind all data sent so far. The stream fails if the peer is stock rsocket,
+    /// or if 64 marks are already waiting to be posted.
+    pub fn send_mark(&mut self, value: u32) {
+        if !self.connection.peer_takes_marks() {
+            self.fail(Failure::new(Step::Post, libc::EOPNOTSUPP).because(Reason::Version));
+        } else if self.connection.send_mark(value).is_err() {
+            self.fail(failure(Step::Post, libc::ENOBUFS));
+        }
+        self.transmit();
+    }
+
+    /// The oldest mark, after the value of [`received`](Self::received) when it arrived. Each
+    /// holds one of the peer's credits until it is taken.
+    pub fn next_mark(&mut self) -> Option<(u64, u32)> {
+        let mark = self.connection.next_mark()?;
+        self.transmit();
+        Some(mark)
+    }
+
+    /// Ends our data. Marks can still be sent.
+    pub fn shutdown_write(&mut self) {
+        self.connection.shutdown_write();
+        self.transmit();
+    }
+
+    /// Ends both directions, behind all data sent so far. Hang up once the stream
+    /// [is settled](Self::is_settled), has failed, or the peer has disconnected too.
+    pub fn disconnect(&mut self) {
+        self.connection.disconnect();
+        self.transmit();
+    }
+
+    /// Whether the peer will send no more data. A disconnect implies it.
+    pub fn peer_shut_down(&self) -> bool {
+        self.connection.peer_shut_down()
+    }
+
+    /// From then on nothing is posted, so the stream may never settle.
+    pub fn peer_disconnected(&self) -> bool {
+        self.connection.peer_disconnected()
+    }
+
+    /// Posts an empty write, which fails the stream if the peer is unreachable.
+    pub fn keepalive(&mut self) {
+        self.connection.keepalive();
+        self.transmit();
+    }
+
+    /// Stops the queue pair and collects what had arrived, so that [`received`](Self::received)
+    /// is final. Makes system calls.
+    pub fn abort(&mut self) {
+        self.fail(failure(Step::Complete, libc::ECONNABORTED));
+        let rounds = if self.endpoint.queue_pair.break_off().is_ok() { ABORT_ROUNDS } else { 0 };
+        self.collect();
+        // Receives complete in order, so the first one flushed follows the last message.
+        for _ in 0..rounds {
+            if self.is_deaf {
+                break;
+            }
+            rustix::thread::sched_yield();
+            self.collect();
+        }
+        self.is_deaf = true;
+    }
+
+    pub fn channel_fd(&self) -> BorrowedFd<'_> {
+        self.endpoint.queue_pair.completions.fd()
+    }
+
+    /// Makes the channel readable at the next completion, or leaves it readable if an event has
+    /// not been drained. Costs nothing when repeated. Pump afterwards, before sleeping.
+    pub fn arm(&mut self) {
+        if let Err(failure) = self.endpoint.queue_pair.completions.arm() {
+            self.fail(failure);
+        }
+    }
+
+    /// Takes the event off the channel with one `read`, or none if the stream is not armed.
+    /// Returns whether there was one; if so, the stream is no longer armed.
+    pub fn drain_events(&mut self) -> bool {
+        self.endpoint.queue_pair.completions.take_event()
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.counters
+    }
+
+    /// The sizes in use, which may be smaller than those asked for.
+    pub fn sizes(&self) -> Sizes {
+        self.endpoint.sizes
+    }
+
+    pub fn registered_bytes(&self) -> usize {
+        self.sizes().registered_bytes()
+    }
+
+    fn fail(&mut self, failure: Failure) {
+        self.failure.get_or_insert(failure);
+    }
+
+    fn commit(&mut self, position: u64) {
+        self.connection.commit((position - self.sent()) as usize);
+        self.transmit();
+    }
+
+    fn advance(&mut self) {
+        self.collect();
+        if self.failure.is_none() {
+            self.failure = self.endpoint.replenish().err();
+        }
+        self.transmit();
+    }
+
+    fn collect(&mut self) {
+        let Self { endpoint, connection, failure: first_failure, is_deaf, .. } = self;
+        let Endpoint { queue_pair, memory, missing_receives, .. } = endpoint;
+        let drained = queue_pair.completions.drain(|completion| match completion {
+            Completion::Sent => connection.handle_completion(),
+            Completion::Received { .. } if *is_deaf => {}
+            Completion::Received { immediate, length } => {
+                *missing_receives += 1;
+                let handled = immediate.ok_or(Violation::Opcode).and_then(|immediate| {
+                    connection.handle_message(immediate, length, |slot| memory.target_entry(slot))
+                });
+                if handled.is_err() {
+                    *is_deaf = true;
+                    let violation = Failure::new(Step::Complete, libc::EPROTO);
+                    first_failure.get_or_insert(violation.because(Reason::Protocol));
+                }
+            }
+            Completion::Failed { errno, is_receive } => {
+                *is_deaf |= is_receive;
+                first_failure.get_or_insert(failure(Step::Complete, errno));
+            }
+        });
+        if let Err(failure) = drained {
+            self.fail(failure);
+        }
+    }
+
+    fn transmit(&mut self) {
+        while self.failure.is_none() {
+            let Some(write) = self.connection.poll_transmit() else { return };
+            self.counters.work_requests += 1;
+            self.counters.data_requests += u64::from(matches!(write.payload, Payload::Data(_)));
+            self.failure = self.endpoint.post(&write).err();
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! The state that librdmacm keeps for the whole process.
+//!
+//! librdmacm opens a verbs context on each device it meets, allocates on it whenever a first id
+//! reaches that device, and never closes it. That holds up the removal of the device, and in a
+//! forked child the context's descriptors are gone. Unloading the library is the only reset.
+
+use std::ffi::CStr;
+use std::ptr::NonNull;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rdma_sys::ibv_context;
+use rsrust_status::Failure;
+use rustix::process::{Pid, getpid};
+
+use super::device::{DeviceKey, DeviceList, adopt_context, release_context};
+use super::library::{Cm, Handle, Verbs};
+use crate::Descriptors;
+
+const NAME: &CStr = c"librdmacm.so.1";
+
+static LOADED: Mutex<Option<Loaded>> = Mutex::new(None);
+
+struct Loaded {
+    handle: Handle,
+    process: Pid,
+    users: usize,
+    /// The program had loaded librdmacm before us, so its contexts are not ours to touch.
+    is_foreign: bool,
+    wants_unload: bool,
+    contexts: Vec<Context>,
+}
+
+struct Context {
+    raw: NonNull<ibv_context>,
+    device: DeviceKey,
+    descriptors: &'static dyn Descriptors,
+    /// Keeps `device` from being freed, and its address from naming another device.
+    _devices: DeviceList,
+}
+
+// SAFETY: verbs objects are not tied to a thread.
+unsafe impl Send for Context {}
+
+fn loaded() -> MutexGuard<'static, Option<Loaded>> {
+    LOADED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Keeps librdmacm loaded.
+pub(super) struct CmLibrary {
+    pub cm: Cm,
+    pub verbs: &'static Verbs,
+}
+
+impl CmLibrary {
+    pub fn load() -> Result<Self, Failure> {
+        crate::host::check_before_loading()?;
+        let verbs = Verbs::load()?;
+        let mut slot = loaded();
+        if let Some(inherited) = slot.take_if(|state| state.process != getpid()) {
+            inherited.forget_parent(verbs);
+        }
+        let state = match &mut *slot {
+            Some(state) => state,
+            empty => empty.insert(Loaded {
+                is_foreign: Handle::is_loaded(NAME),
+                handle: Handle::open(NAME)?,
+                process: getpid(),
+                users: 0,
+                wants_unload: false,
+                contexts: Vec::new(),
+            }),
+        };
+        let cm = Cm::find_in(&state.handle)?;
+        state.users += 1;
+        Ok(Self { cm, verbs })
+    }
+
+    /// Adopts the descriptors of one of librdmacm's contexts, the first time it is seen.
+    ///
+    /// # Safety
+    /// `raw` must be the context of a live id.
+    pub unsafe fn notice(&self, raw: NonNull<ibv_context>, descriptors: &'static dyn Descriptors) {
+        let mut slot = loaded();
+        let Some(state) = slot.as_mut().filter(|state| !state.is_foreign) else { return };
+        // SAFETY: the id keeps the context alive.
+        let device = unsafe { DeviceKey::of(raw) };
+        if state.contexts.iter().all(|known| known.device != device) {
+            // SAFETY: as above.
+            unsafe { adopt_context(raw, descriptors) };
+            let _devices = DeviceList::new(self.verbs);
+            state.contexts.push(Context { raw, device, descriptors, _devices });
+        }
+    }
+
+    /// Closes librdmacm's descriptors on a device that is being removed.
+    ///
+    /// # Safety
+    /// An id on that device must still be alive.
+    pub unsafe fn let_go_of(&self, device: DeviceKey) {
+        let mut slot = loaded();
+        let Some(state) = slot.as_mut() else { return };
+        for context in state.contexts.extract_if(.., |context| context.device == device) {
+            // SAFETY: the id keeps the context alive. With -1 in their place, librdmacm's later
+            // calls on it fail instead of reaching another file.
+            unsafe {
+                release_context(context.raw, context.descriptors);
+                for fd in disown(context.raw).into_iter().filter(|fd| *fd >= 0) {
+                    rustix::io::close(fd);
+                }
+            }
+        }
+    }
+
+    pub fn unload_when_unused(&self) {
+        if let Some(state) = loaded().as_mut() {
+            state.wants_unload = true;
+        }
+    }
+}
+
+impl Drop for CmLibrary {
+    fn drop(&mut self) {
+        let mut slot = loaded();
+        let Some(state) = slot.as_mut() else { return };
+        state.users = state.users.saturating_sub(1);
+        if let Some(state) = slot.take_if(|state| state.users == 0 && state.wants_unload) {
+            *slot = state.unload(self.verbs);
+        }
+    }
+}
+
+impl Loaded {
+    /// Returns the state again if the program holds the library too.
+    fn unload(mut self, verbs: &'static Verbs) -> Option<Self> {
+        self.drop_removed_devices(verbs);
+        // SAFETY: the last user is gone.
+        unsafe { self.handle.close() };
+        if Handle::is_loaded(NAME) {
+            return Some(Self { handle: Handle::open(NAME).ok()?, wants_unload: false, ..self });
+        }
+        for context in self.contexts {
+            // SAFETY: the context's owner has been unloaded without closing it.
+            unsafe {
+                release_context(context.raw, context.descriptors);
+                (verbs.ibv_close_device)(context.raw.as_ptr());
+            }
+        }
+        None
+    }
+
+    fn forget_parent(mut self, verbs: &'static Verbs) {
+        self.drop_removed_devices(verbs);
+        for context in &self.contexts {
+            // SAFETY: the context is alive, and its descriptors were closed after the fork.
+            unsafe { disown(context.raw) };
+        }
+        // SAFETY: the parent's users were forgotten at the fork.
+        unsafe { self.handle.close() };
+    }
+
+    /// librdmacm may have freed the context of a device that went away unnoticed.
+    fn drop_removed_devices(&mut self, verbs: &'static Verbs) {
+        let present = DeviceList::new(verbs);
+        self.contexts.retain(|context| present.contains(context.device));
+    }
+}
+
+/// Takes the descriptor numbers out of a live context.
+unsafe fn disown(context: NonNull<ibv_context>) -> [i32; 2] {
+    let context = context.as_ptr();
+    // SAFETY: the caller vouches for the context.
+    unsafe {
+        [(&raw mut (*context).cmd_fd).replace(-1), (&raw mut (*context).async_fd).replace(-1)]
+    }
+}

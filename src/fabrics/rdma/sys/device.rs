@@ -1,0 +1,145 @@
+//! Our own context and protection domain on a device.
+
+use std::ptr::{NonNull, null_mut};
+
+use rdma_sys::{ibv_context, ibv_device, ibv_device_attr, ibv_pd, ibv_transport_type};
+use rsrust_status::{Failure, Reason, Step};
+
+use super::library::Verbs;
+use super::{Id, created, succeeded};
+use crate::Descriptors;
+
+/// Names a device for as long as something holds it open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct DeviceKey(usize);
+
+impl DeviceKey {
+    /// # Safety
+    /// The context must be alive.
+    pub(super) unsafe fn of(context: NonNull<ibv_context>) -> Self {
+        // SAFETY: the caller vouches for the context.
+        Self(unsafe { (*context.as_ptr()).device }.addr())
+    }
+}
+
+/// The devices present at one moment, each kept allocated.
+pub(super) struct DeviceList {
+    verbs: &'static Verbs,
+    raw: *mut *mut ibv_device,
+    count: usize,
+}
+
+impl DeviceList {
+    pub fn new(verbs: &'static Verbs) -> Self {
+        let mut count = 0;
+        // SAFETY: `count` outlives the call.
+        let raw = unsafe { (verbs.ibv_get_device_list)(&mut count) };
+        Self { verbs, raw, count: if raw.is_null() { 0 } else { count as usize } }
+    }
+
+    pub fn contains(&self, device: DeviceKey) -> bool {
+        // SAFETY: the list has `count` entries.
+        (0..self.count).any(|index| unsafe { *self.raw.add(index) }.addr() == device.0)
+    }
+}
+
+impl Drop for DeviceList {
+    fn drop(&mut self) {
+        if !self.raw.is_null() {
+            // SAFETY: the list is ours, and freed once.
+            unsafe { (self.verbs.ibv_free_device_list)(self.raw) };
+        }
+    }
+}
+
+pub(crate) struct Device {
+    pub(super) verbs: &'static Verbs,
+    pub(super) descriptors: &'static dyn Descriptors,
+    pub(super) context: NonNull<ibv_context>,
+    /// Null only while `open` is failing.
+    pub(super) domain: *mut ibv_pd,
+    max_queue: u32,
+}
+
+// SAFETY: libibverbs is thread-safe, and these fields never change after `open`.
+unsafe impl Send for Device {}
+// SAFETY: as above.
+unsafe impl Sync for Device {}
+
+impl Device {
+    /// Opens the device that `id` is bound to. librdmacm's own context would stop working
+    /// after a fork or a change of credentials.
+    pub fn open(id: &Id) -> Result<Self, Failure> {
+        let no_device = |errno| Failure::new(Step::OpenDevice, errno).because(Reason::NoDevice);
+        let (verbs, descriptors) = (id.channel.library.verbs, id.channel.descriptors);
+        let shared = id.context().ok_or(no_device(libc::ENODEV))?;
+        // SAFETY: the id keeps its context and that context's device alive.
+        let context = unsafe {
+            let device = (*shared.as_ptr()).device;
+            // iWARP has no RDMA write with immediate data.
+            if (*device).transport_type != ibv_transport_type::IBV_TRANSPORT_IB {
+                return Err(no_device(libc::EPROTONOSUPPORT));
+            }
+            let context = created(Step::OpenDevice, (verbs.ibv_open_device)(device))?;
+            adopt_context(context, descriptors);
+            context
+        };
+        let mut device = Self { verbs, descriptors, context, domain: null_mut(), max_queue: 0 };
+        // SAFETY: the context is open, and zero is valid for every field of the attributes.
+        unsafe {
+            let mut limits: ibv_device_attr = std::mem::zeroed();
+            succeeded(Step::OpenDevice, (verbs.ibv_query_device)(context.as_ptr(), &mut limits))?;
+            device.max_queue = limits.max_qp_wr.unsigned_abs();
+            device.domain =
+                created(Step::AllocPd, (verbs.ibv_alloc_pd)(context.as_ptr()))?.as_ptr();
+        }
+        Ok(device)
+    }
+
+    pub fn key(&self) -> DeviceKey {
+        // SAFETY: the context is open.
+        unsafe { DeviceKey::of(self.context) }
+    }
+
+    /// The most entries that a work queue may have.
+    pub fn max_queue(&self) -> u32 {
+        self.max_queue
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        // SAFETY: everything made on this device holds it, so nothing is left that uses it.
+        unsafe {
+            if !self.domain.is_null() {
+                (self.verbs.ibv_dealloc_pd)(self.domain);
+            }
+            release_context(self.context, self.descriptors);
+            (self.verbs.ibv_close_device)(self.context.as_ptr());
+        }
+    }
+}
+
+/// # Safety
+/// The context must be alive, and no other thread may be using it.
+pub(super) unsafe fn adopt_context(context: NonNull<ibv_context>, to: &dyn Descriptors) {
+    // SAFETY: the caller vouches for exclusive access.
+    let context = unsafe { &mut *context.as_ptr() };
+    for fd in [&mut context.cmd_fd, &mut context.async_fd] {
+        if *fd >= 0 {
+            *fd = to.adopt(*fd);
+        }
+    }
+}
+
+/// # Safety
+/// The context must be alive.
+pub(super) unsafe fn release_context(context: NonNull<ibv_context>, from: &dyn Descriptors) {
+    // SAFETY: the caller vouches for the context.
+    let context = unsafe { context.as_ref() };
+    for fd in [context.cmd_fd, context.async_fd] {
+        if fd >= 0 {
+            from.release(fd);
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Owning wrappers around libibverbs and librdmacm: all the unsafe code of this crate.
+//!
+//! A child holds its parent, so objects are destroyed in the order that the libraries require.
+
+mod address;
+mod cm;
+mod cm_library;
+mod completions;
+mod device;
+mod library;
+mod memory;
+mod queue_pair;
+
+use std::os::fd::{BorrowedFd, RawFd};
+use std::ptr::NonNull;
+
+use rsrust_status::{Failure, Step};
+use rustix::fs::{OFlags, fcntl_setfl};
+
+pub(crate) use cm::{Channel, CmEvent, Id};
+pub(crate) use completions::Completion;
+pub(crate) use device::{Device, DeviceKey};
+pub(crate) use memory::{Memory, PAGE};
+pub(crate) use queue_pair::QueuePair;
+
+use crate::host::failure;
+
+fn last_errno() -> i32 {
+    std::io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO)
+}
+
+/// For calls that return null and set errno.
+fn created<T>(step: Step, object: *mut T) -> Result<NonNull<T>, Failure> {
+    NonNull::new(object).ok_or_else(|| failure(step, last_errno()))
+}
+
+/// For calls that return zero, or else an errno (verbs) or -1 with errno set (librdmacm).
+fn succeeded(step: Step, status: i32) -> Result<(), Failure> {
+    match status {
+        0 => Ok(()),
+        -1 => Err(failure(step, last_errno())),
+        errno => Err(failure(step, errno.saturating_abs())),
+    }
+}
+
+/// # Safety
+/// `fd` must be open.
+unsafe fn set_nonblocking(step: Step, fd: RawFd) -> Result<(), Failure> {
+    // SAFETY: the caller vouches for the descriptor.
+    let fd = unsafe { BorrowedFd::borrow_raw(fd) };
+    fcntl_setfl(fd, OFlags::NONBLOCK).map_err(|errno| failure(step, errno.raw_os_error()))
+}
