@@ -1,0 +1,68 @@
+//! Runs each of the probe's cases plain and preloaded, on each fabric. Linux is the oracle.
+
+use std::process::{Command, ExitCode};
+use std::time::Duration;
+use std::{env, iter};
+
+use libtest_mimic::{Arguments, Trial};
+use preload_tests::{Fabric, Job, Site, built};
+
+/// Shows that the cases are deterministic, by comparing plain TCP with itself.
+const PLAIN_ONLY: &str = "RSRUST_TEST_PLAIN_ONLY";
+
+fn main() -> ExitCode {
+    let list = Command::new(built("probe")).arg("--list").output().expect("run the probe").stdout;
+    let list = String::from_utf8(list).expect("names in UTF-8");
+    let trials = list.lines().flat_map(|case| {
+        [trial("shm", Site::shm, case.into()), trial("rdma", Site::rdma_shared, case.into())]
+    });
+    libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
+}
+
+fn trial(fabric: &str, site: fn() -> Site, case: String) -> Trial {
+    let is_soak = case.ends_with("soak");
+    let trial = Trial::test(format!("{fabric}::{case}"), move || {
+        let site = site();
+        let seconds = match site.fabric {
+            _ if is_soak => 3600,
+            Fabric::Shm => 40,
+            Fabric::Rdma => 120,
+        };
+        let limit = Duration::from_secs(seconds);
+        let plain = transcript(&site, &case, false, limit);
+        let preloaded = transcript(&site, &case, env::var_os(PLAIN_ONLY).is_none(), limit);
+        if plain == preloaded { Ok(()) } else { Err(differences(&plain, &preloaded).into()) }
+    });
+    trial.with_ignored_flag(is_soak)
+}
+
+/// The lines of end `a`, then those of end `b`.
+fn transcript(site: &Site, case: &str, preloaded: bool, limit: Duration) -> Vec<String> {
+    let (probe, path) = (built("probe"), if preloaded { "lane" } else { "tcp" });
+    let meeting_point = format!("{} {} {}", site.a.address, site.a.address6, site.free_port());
+    let ends = [("a", &site.a), ("b", &site.b)].map(|(side, host)| {
+        let command = host.sh(format!("exec {probe} {case} {side} {path} {meeting_point}"));
+        let command = if preloaded { command.eager() } else { command };
+        command.time_limit(limit).start()
+    });
+    let [a, b] = ends.map(Job::wait);
+    let is_quiet =
+        a.stderr.is_empty() && b.stderr.is_empty() || env::var_os("RSRUST_LOG").is_some();
+    assert!(a.status == 0 && b.status == 0 && is_quiet, "\n{a}\n{b}");
+    let lines_of_a = a.stdout.lines().map(|line| format!("a: {line}"));
+    lines_of_a.chain(b.stdout.lines().map(|line| format!("b: {line}"))).collect()
+}
+
+/// The first lines that differ, each after the line that leads to it.
+fn differences(plain: &[String], preloaded: &[String]) -> String {
+    let line = |lines: &[String], number: usize| lines.get(number).cloned().unwrap_or_default();
+    let differing = (0..plain.len().max(preloaded.len()))
+        .filter(|&number| plain.get(number) != preloaded.get(number))
+        .take(5)
+        .map(|number| {
+            let before = line(plain, number.wrapping_sub(1));
+            let (plain, preloaded) = (line(plain, number), line(preloaded, number));
+            format!("after      {before}\nplain      {plain}\npreloaded  {preloaded}\n")
+        });
+    iter::once("the transcripts differ".into()).chain(differing).collect::<Vec<_>>().join("\n")
+}
