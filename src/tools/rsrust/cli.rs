@@ -54,6 +54,19 @@ Examples:
 Example:
   rsrust metrics >rsrust.tmp && mv rsrust.tmp rsrust.prom")]
     Metrics(ProcessFilter),
+    /// Check this host, or the RDMA path to another, and say what to mend
+    #[command(after_help = "\
+Examples:
+  rsrust doctor
+  rsrust doctor 10.0.0.2                the route and the RDMA path to that peer
+  sudo -u postgres rsrust doctor        as the user that the service runs as
+  rsrust doctor --register 4G           will the adapter take this much memory?
+
+The exit status is 1 if a check fails, and 0 if there are only warnings.")]
+    Doctor(Doctor),
+    /// One end of the doctor's self-test: the server, or with a port the client
+    #[command(hide = true)]
+    EchoTest { port: Option<u16> },
     /// Show the settings in force and where each came from
     #[command(after_help = "\
 Examples:
@@ -161,6 +174,16 @@ pub struct Top {
 }
 
 #[derive(Args)]
+pub struct Doctor {
+    /// A peer's name or address; nothing needs to run there
+    #[arg(value_hint = ValueHint::Hostname)]
+    pub host: Option<String>,
+    /// Register memory in growing steps up to this much, and at most half of what is free
+    #[arg(long, value_name = "SIZE", default_value = "64M", value_parser = size)]
+    pub register: u64,
+}
+
+#[derive(Args)]
 pub struct Config {
     /// Show only the rules that concern this program
     #[arg(long, value_hint = ValueHint::CommandName)]
@@ -179,4 +202,9 @@ fn named<T: Clone + Send + Sync + 'static>(
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|seconds| (0.05..=3600.0).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("expected seconds from 0.05 to 3600")
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    let size = rsrust_settings::parse_size(text).filter(|bytes| *bytes >= 1 << 20);
+    size.ok_or("expected a size of at least 1 MiB, such as 64M or 4G")
 }

@@ -3,6 +3,7 @@
 mod advice;
 mod cli;
 mod config;
+mod doctor;
 mod library;
 mod observe;
 mod output;
@@ -26,6 +27,8 @@ fn main() -> ExitCode {
         Command::Ss(options) => observe::ss(&options, json, out),
         Command::Top(options) => observe::top(&options, json, out),
         Command::Metrics(filter) => observe::metrics(&filter, json, out),
+        Command::Doctor(options) => doctor::doctor(&options, json, out),
+        Command::EchoTest { port } => doctor::echo_test(port),
         Command::Config(options) => config::show(&options, json, out),
         Command::Explain { reason } => advice::explain(reason, json, out),
         Command::Completions { shell } => completions(shell, out),

@@ -1,0 +1,61 @@
+//! How much memory this process may lock, and how much it is safe to try.
+
+use std::fs;
+use std::path::Path;
+
+use rsrust_rdma::Sizes;
+use rsrust_settings::{Settings, format_size};
+use rsrust_status::Reason;
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
+
+use super::Findings;
+use super::loopback::{SMALLEST_RING, with_rings};
+use crate::advice::advice;
+
+pub fn check_memlock(settings: &Settings, findings: &mut Findings) {
+    let exempt =
+        capabilities(None).is_ok_and(|own| own.effective.contains(CapabilitySet::IPC_LOCK));
+    let Some(limit) = getrlimit(Resource::Memlock).current.filter(|_| !exempt) else {
+        let cause = if exempt { "CAP_IPC_LOCK lifts the limit" } else { "unlimited" };
+        return findings.fine("memlock", cause);
+    };
+    let sizes = settings.ring_size.map_or_else(Sizes::default, with_rings);
+    let text = format!(
+        "{} holds {} RDMA lanes with rings of {}; further ones get smaller rings, or TCP",
+        format_size(limit),
+        limit / sizes.registered_bytes() as u64,
+        format_size(sizes.recv_ring as u64),
+    );
+    let remedy = advice(Reason::Memlock).remedy;
+    if limit < with_rings(SMALLEST_RING).registered_bytes() as u64 {
+        findings.fail("memlock", format_args!("{} holds no RDMA lane", format_size(limit)), remedy);
+    } else if limit < settings.memory_budget as u64 {
+        findings.warn("memlock", text, remedy);
+    } else {
+        findings.fine("memlock", text);
+    }
+}
+
+/// Registered memory cannot be swapped or reclaimed, so asking for too much wakes the OOM killer.
+pub fn safe_to_register(wanted: u64) -> u64 {
+    let free = [available_on_host(), available_in_cgroup()].into_iter().flatten().min();
+    free.map_or(wanted, |free| wanted.min((free / 2) >> 20 << 20))
+}
+
+fn available_on_host() -> Option<u64> {
+    let report = fs::read_to_string("/proc/meminfo").ok()?;
+    let kibibytes = report.split_once("MemAvailable:")?.1.split_whitespace().next()?;
+    kibibytes.parse::<u64>().ok()?.checked_mul(1024)
+}
+
+fn available_in_cgroup() -> Option<u64> {
+    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let own = groups.lines().find_map(|line| line.strip_prefix("0::/"))?;
+    let room = |group: &Path| {
+        let folder = Path::new("/sys/fs/cgroup").join(group);
+        let number = |file| fs::read_to_string(folder.join(file)).ok()?.trim().parse::<u64>().ok();
+        Some(number("memory.max")?.saturating_sub(number("memory.current")?))
+    };
+    Path::new(own).ancestors().filter_map(room).min()
+}
