@@ -24,6 +24,7 @@ mod lab;
 mod meter;
 mod namespace;
 mod paths;
+mod payload;
 mod site;
 
 pub use command::{Command, quote};
@@ -31,6 +32,7 @@ pub use host::Host;
 pub use job::{Job, Output};
 pub use meter::Meter;
 pub use paths::built;
+pub use payload::{Download, Payload, Setup};
 pub use site::{Fabric, Site};
 
 pub const KIB: u64 = 1 << 10;

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Paths and installation, shared by the scripts.
 
+script=$(realpath "$0")
 repository=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 # shellcheck disable=SC2034
 release=$(cd "$repository" && realpath -m "${CARGO_TARGET_DIR:-target}/release")
@@ -63,4 +64,17 @@ install_build_tools() {
 
 build_release() {
   (cd "$repository" && cargo build --release "$@")
+}
+
+# Gives this script a lab of its own, which goes down when the script ends.
+use_private_lab() {
+  LAB_DIR=$(mktemp -d /tmp/rsrust-lab-XXXXXX)
+  export LAB_DIR
+  trap '"$repository/scripts/lab" down; rm -rf "$LAB_DIR"' EXIT
+}
+
+# Prints the comment at the top of the script.
+usage() {
+  sed -n '2,/^set /s/^# \?//p' "$script" >&2
+  exit 2
 }

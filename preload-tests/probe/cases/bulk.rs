@@ -8,15 +8,17 @@ use fastrand::Rng;
 use super::prelude::*;
 
 pub const CASES: &[Case] = cases![
-    both_write_a_megabyte_before_reading,
+    both_write_before_reading,
     random_sizes_both_ways_at_once,
     stalled_reader_loses_nothing_and_regains_the_lane,
     splice_receives_from_the_lane
 ];
 
-fn both_write_a_megabyte_before_reading(pair: &Pair) {
+fn both_write_before_reading(pair: &Pair) {
     let socket = pair.lane();
-    pair.both(|| note!(socket.write(&pattern(MIB)), socket.recv_exactly(MIB)));
+    // Between hosts TCP itself buffers less than a megabyte.
+    let length = if pair.a_ipv4.is_loopback() { MIB } else { 128 * KIB };
+    pair.both(|| note!(socket.write(&pattern(length)), socket.recv_exactly(length)));
     pair.prove_lane(socket);
 }
 

@@ -1,0 +1,31 @@
+//! Loading the library, into programs that have no use for it too.
+
+use preload_tests::{Site, built};
+
+#[test]
+fn library_needs_no_rdma_library_to_load() {
+    let site = Site::shm();
+    let needed = site.a.sh(format!("readelf -d {} | grep NEEDED", built("librsrust.so"))).succeed();
+    assert!(needed.contains("libc.so"), "{needed}");
+    assert!(!needed.contains("ibverbs") && !needed.contains("rdmacm"), "{needed}");
+}
+
+#[test]
+fn programs_without_sockets_see_no_change() {
+    const SCRIPT: &str = "ls /proc/self/fd /proc/self/task/*/fd | grep -v task
+        grep -E '^(Threads|Sig(Blk|Ign|Cgt))' /proc/self/status
+        bash -c 'echo $(seq 3 | sort -r)'
+        python3 -c 'import subprocess; subprocess.run([\"id\"], check=True)'";
+    let site = Site::shm();
+    assert_eq!(site.a.sh(SCRIPT).eager().run().quiet_success(), site.a.sh(SCRIPT).succeed());
+}
+
+/// Constructors run from the last library to the first, so this one runs before ours.
+#[test]
+fn socket_calls_before_our_constructor() {
+    let site = Site::shm();
+    site.a.write_file("early.c", include_str!("fixtures/early_sockets.c"));
+    site.a.sh("cc -shared -fPIC early.c -o early.so").succeed();
+    let early = site.a.sh("LD_PRELOAD=$LD_PRELOAD:$PWD/early.so /bin/true").eager();
+    assert_eq!(early.run().quiet_success(), "early\n");
+}

@@ -1,0 +1,32 @@
+//! Event loops of language runtimes. Each client sends its input to an echo server and prints the reply.
+
+use preload_tests::{Payload, Site, on_both_fabrics};
+
+use crate::{LANE_SHARE, PAYLOAD, serve};
+
+fn echo(site: &Site, runtime: &str, file: &str, source: &str) {
+    for host in [&site.a, &site.b] {
+        host.write_file(file, source);
+    }
+    let (payload, port) = (Payload::create(&site.b, PAYLOAD / 2), site.free_port());
+    let program = format!("{runtime} {file} {} {port}", site.a.address);
+    let _server = serve(site, port, format!("{program} server"));
+    let meter = site.meter();
+    let client = site.b.sh(format!("{program} client <payload | cksum")).preload();
+    assert_eq!(client.succeed(), payload.checksum);
+    meter.assert_lane_share(2 * payload.length, LANE_SHARE);
+}
+
+fn python_asyncio(site: &Site) {
+    echo(site, "python3", "echo.py", include_str!("../fixtures/echo.py"));
+}
+
+fn node_http(site: &Site) {
+    echo(site, "node", "echo.js", include_str!("../fixtures/echo.js"));
+}
+
+fn java_nio(site: &Site) {
+    echo(site, "java", "Echo.java", include_str!("../fixtures/Echo.java"));
+}
+
+on_both_fabrics!(python_asyncio, node_http, java_nio);
