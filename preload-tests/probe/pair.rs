@@ -7,13 +7,13 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use libc::SIGSTOP;
+use libc::{SHUT_WR, SIGSTOP};
 
 use crate::channel::Channel;
 use crate::data::{KIB, pattern};
 use crate::sys::{Fd, signal_self};
 
-pub const PROMOTION_DEADLINE: Duration = Duration::from_secs(20);
+const PROMOTION_DEADLINE: Duration = Duration::from_secs(20);
 const MESSAGE_LENGTH: usize = 2 * KIB;
 const MESSAGES_IN_A_ROUND: usize = 8;
 
@@ -139,6 +139,26 @@ impl Pair {
                 MESSAGE_LENGTH * MESSAGES_IN_A_ROUND
             );
         }
+    }
+
+    /// Keeps connections to an echo server busy, all at once, until each has reached a lane.
+    pub fn keep_busy(&self, address: SocketAddr, connections: usize) {
+        let client = || {
+            let (socket, message) = (Fd::connected_to(address), pattern(16 * KIB));
+            let round_trip = || {
+                socket.send_all(&message);
+                assert!(socket.recv_exactly(message.len()).0 == message);
+            };
+            let start = Instant::now();
+            while socket.tcp_bytes_during(round_trip) > KIB && self.expects_lane {
+                assert!(start.elapsed() < PROMOTION_DEADLINE, "no lane");
+            }
+            (socket.shutdown(SHUT_WR), socket.read_to_end())
+        };
+        thread::scope(|scope| {
+            let clients: Vec<_> = (0..connections).map(|_| scope.spawn(client)).collect();
+            clients.into_iter().for_each(|client| note!(client.join().unwrap()));
+        });
     }
 
     /// Shows that a connection works both ways, by whatever path.

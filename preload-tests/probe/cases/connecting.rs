@@ -17,6 +17,7 @@ pub const CASES: &[Case] = cases![
     listener_shut_down_under_accept,
     aborted_before_accept,
     one_thread_plays_both_ends,
+    to_the_hosts_own_address,
     server_rebinds_after_the_client_closes_first,
     socket_is_reused_after_a_disconnect,
     many_short_connections,
@@ -135,6 +136,17 @@ fn one_thread_plays_both_ends(pair: &Pair) {
             from.send_all(&pattern(4 * KIB));
             assert!(to.recv_exactly(4 * KIB).is_pattern());
         }
+    });
+}
+
+fn to_the_hosts_own_address(pair: &Pair) {
+    pair.a(|| {
+        let any_port = (pair.a_ipv4, 0).into();
+        let listener = Fd::tcp_socket(any_port, 0);
+        let address = listener.listen_at(any_port);
+        let server = in_child(|| listener.accept().unwrap().echo_to_end());
+        pair.keep_busy(address, 1);
+        note!(server.wait());
     });
 }
 

@@ -1,9 +1,5 @@
 //! Connections that outlive a fork, or a change of the process around them.
 
-use std::net::SocketAddr;
-use std::thread;
-use std::time::Instant;
-
 use super::prelude::*;
 
 pub const CASES: &[Case] = cases![
@@ -130,26 +126,6 @@ fn end_of_file_waits_for_the_last_holder(pair: &Pair) {
     pair.at_once(write_from_both, || note!(socket.read_to_end()));
 }
 
-/// Bulk traffic on several connections at once, each of which must reach a lane.
-fn keep_busy(pair: &Pair, address: SocketAddr, connections: usize) {
-    let client = || {
-        let (socket, message) = (Fd::connected_to(address), pattern(16 * KIB));
-        let round_trip = || {
-            socket.send_all(&message);
-            assert!(socket.recv_exactly(message.len()).0 == message);
-        };
-        let start = Instant::now();
-        while socket.tcp_bytes_during(round_trip) > KIB && pair.expects_lane {
-            assert!(start.elapsed() < PROMOTION_DEADLINE, "no lane");
-        }
-        (socket.shutdown(SHUT_WR), socket.read_to_end())
-    };
-    thread::scope(|scope| {
-        let clients: Vec<_> = (0..connections).map(|_| scope.spawn(client)).collect();
-        clients.into_iter().for_each(|client| note!(client.join().unwrap()));
-    });
-}
-
 fn accept_fork_and_close_at_once(pair: &Pair) {
     let (listener, address) = pair.listen();
     let serve_one = |()| {
@@ -158,7 +134,7 @@ fn accept_fork_and_close_at_once(pair: &Pair) {
         socket.close().unwrap();
         child
     };
-    pair.at_once(|| note!([(); 2].map(serve_one).map(Child::wait)), || keep_busy(pair, address, 2));
+    pair.at_once(|| note!([(); 2].map(serve_one).map(Child::wait)), || pair.keep_busy(address, 2));
 }
 
 fn preforked_workers_accept_from_epoll(pair: &Pair) {
@@ -169,10 +145,7 @@ fn preforked_workers_accept_from_epoll(pair: &Pair) {
         let accept = || set.wait(LONG).and_then(|_| listener.accept()).ok();
         std::iter::repeat_with(accept).flatten().next().unwrap().echo_to_end();
     };
-    pair.at_once(
-        || note!([work; 4].map(in_child).map(Child::wait)),
-        || keep_busy(pair, address, 4),
-    );
+    pair.at_once(|| note!([work; 4].map(in_child).map(Child::wait)), || pair.keep_busy(address, 4));
 }
 
 fn daemon(pair: &Pair) {

@@ -27,7 +27,7 @@ mod prelude {
     pub use super::Case;
     pub use crate::data::*;
     pub use crate::families::*;
-    pub use crate::pair::{PROMOTION_DEADLINE, Pair, Side, pause};
+    pub use crate::pair::{Pair, Side, pause};
     pub use crate::stream::wait_until;
     pub use crate::sys::*;
 }

@@ -1,6 +1,8 @@
 //! What poll, select and epoll have in common, through each of their calls.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+use rustix::time::{ClockId, clock_gettime};
 
 use super::prelude::*;
 
@@ -9,6 +11,7 @@ pub const CASES: &[Case] = cases![
     data_wakes_every_waiter,
     room_wakes_every_kind_of_waiter,
     time_outs_last_their_time,
+    idle_waits_sleep,
     select_reports_the_time_left,
     lanes_beside_other_descriptors,
     bad_and_repeated_descriptors,
@@ -68,6 +71,18 @@ fn time_outs_last_their_time(pair: &Pair) {
             note!((waiter, waiter.wait(&[(socket, IN)], 20), start.elapsed().as_millis() >= 20));
         }
     });
+}
+
+fn idle_waits_sleep(pair: &Pair) {
+    let socket = pair.lane();
+    let processor_time = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
+    for waiter in [Waiter::Poll, Waiter::Epoll] {
+        pair.a(|| {
+            let start = processor_time();
+            note!((waiter, waiter.wait(&[(socket, IN)], 1000)));
+            note!(processor_time() - start < Duration::from_millis(500));
+        });
+    }
 }
 
 fn select_reports_the_time_left(pair: &Pair) {

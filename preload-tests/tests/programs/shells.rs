@@ -23,7 +23,7 @@ fn socat_in_the_manner_of_inetd(site: &Site) {
     echo_through_socat(site, &Payload::create(&site.b, 2 * MIB), "EXEC:cat,nofork");
 }
 
-/// sshd starts under a seccomp filter, which keeps the socket on TCP.
+/// No share is asked for: sshd shares the socket with a child under a seccomp filter.
 fn ssh_to_sshd(site: &Site) {
     let (payload, port) = (Payload::create(&site.a, 2 * MIB), site.free_port());
     let (address, folder) = (&site.a.address, &site.a.folder);
