@@ -22,10 +22,10 @@ pub fn check_memlock(settings: &Settings, findings: &mut Findings) {
     };
     let sizes = settings.ring_size.map_or_else(Sizes::default, with_rings);
     let text = format!(
-        "{} holds {} RDMA lanes with rings of {}; further ones get smaller rings, or TCP",
+        "{}; with rings of {}, RDMA lanes beyond number {} get smaller rings, or TCP",
         format_size(limit),
-        limit / sizes.registered_bytes() as u64,
         format_size(sizes.recv_ring as u64),
+        limit / sizes.registered_bytes() as u64,
     );
     let remedy = advice(Reason::Memlock).remedy;
     if limit < with_rings(SMALLEST_RING).registered_bytes() as u64 {
