@@ -11,7 +11,8 @@ const SUITES: &str = "test_asyncio test_socket test_selectors test_ssl test_poll
 
 fn suites(site: &Site) -> Command<'_> {
     let run = "/usr/bin/python3 -m test -j 2 -W --timeout 400 -i '*VSOCK*' --junit-xml report.xml";
-    site.a.sh(format!("{run} {SUITES}")).time_limit(Duration::from_secs(600))
+    // Working folders are named by process id, and those repeat from one namespace to the next.
+    site.a.sh(format!("TMPDIR=$PWD {run} {SUITES}")).time_limit(Duration::from_secs(600))
 }
 
 fn passed_tests(site: &Site) -> BTreeSet<String> {

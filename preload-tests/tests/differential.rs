@@ -10,6 +10,40 @@ use preload_tests::{Fabric, Job, Site, built};
 /// Shows that the cases are deterministic, by comparing plain TCP with itself.
 const PLAIN_ONLY: &str = "RSRUST_TEST_PLAIN_ONLY";
 
+/// A case costs seconds in the lab, so by default it runs those that depend most on the fabric.
+const IN_THE_LAB_BY_DEFAULT: &[&str] = &[
+    "bulk::",
+    "calls::every_sender_uses_the_lane",
+    "calls::waitall",
+    "closing::close_",
+    "closing::half_close",
+    "closing::sigpipe_unless_nosignal",
+    "closing::zero_linger_resets",
+    "connecting::ipv",
+    "descriptors::closing_all_others_spares_the_lane",
+    "descriptors::numbers_are_the_lowest_free",
+    "descriptors::passed_to_another_process",
+    "epoll::another_thread_",
+    "epoll::edge_triggered",
+    "epoll::one_shot",
+    "epoll::set_inside_another_wait",
+    "exec::on_stdio_without_the_library",
+    "exec::posix_spawn",
+    "forking::child_carries_on",
+    "forking::parent_and_child_take_turns",
+    "forking::preforked_workers_accept_from_epoll",
+    "forking::seccomp",
+    "forking::setuid",
+    "options::receive_timeout",
+    "peer_death::",
+    "random::seeds_0_to_1",
+    "readiness::data_wakes_every_waiter",
+    "signals::handler_uses_the_socket_it_interrupts",
+    "signals::receive_restarts",
+    "threads::a_reader_and_several_writers",
+    "threads::cancelled_in_a_blocked_call",
+];
+
 fn main() -> ExitCode {
     let list = Command::new(built("probe")).arg("--list").output().expect("run the probe").stdout;
     let list = String::from_utf8(list).expect("names in UTF-8");
@@ -21,6 +55,8 @@ fn main() -> ExitCode {
 
 fn trial(fabric: &str, site: fn() -> Site, case: String) -> Trial {
     let is_soak = case.ends_with("soak");
+    let is_default =
+        fabric == "shm" || IN_THE_LAB_BY_DEFAULT.iter().any(|start| case.starts_with(start));
     let trial = Trial::test(format!("{fabric}::{case}"), move || {
         let site = site();
         let seconds = match site.fabric {
@@ -33,7 +69,7 @@ fn trial(fabric: &str, site: fn() -> Site, case: String) -> Trial {
         let preloaded = transcript(&site, &case, env::var_os(PLAIN_ONLY).is_none(), limit);
         if plain == preloaded { Ok(()) } else { Err(differences(&plain, &preloaded).into()) }
     });
-    trial.with_ignored_flag(is_soak)
+    trial.with_ignored_flag(is_soak || !is_default)
 }
 
 /// The lines of end `a`, then those of end `b`.

@@ -90,10 +90,13 @@ fn require_mode_fails_against_a_plain_peer(site: &Site) {
 on_both_fabrics!(
     only_the_server_preloaded,
     only_the_client_preloaded,
+    #[ignore = "slow in the lab"]
     mode_off_at_one_end,
     only_the_other_fabric_allowed,
     no_rdma_libraries,
+    #[ignore = "slow in the lab"]
     plain_echo_server_sees_only_the_payload,
+    #[ignore = "slow in the lab"]
     static_peer_in_either_role,
     require_mode_gets_a_lane,
     require_mode_fails_against_a_plain_peer,

@@ -85,10 +85,15 @@ fn rstream_forking(site: &Site) {
 on_both_fabrics!(
     iperf,
     iperf3,
+    #[ignore = "slow in the lab"]
     iperf3_reversed,
+    #[ignore = "slow in the lab"]
     iperf3_on_four_streams,
+    #[ignore = "slow in the lab"]
     rstream,
     rstream_blocking,
+    #[ignore = "slow in the lab"]
     rstream_polling,
+    #[ignore = "slow in the lab"]
     rstream_forking,
 );

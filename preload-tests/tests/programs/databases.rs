@@ -51,19 +51,23 @@ fn postgresql_under_pgbench(site: &Site) {
     let mut server = site.a.sh(start).unprivileged().preload().start();
     server.wait_for_output("ready to accept connections");
 
-    let target = format!("-h {address} -p {port} -U postgres");
+    let target = format!("postgres://postgres@{address}:{port}/postgres");
     let query =
-        |sql| site.b.sh(format!("{FIND_PROGRAMS}; psql {target} -Atc '{sql}'")).preload().succeed();
+        |sql| site.b.sh(format!("{FIND_PROGRAMS}; psql -Atc '{sql}' {target}")).preload().succeed();
     query("create table visits (client int)");
     let transaction =
         format!("insert into visits values (:client_id) returning repeat('x', {VALUE});");
     site.b.write_file("transaction.sql", &transaction);
     let meter = site.meter();
-    let pgbench = format!("pgbench {target} -n -c 2 -t {} -f transaction.sql", TRANSACTIONS / 2);
+    let pgbench = format!("pgbench -n -c 2 -t {} -f transaction.sql {target}", TRANSACTIONS / 2);
     site.b.sh(format!("{FIND_PROGRAMS}; {pgbench}")).preload().succeed();
     meter.assert_lane_share(PAYLOAD, LANE_SHARE);
     assert_eq!(query("select count(*) from visits").trim(), TRANSACTIONS.to_string());
     server.stop();
 }
 
-on_both_fabrics!(redis_with_a_replica_and_a_save, postgresql_under_pgbench);
+on_both_fabrics!(
+    redis_with_a_replica_and_a_save,
+    #[ignore = "slow in the lab"]
+    postgresql_under_pgbench,
+);

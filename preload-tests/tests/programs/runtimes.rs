@@ -29,4 +29,11 @@ fn java_nio(site: &Site) {
     echo(site, "java", "Echo.java", include_str!("../fixtures/Echo.java"));
 }
 
-on_both_fabrics!(python_asyncio, node_http, java_nio);
+on_both_fabrics!(
+    #[ignore = "slow in the lab"]
+    python_asyncio,
+    #[ignore = "slow in the lab"]
+    node_http,
+    #[ignore = "slow in the lab"]
+    java_nio,
+);

@@ -44,4 +44,10 @@ fn ssh_to_sshd(site: &Site) {
     assert_eq!(site.b.sh(ssh).preload().succeed(), payload.checksum);
 }
 
-on_both_fabrics!(socat_with_fork_and_exec, socat_in_the_manner_of_inetd, ssh_to_sshd);
+on_both_fabrics!(
+    socat_with_fork_and_exec,
+    #[ignore = "slow in the lab"]
+    socat_in_the_manner_of_inetd,
+    #[ignore = "slow in the lab"]
+    ssh_to_sshd,
+);

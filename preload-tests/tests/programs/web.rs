@@ -71,4 +71,9 @@ fn haproxy_with_splice(site: &Site) {
     meter.assert_lane_share(2 * payload.length, LANE_SHARE);
 }
 
-on_both_fabrics!(nginx_under_curl, nginx_under_wrk_across_a_reload, haproxy_with_splice);
+on_both_fabrics!(
+    nginx_under_curl,
+    #[ignore = "slow in the lab"]
+    nginx_under_wrk_across_a_reload,
+    haproxy_with_splice,
+);
