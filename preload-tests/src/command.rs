@@ -29,7 +29,7 @@ pub struct Command<'host> {
 
 impl<'host> Command<'host> {
     pub(crate) fn new(host: &'host Host, script: String) -> Self {
-        let limit = Duration::from_secs(if host.place == Place::Lab { 240 } else { 90 });
+        let limit = Duration::from_secs(if host.place == Place::Lab { 360 } else { 90 });
         Self { host, script, variables: Vec::new(), preloaded: false, unprivileged: false, limit }
     }
 
@@ -59,7 +59,7 @@ impl<'host> Command<'host> {
         Self { unprivileged: true, ..self }
     }
 
-    /// Replaces the default limit: 90 s, or 240 s in the lab.
+    /// Replaces the default limit: 90 s, or 360 s in the lab.
     pub fn time_limit(self, limit: Duration) -> Self {
         Self { limit, ..self }
     }

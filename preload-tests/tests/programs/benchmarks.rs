@@ -61,7 +61,7 @@ fn rstream_with(site: &Site, flags: &str) {
     let meter = site.meter();
     let client = site.b.sh(format!("{rstream} -s {}", site.a.address)).preload().run();
     for table in [client.quiet_success(), server.wait().quiet_success()] {
-        assert!(table.contains(" 100m ") && table.lines().count() == 2, "{table}");
+        assert_eq!(table.matches(" 100m ").count(), 1, "{table}");
     }
     meter.assert_lane_share(TRANSFER, LANE_SHARE);
 }

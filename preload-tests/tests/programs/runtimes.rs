@@ -26,7 +26,8 @@ fn node_http(site: &Site) {
 }
 
 fn java_nio(site: &Site) {
-    echo(site, "java", "Echo.java", include_str!("../fixtures/Echo.java"));
+    // Optimising compilation would only slow the lab's emulator down.
+    echo(site, "java -XX:TieredStopAtLevel=1", "Echo.java", include_str!("../fixtures/Echo.java"));
 }
 
 on_both_fabrics!(
