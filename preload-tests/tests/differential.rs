@@ -4,7 +4,7 @@ use std::process::{Command, ExitCode};
 use std::time::Duration;
 use std::{env, iter};
 
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::{Arguments, Failed, Trial};
 use preload_tests::{Fabric, Job, Site, built};
 
 /// Shows that the cases are deterministic, by comparing plain TCP with itself.
@@ -65,15 +65,20 @@ fn trial(fabric: &str, site: fn() -> Site, case: String) -> Trial {
             Fabric::Rdma => 120,
         };
         let limit = Duration::from_secs(seconds);
-        let plain = transcript(&site, &case, false, limit);
-        let preloaded = transcript(&site, &case, env::var_os(PLAIN_ONLY).is_none(), limit);
+        let plain = transcript(&site, &case, false, limit)?;
+        let preloaded = transcript(&site, &case, env::var_os(PLAIN_ONLY).is_none(), limit)?;
         if plain == preloaded { Ok(()) } else { Err(differences(&plain, &preloaded).into()) }
     });
     trial.with_ignored_flag(is_soak || !is_default)
 }
 
 /// The lines of end `a`, then those of end `b`.
-fn transcript(site: &Site, case: &str, preloaded: bool, limit: Duration) -> Vec<String> {
+fn transcript(
+    site: &Site,
+    case: &str,
+    preloaded: bool,
+    limit: Duration,
+) -> Result<Vec<String>, Failed> {
     let (probe, path) = (built("probe"), if preloaded { "lane" } else { "tcp" });
     let meeting_point = format!("{} {} {}", site.a.address, site.a.address6, site.free_port());
     let ends = [("a", &site.a), ("b", &site.b)].map(|(side, host)| {
@@ -84,9 +89,11 @@ fn transcript(site: &Site, case: &str, preloaded: bool, limit: Duration) -> Vec<
     let [a, b] = ends.map(Job::wait);
     let is_quiet =
         a.stderr.is_empty() && b.stderr.is_empty() || env::var_os("RSRUST_LOG").is_some();
-    assert!(a.status == 0 && b.status == 0 && is_quiet, "\n{a}\n{b}");
+    if a.status != 0 || b.status != 0 || !is_quiet {
+        return Err(format!("{a}\n{b}").into());
+    }
     let lines_of_a = a.stdout.lines().map(|line| format!("a: {line}"));
-    lines_of_a.chain(b.stdout.lines().map(|line| format!("b: {line}"))).collect()
+    Ok(lines_of_a.chain(b.stdout.lines().map(|line| format!("b: {line}"))).collect())
 }
 
 /// The first lines that differ, each after the line that leads to it.
