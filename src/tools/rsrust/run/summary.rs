@@ -72,11 +72,13 @@ impl Report {
         if json { print_json(out, &self.to_json()) } else { self.print_text(out) }
     }
 
-    /// Those that kept a connection on TCP or cost one its lane.
-    pub fn reasons(&self) -> impl Iterator<Item = Reason> {
-        let occurred =
-            |r: &Reason| self.totals.kept_on_tcp(*r) > 0 || self.totals.last_failure(*r).is_some();
-        Reason::ALL.iter().copied().filter(occurred)
+    /// Those that kept a connection on TCP, or cost one its lane for a time. An offer that went
+    /// unanswered only at first is routine: the peer was not busy yet.
+    fn reasons(&self) -> impl Iterator<Item = Reason> {
+        Reason::ALL.iter().copied().filter(|&reason| {
+            self.totals.kept_on_tcp(reason) > 0
+                || reason != Reason::PlainPeer && self.totals.last_failure(reason).is_some()
+        })
     }
 
     fn share(&self, path: Path) -> f64 {
@@ -110,7 +112,7 @@ impl Report {
             if let Some(failure) = self.totals.last_failure(reason) {
                 text += &format!(" ({})", describe(&failure));
             }
-            if reason != Reason::NotBusy {
+            if !matches!(reason, Reason::NotBusy | Reason::Connecting) {
                 text.extend([" ", advice(reason).remedy]);
             }
             print_wrapped(out, "On TCP: ", &text)?;
