@@ -59,6 +59,7 @@ fn ss_shows_a_live_lane(site: &Site) {
     assert!(entry.contains(&format!(r#""peer":"{}:{}""#, site.a.address, chatter.port)), "{entry}");
     assert!(entry.contains(r#""process":"socat","reason":null"#), "{entry}");
     assert_eq!(entry.contains(r#""device":null"#), site.fabric == Fabric::Shm, "{entry}");
+    assert!(!entry.contains(r#""device":"""#), "the device has no name: {entry}");
 }
 
 fn ss_blames_a_plain_peer(site: &Site) {
