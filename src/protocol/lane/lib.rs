@@ -1,1 +1,50 @@
+//! The lane protocols, free of I/O and of clocks.
+//!
+//! A lane runs beside a TCP connection, and a stream may use both in turn. Every run of lane
+//! bytes names the TCP offset at which it belongs, so the receiver merges the two in order.
+//!
+//! - [`gate`] and [`ring`]: the lane in shared memory.
+//! - [`switch`], [`resume`] and [`greeting`]: the lane on an rsocket stream.
+#![forbid(unsafe_code)]
 
+pub mod gate;
+pub mod greeting;
+pub mod resume;
+pub mod ring;
+pub mod switch;
+
+/// The peer broke the protocol. The connection must be reset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Corrupt;
+
+/// The receiver's knowledge of the TCP path.
+///
+/// `known` must be learnt *before* the lane is inspected: only then is every lane byte that
+/// precedes it certain to be visible.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct TcpView {
+    /// Bytes taken from the TCP socket.
+    pub read: u64,
+    /// Bytes known to have been put into it.
+    pub known: u64,
+}
+
+impl TcpView {
+    /// What comes next if the lane has nothing earlier.
+    pub fn next(self) -> Next {
+        match self.known.saturating_sub(self.read) {
+            0 => Next::Nothing,
+            waiting => Next::Tcp(waiting),
+        }
+    }
+}
+
+/// Where the next bytes of the stream are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    /// This many are on the lane.
+    Lane(usize),
+    /// No more than this many may be taken from TCP.
+    Tcp(u64),
+    Nothing,
+}

@@ -1,0 +1,178 @@
+//! A lane's memory: one page of shared words, then two rings.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::ptr::{self, NonNull};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+
+use rsrust_lane::gate::Gate;
+use rsrust_lane::ring::{Memory, Word};
+use rsrust_status::{Failure, Reason, Step};
+use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::mm::{self, MapFlags, ProtFlags};
+
+use crate::failed;
+
+pub const MIN_RING: usize = 16 << 10;
+pub const MAX_RING: usize = 64 << 20;
+const WORDS: usize = 4096;
+/// Processors fetch cache lines in pairs.
+const LINE: usize = 128;
+const SEALS: SealFlags = SealFlags::SHRINK.union(SealFlags::GROW).union(SealFlags::SEAL);
+
+pub struct Mapping {
+    base: NonNull<u8>,
+    capacity: usize,
+}
+
+// SAFETY: the memory is shared with other processes anyway, and is only reached through atomics
+// and raw copies.
+unsafe impl Send for Mapping {}
+
+impl Mapping {
+    /// Makes two empty rings of `capacity` bytes, a power of two.
+    pub fn create(capacity: usize) -> Result<(Self, OwnedFd), Failure> {
+        let size = (WORDS + 2 * capacity) as u64;
+        // Growing a file past this limit would raise SIGXFSZ in the host program.
+        let limit = rustix::process::getrlimit(rustix::process::Resource::Fsize).current;
+        if limit.is_some_and(|limit| limit < size) {
+            return Err(Failure::new(Step::Memfd, libc::EFBIG));
+        }
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let file = fs::memfd_create(c"rsrust-lane", flags).map_err(failed(Step::Memfd))?;
+        fs::ftruncate(&file, size).map_err(failed(Step::Memfd))?;
+        fs::fcntl_add_seals(&file, SEALS).map_err(failed(Step::Memfd))?;
+        Ok((Self::open(&file)?, file))
+    }
+
+    /// Maps a lane made by another process, after checking that it can never fault.
+    pub fn open(file: impl AsFd) -> Result<Self, Failure> {
+        let sealed = fs::fcntl_get_seals(&file).is_ok_and(|seals| seals.contains(SEALS));
+        let ordinary = fs::fstatfs(&file).is_ok_and(|fs| fs.f_type == libc::TMPFS_MAGIC);
+        let size = fs::fstat(&file).map_err(failed(Step::Memfd))?.st_size as usize;
+        let capacity = size.saturating_sub(WORDS) / 2;
+        let fits = capacity.is_power_of_two() && (MIN_RING..=MAX_RING).contains(&capacity);
+        if !(sealed && ordinary && fits && size == WORDS + 2 * capacity) {
+            return Err(Failure::new(Step::Memfd, libc::EPROTO).because(Reason::Protocol));
+        }
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: a new mapping at an address of the kernel's choice.
+        let base = unsafe { mm::mmap(ptr::null_mut(), size, access, MapFlags::SHARED, file, 0) }
+            .map_err(failed(Step::Map))?;
+        let base = NonNull::new(base.cast()).ok_or(Failure::new(Step::Map, libc::EFAULT))?;
+        Ok(Self { base, capacity })
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// The ring that flows to the TCP server, or the one that flows to the client.
+    #[inline]
+    pub fn ring(&self, to_server: bool) -> Ring<'_> {
+        let index = usize::from(to_server);
+        Ring { mapping: self, words: index * 2 * LINE, data: WORDS + index * self.capacity }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and no `Ring` outlives it.
+        let _ = unsafe { mm::munmap(self.base.as_ptr().cast(), WORDS + 2 * self.capacity) };
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Ring<'a> {
+    mapping: &'a Mapping,
+    words: usize,
+    data: usize,
+}
+
+impl Ring<'_> {
+    #[inline]
+    pub fn write(&self, position: u64, bytes: &[u8]) {
+        self.pieces(position, bytes.len(), |ring, done, len| {
+            // SAFETY: `pieces` stays inside both the ring and `bytes`.
+            unsafe { ptr::copy_nonoverlapping(bytes.as_ptr().add(done), ring, len) }
+        });
+    }
+
+    /// A hostile peer can change the bytes during the copy, which spoils only its own data.
+    #[inline]
+    pub fn read(&self, position: u64, bytes: &mut [u8]) {
+        let target = bytes.as_mut_ptr();
+        self.pieces(position, bytes.len(), |ring, done, len| {
+            // SAFETY: `pieces` stays inside both the ring and `bytes`.
+            unsafe { ptr::copy_nonoverlapping(ring, target.add(done), len) }
+        });
+    }
+
+    #[inline]
+    fn pieces(&self, position: u64, len: usize, mut copy: impl FnMut(*mut u8, usize, usize)) {
+        let (offset, len) = (self.offset(position), len.min(self.mapping.capacity));
+        let first = len.min(self.mapping.capacity - offset);
+        copy(self.address(self.data + offset), 0, first);
+        if first < len {
+            copy(self.address(self.data), first, len - first);
+        }
+    }
+
+    #[inline]
+    fn offset(&self, position: u64) -> usize {
+        position as usize & (self.mapping.capacity - 1)
+    }
+
+    #[inline]
+    fn address(&self, offset: usize) -> *mut u8 {
+        self.mapping.base.as_ptr().wrapping_add(offset)
+    }
+
+    #[inline]
+    fn word(&self, word: Word) -> &AtomicU64 {
+        let offset = match word {
+            Word::Gate => self.words,
+            Word::Start => self.words + 8,
+            Word::TcpSent => self.words + 16,
+            Word::Finished => self.words + 24,
+            Word::Head => self.words + LINE,
+            Word::Progress => self.words + LINE + 8,
+            Word::Record(position) => self.data + (self.offset(position) & !7),
+        };
+        // SAFETY: the offset is aligned and inside the mapping, which outlives `self`.
+        unsafe { AtomicU64::from_ptr(self.address(offset).cast()) }
+    }
+}
+
+impl Memory for Ring<'_> {
+    #[inline]
+    fn capacity(&self) -> u64 {
+        self.mapping.capacity as u64
+    }
+
+    #[inline]
+    fn load(&self, word: Word) -> u64 {
+        self.word(word).load(Acquire)
+    }
+
+    #[inline]
+    fn store(&self, word: Word, value: u64) {
+        self.word(word).store(value, Release);
+    }
+
+    #[inline]
+    fn swap_gate(&self, from: Gate, to: Gate) -> Result<(), Gate> {
+        let gate = self.word(Word::Gate);
+        gate.compare_exchange(from.0, to.0, AcqRel, Acquire).map(drop).map_err(Gate)
+    }
+
+    #[inline]
+    fn set_terms(&self, bits: u64) {
+        self.word(Word::Gate).fetch_or(bits, AcqRel);
+    }
+
+    #[inline]
+    fn clear_terms(&self, bits: u64) {
+        self.word(Word::Gate).fetch_and(!bits, AcqRel);
+    }
+}

@@ -1,0 +1,37 @@
+//! One descriptor with a label, sent over a Unix socket without blocking.
+
+use std::io::{IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::io::Errno;
+use rustix::net::{
+    self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
+};
+
+pub fn send(socket: impl AsFd, label: u64, content: impl AsFd) -> Result<(), Errno> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    let content = [content.as_fd()];
+    control.push(SendAncillaryMessage::ScmRights(&content));
+    let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+    net::sendmsg(socket, &[IoSlice::new(&label.to_le_bytes())], &mut control, flags).map(drop)
+}
+
+/// Fails with EBADMSG if what came is not a parcel, or no descriptor was free for it.
+pub fn receive(socket: impl AsFd) -> Result<(u64, OwnedFd), Errno> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let mut label = [0; 8];
+    let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+    let message = net::recvmsg(socket, &mut [IoSliceMut::new(&mut label)], &mut control, flags)?;
+    let content = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+        _ => None,
+    });
+    match content {
+        Some(content) if message.bytes == label.len() => Ok((u64::from_le_bytes(label), content)),
+        _ => Err(Errno::BADMSG),
+    }
+}

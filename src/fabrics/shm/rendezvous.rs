@@ -1,0 +1,81 @@
+//! How the two ends of a TCP connection on one host find each other. Nothing here blocks.
+//!
+//! The client listens on an abstract Unix socket named after the connection. The server dials it
+//! and sends the lane's memory. Anyone can bind or dial such a name, so each side first checks
+//! that the process it reached belongs to the owner of the peer's TCP socket, or to root.
+
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
+
+use rsrust_status::{Failure, Reason, Step};
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
+
+use crate::{failed, owner_of_peer, parcel};
+
+/// The label of the parcel: the version of the lane's layout and protocol.
+const VERSION: u64 = 1;
+const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+
+pub fn listen(client: SocketAddr, server: SocketAddr) -> Result<OwnedFd, Failure> {
+    let socket = unix_socket().map_err(failed(Step::Listen))?;
+    address(client, server).and_then(|at| net::bind(&socket, &at)).map_err(failed(Step::Bind))?;
+    net::listen(&socket, 4).map_err(failed(Step::Listen))?;
+    Ok(socket)
+}
+
+/// The client takes a waiting call, if there is one.
+pub fn answer(
+    listener: impl AsFd,
+    client: SocketAddr,
+    server: SocketAddr,
+) -> Result<Option<OwnedFd>, Failure> {
+    match net::accept_with(listener, FLAGS) {
+        Ok(call) => vouch(&call, client, server).map(|()| Some(call)),
+        Err(Errno::AGAIN) => Ok(None),
+        Err(errno) => Err(failed(Step::Accept)(errno)),
+    }
+}
+
+/// The server calls the client.
+pub fn dial(client: SocketAddr, server: SocketAddr) -> Result<OwnedFd, Failure> {
+    let call = unix_socket().map_err(failed(Step::Connect))?;
+    address(client, server)
+        .and_then(|at| net::connect(&call, &at))
+        .map_err(|errno| failed(Step::Connect)(errno).because(Reason::PlainPeer))?;
+    vouch(&call, server, client)?;
+    Ok(call)
+}
+
+pub fn offer(call: impl AsFd, memory: impl AsFd) -> Result<(), Failure> {
+    parcel::send(call, VERSION, memory).map_err(failed(Step::Connect))
+}
+
+/// The memory offered on `call`, once it has come.
+pub fn take_offer(call: impl AsFd) -> Result<Option<OwnedFd>, Failure> {
+    match parcel::receive(call) {
+        Ok((VERSION, memory)) => Ok(Some(memory)),
+        Ok(_) => Err(Failure::new(Step::Accept, libc::EPROTONOSUPPORT).because(Reason::Version)),
+        Err(Errno::AGAIN) => Ok(None),
+        Err(errno) => Err(failed(Step::Accept)(errno)),
+    }
+}
+
+fn vouch(call: &OwnedFd, local: SocketAddr, peer: SocketAddr) -> Result<(), Failure> {
+    let caller = sockopt::socket_peercred(call).map_err(failed(Step::CheckOwner))?.uid;
+    let owner = owner_of_peer(local, peer).map_err(failed(Step::CheckOwner))?;
+    if caller.is_root() || caller.as_raw() == owner {
+        return Ok(());
+    }
+    Err(Failure::new(Step::CheckOwner, libc::EPERM).because(Reason::Untrusted))
+}
+
+fn unix_socket() -> Result<OwnedFd, Errno> {
+    net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)
+}
+
+fn address(client: SocketAddr, server: SocketAddr) -> Result<SocketAddrUnix, Errno> {
+    let (from, to) = (client.ip(), server.ip());
+    let name = format!("rsrust/{from}/{}/{to}/{}", client.port(), server.port());
+    SocketAddrUnix::new_abstract_name(name.as_bytes())
+}

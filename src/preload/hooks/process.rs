@@ -1,0 +1,150 @@
+//! fork, exec, spawn and exit. glibc's own calls pass no hook, so each entry point needs one.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+
+use libc::{FILE, pid_t};
+use rsrust_status::Reason;
+
+use super::{load, note};
+use crate::sockets::descriptors::table;
+use crate::sockets::{process, rdma};
+
+type Strings = *const *const c_char;
+
+hooks! {
+    real, next;
+
+    fn fork() -> pid_t {
+        paused(real)
+    }
+
+    fn forkpty(master: *mut c_int, name: *mut c_char, terminal: *const c_void, size: *const c_void) -> pid_t {
+        let child = paused(real);
+        if child == 0 {
+            forget_standard_streams();
+        }
+        child
+    }
+
+    fn _Fork() -> pid_t {
+        without_handlers(|| real().into()) as pid_t
+    }
+
+    fn daemon(keep_folder: c_int, keep_streams: c_int) -> c_int {
+        // The parent exits inside libc, where we cannot hand its lanes on.
+        note(|| rdma::stop(Reason::Shared));
+        let result = real();
+        if result == 0 && keep_streams == 0 {
+            forget_standard_streams();
+        }
+        result
+    }
+
+    fn execve(path: *const c_char, arguments: Strings, environment: Strings) -> c_int {
+        exec(real)
+    }
+
+    fn execv(path: *const c_char, arguments: Strings) -> c_int {
+        exec(real)
+    }
+
+    fn execvp(file: *const c_char, arguments: Strings) -> c_int {
+        exec(real)
+    }
+
+    fn execvpe(file: *const c_char, arguments: Strings, environment: Strings) -> c_int {
+        exec(real)
+    }
+
+    fn fexecve(fd: c_int, arguments: Strings, environment: Strings) -> c_int {
+        exec(real)
+    }
+
+    fn execveat(folder: c_int, path: *const c_char, arguments: Strings, environment: Strings, flags: c_int) -> c_int {
+        exec(real)
+    }
+
+    fn posix_spawn(child: *mut pid_t, path: *const c_char, actions: *const c_void, attributes: *const c_void, arguments: Strings, environment: Strings) -> c_int {
+        note(|| process::lend_inheritable(None, |_| true));
+        real()
+    }
+
+    fn posix_spawnp(child: *mut pid_t, file: *const c_char, actions: *const c_void, attributes: *const c_void, arguments: Strings, environment: Strings) -> c_int {
+        note(|| process::lend_inheritable(None, |_| true));
+        real()
+    }
+
+    fn posix_spawn_file_actions_adddup2(actions: *mut c_void, fd: c_int, target: c_int) -> c_int {
+        if table::affects_waits(fd) {
+            note(|| process::hand_over_descriptor(fd, Reason::Exec));
+        }
+        real()
+    }
+
+    fn system(command: *const c_char) -> c_int {
+        // SAFETY: the program's own string.
+        unsafe { before_shell(command) };
+        real()
+    }
+
+    fn popen(command: *const c_char, mode: *const c_char) -> *mut FILE {
+        // SAFETY: the program's own string.
+        unsafe { before_shell(command) };
+        real()
+    }
+
+    fn _exit(status: c_int) -> () {
+        load::on_exit();
+        real();
+    }
+
+    fn _Exit(status: c_int) -> () {
+        load::on_exit();
+        real();
+    }
+
+    fn quick_exit(status: c_int) -> () {
+        load::on_exit();
+        real();
+    }
+}
+
+/// Stops the service thread before any fork handler runs: the program's may lock its malloc.
+fn paused<T>(fork: impl FnOnce() -> T) -> T {
+    let _pause = note(rdma::pause);
+    fork()
+}
+
+/// A fork for which libc runs no handlers, so we run ours.
+pub fn without_handlers(fork: impl FnOnce() -> i64) -> i64 {
+    paused(|| {
+        load::before_fork();
+        let child = fork();
+        if child == 0 {
+            load::in_child()
+        } else {
+            load::in_parent()
+        }
+        child
+    })
+}
+
+pub fn exec<T>(real: impl FnOnce() -> T) -> T {
+    note(process::before_exec);
+    real()
+}
+
+/// libc has replaced them behind our back.
+fn forget_standard_streams() {
+    (libc::STDIN_FILENO..=libc::STDERR_FILENO).for_each(super::descriptors::release);
+}
+
+/// # Safety
+/// `command` must be a C string or null.
+unsafe fn before_shell(command: *const c_char) {
+    if !command.is_null() {
+        // SAFETY: the caller's promise.
+        let command = unsafe { CStr::from_ptr(command) }.to_bytes();
+        note(|| process::lend_inheritable(None, |fd| process::mentions(command, fd)));
+    }
+}

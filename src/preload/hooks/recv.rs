@@ -1,0 +1,166 @@
+//! The read and recv families.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_uint, c_void};
+
+use libc::{iovec, mmsghdr, msghdr, off_t, sockaddr, socklen_t, timespec};
+
+use super::send::each_message;
+use super::transfer;
+use crate::sockets::descriptors::table;
+use crate::sockets::io;
+use crate::sys::buffers::{self, Buffers};
+use crate::sys::{self, clock};
+
+hooks! {
+    real, next;
+
+    fn read(fd: c_int, buffer: *mut c_void, len: usize) -> isize {
+        // SAFETY: the program's own buffer.
+        if len == 0 { real() } else { unsafe { receive(fd, &buffers::one(buffer, len), 0, real, || ()) } }
+    }
+
+    fn readv(fd: c_int, parts: *const iovec, count: c_int) -> isize {
+        // SAFETY: the program's own buffers.
+        unsafe { receive_vector(fd, parts, count as usize, 0, real, || ()) }
+    }
+
+    fn preadv2(fd: c_int, parts: *const iovec, count: c_int, offset: off_t, flags: c_int) -> isize {
+        // SAFETY: the program's own buffers.
+        if offset == -1 { unsafe { receive_vector(fd, parts, count as usize, no_wait(flags), real, || ()) } } else { real() }
+    }
+
+    fn preadv64v2(fd: c_int, parts: *const iovec, count: c_int, offset: off_t, flags: c_int) -> isize {
+        // SAFETY: the same function by another name.
+        unsafe { preadv2::hook(fd, parts, count, offset, flags) }
+    }
+
+    fn recv(fd: c_int, buffer: *mut c_void, len: usize, flags: c_int) -> isize {
+        // SAFETY: the program's own buffer.
+        unsafe { receive(fd, &buffers::one(buffer, len), flags, real, || ()) }
+    }
+
+    fn recvfrom(fd: c_int, buffer: *mut c_void, len: usize, flags: c_int, from: *mut sockaddr, from_len: *mut socklen_t) -> isize {
+        // SAFETY: the program's own buffers. TCP names no sender.
+        unsafe {
+            let no_sender = || from_len.as_mut().filter(|_| !from.is_null()).into_iter().for_each(|len| *len = 0);
+            receive(fd, &buffers::one(buffer, len), flags, real, no_sender)
+        }
+    }
+
+    fn recvmsg(fd: c_int, message: *mut msghdr, flags: c_int) -> isize {
+        if table::socket(fd).is_none() || message.is_null() {
+            return real();
+        }
+        // SAFETY: the program's own message. TCP names no sender, and a lane has no control data.
+        unsafe {
+            let bare = || {
+                if !(*message).msg_name.is_null() {
+                    (*message).msg_namelen = 0;
+                }
+                ((*message).msg_controllen, (*message).msg_flags) = (0, flags & libc::MSG_CMSG_CLOEXEC);
+            };
+            receive_vector(fd, (*message).msg_iov, (*message).msg_iovlen, flags, real, bare)
+        }
+    }
+
+    fn recvmmsg(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int, timeout: *mut timespec) -> c_int {
+        // SAFETY: the program's own time-out.
+        let span = unsafe { timeout.as_ref() }.map_or(Some(clock::NEVER), clock::from_timespec);
+        let Some(span) = span.filter(|_| table::socket(fd).is_some() && !messages.is_null()) else { return real() };
+        let deadline = clock::after(span);
+        // SAFETY: the program's own messages and time-out.
+        unsafe {
+            each_message(fd, messages, count, |index, message| {
+                let hurry = index > 0 && flags & libc::MSG_WAITFORONE != 0;
+                let flags = flags & !libc::MSG_WAITFORONE | if hurry { libc::MSG_DONTWAIT } else { 0 };
+                let received = recvmsg::hook(fd, message, flags);
+                let left = clock::until(deadline);
+                if let Some(timeout) = timeout.as_mut() {
+                    *timeout = clock::to_timespec(left);
+                }
+                (received, left > 0)
+            })
+        }
+    }
+
+    fn __read_chk(fd: c_int, buffer: *mut c_void, len: usize, room: usize) -> isize {
+        // SAFETY: the program's own buffer. libc reports an overflow.
+        if len > room { real() } else { unsafe { read::hook(fd, buffer, len) } }
+    }
+
+    fn __recv_chk(fd: c_int, buffer: *mut c_void, len: usize, room: usize, flags: c_int) -> isize {
+        // SAFETY: as above.
+        if len > room { real() } else { unsafe { recv::hook(fd, buffer, len, flags) } }
+    }
+
+    fn __recvfrom_chk(fd: c_int, buffer: *mut c_void, len: usize, room: usize, flags: c_int, from: *mut sockaddr, from_len: *mut socklen_t) -> isize {
+        // SAFETY: as above.
+        if len > room { real() } else { unsafe { recvfrom::hook(fd, buffer, len, flags, from, from_len) } }
+    }
+}
+
+/// The message flags that match those of preadv2 and pwritev2.
+pub fn no_wait(flags: c_int) -> c_int {
+    if flags & libc::RWF_NOWAIT == 0 { 0 } else { libc::MSG_DONTWAIT }
+}
+
+/// # Safety
+/// As readv.
+#[inline]
+unsafe fn receive_vector(
+    fd: c_int,
+    parts: *const iovec,
+    count: usize,
+    flags: c_int,
+    real: impl Fn() -> isize,
+    served: impl Fn(),
+) -> isize {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match table::socket(fd).and_then(|_| buffers::vector(parts, count)) {
+            Some(parts) if parts.iter().any(|part| part.iov_len > 0) => {
+                receive(fd, parts, flags, real, served)
+            }
+            _ => real(),
+        }
+    }
+}
+
+/// `served` runs after a success that was not the real call's.
+///
+/// # Safety
+/// The parts must be writable.
+#[inline]
+unsafe fn receive(
+    fd: c_int,
+    parts: &[iovec],
+    flags: c_int,
+    real: impl Fn() -> isize,
+    served: impl Fn(),
+) -> isize {
+    transfer(fd, &real, |section, handle| {
+        let was_real = Cell::new(false);
+        let real = || {
+            was_real.set(true);
+            sys::outcome(real())
+        };
+        if flags & (libc::MSG_OOB | libc::MSG_ERRQUEUE) != 0 {
+            return real();
+        }
+        let discarding = flags & libc::MSG_TRUNC != 0;
+        let mut into = match discarding {
+            true => Buffers::counting(
+                parts.iter().fold(0, |len, part| part.iov_len.saturating_add(len)),
+            ),
+            // SAFETY: the caller's promise.
+            false => unsafe { Buffers::new(parts) }?,
+        };
+        let received = io::recv::recv(section, handle, &mut into, flags, Some(&real));
+        received.inspect(|_| {
+            if !was_real.get() {
+                served()
+            }
+        })
+    })
+}

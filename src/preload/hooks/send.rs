@@ -1,0 +1,181 @@
+//! The write and send families.
+
+use std::ffi::{c_int, c_uint, c_void};
+
+use libc::{iovec, mmsghdr, msghdr, off_t, sockaddr, socklen_t};
+use rsrust_status::Reason;
+
+use super::recv::no_wait;
+use super::{note, transfer};
+use crate::sockets::descriptors::table;
+use crate::sockets::{io, process};
+use crate::sys::buffers::{self, Buffers};
+use crate::sys::{self, Errno};
+
+/// Flags whose effect only the kernel can give.
+const NEEDS_KERNEL: c_int = libc::MSG_OOB | libc::MSG_ZEROCOPY | libc::MSG_FASTOPEN;
+
+hooks! {
+    real, next;
+
+    fn write(fd: c_int, buffer: *const c_void, len: usize) -> isize {
+        // SAFETY: the program's own buffer.
+        unsafe { transmit(fd, &buffers::one(buffer, len), 0, real) }
+    }
+
+    fn writev(fd: c_int, parts: *const iovec, count: c_int) -> isize {
+        // SAFETY: the program's own buffers.
+        unsafe { transmit_vector(fd, parts, count as usize, 0, real) }
+    }
+
+    fn pwritev2(fd: c_int, parts: *const iovec, count: c_int, offset: off_t, flags: c_int) -> isize {
+        let flags = no_wait(flags);
+        // SAFETY: the program's own buffers.
+        if offset == -1 { unsafe { transmit_vector(fd, parts, count as usize, flags, real) } } else { real() }
+    }
+
+    fn pwritev64v2(fd: c_int, parts: *const iovec, count: c_int, offset: off_t, flags: c_int) -> isize {
+        // SAFETY: the same function by another name.
+        unsafe { pwritev2::hook(fd, parts, count, offset, flags) }
+    }
+
+    fn send(fd: c_int, buffer: *const c_void, len: usize, flags: c_int) -> isize {
+        // SAFETY: the program's own buffer.
+        unsafe { transmit(fd, &buffers::one(buffer, len), flags, real) }
+    }
+
+    fn sendto(fd: c_int, buffer: *const c_void, len: usize, flags: c_int, to: *const sockaddr, to_len: socklen_t) -> isize {
+        // SAFETY: the program's own buffer. Connected TCP ignores the address.
+        unsafe { transmit(fd, &buffers::one(buffer, len), flags, real) }
+    }
+
+    fn sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize {
+        // SAFETY: the program's own message.
+        unsafe {
+            let Some(message) = message.as_ref() else { return real() };
+            inspect_control(fd, message);
+            transmit_vector(fd, message.msg_iov, message.msg_iovlen, flags, real)
+        }
+    }
+
+    fn sendmmsg(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int) -> c_int {
+        // SAFETY: the program's own messages.
+        unsafe {
+            if messages.is_null() {
+                real()
+            } else if table::socket(fd).is_none() {
+                let messages = std::slice::from_raw_parts(messages, count.min(libc::UIO_MAXIOV as c_uint) as usize);
+                messages.iter().for_each(|message| inspect_control(fd, &message.msg_hdr));
+                real()
+            } else {
+                each_message(fd, messages, count, |_, message| {
+                    let sent = sendmsg::hook(fd, message, flags);
+                    let parts = buffers::vector((*message).msg_iov, (*message).msg_iovlen).unwrap_or_default();
+                    (sent, sent as usize == parts.iter().map(|part| part.iov_len).sum())
+                })
+            }
+        }
+    }
+}
+
+/// The loop of sendmmsg and recvmmsg. `step` returns its call's result, and whether to go on.
+///
+/// # Safety
+/// `messages` must point to `count` messages.
+pub unsafe fn each_message(
+    fd: c_int,
+    messages: *mut mmsghdr,
+    count: c_uint,
+    step: impl Fn(usize, *mut msghdr) -> (isize, bool),
+) -> c_int {
+    let (errno, count) = (sys::errno(), count.min(libc::UIO_MAXIOV as c_uint) as usize);
+    for index in 0..count {
+        // SAFETY: the caller's promise.
+        let message = unsafe { &mut *messages.add(index) };
+        let (result, go_on) = step(index, &mut message.msg_hdr);
+        match sys::outcome(result) {
+            Ok(len) => message.msg_len = len as c_uint,
+            Err(_) if index == 0 => return -1,
+            Err(failure) => {
+                let handle = table::socket(fd).filter(|_| failure != Errno::INTR);
+                handle.and_then(|handle| note(|| handle.with(|conn| conn.keep_error(failure))));
+                sys::set_errno(errno);
+                return index as c_int;
+            }
+        }
+        if !go_on {
+            return index as c_int + 1;
+        }
+    }
+    count as c_int
+}
+
+/// Sockets that are passed on leave our sight, and control data on TCP needs the kernel.
+///
+/// # Safety
+/// The message's control data must be readable.
+unsafe fn inspect_control(fd: c_int, message: &msghdr) {
+    if message.msg_controllen < size_of::<libc::cmsghdr>() || message.msg_control.is_null() {
+        return;
+    }
+    leave_to_kernel(fd);
+    // SAFETY: the caller's promise.
+    let mut rest = unsafe {
+        std::slice::from_raw_parts(message.msg_control.cast::<u8>(), message.msg_controllen)
+    };
+    while let Some((header, body)) = rest.split_first_chunk::<{ size_of::<libc::cmsghdr>() }>() {
+        // SAFETY: any bytes of this length are a valid header.
+        let header = unsafe { header.as_ptr().cast::<libc::cmsghdr>().read_unaligned() };
+        let Some(data) =
+            header.cmsg_len.checked_sub(size_of_val(&header)).and_then(|len| body.get(..len))
+        else {
+            return;
+        };
+        if (header.cmsg_level, header.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS) {
+            let passed = data.as_chunks().0.iter().map(|bytes| c_int::from_ne_bytes(*bytes));
+            for fd in passed.filter(|fd| table::affects_waits(*fd)) {
+                note(|| process::hand_over_descriptor(fd, Reason::Passed));
+            }
+        }
+        rest = body.get(data.len().next_multiple_of(size_of::<usize>())..).unwrap_or_default();
+    }
+}
+
+pub fn leave_to_kernel(fd: c_int) {
+    if let Some(handle) = table::socket(fd) {
+        note(|| handle.claim().map(|mut conn| conn.pin_now(Reason::Unsupported)));
+    }
+}
+
+/// # Safety
+/// As writev.
+#[inline]
+unsafe fn transmit_vector(
+    fd: c_int,
+    parts: *const iovec,
+    count: usize,
+    flags: c_int,
+    real: impl Fn() -> isize,
+) -> isize {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match table::socket(fd).and_then(|_| buffers::vector(parts, count)) {
+            Some(parts) => transmit(fd, parts, flags, real),
+            None => real(),
+        }
+    }
+}
+
+/// # Safety
+/// The parts must be readable.
+#[inline]
+unsafe fn transmit(fd: c_int, parts: &[iovec], flags: c_int, real: impl Fn() -> isize) -> isize {
+    if flags & NEEDS_KERNEL != 0 {
+        leave_to_kernel(fd);
+    }
+    transfer(fd, &real, |section, handle| {
+        // SAFETY: the caller's promise.
+        let mut from = unsafe { Buffers::new(parts) }?;
+        io::send::send(section, handle, &mut from, flags, Some(&|| sys::outcome(real())))
+    })
+}

@@ -1,0 +1,22 @@
+//! An array that grows in chunks and never moves, so that reading it needs no lock.
+
+use once_cell::race::OnceBox;
+
+pub struct Chunks<T, const CHUNKS: usize, const EACH: usize>([OnceBox<Box<[T]>>; CHUNKS]);
+
+impl<T: Default, const CHUNKS: usize, const EACH: usize> Chunks<T, CHUNKS, EACH> {
+    pub const fn new() -> Self {
+        Self([const { OnceBox::new() }; CHUNKS])
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> Option<&T> {
+        self.0.get(index / EACH)?.get()?.get(index % EACH)
+    }
+
+    /// `None` only beyond the last chunk.
+    pub fn get_or_grow(&self, index: usize) -> Option<&T> {
+        let fresh = || Box::new((0..EACH).map(|_| T::default()).collect());
+        self.0.get(index / EACH)?.get_or_init(fresh).get(index % EACH)
+    }
+}

@@ -1,0 +1,166 @@
+//! The service thread's loop.
+
+use std::collections::BTreeMap;
+use std::os::fd::{AsRawFd, RawFd};
+
+use libc::{POLLIN, pollfd};
+use rsrust_rdma::CallId;
+use rsrust_status::{Failure, Reason, Step};
+
+use super::mailbox::{self, Letter};
+use super::setup::{News, Setup};
+use super::tending::{Care, HURRIED_TURN};
+use crate::sockets::connection::Handle;
+use crate::sockets::descriptors::hidden::Hidden;
+use crate::sockets::lane::Lane;
+use crate::sys;
+use crate::sys::clock::{self, NEVER, Nanos, SECOND};
+
+/// The thread stays this long after its last work, because starting again is slow.
+const LINGER: Nanos = 2 * SECOND;
+
+struct Ward {
+    handle: Handle,
+    due: Nanos,
+    channel: Option<RawFd>,
+    fired: bool,
+    /// The call has ended, and the link has yet to learn it.
+    cut: Option<i32>,
+}
+
+#[derive(Default)]
+struct Service {
+    setup: Setup,
+    wards: BTreeMap<CallId, Ward>,
+    ending: Option<Reason>,
+}
+
+pub fn run(bell: &Hidden) {
+    let mut service = Service::default();
+    let mut last_work = clock::now();
+    loop {
+        let working = mailbox::pause();
+        let _ = rustix::io::read(bell, &mut [0; 8]);
+        mailbox::collect().into_iter().for_each(|letter| service.read(letter));
+        let now = clock::now();
+        let due = service.work(now);
+        if service.setup.has_jobs() || service.wards.values().any(|ward| ward.due != NEVER) {
+            last_work = now;
+        }
+        let leave_at = if service.ending.is_some() { now } else { last_work + LINGER };
+        if now >= leave_at {
+            service.setup.close();
+            if mailbox::close_if_empty() {
+                return;
+            }
+        }
+        drop(working);
+        service
+            .sleep(bell, if last_work == now && service.ending.is_none() { due } else { leave_at });
+    }
+}
+
+impl Service {
+    fn read(&mut self, letter: Letter) {
+        match letter {
+            Letter::Call(request) => self.setup.add(request),
+            Letter::Cancel(handle) => self.setup.cancel(handle),
+            Letter::Tend(call) => {
+                self.wards.get_mut(&call).into_iter().for_each(|ward| ward.due = 0)
+            }
+            Letter::HangUp(call, stream) => {
+                self.setup.hang_up(call);
+                if let Some(ward) = self.wards.get_mut(&call) {
+                    (ward.due, ward.channel) = (0, None);
+                }
+                drop(stream);
+            }
+            Letter::End(reason) => self.ending = Some(reason),
+        }
+    }
+
+    /// Returns when there is more to do.
+    fn work(&mut self, now: Nanos) -> Nanos {
+        if let Some(reason) = self.ending {
+            self.setup.fail_all(Failure::new(Step::Connect, libc::ECANCELED).because(reason));
+            // A lane that came up while the others were being retired.
+            self.wards
+                .values_mut()
+                .for_each(|ward| (ward.due, ward.cut) = (0, Some(libc::ECANCELED)));
+        }
+        let (news, due) = self.setup.step(now);
+        for item in news {
+            self.hear(item);
+        }
+        self.wards.retain(|call, ward| ward.due > now || ward.tend(*call, now));
+        self.wards.values().map(|ward| ward.due).fold(due, Nanos::min)
+    }
+
+    fn hear(&mut self, news: News) {
+        match news {
+            News::Failed(handle, failure) => {
+                if let Some(mut conn) = handle.lock().filter(|conn| conn.is_calling()) {
+                    conn.promotion_failed(failure);
+                }
+            }
+            News::Up(handle, link) => {
+                let Some(mut conn) = handle.lock().filter(|conn| conn.is_calling()) else { return };
+                if conn.common.lane == Default::default()
+                    && !conn.is_in_exposed_set()
+                    && conn.is_eligible()
+                {
+                    self.wards.insert(
+                        link.call,
+                        Ward { handle, due: 0, channel: None, fired: false, cut: None },
+                    );
+                    conn.install(Lane::Rdma(link));
+                } else if conn.is_calling() {
+                    conn.promotion_failed(
+                        Failure::new(Step::Accept, libc::EOPNOTSUPP).because(Reason::Unsupported),
+                    );
+                }
+            }
+            News::Cut(call, errno) => {
+                if let Some(ward) = self.wards.get_mut(&call) {
+                    (ward.due, ward.cut) = (0, Some(errno));
+                }
+            }
+        }
+    }
+
+    fn sleep(&mut self, bell: &Hidden, until: Nanos) {
+        let entry = |fd| pollfd { fd, events: POLLIN, revents: 0 };
+        let own = [bell.as_raw_fd(), self.setup.fd().unwrap_or(-1)];
+        let channels = self.wards.values().map(|ward| ward.channel.unwrap_or(-1));
+        let mut entries: Vec<pollfd> = own.into_iter().chain(channels).map(entry).collect();
+        let _ = sys::poll(&mut entries, clock::milliseconds(clock::until(until)));
+        for (ward, entry) in self.wards.values_mut().zip(&entries[own.len()..]) {
+            if entry.revents != 0 {
+                (ward.due, ward.channel, ward.fired) = (0, None, true);
+            }
+        }
+    }
+}
+
+impl Ward {
+    /// Returns whether the lane still needs the thread.
+    fn tend(&mut self, call: CallId, now: Nanos) -> bool {
+        // A thread that holds the lock is pumping, and may be waiting for another of our lanes.
+        let Some(conn) = self.handle.try_lock() else {
+            self.due = now + HURRIED_TURN;
+            return true;
+        };
+        let Some(mut conn) = conn else { return false };
+        if conn.link().is_none_or(|link| link.call != call) {
+            return false;
+        }
+        if let Some(errno) = self.cut.take() {
+            conn.give_up_link(errno);
+        }
+        match conn.tend(now, std::mem::take(&mut self.fired)) {
+            Care::At(due, channel) => (self.due, self.channel) = (due, channel),
+            Care::Done => return false,
+        }
+        true
+    }
+}

@@ -1,0 +1,95 @@
+//! The events of one member: what its lane adds to the kernel's, and what it takes away.
+
+use libc::{EPOLLERR, EPOLLET, EPOLLHUP, EPOLLONESHOT};
+
+use super::member::{READ, WRITE};
+use crate::sockets::connection::Connection;
+use crate::sockets::lane::Writable;
+use crate::sys::clock::{NEVER, Nanos};
+
+const DEAD: u32 = (EPOLLERR | EPOLLHUP) as u32;
+
+pub(super) struct Glance {
+    /// What the lane has to report.
+    pub events: u32,
+    pub ask_kernel: bool,
+    pub nap: Nanos,
+}
+
+impl Connection {
+    /// Looks at a hot member without reporting it.
+    pub(super) fn glance(&mut self, at: usize) -> Glance {
+        let lane = self.readiness(self.members[at].owes_write);
+        let mut glance =
+            Glance { events: 0, ask_kernel: lane.is_some_and(|lane| lane.ask_kernel), nap: NEVER };
+        let arrivals = self.arrivals();
+        let member = &mut self.members[at];
+        match lane.map(|lane| lane.writable) {
+            Some(Writable::NotFor(nap)) => glance.nap = nap,
+            _ if std::mem::take(&mut member.owes_write) && member.armed => {
+                member.register(member.events);
+                glance.ask_kernel = true;
+            }
+            _ => {}
+        }
+        let is_news = !member.has(EPOLLET) || member.seen != Some(arrivals);
+        if member.armed && is_news && lane.is_some_and(|lane| lane.readable) {
+            glance.events = member.events & READ;
+        }
+        glance
+    }
+
+    /// Reports a member that the kernel did not. Returns its events, or 0.
+    pub(super) fn report_lane(&mut self, at: usize, round: u64) -> u32 {
+        let mut events = if self.members[at].round == round { 0 } else { self.glance(at).events };
+        if events != 0 {
+            // An event carries everything that holds, not only what is new.
+            if self.members[at].events & WRITE != 0 && self.writable() == Writable::Yes {
+                events |= self.members[at].events & WRITE;
+            }
+            self.note_report(at, round);
+            let member = &self.members[at];
+            if !member.armed {
+                member.register(EPOLLONESHOT as u32);
+            }
+        }
+        events
+    }
+
+    /// Corrects an event from the kernel. Returns the events to report, or 0.
+    pub(super) fn correct(&mut self, at: usize, mut events: u32, round: u64) -> u32 {
+        let member = &self.members[at];
+        // Another thread reported this one-shot from the lane just before.
+        if !member.armed && !member.set.is_forked() {
+            return 0;
+        }
+        let may_withhold = events & WRITE != 0 && events & DEAD == 0 && !member.set.is_exposed();
+        self.kernel_has_news |= events & !WRITE != 0;
+        if self.common.error.is_some() {
+            events |= EPOLLERR as u32;
+        }
+        if let Some(lane) = self.readiness(may_withhold) {
+            let member = &mut self.members[at];
+            events |= if lane.readable { member.events & READ } else { 0 };
+            if let Writable::NotFor(_) = lane.writable {
+                events &= !WRITE;
+                if events == 0 || !member.has(EPOLLONESHOT) {
+                    member.register(member.events & !WRITE);
+                    member.owes_write = true;
+                    self.rouse(at);
+                }
+            }
+        }
+        if events != 0 {
+            self.note_report(at, round);
+        }
+        events
+    }
+
+    fn note_report(&mut self, at: usize, round: u64) {
+        let arrivals = self.arrivals();
+        let member = &mut self.members[at];
+        (member.seen, member.round, member.quiet_since) = (Some(arrivals), round, None);
+        member.armed = !member.has(EPOLLONESHOT);
+    }
+}

@@ -1,0 +1,93 @@
+//! select and pselect, in terms of poll.
+
+use std::cell::Cell;
+use std::os::fd::RawFd;
+
+use libc::{POLLERR, POLLHUP, POLLIN, POLLNVAL, POLLOUT, POLLPRI, pollfd};
+use smallvec::SmallVec;
+
+use crate::sockets::descriptors::table;
+use crate::sys::blocking::Mask;
+use crate::sys::clock::{self, Nanos};
+use crate::sys::section::Section;
+use crate::sys::{Errno, Result};
+
+const BITS: usize = u64::BITS as usize;
+/// For the read, write and exception sets: what to ask poll, and which answers count.
+const MEANING: [(i16, i16); 3] =
+    [(POLLIN, POLLIN | POLLHUP | POLLERR), (POLLOUT, POLLOUT | POLLERR), (POLLPRI, POLLPRI)];
+
+/// The program's three sets, which may be one and the same. An absent one is empty.
+pub struct Sets<'a> {
+    pub count: usize,
+    pub words: [&'a [Cell<u64>]; 3],
+}
+
+impl Sets<'_> {
+    pub fn names_ours(&self) -> bool {
+        self.entries().any(|entry| table::affects_waits(entry.fd))
+    }
+
+    fn entries(&self) -> impl Iterator<Item = pollfd> {
+        (0..self.count.div_ceil(BITS)).flat_map(move |word| {
+            let bits = self.words.map(|set| set.get(word).map_or(0, Cell::get));
+            let mut left = bits[0] | bits[1] | bits[2];
+            std::iter::from_fn(move || {
+                let bit = left.trailing_zeros() as usize;
+                let fd = word * BITS + bit;
+                (left != 0 && fd < self.count).then(|| {
+                    left &= left - 1;
+                    let asked = bits.iter().zip(MEANING).filter(|(set, _)| *set >> bit & 1 != 0);
+                    pollfd {
+                        fd: fd as RawFd,
+                        events: asked.map(|(_, (ask, _))| ask).sum(),
+                        revents: 0,
+                    }
+                })
+            })
+        })
+    }
+}
+
+/// Programs pass their whole descriptor limit with sets of the usual size, which works because
+/// the kernel reads no further than its table reaches. `None` if the count is invalid.
+pub fn effective_count(count: i32) -> Option<usize> {
+    let (count, usual) = (usize::try_from(count).ok()?, libc::FD_SETSIZE);
+    // A count that was worked out from the sets ends at an open descriptor.
+    let is_exact = || rustix::io::fcntl_getfd(crate::sys::borrow(count as RawFd - 1)).is_ok();
+    Some(if count <= usual || is_exact() { count } else { count.min(highest_open().max(usual)) })
+}
+
+/// One more than the highest descriptor that the program has open.
+fn highest_open() -> usize {
+    let numbers = crate::sys::process::numbered_entries(c"/proc/self/fd").into_iter().flatten();
+    numbers.filter(|fd| !table::is_hidden(*fd)).max().map_or(0, |fd| fd as usize + 1)
+}
+
+pub fn select(section: &Section, sets: &Sets<'_>, span: Nanos, mask: Mask<'_>) -> Result<usize> {
+    let mut entries: SmallVec<[pollfd; 16]> = sets.entries().collect();
+    let deadline = clock::after(span);
+    let holds = |entry: &pollfd, (ask, answers): (i16, i16)| {
+        entry.events & ask != 0 && entry.revents & answers != 0
+    };
+    while super::poll::poll(section, &mut entries, clock::until(deadline), mask)? > 0 {
+        if entries.iter().any(|entry| entry.revents & POLLNVAL != 0) {
+            return Err(Errno::BADF);
+        } else if entries.iter().any(|entry| MEANING.into_iter().any(|set| holds(entry, set))) {
+            break;
+        }
+        // poll always reports a hang-up, which is nothing to some sets and will not go away.
+        entries.retain(|entry| entry.revents == 0);
+    }
+    let mut ready = 0;
+    for (words, meaning) in sets.words.into_iter().zip(MEANING) {
+        words.iter().for_each(|word| word.set(0));
+        for fd in
+            entries.iter().filter(|entry| holds(entry, meaning)).map(|entry| entry.fd as usize)
+        {
+            words[fd / BITS].update(|word| word | 1 << (fd % BITS));
+            ready += 1;
+        }
+    }
+    Ok(ready)
+}

@@ -1,0 +1,123 @@
+//! Spins briefly before a sleep, and learns when not to.
+//!
+//! Spinning pays only while the peer runs on another core. On a shared core we yield to it, and
+//! when neither helps, each thread backs off until it almost always sleeps at once.
+
+use std::cell::Cell;
+
+use crate::runtime::settings;
+use crate::sys::clock::{self, MICROSECOND, MILLISECOND, Nanos, SECOND};
+use crate::sys::section::Section;
+
+/// The time between yields, and between looks at the kernel.
+const SLICE: Nanos = 2 * MICROSECOND;
+/// A yield this long ran someone else.
+const SWITCHED: Nanos = 3 * MICROSECOND / 2;
+/// A yield this long went to a thread that is not our peer.
+const WASTED: Nanos = MILLISECOND;
+const MAX_SKIPS: u32 = 256;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Turn {
+    Again,
+    /// Again, and look at the kernel too.
+    LookAround,
+    Stop,
+}
+
+#[derive(Clone, Copy)]
+struct Habit {
+    /// Waits that will sleep at once, and how many the next failure adds.
+    skips: u32,
+    backoff: u32,
+    shares_core: bool,
+    no_yield_until: Nanos,
+    penalty: Nanos,
+}
+
+thread_local! {
+    static HABIT: Cell<Habit> = const {
+        Cell::new(Habit { skips: 0, backoff: 0, shares_core: false, no_yield_until: 0, penalty: 0 })
+    };
+}
+
+/// One wait. Dropping it before [`Turn::Stop`] counts as a success.
+#[derive(Default)]
+pub struct Spinner {
+    spin: Option<Spin>,
+    stopped: bool,
+}
+
+struct Spin {
+    ends: Nanos,
+    slice_ends: Nanos,
+    habit: Habit,
+}
+
+impl Spinner {
+    #[inline]
+    pub fn turn(&mut self, section: &Section) -> Turn {
+        if self.stopped || section.has_deferred_signal() {
+            return Turn::Stop;
+        }
+        let now = clock::now();
+        if self.spin.is_none() {
+            self.spin = Spin::begin(now);
+        }
+        let turn = self.spin.as_mut().map_or(Turn::Stop, |spin| spin.turn(now));
+        self.stopped = turn == Turn::Stop;
+        turn
+    }
+}
+
+impl Drop for Spinner {
+    #[inline]
+    fn drop(&mut self) {
+        let Some(Spin { mut habit, .. }) = self.spin else { return };
+        if self.stopped {
+            habit.skips = habit.backoff;
+            habit.backoff = (2 * habit.backoff + 1).min(MAX_SKIPS);
+        } else {
+            habit.backoff /= 2;
+        }
+        HABIT.set(habit);
+    }
+}
+
+impl Spin {
+    fn begin(now: Nanos) -> Option<Self> {
+        let habit = HABIT.get();
+        if habit.skips > 0 {
+            HABIT.set(Habit { skips: habit.skips - 1, ..habit });
+            return None;
+        }
+        let slice_ends = if habit.shares_core { now } else { now + SLICE };
+        Some(Self { ends: now + clock::span(settings().spin), slice_ends, habit })
+    }
+
+    #[inline]
+    fn turn(&mut self, now: Nanos) -> Turn {
+        if now >= self.ends {
+            return Turn::Stop;
+        } else if now < self.slice_ends {
+            std::hint::spin_loop();
+            return Turn::Again;
+        }
+        let habit = &mut self.habit;
+        let after = if now < habit.no_yield_until {
+            now
+        } else {
+            rustix::thread::sched_yield();
+            clock::now()
+        };
+        habit.shares_core = after - now >= SWITCHED;
+        self.slice_ends = if habit.shares_core { after } else { after + SLICE };
+        if after - now >= WASTED {
+            let repeated = now < habit.no_yield_until + habit.penalty;
+            habit.penalty =
+                if repeated { (4 * habit.penalty).min(4 * SECOND) } else { after - now };
+            habit.no_yield_until = after + habit.penalty;
+        }
+        if habit.shares_core { Turn::Again } else { Turn::LookAround }
+    }
+}

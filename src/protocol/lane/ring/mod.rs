@@ -1,0 +1,59 @@
+//! One direction of a shared-memory lane: a ring of records behind a [`Gate`].
+//!
+//! A record is two header words, `tcp_offset` and `length | flags`, then its payload, padded to
+//! 16 bytes. Positions only grow; the memory maps them onto the ring. The peer can write to every
+//! word at any time, so each is read once and checked.
+
+mod receiver;
+mod sender;
+
+pub use receiver::Receiver;
+pub use sender::{Commit, Sender, Span};
+
+use crate::gate::Gate;
+
+pub const HEADER: u64 = 16;
+const LENGTH: u64 = u32::MAX as u64;
+/// The record's last byte travels over TCP, and the record waits for it.
+const RUNG: u64 = 1 << 32;
+/// That byte could not be sent: the record never happened.
+const VOID: u64 = 1 << 33;
+
+/// The ring space that a record with this much payload takes.
+pub fn footprint(payload: u64) -> u64 {
+    HEADER + payload.next_multiple_of(HEADER)
+}
+
+/// A word of a ring's shared state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Word {
+    Gate,
+    /// Where the sender restarted after it found the ring empty.
+    Start,
+    /// Bytes the sender has put on TCP. A hint that saves the receiver a system call.
+    TcpSent,
+    /// Non-zero once the sender has shut down on purpose, so its FIN is not a death.
+    Finished,
+    /// The position up to which the receiver has read.
+    Head,
+    /// Changes whenever the receiver reads from either path.
+    Progress,
+    /// A header word at this position.
+    Record(u64),
+}
+
+/// The memory of one ring. Loads acquire and stores release.
+pub trait Memory {
+    /// A power of two.
+    fn capacity(&self) -> u64;
+    fn load(&self, word: Word) -> u64;
+    fn store(&self, word: Word, value: u64);
+    /// Compare-and-swap; the error is the gate's present value.
+    fn swap_gate(&self, from: Gate, to: Gate) -> Result<(), Gate>;
+    fn set_terms(&self, bits: u64);
+    fn clear_terms(&self, bits: u64);
+
+    fn gate(&self) -> Gate {
+        Gate(self.load(Word::Gate))
+    }
+}

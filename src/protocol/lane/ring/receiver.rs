@@ -1,0 +1,93 @@
+use super::{HEADER, LENGTH, Memory, RUNG, VOID, Word, footprint};
+use crate::{Corrupt, Next, TcpView};
+
+/// Honest positions never get here, so sums of checked positions cannot overflow.
+const MAX_POSITION: u64 = 1 << 63;
+
+/// The receiving end's private state. A copy that is never published is a peek.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Receiver {
+    position: u64,
+    /// Payload left in the record being read.
+    remaining: u64,
+    record_end: u64,
+    tail: u64,
+}
+
+impl Receiver {
+    #[inline]
+    pub fn next(&mut self, ring: &impl Memory, tcp: TcpView) -> Result<Next, Corrupt> {
+        let mut looked = false;
+        while self.remaining == 0 {
+            if self.position >= self.tail {
+                if looked {
+                    return Ok(tcp.next());
+                }
+                looked = true;
+                self.follow_tail(ring)?;
+                continue;
+            }
+            let tcp_offset = ring.load(Word::Record(self.position));
+            let word = ring.load(Word::Record(self.position + 8));
+            let (len, rung) = (word & LENGTH, word & RUNG != 0);
+            let end = self.position + footprint(len);
+            if len == 0 || end > self.tail || word & !(LENGTH | RUNG | VOID) != 0 {
+                return Err(Corrupt);
+            }
+            if word & VOID != 0 {
+                self.position = end;
+            } else if tcp_offset > tcp.read {
+                return Ok(Next::Tcp(tcp_offset - tcp.read));
+            } else if rung && tcp.known <= tcp_offset {
+                return Ok(Next::Nothing);
+            } else {
+                (self.remaining, self.record_end) = (len - u64::from(rung), end);
+                self.position += HEADER;
+                self.advance(0);
+            }
+        }
+        Ok(Next::Lane(self.remaining as usize))
+    }
+
+    /// Where the bytes that [`Next::Lane`] announced begin.
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    #[inline]
+    pub fn advance(&mut self, bytes: usize) {
+        self.remaining -= bytes as u64;
+        self.position = match self.remaining {
+            0 => self.record_end,
+            _ => self.position + bytes as u64,
+        };
+    }
+
+    /// Gives the space read so far back to the sender.
+    #[inline]
+    pub fn publish(&self, ring: &impl Memory, tcp: TcpView) {
+        ring.store(Word::Head, self.position);
+        ring.store(Word::Progress, self.position.wrapping_add(tcp.read));
+    }
+
+    /// Whether any committed record is unread.
+    #[inline]
+    pub fn has_backlog(&self, ring: &impl Memory) -> bool {
+        self.position < self.tail || self.position < ring.gate().tail()
+    }
+
+    fn follow_tail(&mut self, ring: &impl Memory) -> Result<(), Corrupt> {
+        let tail = ring.gate().tail();
+        if tail <= self.position {
+            return Ok(());
+        }
+        // Records are unread, so the sender cannot restart again while we look.
+        let start = self.position.max(ring.load(Word::Start));
+        let unread = tail.checked_sub(start).ok_or(Corrupt)?;
+        if tail > MAX_POSITION || unread > ring.capacity() || !start.is_multiple_of(HEADER) {
+            return Err(Corrupt);
+        }
+        (self.position, self.tail) = (start, tail);
+        Ok(())
+    }
+}
