@@ -257,6 +257,15 @@ impl Stream {
         self.endpoint.queue_pair.completions.take_event()
     }
 
+    pub fn device_name(&self) -> &str {
+        self.endpoint.queue_pair.device_name()
+    }
+
+    /// Ours, then the peer's.
+    pub fn queue_pair_numbers(&self) -> [u32; 2] {
+        [self.endpoint.queue_pair.number(), self.endpoint.queue_pair.peer_number()]
+    }
+
     pub fn counters(&self) -> Counters {
         self.counters
     }

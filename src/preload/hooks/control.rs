@@ -6,14 +6,15 @@
 use std::ffi::{c_int, c_ulong, c_void};
 
 use libc::socklen_t;
+use rsrust_status::Reason;
 
 use super::descriptors::duplicate;
-use super::send::leave_to_kernel;
 use super::{finish, int_outcome, note};
 use crate::runtime;
 use crate::sockets::connection::{Connection, options};
 use crate::sockets::descriptors::table;
 use crate::sockets::io::recv;
+use crate::sockets::process;
 use crate::sys::section::Section;
 
 const SIOCATMARK: c_ulong = 0x8905;
@@ -87,6 +88,11 @@ hooks! {
         // SAFETY: the request writes one int.
         if unsafe { ioctl::hook(fd, SIOCATMARK, &mut answer) } == 0 { answer } else { -1 }
     }
+}
+
+/// The kernel must have every byte, those already on the lane too.
+fn leave_to_kernel(fd: c_int) {
+    note(|| process::hand_over_descriptor(fd, Reason::Unsupported));
 }
 
 /// A change of the socket's file status flags. Only the kernel can send SIGIO.

@@ -141,7 +141,7 @@ unsafe fn inspect_control(fd: c_int, message: &msghdr) {
     }
 }
 
-pub fn leave_to_kernel(fd: c_int) {
+fn leave_to_kernel(fd: c_int) {
     if let Some(handle) = table::socket(fd) {
         note(|| handle.claim().map(|mut conn| conn.pin_now(Reason::Unsupported)));
     }

@@ -1,5 +1,6 @@
 //! Our own context and protection domain on a device.
 
+use std::ffi::CStr;
 use std::ptr::{NonNull, null_mut};
 
 use rdma_sys::{ibv_context, ibv_device, ibv_device_attr, ibv_pd, ibv_transport_type};
@@ -94,6 +95,12 @@ impl Device {
                 created(Step::AllocPd, (verbs.ibv_alloc_pd)(context.as_ptr()))?.as_ptr();
         }
         Ok(device)
+    }
+
+    pub fn name(&self) -> &str {
+        // SAFETY: the open context keeps its device, whose name is a C string.
+        let name = unsafe { CStr::from_ptr((*(*self.context.as_ptr()).device).name.as_ptr()) };
+        name.to_str().unwrap_or_default()
     }
 
     pub fn key(&self) -> DeviceKey {

@@ -18,6 +18,7 @@ const RECEIVER_NOT_READY_DELAY: u8 = 12;
 pub(crate) struct QueuePair {
     raw: NonNull<ibv_qp>,
     inline: u32,
+    peer_number: u32,
     pub completions: Completions,
     device: Arc<Device>,
 }
@@ -53,7 +54,8 @@ impl QueuePair {
             let raw = unsafe { (device.verbs.ibv_create_qp)(device.domain, &mut wish) };
             match created(Step::CreateQp, raw) {
                 Ok(raw) => {
-                    return Ok(Self { raw, inline, completions, device: Arc::clone(device) });
+                    let device = Arc::clone(device);
+return Ok(Self { raw, inline, peer_number: 0, completions, device });
                 }
                 // No query tells how much a device takes inline.
                 Err(failure) if failure.errno == libc::EINVAL && inline > 0 => inline /= 2,
@@ -67,6 +69,15 @@ impl QueuePair {
         unsafe { (*self.raw.as_ptr()).qp_num }
     }
 
+    /// Known once connected.
+    pub fn peer_number(&self) -> u32 {
+        self.peer_number
+    }
+
+    pub fn device_name(&self) -> &str {
+        self.device.name()
+    }
+
     /// Enters the state in which receives can be posted.
     pub fn initialise(&mut self, id: &Id) -> Result<(), Failure> {
         let (mut attributes, mask) = id.queue_pair_attributes(IBV_QPS_INIT)?;
@@ -78,6 +89,7 @@ impl QueuePair {
     pub fn connect(&mut self, id: &Id) -> Result<(), Failure> {
         self.initialise(id)?;
         let (mut attributes, mask) = id.queue_pair_attributes(IBV_QPS_RTR)?;
+        self.peer_number = attributes.dest_qp_num;
         attributes.min_rnr_timer = RECEIVER_NOT_READY_DELAY;
         attributes.max_dest_rd_atomic = 0;
         self.modify(attributes, mask)?;

@@ -78,7 +78,7 @@ pub fn forget(fd: RawFd) {
 /// Call before `source` is duplicated. `target` is the number asked for, if any.
 pub fn before_dup(source: RawFd, target: Option<RawFd>) {
     if let Some(handle) = table::socket(source) {
-        if target.is_some_and(|target| target <= libc::STDERR_FILENO) {
+        if target.is_some_and(|target| (0..=libc::STDERR_FILENO).contains(&target)) {
             // glibc's stdio reads and writes these numbers without passing our hooks.
             process::hand_over(handle, Reason::Stdio);
         } else if runtime::in_borrowed_memory() {

@@ -45,6 +45,8 @@ fn fill(
             promotion::advance(call)?;
         }
         let finished = match call.conn()?.lane {
+            // An empty receive waits like any other, and takes nothing.
+            Some(_) if into.left() == 0 => from_lane(call, &mut Buffers::counting(1), flags | MSG_PEEK)?,
             Some(_) => from_lane(call, into, flags)?,
             None => from_tcp(call, into, flags, real)?,
         };

@@ -51,6 +51,8 @@ impl Connection {
             Flow::new(real, ours.as_raw_fd(), backlog),
             Flow::new(ours.as_raw_fd(), real, Vec::new()),
         ];
+        // What was readable a moment ago must be readable when we return.
+        while !flows[0].pending.is_empty() && flows[0].step().is_ok() {}
         sys::process::run_detached(|| run(&mut flows))?;
 
         (self.common.relayed, self.common.unswapped) = (Some(addresses), self.common.holders);

@@ -238,13 +238,3 @@ impl Drop for Link {
         self.release_stream();
     }
 }
-
-pub(super) trait Pending {
-    fn device_name(&self) -> &str {
-        ""
-    }
-    fn queue_pair_numbers(&self) -> [u32; 2] {
-        [0; 2]
-    }
-}
-impl Pending for Stream {}

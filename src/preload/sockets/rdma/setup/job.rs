@@ -13,7 +13,6 @@ use crate::runtime::settings;
 use crate::sockets::descriptors::hidden;
 use crate::sockets::lane::budget::{self, Grant};
 use crate::sockets::rdma::Link;
-use crate::sockets::rdma::link::Pending;
 use crate::sockets::rdma::proof::{self, Transcript};
 use crate::sys::clock::{MILLISECOND, Nanos, SECOND};
 

@@ -5,6 +5,7 @@ use libc::{EPOLLERR, EPOLLET, EPOLLHUP, EPOLLONESHOT};
 use super::member::{READ, WRITE};
 use crate::sockets::connection::Connection;
 use crate::sockets::lane::Writable;
+use crate::sys;
 use crate::sys::clock::{NEVER, Nanos};
 
 const DEAD: u32 = (EPOLLERR | EPOLLHUP) as u32;
@@ -41,11 +42,20 @@ impl Connection {
 
     /// Reports a member that the kernel did not. Returns its events, or 0.
     pub(super) fn report_lane(&mut self, at: usize, round: u64) -> u32 {
-        let mut events = if self.members[at].round == round { 0 } else { self.glance(at).events };
+        if self.members[at].round == round {
+            return 0;
+        }
+        let Glance { mut events, ask_kernel, .. } = self.glance(at);
         if events != 0 {
             // An event carries everything that holds, not only what is new.
-            if self.members[at].events & WRITE != 0 && self.writable() == Writable::Yes {
-                events |= self.members[at].events & WRITE;
+            let wanted = self.members[at].events;
+            let writable = (wanted & WRITE != 0).then(|| self.writable());
+            if ask_kernel || writable == Some(Writable::AskKernel) {
+                let asked = if writable == Some(Writable::AskKernel) { wanted } else { wanted & !WRITE };
+                events |= sys::poll_now(self.fd, asked as i16) as u32;
+            }
+            if writable == Some(Writable::Yes) || events & DEAD != 0 {
+                events |= wanted & WRITE;
             }
             self.note_report(at, round);
             let member = &self.members[at];
