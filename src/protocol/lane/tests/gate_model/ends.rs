@@ -1,0 +1,150 @@
+//! The real sender and receiver, driven as `sockets::lane` drives them.
+
+use std::rc::Rc;
+
+use rsrust_lane::gate::Gate;
+use rsrust_lane::ring::{Commit, Memory, Receiver, Sender, Word};
+use rsrust_lane::{Next, TcpView};
+
+use crate::world::{Ring, Tcp};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Bell {
+    IfAsked,
+    Always,
+    /// The socket refuses the byte, and later takes the whole message.
+    Fails,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Went {
+    Quietly,
+    WithBell,
+    AfterRestart,
+    Revoked,
+    Refused,
+    RingFull,
+}
+
+pub struct Writer {
+    pub ring: Rc<Ring>,
+    tcp: Rc<Tcp>,
+    sender: Sender,
+    tcp_sent: u64,
+}
+
+pub struct Reader {
+    pub ring: Rc<Ring>,
+    tcp: Rc<Tcp>,
+    receiver: Receiver,
+    view: TcpView,
+    /// The tail when the lane was dropped. From then on the reader knows only TCP.
+    pub dropped_at: Option<u64>,
+    pub stream: Vec<u8>,
+}
+
+/// Two ends whose empty ring stands at `offset`, which is zero or behind one long record.
+pub fn connect(ring: Ring, offset: u64) -> (Writer, Reader) {
+    let (mut sender, mut receiver, view) =
+        (Sender::default(), Receiver::default(), TcpView::default());
+    if let Some(len) = offset.checked_sub(rsrust_lane::ring::HEADER).map(|len| len as usize) {
+        ring.set_terms(Gate::ADMIT);
+        assert!(sender.admitted(&ring));
+        let span = sender.reserve(&ring, len).unwrap().unwrap();
+        assert_eq!(sender.commit(&ring, span, 0, false), Commit::Done);
+        assert_eq!(receiver.next(&ring, view), Ok(Next::Lane(len)));
+        receiver.advance(len);
+        receiver.publish(&ring, view);
+    }
+    let (ring, tcp) = (Rc::new(ring), Rc::<Tcp>::default());
+    let writer = Writer { ring: ring.clone(), tcp: tcp.clone(), sender, tcp_sent: 0 };
+    (writer, Reader { ring, tcp, receiver, view, dropped_at: None, stream: Vec::new() })
+}
+
+impl Writer {
+    pub fn send(&mut self, bytes: &[u8], bell: Bell) -> Went {
+        self.send_record(bytes, bell).unwrap_or_else(|went| {
+            self.send_on_tcp(bytes);
+            went
+        })
+    }
+
+    fn send_record(&mut self, bytes: &[u8], bell: Bell) -> Result<Went, Went> {
+        let ring = &*self.ring;
+        if !self.sender.admitted(ring) {
+            return Err(Went::Refused);
+        }
+        let span = self.sender.reserve(ring, bytes.len()).unwrap().ok_or(Went::RingFull)?;
+        ring.write(span.position, bytes);
+        match self.sender.commit(ring, span, self.tcp_sent, bell == Bell::Always) {
+            Commit::Refused => Err(Went::Refused),
+            Commit::Done if ring.load(Word::Start) > 0 => Ok(Went::AfterRestart),
+            Commit::Done => Ok(Went::Quietly),
+            Commit::RingBell if bell == Bell::Fails => {
+                self.sender.revoke(ring, span);
+                Err(Went::Revoked)
+            }
+            Commit::RingBell => {
+                self.send_on_tcp(&bytes[bytes.len() - 1..]);
+                Ok(Went::WithBell)
+            }
+        }
+    }
+
+    fn send_on_tcp(&mut self, bytes: &[u8]) {
+        self.tcp.put(bytes);
+        self.tcp_sent += bytes.len() as u64;
+        self.ring.store(Word::TcpSent, self.tcp_sent);
+    }
+}
+
+impl Reader {
+    /// Blocks until the stream is `len` bytes long.
+    pub fn read_to(&mut self, len: usize) {
+        while self.stream.len() < len {
+            if self.gather() {
+                continue;
+            }
+            self.ring.set_terms(Gate::ADMIT | Gate::BELL);
+            if !self.gather() {
+                self.view.known = self.view.read + self.tcp.sleep();
+                assert!(self.gather(), "the socket is readable, but a read would block");
+            }
+            self.ring.clear_terms(Gate::BELL);
+        }
+    }
+
+    /// A read that does not block. Returns whether it got anything.
+    fn gather(&mut self) -> bool {
+        let (ring, before) = (&*self.ring, self.stream.len());
+        self.view.known = self.view.known.max(ring.load(Word::TcpSent));
+        let gate = ring.gate();
+        if gate.is_closed() && !self.receiver.has_backlog(ring) {
+            self.dropped_at.get_or_insert(gate.tail());
+        }
+        loop {
+            let next = match self.dropped_at {
+                None => self.receiver.next(ring, self.view).unwrap(),
+                Some(_) => self.view.next(),
+            };
+            match next {
+                Next::Lane(len) => {
+                    self.stream.extend(ring.read(self.receiver.position(), len));
+                    self.receiver.advance(len);
+                }
+                Next::Tcp(len) => {
+                    let bytes = self.tcp.take(len as usize);
+                    assert_eq!(bytes.len() as u64, len, "announced TCP bytes are missing");
+                    self.view.read += len;
+                    self.stream.extend(bytes);
+                }
+                Next::Nothing => break,
+            }
+        }
+        let moved = self.stream.len() > before;
+        if moved {
+            self.receiver.publish(ring, self.view);
+        }
+        moved
+    }
+}

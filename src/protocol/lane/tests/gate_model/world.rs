@@ -1,0 +1,119 @@
+//! What the two ends share: a ring in loom's memory, and the kernel's TCP queue.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+
+use loom::cell::Cell;
+use loom::sync::atomic::AtomicU64;
+use loom::sync::{Condvar, Mutex};
+use rsrust_lane::gate::Gate;
+use rsrust_lane::ring::{HEADER, Memory, Word};
+
+/// The footprint of every record in the model.
+pub const RECORD: u64 = 2 * HEADER;
+
+#[derive(Default)]
+struct Slot {
+    header: [AtomicU64; 2],
+    /// Not atomic, so loom reports any access that the gate and the head leave unordered.
+    payload: Cell<[u8; HEADER as usize]>,
+}
+
+#[derive(Default)]
+pub struct Ring {
+    capacity: u64,
+    gate: AtomicU64,
+    start: AtomicU64,
+    tcp_sent: AtomicU64,
+    head: AtomicU64,
+    progress: AtomicU64,
+    slots: BTreeMap<u64, Slot>,
+}
+
+impl Ring {
+    /// Only the records at `offsets` exist, which keeps a large ring cheap.
+    pub fn new(capacity: u64, offsets: impl Iterator<Item = u64>) -> Self {
+        let slots = offsets.map(|offset| (offset, Slot::default())).collect();
+        Self { capacity, slots, ..Self::default() }
+    }
+
+    pub fn write(&self, position: u64, bytes: &[u8]) {
+        let mut payload = [0; HEADER as usize];
+        payload[..bytes.len()].copy_from_slice(bytes);
+        self.slot(position).payload.set(payload);
+    }
+
+    pub fn read(&self, position: u64, len: usize) -> Vec<u8> {
+        self.slot(position).payload.get()[(position % HEADER) as usize..][..len].to_vec()
+    }
+
+    fn slot(&self, position: u64) -> &Slot {
+        &self.slots[&(position % self.capacity / RECORD * RECORD)]
+    }
+
+    fn word(&self, word: Word) -> &AtomicU64 {
+        match word {
+            Word::Gate => &self.gate,
+            Word::Start => &self.start,
+            Word::TcpSent => &self.tcp_sent,
+            Word::Head => &self.head,
+            Word::Progress => &self.progress,
+            Word::Record(position) => &self.slot(position).header[(position % RECORD / 8) as usize],
+            Word::Finished => unreachable!("no end shuts down"),
+        }
+    }
+}
+
+impl Memory for Ring {
+    fn capacity(&self) -> u64 {
+        self.capacity
+    }
+
+    fn load(&self, word: Word) -> u64 {
+        self.word(word).load(Acquire)
+    }
+
+    fn store(&self, word: Word, value: u64) {
+        self.word(word).store(value, Release);
+    }
+
+    fn swap_gate(&self, from: Gate, to: Gate) -> Result<(), Gate> {
+        self.gate.compare_exchange(from.0, to.0, AcqRel, Acquire).map(drop).map_err(Gate)
+    }
+
+    fn set_terms(&self, bits: u64) {
+        self.gate.fetch_or(bits, AcqRel);
+    }
+
+    fn clear_terms(&self, bits: u64) {
+        self.gate.fetch_and(!bits, AcqRel);
+    }
+}
+
+#[derive(Default)]
+pub struct Tcp {
+    queue: Mutex<VecDeque<u8>>,
+    readable: Condvar,
+}
+
+impl Tcp {
+    pub fn put(&self, bytes: &[u8]) {
+        self.queue.lock().unwrap().extend(bytes);
+        self.readable.notify_one();
+    }
+
+    pub fn take(&self, limit: usize) -> Vec<u8> {
+        let mut queue = self.queue.lock().unwrap();
+        let len = limit.min(queue.len());
+        queue.drain(..len).collect()
+    }
+
+    /// Sleeps until bytes wait, and counts them. A lost wake-up is a deadlock, which loom reports.
+    pub fn sleep(&self) -> u64 {
+        let mut queue = self.queue.lock().unwrap();
+        while queue.is_empty() {
+            queue = self.readable.wait(queue).unwrap();
+        }
+        queue.len() as u64
+    }
+}
