@@ -39,7 +39,9 @@ hooks! {
 
 pub fn change<T>(real: impl FnOnce() -> T) -> T {
     note(|| rdma::stop(Reason::Credentials));
-    real()
+    let result = real();
+    note(rdma::stock::serve_again);
+    result
 }
 
 /// `confines` is false for the calls with which libraries only probe for support.

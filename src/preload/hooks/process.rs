@@ -37,6 +37,7 @@ hooks! {
         if result == 0 && keep_streams == 0 {
             forget_standard_streams();
         }
+        note(rdma::stock::serve_again);
         result
     }
 

@@ -4,13 +4,16 @@ use std::ffi::c_int;
 use std::net::SocketAddr;
 
 use libc::{sockaddr, socklen_t};
-use rsrust_status::{Reason, Role};
-use rustix::net::SocketAddrAny;
+use rsrust_status::Role;
+use rustix::net::{AddressFamily, SocketAddrAny};
 
-use super::note;
+use super::{finish, note};
+use crate::sockets::connection::Handle;
 use crate::sockets::descriptors::{self, table};
 use crate::sockets::promotion;
-use crate::sys;
+use crate::sockets::rdma::stock;
+use crate::sys::section::Section;
+use crate::{runtime, sys};
 
 hooks! {
     real, next;
@@ -35,23 +38,29 @@ hooks! {
     }
 
     fn accept(fd: c_int, address: *mut sockaddr, len: *mut socklen_t) -> c_int {
-        accept_with(fd, real)
+        // SAFETY: the program's own arguments.
+        unsafe { name(address, len, || accept_with(fd, real), |fd| Some(shown(fd)?.1)) }
     }
 
     fn accept4(fd: c_int, address: *mut sockaddr, len: *mut socklen_t, flags: c_int) -> c_int {
-        accept_with(fd, real)
+        // SAFETY: the program's own arguments.
+        unsafe { name(address, len, || accept_with(fd, real), |fd| Some(shown(fd)?.1)) }
     }
 
     fn connect(fd: c_int, address: *const sockaddr, len: socklen_t) -> c_int {
+        let Some(handle) = table::socket(fd).filter(|_| !address.is_null()) else { return real() };
+        // SAFETY: the program's own address.
+        if let Some(result) = unsafe { connect_to_stock_peer(handle, address, len) } {
+            return result;
+        }
         let result = real();
-        let begun = result == 0 || [libc::EINPROGRESS, libc::EINTR].contains(&sys::errno());
-        if let Some(handle) = table::socket(fd).filter(|_| begun) {
+        if result == 0 || [libc::EINPROGRESS, libc::EINTR].contains(&sys::errno()) {
             // SAFETY: the kernel has just read the address.
-            if c_int::from(unsafe { (&raw const (*address).sa_family).read_unaligned() }) == libc::AF_UNSPEC {
-                note(|| handle.claim().map(|mut conn| conn.discard_lane(Reason::Unsupported)));
-            } else {
-                note(|| promotion::connected(handle, Role::Client));
-            }
+            let family = unsafe { (&raw const (*address).sa_family).read_unaligned() };
+            note(|| match c_int::from(family) {
+                libc::AF_UNSPEC => promotion::disconnected(handle),
+                _ => promotion::connected(handle, Role::Client),
+            });
         }
         result
     }
@@ -65,12 +74,12 @@ hooks! {
 
     fn getsockname(fd: c_int, address: *mut sockaddr, len: *mut socklen_t) -> c_int {
         // SAFETY: the program's own arguments.
-        unsafe { name(fd, address, len, real, |(local, _)| local) }
+        unsafe { name(address, len, real, |_| Some(shown(fd)?.0)) }
     }
 
     fn getpeername(fd: c_int, address: *mut sockaddr, len: *mut socklen_t) -> c_int {
         // SAFETY: the program's own arguments.
-        unsafe { name(fd, address, len, real, |(_, peer)| peer) }
+        unsafe { name(address, len, real, |_| Some(shown(fd)?.1)) }
     }
 }
 
@@ -94,25 +103,48 @@ fn accept_with(listener: c_int, real: impl Fn() -> c_int) -> c_int {
     fd
 }
 
-/// A relayed socket keeps the addresses of the real one.
+/// # Safety
+/// `address` must be readable for `len` bytes.
+unsafe fn connect_to_stock_peer(
+    handle: Handle,
+    address: *const sockaddr,
+    len: socklen_t,
+) -> Option<c_int> {
+    let lengths = size_of::<libc::sockaddr_in>()..=size_of::<libc::sockaddr_storage>();
+    let wanted = runtime::is_active() && runtime::settings().has_stock_rules();
+    let section = (wanted && lengths.contains(&(len as usize))).then(Section::enter)??;
+    // SAFETY: the caller's promise, and the length fits any address.
+    let address = unsafe { SocketAddrAny::read(address.cast(), len) };
+    let whole = address.address_family() == AddressFamily::INET
+        || len as usize >= size_of::<libc::sockaddr_in6>();
+    let outcome = stock::connect(handle, whole.then(|| address.try_into().ok())??)?;
+    Some(finish(section, outcome) as c_int)
+}
+
+/// The local and peer addresses of a socket that stands in for another.
+fn shown(fd: c_int) -> Option<(SocketAddr, SocketAddr)> {
+    let handle = table::socket(fd)?;
+    note(|| handle.lock()?.common.addresses)?
+}
+
+/// A call that returns an address. `instead` gets its result, and may give another address.
 ///
 /// # Safety
-/// `address` and `len` must be as getsockname needs them.
+/// `address` and `len` must be as getsockname needs them, or null.
 unsafe fn name(
-    fd: c_int,
     address: *mut sockaddr,
     len: *mut socklen_t,
     real: impl Fn() -> c_int,
-    choose: impl Fn((SocketAddr, SocketAddr)) -> SocketAddr,
+    instead: impl Fn(c_int) -> Option<SocketAddr>,
 ) -> c_int {
-    let relayed = table::socket(fd).and_then(|handle| note(|| handle.lock()?.common.relayed)?);
-    let Some(own) = relayed.filter(|_| !len.is_null()).map(choose).map(SocketAddrAny::from) else {
+    if address.is_null() || len.is_null() {
         return real();
-    };
+    }
     // SAFETY: the real call checks the buffer, and no more than its stated size is written.
     unsafe {
         let (room, result) = (*len, real());
-        if result == 0 {
+        if let Some(own) = (result >= 0).then(|| instead(result)).flatten().map(SocketAddrAny::from)
+        {
             address.cast::<u8>().copy_from(own.as_ptr().cast(), room.min(own.addr_len()) as usize);
             *len = own.addr_len();
         }

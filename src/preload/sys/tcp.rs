@@ -1,13 +1,13 @@
-//! The real TCP socket. Nothing here blocks.
+//! The real TCP socket. Nothing here waits for a peer.
 
 use std::ffi::c_int;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_TRUNC};
 use rustix::fs::OFlags;
-use rustix::net::{self, SendFlags};
+use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType};
 
 use super::buffers::Buffers;
 use super::raw::syscall;
@@ -48,7 +48,51 @@ pub fn disconnect(fd: RawFd) {
 /// The local and the peer's address, as the program sees them.
 pub fn addresses(fd: RawFd) -> Result<(SocketAddr, SocketAddr)> {
     let peer = net::getpeername(borrow(fd))?.ok_or(Errno::NOTCONN)?;
-    Ok((net::getsockname(borrow(fd))?.try_into()?, peer.try_into()?))
+    Ok((local_address(fd)?, peer.try_into()?))
+}
+
+pub fn local_address(fd: RawFd) -> Result<SocketAddr> {
+    net::getsockname(borrow(fd))?.try_into()
+}
+
+/// An IPv4 address in its own form, even if an IPv6 socket gave it.
+pub fn unmapped(address: SocketAddr) -> SocketAddr {
+    match address.ip().to_canonical() {
+        IpAddr::V4(ip) => (ip, address.port()).into(),
+        IpAddr::V6(_) => address,
+    }
+}
+
+/// A new socket, bound to a free port at this address's host.
+pub fn bound_near(mut address: SocketAddr, flags: SocketFlags) -> Result<OwnedFd> {
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let socket = net::socket_with(family, SocketType::STREAM, flags | SocketFlags::CLOEXEC, None)?;
+    address.set_port(0);
+    net::bind(&socket, &address).map(|()| socket)
+}
+
+/// Has `connect` join `caller` to a private listener at a local address. Returns the other end.
+pub fn meet(
+    host: SocketAddr,
+    caller: RawFd,
+    connect: impl FnOnce(SocketAddr) -> Result<()>,
+) -> Result<OwnedFd> {
+    let listener = bound_near(host, SocketFlags::empty())?;
+    set_option(listener.as_raw_fd(), libc::SOL_SOCKET, libc::SO_RCVTIMEO, [2_u64, 0]);
+    net::listen(&listener, 8)?;
+    connect(local_address(listener.as_raw_fd())?)?;
+    let expected = unmapped(local_address(caller)?);
+    loop {
+        // Anyone may connect in this instant, and gets nothing.
+        let end = net::accept_with(&listener, SocketFlags::CLOEXEC)?;
+        if addresses(end.as_raw_fd()).is_ok_and(|(_, peer)| unmapped(peer) == expected) {
+            return Ok(end);
+        }
+    }
+}
+
+pub fn unacknowledged(fd: RawFd) -> i64 {
+    queued(fd, libc::TIOCOUTQ).unwrap_or(0)
 }
 
 pub fn inode(fd: RawFd) -> Result<u64> {

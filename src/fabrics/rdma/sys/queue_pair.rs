@@ -55,7 +55,7 @@ impl QueuePair {
             match created(Step::CreateQp, raw) {
                 Ok(raw) => {
                     let device = Arc::clone(device);
-return Ok(Self { raw, inline, peer_number: 0, completions, device });
+                    return Ok(Self { raw, inline, peer_number: 0, completions, device });
                 }
                 // No query tells how much a device takes inline.
                 Err(failure) if failure.errno == libc::EINVAL && inline > 0 => inline /= 2,

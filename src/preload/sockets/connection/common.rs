@@ -73,8 +73,12 @@ pub struct Common {
     pub wanted: bool,
     /// The family's locker holds a descriptor for this socket.
     pub deposited: bool,
-    /// A relay has the real socket, whose local and peer addresses these are.
-    pub relayed: Option<(SocketAddr, SocketAddr)>,
+    /// The local and peer addresses to show, where the kernel's socket is a stand-in.
+    pub addresses: Option<(SocketAddr, SocketAddr)>,
+    /// It leads to a bridge to a stock rsocket peer.
+    pub stock: bool,
+    /// It leads to a relay, which has the real socket.
+    pub relayed: bool,
     /// Holders that have not yet taken the relay's socket in its place.
     pub unswapped: u32,
 }

@@ -28,7 +28,7 @@ pub fn add_socket(fd: RawFd) {
 
 pub fn add_listener(fd: RawFd) {
     forget(fd);
-    table::insert(fd, Entry::Listener);
+    table::insert(fd, Entry::Listener(rdma::stock::Listener::open(fd)));
 }
 
 /// `fd` came from `listener`, which may have been inherited.
@@ -41,7 +41,11 @@ pub fn add_accepted(listener: RawFd, fd: RawFd) {
         add_listener(listener);
     }
     add_socket(fd);
-    table::socket(fd).inspect(|handle| promotion::connected(*handle, Role::Server));
+    let Some(handle) = table::socket(fd) else { return };
+    if runtime::settings().has_stock_rules() {
+        table::stock_listener(listener).and_then(|listener| listener.adopt(handle));
+    }
+    promotion::connected(handle, Role::Server);
 }
 
 pub fn is_internet(domain: i32) -> bool {
@@ -71,7 +75,7 @@ pub fn forget(fd: RawFd) {
     match table::remove(fd) {
         Some(Entry::Socket(handle)) => _ = handle.with(|conn| conn.drop_descriptor(fd)),
         Some(Entry::Epoll(set)) => set.drop_descriptor(fd),
-        Some(Entry::Listener | Entry::Hidden(_)) | None => {}
+        Some(Entry::Listener(_) | Entry::Hidden(_)) | None => {}
     }
 }
 
@@ -105,7 +109,7 @@ pub fn after_dup(source: RawFd, target: RawFd) {
             }
         }
         Some(Entry::Socket(handle)) => process::hand_over(handle, Reason::Descriptors),
-        Some(Entry::Listener) => add_listener(target),
+        Some(listener @ Entry::Listener(_)) => _ = table::insert(target, listener),
         Some(Entry::Epoll(set)) => {
             set.add_descriptor(target);
             table::insert(target, Entry::Epoll(set));
@@ -119,7 +123,10 @@ pub fn shed() -> bool {
     let before = hidden::count();
     if before > 0 {
         pool::each().for_each(|mut conn| conn.postpone_promotion());
-        rdma::stop(Reason::Descriptors);
+        // That would reset connections with stock peers.
+        if !runtime::settings().has_stock_rules() {
+            rdma::stop(Reason::Descriptors);
+        }
     }
     hidden::count() < before
 }

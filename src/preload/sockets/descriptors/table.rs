@@ -16,6 +16,7 @@ use rustc_hash::FxBuildHasher;
 use crate::runtime::chunks::Chunks;
 use crate::runtime::leaf::without_fork;
 use crate::sockets::connection::Handle;
+use crate::sockets::rdma::stock;
 use crate::sockets::wait::epoll::Set;
 
 /// Codes in the array. Anything larger is a socket's handle.
@@ -28,7 +29,7 @@ const EPOLL: u64 = 3;
 pub enum Entry {
     Socket(Handle),
     /// What it accepts is TCP.
-    Listener,
+    Listener(Option<Arc<stock::Listener>>),
     Epoll(Arc<Set>),
     /// One of ours. It can move if its owner reads the number from this cell.
     Hidden(Option<Arc<AtomicI32>>),
@@ -90,11 +91,18 @@ pub fn epoll(fd: RawFd) -> Option<Arc<Set>> {
     }
 }
 
+pub fn stock_listener(fd: RawFd) -> Option<Arc<stock::Listener>> {
+    match get(fd)? {
+        Entry::Listener(listener) => listener,
+        _ => None,
+    }
+}
+
 /// Returns false if the number is beyond the table.
 pub fn insert(fd: RawFd, entry: Entry) -> bool {
     let code = match &entry {
         Entry::Socket(handle) => handle.to_bits(),
-        Entry::Listener => LISTENER,
+        Entry::Listener(_) => LISTENER,
         Entry::Epoll(_) => EPOLL,
         Entry::Hidden(_) => HIDDEN,
     };

@@ -3,7 +3,6 @@
 use std::ffi::c_int;
 
 use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL, POLLIN};
-use rsrust_status::Path;
 
 use super::{Call, Real, TCP_PIECE};
 use crate::sockets::connection::{Connection, Handle};
@@ -46,7 +45,9 @@ fn fill(
         }
         let finished = match call.conn()?.lane {
             // An empty receive waits like any other, and takes nothing.
-            Some(_) if into.left() == 0 => from_lane(call, &mut Buffers::counting(1), flags | MSG_PEEK)?,
+            Some(_) if into.left() == 0 => {
+                from_lane(call, &mut Buffers::counting(1), flags | MSG_PEEK)?
+            }
             Some(_) => from_lane(call, into, flags)?,
             None => from_tcp(call, into, flags, real)?,
         };
@@ -150,7 +151,7 @@ pub fn through_kernel(
     leave(conn);
     let bytes = if consumes { received.unwrap_or(0) } else { 0 };
     conn.common.tcp.read += bytes as u64;
-    conn.report.received(Path::Tcp, bytes);
+    conn.report.received(conn.kernel_path(), bytes);
     conn.promotion.note_traffic(bytes);
     conn.sync_gate();
     match received {

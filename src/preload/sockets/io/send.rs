@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use libc::{MSG_DONTWAIT, MSG_NOSIGNAL, POLLOUT};
-use rsrust_status::{Path, Reason};
+use rsrust_status::Reason;
 
 use super::{Call, Real, TCP_PIECE};
 use crate::sockets::connection::{Connection, Handle, Outlet};
@@ -119,7 +119,7 @@ pub fn through_kernel(
         conn.common.tcp_sent += bytes as u64;
         conn.common.outlet = if bytes < offered { Outlet::Kernel } else { Outlet::Lane };
         conn.publish_progress();
-        conn.report.sent(Path::Tcp, bytes);
+        conn.report.sent(conn.kernel_path(), bytes);
         conn.promotion.note_traffic(bytes);
     }
     (sent, offered)

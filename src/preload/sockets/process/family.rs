@@ -133,7 +133,7 @@ impl Connection {
         if let Some(seat) = self.seat.as_ref().filter(|seat| !seat.departed) {
             seat.family.cells.with(seat.index, |common| {
                 common.holders += 1;
-                common.unswapped += u32::from(common.relayed.is_some() && !seat.swapped);
+                common.unswapped += u32::from(common.relayed && !seat.swapped);
             });
         }
     }

@@ -87,11 +87,17 @@ fn depart(certain: bool) {
         return;
     }
     for mut conn in pool::each() {
-        if certain && !conn.has_relatives() {
+        if certain && conn.common.stock && !conn.has_relatives() {
+            // The bridge must see the end of the stream while it can still pass it on.
+            let _ = rustix::net::shutdown(sys::borrow(conn.fd), rustix::net::Shutdown::Write);
+        } else if certain && !conn.has_relatives() {
             conn.let_go();
         } else {
             conn.leave_family();
         }
+    }
+    if runtime::settings().has_stock_rules() {
+        rdma::stop(if certain { Reason::Shared } else { Reason::Exec });
     }
     report::write_summary();
 }

@@ -3,14 +3,13 @@
 //! Nothing can put bytes back into a TCP socket. So a small process takes over the real one, and
 //! every holder gets a loopback connection in its place, on which the backlog comes first.
 
-use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, IPPROTO_TCP, POLLIN, POLLOUT, SOL_SOCKET, pollfd};
 use log::info;
 use rsrust_status::Reason;
 use rustix::io::FdFlags;
-use rustix::net::{self, RecvFlags, Shutdown, SocketFlags, SocketType};
+use rustix::net::{self, RecvFlags, Shutdown, SocketFlags};
 
 use crate::runtime;
 use crate::sockets::connection::Connection;
@@ -42,7 +41,8 @@ impl Connection {
         self.fd = own;
 
         let addresses = tcp::addresses(real)?;
-        let (ours, theirs) = loopback_pair(addresses.0)?;
+        let theirs = tcp::bound_near(addresses.0, SocketFlags::empty())?;
+        let ours = tcp::meet(addresses.0, theirs.as_raw_fd(), |at| net::connect(&theirs, &at))?;
         imitate(real, theirs.as_raw_fd())?;
         if self.common.write_shut {
             net::shutdown(&theirs, Shutdown::Write)?;
@@ -55,7 +55,9 @@ impl Connection {
         while !flows[0].pending.is_empty() && flows[0].step().is_ok() {}
         sys::process::run_detached(|| run(&mut flows))?;
 
-        (self.common.relayed, self.common.unswapped) = (Some(addresses), self.common.holders);
+        let common = &mut self.common;
+        (common.relayed, common.addresses, common.unswapped) =
+            (true, Some(addresses), common.holders);
         if self.has_relatives() || runtime::in_borrowed_memory() {
             self.deposit(&theirs)?;
         }
@@ -80,7 +82,7 @@ impl Connection {
     }
 
     pub(super) fn swap_if_relayed(&mut self) {
-        if self.common.relayed.is_some() && self.seat.as_ref().is_some_and(|seat| !seat.swapped) {
+        if self.common.relayed && self.seat.as_ref().is_some_and(|seat| !seat.swapped) {
             let swapped =
                 self.fetch_deposit().ok_or(Errno::NOENT).and_then(|socket| self.swap(&socket));
             if swapped.is_err() {
@@ -108,32 +110,12 @@ impl Connection {
 
     /// The locker's copy must go with the last holder to need it, or the socket would never close.
     pub(super) fn note_swapped(&mut self) {
-        if let Some(seat) =
-            self.seat.as_mut().filter(|seat| self.common.relayed.is_some() && !seat.swapped)
-        {
+        if let Some(seat) = self.seat.as_mut().filter(|seat| self.common.relayed && !seat.swapped) {
             seat.swapped = true;
             self.common.unswapped = self.common.unswapped.saturating_sub(1);
             if self.common.unswapped == 0 {
                 self.withdraw_deposit();
             }
-        }
-    }
-}
-
-fn loopback_pair(mut local: SocketAddr) -> Result<(OwnedFd, OwnedFd)> {
-    let family = if local.is_ipv4() { net::AddressFamily::INET } else { net::AddressFamily::INET6 };
-    let socket = || net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None);
-    let (listener, theirs) = (socket()?, socket()?);
-    local.set_port(0);
-    net::bind(&listener, &local)?;
-    net::listen(&listener, 8)?;
-    net::connect(&theirs, &net::getsockname(&listener)?)?;
-    let expected = net::getsockname(&theirs)?;
-    loop {
-        // Anyone may connect in this instant, and gets nothing.
-        let (ours, from) = net::acceptfrom_with(&listener, SocketFlags::CLOEXEC)?;
-        if from.as_ref() == Some(&expected) {
-            return Ok((ours, theirs));
         }
     }
 }

@@ -20,6 +20,10 @@ use crate::runtime::{self, settings};
 use crate::sys::Result;
 use crate::sys::clock::{self, Nanos};
 
+const BULK: u64 = 512 << 10;
+/// The longest that one call waits for set-up.
+const GIVE_WAY: Nanos = 200 * clock::MILLISECOND;
+
 #[derive(Default)]
 pub struct Promotion {
     schedule: Schedule,
@@ -72,12 +76,38 @@ pub fn connected(handle: Handle, role: Role) {
     }
 }
 
+/// The program dissolved the connection with AF_UNSPEC, so our counts no longer hold.
+pub fn disconnected(handle: Handle) {
+    if let Some(mut conn) = handle.claim() {
+        conn.common.addresses = None;
+        conn.discard_lane(Reason::Unsupported);
+    }
+}
+
 /// Call before each send or receive. Fails only in `require` mode.
 #[inline]
 pub fn advance(call: &mut Call<'_>) -> Result<()> {
     let conn = call.conn()?;
     conn.promote_if_due();
-    if conn.is_overdue() { require::insist(call) } else { Ok(()) }
+    if conn.is_overdue() {
+        return require::insist(call);
+    }
+    if conn.is_calling() && conn.common.tcp_sent + conn.common.tcp.read > BULK {
+        give_way(call);
+    }
+    Ok(())
+}
+
+/// With no spare core, a bulk transfer on TCP starves the very work that would take it off TCP.
+#[cold]
+fn give_way(call: &mut Call<'_>) {
+    let cores = || rustix::thread::sched_getaffinity(None).map_or(u32::MAX, |set| set.count());
+    if rdma::is_setting_up() && cores() <= 2 {
+        call.unlock();
+        clock::wait_until(GIVE_WAY, || {
+            !rdma::is_setting_up() || call.section.has_deferred_signal()
+        });
+    }
 }
 
 impl Connection {

@@ -30,7 +30,7 @@ impl Connection {
     pub(super) fn route(&mut self) -> Option<Route> {
         if self.promotion.route.is_none() {
             let (local, peer) = tcp::addresses(self.fd).ok()?;
-            let (local, peer) = (unmapped(local), unmapped(peer));
+            let (local, peer) = (tcp::unmapped(local), tcp::unmapped(peer));
             let policy = settings().policy(self.common.role?, local, peer);
             self.promotion.route = Some(Route { local, peer, policy, fabric: None });
             if policy.mode == Mode::Off {
@@ -73,13 +73,6 @@ fn choose(Route { local, peer, policy, .. }: Route, role: Option<Role>) -> Resul
         refuse(Step::ResolveAddr, libc::ENETUNREACH, Reason::NoRoute)
     } else {
         Ok(Fabric::Rdma)
-    }
-}
-
-fn unmapped(address: SocketAddr) -> SocketAddr {
-    match address.ip().to_canonical() {
-        IpAddr::V4(ip) => (ip, address.port()).into(),
-        IpAddr::V6(_) => address,
     }
 }
 

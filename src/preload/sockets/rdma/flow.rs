@@ -79,7 +79,11 @@ impl Connection {
             self.recover();
             return false;
         }
-        let working = link.advance();
+        let (before, working) = (link.received(), link.advance());
+        if link.received() != before {
+            self.rouse_exposed_members();
+        }
+        let Some(link) = self.link() else { return false };
         let open_at = link.inbound.open_at();
         let finished = link.inbound.is_retired() && link.outbound.is_retired();
         match working {
@@ -198,6 +202,10 @@ impl Connection {
         if let Some(link) = self.link() {
             link.fired = true;
         }
+    }
+
+    pub fn attend_link_now(&mut self) {
+        self.link().inspect(|link| mailbox::post(Letter::Tend(link.call)));
     }
 
     pub fn attend_link(&mut self) {

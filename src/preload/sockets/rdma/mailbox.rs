@@ -8,6 +8,7 @@ use rsrust_rdma::{CallId, Stream};
 use rsrust_status::{Failure, Reason, Step};
 use rustix::event::{EventfdFlags, eventfd};
 
+use super::stock::Order;
 use super::{Request, service};
 use crate::runtime::leaf::lock;
 use crate::sockets::connection::Handle;
@@ -21,6 +22,7 @@ pub enum Letter {
     /// The lane has woken, or needs the thread sooner than planned.
     Tend(CallId),
     HangUp(CallId, Box<Stream>),
+    Stock(Order),
     End(Reason),
 }
 
@@ -36,10 +38,16 @@ static MAILBOX: Mutex<Mailbox> =
     Mutex::new(Mailbox { letters: Vec::new(), bell: None, thread: None });
 /// Held by the thread whenever it may be inside the RDMA libraries or the dynamic loader.
 static WORKING: Mutex<()> = Mutex::new(());
+static SETTING_UP: AtomicBool = AtomicBool::new(false);
 static STARTED: AtomicBool = AtomicBool::new(false);
 
-/// Has the service thread find the peer, and starts it if need be.
+/// Has the service thread find the peer.
 pub fn call(request: Request) -> Result<(), Failure> {
+    start_with(Letter::Call(request))
+}
+
+/// Delivers a letter that brings new work, and starts the thread if need be.
+pub fn start_with(letter: Letter) -> Result<(), Failure> {
     let failed = |errno: Errno| Failure::new(Step::StartThread, errno.raw_os_error());
     let mut mailbox = lock(&MAILBOX);
     if mailbox.bell.is_none() {
@@ -51,7 +59,8 @@ pub fn call(request: Request) -> Result<(), Failure> {
         (mailbox.bell, mailbox.thread) = (Some(bell), Some(thread));
         STARTED.store(true, Release);
     }
-    mailbox.deliver(Letter::Call(request));
+    SETTING_UP.store(true, Release);
+    mailbox.deliver(letter);
     Ok(())
 }
 
@@ -85,6 +94,16 @@ pub fn close_if_empty() -> bool {
     let empty = mailbox.letters.is_empty();
     mailbox.bell.take_if(|_| empty);
     empty
+}
+
+/// Whether a lane is being set up, as opposed to waited for.
+pub fn is_setting_up() -> bool {
+    SETTING_UP.load(Acquire)
+}
+
+pub fn note_setting_up(busy: bool) {
+    let mailbox = lock(&MAILBOX);
+    SETTING_UP.store(busy || !mailbox.letters.is_empty() && is_setting_up(), Release);
 }
 
 pub fn is_running() -> bool {
@@ -123,5 +142,6 @@ impl FrozenMailbox {
             bell.close_now();
         }
         STARTED.store(false, Release);
+        SETTING_UP.store(false, Release);
     }
 }

@@ -11,12 +11,13 @@ mod proof;
 mod recovery;
 mod service;
 mod setup;
+pub mod stock;
 mod tending;
 
 use rsrust_status::Reason;
 
 pub use self::link::Link;
-pub use self::mailbox::{FrozenMailbox, call, cancel, freeze_mailbox, pause};
+pub use self::mailbox::{FrozenMailbox, call, cancel, freeze_mailbox, is_setting_up, pause};
 pub use self::setup::Request;
 use super::connection::pool;
 use super::lane::Lane;

@@ -18,7 +18,9 @@ use crate::sys::{self, Errno, tcp};
 /// A stream also stops when the peer is killed, and a record sent then would turn its clean end
 /// of file into a reset. So one that carries nothing waits this long for the FIN.
 const NOTICE_DELAY: Nanos = 200 * MILLISECOND;
-/// Bytes that only begin like a header are the program's own if no more follow in this time.
+/// Up to this many bytes may begin like a header by chance. They are the program's own if no more
+/// follow in the time below.
+const CHANCE_MATCH: usize = 3;
 const HEADER_PATIENCE: Nanos = 2 * SECOND;
 
 #[derive(Default)]
@@ -82,23 +84,26 @@ impl Link {
         let Some(recovery) = &mut self.recovery else { return Ok(Ok(())) };
         if self.inbound.open_at().is_some_and(|offset| offset <= common.tcp.read) {
             let mut header = [0; resume::HEADER];
-            let found = match tcp::peek(fd, &mut header) {
+            let len = match tcp::peek(fd, &mut header) {
                 Err(Errno::AGAIN) => return Ok(Ok(())),
                 Err(errno) => {
                     self.inbound.end_segment();
                     return Ok(Err(errno));
                 }
-                Ok(0) => Found::Plain,
-                Ok(len) => resume::examine(&header[..len], &self.token, self.inbound.received())?,
+                Ok(len) => len,
             };
-            let now = clock::now();
-            match found {
-                Found::Partial
-                    if now - *recovery.partial_since.get_or_insert(now) < HEADER_PATIENCE =>
-                {
-                    return Ok(Ok(()));
-                }
+            match resume::examine(&header[..len], &self.token, self.inbound.received())? {
                 Found::Record { discard } => recovery.discard = discard,
+                Found::Partial if len > 0 => {
+                    let (now, ended) = (clock::now(), sys::poll_now(fd, libc::POLLRDHUP));
+                    let waited = now - *recovery.partial_since.get_or_insert(now);
+                    let by_chance = len <= CHANCE_MATCH && ended & libc::POLLERR == 0;
+                    if ended != 0 && !by_chance {
+                        return Err(Corrupt);
+                    } else if !by_chance || ended == 0 && waited < HEADER_PATIENCE {
+                        return Ok(Ok(()));
+                    }
+                }
                 Found::Plain | Found::Partial => {}
             }
             self.inbound.end_segment();
@@ -164,6 +169,9 @@ impl Connection {
         self.release_members();
         self.recover();
         self.rouse_members();
+        if self.lane_is_readable() {
+            self.rouse_exposed_members();
+        }
     }
 
     /// After a reset the kernel's counts mean nothing, and nothing will be sent anyway.

@@ -9,6 +9,7 @@ use rsrust_status::{Failure, Reason, Step};
 
 use super::mailbox::{self, Letter};
 use super::setup::{News, Setup};
+use super::stock::{Desk, Order};
 use super::tending::{Care, HURRIED_TURN};
 use crate::sockets::connection::Handle;
 use crate::sockets::descriptors::hidden::Hidden;
@@ -32,7 +33,9 @@ struct Ward {
 struct Service {
     setup: Setup,
     wards: BTreeMap<CallId, Ward>,
-    ending: Option<Reason>,
+    desk: Desk,
+    /// Why the thread must end, and since when.
+    ending: Option<(Reason, Nanos)>,
 }
 
 pub fn run(bell: &Hidden) {
@@ -44,10 +47,14 @@ pub fn run(bell: &Hidden) {
         mailbox::collect().into_iter().for_each(|letter| service.read(letter));
         let now = clock::now();
         let due = service.work(now);
-        if service.setup.has_jobs() || service.wards.values().any(|ward| ward.due != NEVER) {
+        mailbox::note_setting_up(service.setup.is_under_way(clock::now()));
+        if service.has_work() {
             last_work = now;
         }
-        let leave_at = if service.ending.is_some() { now } else { last_work + LINGER };
+        let leave_at = match service.ending {
+            Some((reason, since)) => service.desk.wind_up(reason, since, now).unwrap_or(now),
+            None => last_work + LINGER,
+        };
         if now >= leave_at {
             service.setup.close();
             if mailbox::close_if_empty() {
@@ -75,20 +82,31 @@ impl Service {
                 }
                 drop(stream);
             }
-            Letter::End(reason) => self.ending = Some(reason),
+            Letter::Stock(Order::Unserve(_)) if self.setup.fd().is_none() => {}
+            Letter::Stock(order) => match self.setup.switchboard() {
+                Ok(switchboard) => self.desk.obey(order, switchboard),
+                Err(failure) => order.refuse(failure),
+            },
+            Letter::End(reason) => self.ending = Some((reason, clock::now())),
         }
+    }
+
+    fn has_work(&self) -> bool {
+        self.setup.has_jobs()
+            || self.desk.is_busy()
+            || self.wards.values().any(|ward| ward.due != NEVER)
     }
 
     /// Returns when there is more to do.
     fn work(&mut self, now: Nanos) -> Nanos {
-        if let Some(reason) = self.ending {
+        if let Some((reason, _)) = self.ending {
             self.setup.fail_all(Failure::new(Step::Connect, libc::ECANCELED).because(reason));
             // A lane that came up while the others were being retired.
             self.wards
                 .values_mut()
                 .for_each(|ward| (ward.due, ward.cut) = (0, Some(libc::ECANCELED)));
         }
-        let (news, due) = self.setup.step(now);
+        let (news, due) = self.setup.step(now, &mut self.desk);
         for item in news {
             self.hear(item);
         }
@@ -105,10 +123,7 @@ impl Service {
             }
             News::Up(handle, link) => {
                 let Some(mut conn) = handle.lock().filter(|conn| conn.is_calling()) else { return };
-                if conn.common.lane == Default::default()
-                    && !conn.is_in_exposed_set()
-                    && conn.is_eligible()
-                {
+                if conn.common.lane == Default::default() && conn.is_eligible() {
                     self.wards.insert(
                         link.call,
                         Ward { handle, due: 0, channel: None, fired: false, cut: None },
@@ -132,7 +147,8 @@ impl Service {
         let entry = |fd| pollfd { fd, events: POLLIN, revents: 0 };
         let own = [bell.as_raw_fd(), self.setup.fd().unwrap_or(-1)];
         let channels = self.wards.values().map(|ward| ward.channel.unwrap_or(-1));
-        let mut entries: Vec<pollfd> = own.into_iter().chain(channels).map(entry).collect();
+        let mut entries: Vec<pollfd> =
+            own.into_iter().chain(channels).map(entry).chain(self.desk.awaits()).collect();
         let _ = sys::poll(&mut entries, clock::milliseconds(clock::until(until)));
         for (ward, entry) in self.wards.values_mut().zip(&entries[own.len()..]) {
             if entry.revents != 0 {

@@ -83,7 +83,11 @@ impl Connection {
             () if moved || sent || in_flight || retiring || has_relatives => TURN,
             () => return self.rest_link(now, idle_at),
         };
-        Care::At(now + turn, None)
+        match self.is_in_exposed_set().then(|| self.arm_link()) {
+            Some(Ok(channel)) => Care::At(now + turn, channel),
+            Some(Err(_)) => Care::At(now + HURRIED_TURN, None),
+            None => Care::At(now + turn, None),
+        }
     }
 
     /// An idle lane costs no CPU: the service thread waits for its channel.

@@ -22,8 +22,12 @@ const LARGEST_RING: usize = 32 << 20;
 const LISTENER_LIFE: Nanos = 10 * SECOND;
 const PERSISTENCE: Nanos = SECOND;
 const FIRST_RETRY: Nanos = 2 * MILLISECOND;
+const LONGEST_RETRY: Nanos = 64 * MILLISECOND;
 /// A host with no RDMA device would keep a dial waiting for more than a minute.
 const CALL_LIFE: Nanos = 4 * SECOND;
+
+/// An answer takes less than this, even on an emulated host.
+const PROMPT: Nanos = SECOND;
 
 pub struct Job {
     pub request: Request,
@@ -78,6 +82,11 @@ impl Job {
         self.request.role == Role::Server && self.call().is_some()
     }
 
+    /// Whether a call is in progress, and young enough that the peer is likely to be there.
+    pub fn is_under_way(&self, now: Nanos) -> bool {
+        matches!(&self.phase, Phase::Calling(calling) if now + CALL_LIFE < calling.deadline + PROMPT)
+    }
+
     pub fn due(&self, now: Nanos) -> Nanos {
         match &self.phase {
             Phase::Waiting if self.request.role == Role::Client => self.until,
@@ -85,6 +94,9 @@ impl Job {
             // It waits for a free dial, and the end of another job runs every job's step.
             Phase::Waiting => now + 10 * MILLISECOND,
             Phase::Calling(calling) if calling.peer.is_some() => now + MILLISECOND,
+            Phase::Calling(calling) if self.is_under_way(now) => {
+                calling.deadline + PROMPT - CALL_LIFE
+            }
             Phase::Calling(calling) => calling.deadline,
         }
     }
@@ -149,7 +161,7 @@ impl Job {
                 .and(Err(failure.because(Reason::PeerLeft)));
         }
         self.retry_at = now + self.retry_delay;
-        self.retry_delay = (2 * self.retry_delay).min(PERSISTENCE / 4);
+        self.retry_delay = (2 * self.retry_delay).min(LONGEST_RETRY);
         if self.retry_at < self.until { Ok(()) } else { Err(failure.because(Reason::PlainPeer)) }
     }
 

@@ -12,6 +12,7 @@ use rsrust_status::{Failure, Reason, Role, Step};
 
 use self::job::{Job, Phase};
 use super::Link;
+use super::stock::Desk;
 use crate::runtime::leaf::Leaf;
 use crate::sockets::connection::Handle;
 use crate::sockets::descriptors::hidden;
@@ -70,18 +71,28 @@ impl Setup {
         if let Some(failure) = silence.filter(|_| request.role == Role::Server && !request.proven) {
             return Err(failure);
         }
-        let switchboard = match &mut self.switchboard {
-            Some(switchboard) => switchboard,
-            none => none.insert(Switchboard::new(&hidden::Verbs)?),
-        };
+        self.switchboard()?;
         if request.role == Role::Client && !self.listeners.contains_key(&request.local) {
-            self.listeners.insert(request.local, switchboard.listen(Space::Lane, request.local)?);
+            let listener = self.switchboard()?.listen(Space::Lane, request.local)?;
+            self.listeners.insert(request.local, listener);
         }
         Ok(())
     }
 
+    /// Opens it if need be.
+    pub fn switchboard(&mut self) -> Result<&mut Switchboard, Failure> {
+        Ok(match &mut self.switchboard {
+            Some(switchboard) => switchboard,
+            none => none.insert(Switchboard::new(&hidden::Verbs)?),
+        })
+    }
+
     pub fn has_jobs(&self) -> bool {
         !self.jobs.is_empty()
+    }
+
+    pub fn is_under_way(&self, now: Nanos) -> bool {
+        self.jobs.iter().any(|job| job.is_under_way(now))
     }
 
     pub fn fd(&self) -> Option<RawFd> {
@@ -111,18 +122,24 @@ impl Setup {
     }
 
     /// Returns what happened, and when to call again if the channel stays quiet.
-    pub fn step(&mut self, now: Nanos) -> (Vec<News>, Nanos) {
-        while let Some(event) = self.switchboard.as_mut().and_then(Switchboard::poll) {
-            self.handle(event, now);
+    pub fn step(&mut self, now: Nanos, desk: &mut Desk) -> (Vec<News>, Nanos) {
+        while let Some(switchboard) = &mut self.switchboard
+            && let Some(event) = switchboard.poll()
+        {
+            if let Some(event) = desk.handle(event, switchboard) {
+                self.handle(event, now);
+            }
         }
         // The channel is of no use any more, as after a change of credentials that we did not see.
         if let Some(failure) = self.switchboard.as_ref().and_then(Switchboard::failure) {
             self.fail_all(failure);
+            *desk = Desk::default();
             self.close();
         }
         let mut free_dials =
             DIALS_AT_ONCE.saturating_sub(self.jobs.iter().filter(|job| job.is_dialling()).count());
-        let mut due = NEVER;
+        let mut due =
+            self.switchboard.as_mut().map_or(NEVER, |switchboard| desk.step(switchboard, now));
         for index in (0..self.jobs.len()).rev() {
             let Some(switchboard) = &mut self.switchboard else { break };
             match self.jobs[index].step(switchboard, now, &mut free_dials) {

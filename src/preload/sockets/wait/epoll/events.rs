@@ -51,7 +51,8 @@ impl Connection {
             let wanted = self.members[at].events;
             let writable = (wanted & WRITE != 0).then(|| self.writable());
             if ask_kernel || writable == Some(Writable::AskKernel) {
-                let asked = if writable == Some(Writable::AskKernel) { wanted } else { wanted & !WRITE };
+                let asked =
+                    if writable == Some(Writable::AskKernel) { wanted } else { wanted & !WRITE };
                 events |= sys::poll_now(self.fd, asked as i16) as u32;
             }
             if writable == Some(Writable::Yes) || events & DEAD != 0 {

@@ -4,7 +4,6 @@ use std::os::fd::RawFd;
 use std::sync::Arc;
 
 use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD};
-use rsrust_status::Reason;
 
 use super::{OURS, Set};
 use crate::sockets::connection::{Connection, Outlet};
@@ -154,9 +153,9 @@ impl Connection {
     /// The kernel has just looked at its socket for this member; we look at the lane.
     fn reconsider(&mut self, at: usize) {
         let exposed = self.members[at].set.is_exposed();
-        if exposed && matches!(self.lane, Some(Lane::Rdma(_))) {
-            // The channel would make the outer wait fire for acknowledgements and credits.
-            self.retire_now(Reason::Unsupported);
+        if exposed {
+            self.members[at].set_channel(None, 0);
+            self.attend_link_now();
         }
         if exposed || !self.members[at].hot {
             self.count(at, true);
@@ -187,7 +186,18 @@ impl Connection {
     /// Something arrived that a sleeping set may have missed.
     pub fn rouse_members(&mut self) {
         for at in 0..self.members.len() {
-            if !self.members[at].hot && !self.members[at].set.is_dormant() {
+            let Membership { hot, set, .. } = &self.members[at];
+            if !hot && !set.is_dormant() && !set.is_exposed() {
+                self.rouse(at);
+            }
+        }
+    }
+
+    /// New bytes came by RDMA, of which an outer wait knows nothing.
+    pub fn rouse_exposed_members(&mut self) {
+        for at in 0..self.members.len() {
+            let member = &self.members[at];
+            if member.set.is_exposed() && member.armed && member.events & READ != 0 {
                 self.rouse(at);
             }
         }
@@ -252,7 +262,10 @@ impl Connection {
         self.count(at, true);
         let Ok(channel) = self.arm_link() else { return 0 };
         let index = self.handle.index;
-        self.members[at].set_channel(channel, index);
+        let member = &mut self.members[at];
+        // The channel also fires for acknowledgements, which an outer wait must not see. There
+        // the service thread watches it, and kicks the set.
+        member.set_channel(channel.filter(|_| !member.set.is_exposed()), index);
         let glance = self.glance(at);
         if glance.events != 0 {
             return 0;
