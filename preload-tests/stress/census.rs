@@ -1,0 +1,38 @@
+//! What this process holds, as the kernel sees it.
+
+use std::fs;
+use std::process::Command;
+
+use crate::endpoint::wait_for;
+
+/// Prints one `MOMENT.NAME=VALUE` for each resource, once the library's thread has ended.
+pub fn print(moment: &str) {
+    wait_for("the other threads to end", || (status("Threads:") == 1).then_some(()));
+    let counts = [
+        ("descriptors", fs::read_dir("/proc/self/fd").expect("list descriptors").count()),
+        ("mappings", fs::read_to_string("/proc/self/maps").expect("read maps").lines().count()),
+        ("memory_kib", status("RssAnon:") + status("RssShmem:")),
+        ("pinned_kib", status("VmPin:")),
+        ("queue_pairs", queue_pairs()),
+    ];
+    for (name, count) in counts {
+        println!("{moment}.{name}={count}");
+    }
+}
+
+fn status(field: &str) -> usize {
+    let status = fs::read_to_string("/proc/self/status").expect("read the status");
+    let (_, rest) = status.split_once(field).expect(field);
+    crate::parse(rest.split_whitespace().next().expect(field))
+}
+
+fn queue_pairs() -> usize {
+    if !fs::exists("/sys/class/infiniband").expect("look for RDMA devices") {
+        return 0;
+    }
+    let mut list = Command::new("rdma");
+    let list =
+        list.args(["resource", "show", "qp"]).env_remove("LD_PRELOAD").output().expect("run rdma");
+    assert!(list.status.success(), "{list:?}");
+    String::from_utf8_lossy(&list.stdout).matches(&format!(" pid {} ", std::process::id())).count()
+}

@@ -1,0 +1,90 @@
+//! RDMA breaks under a checked two-way stream, while TCP lives.
+
+use preload_tests::{Host, Site};
+
+use crate::stress::{Figures, Role, Stage, Stream};
+
+/// Each is a script that does harm, and one that undoes it.
+type Harm = [&'static str; 2];
+
+/// The rule must come before local delivery, which is first by default.
+const CUT: Harm = [
+    "ip rule add pref 20 lookup local; ip rule del pref 0
+    ip rule add pref 10 iif eth0 ipproto udp dport 4791 blackhole",
+    "ip rule del pref 10; ip rule add pref 0 lookup local; ip rule del pref 20",
+];
+const LOSS: Harm = ["tc qdisc add dev eth0 root netem loss 2%", "tc qdisc del dev eth0 root"];
+const REMOVAL: Harm = [
+    "timeout 30 rdma link delete rxe0",
+    "rdma link add rxe0 type rxe netdev eth0; chmod 666 /dev/infiniband/*",
+];
+
+/// Undoes its harm on drop.
+struct Damage<'site> {
+    host: &'site Host,
+    repair: &'static str,
+}
+
+impl<'site> Damage<'site> {
+    fn inflict(host: &'site Host, [harm, repair]: Harm) -> Self {
+        host.sh("[[ -f /lab/.boot ]] || { echo only the lab may be damaged; exit 1; }").succeed();
+        let damage = Self { host, repair };
+        host.sh(harm).succeed();
+        damage
+    }
+}
+
+impl Drop for Damage<'_> {
+    fn drop(&mut self) {
+        let output = self.host.sh(self.repair).run();
+        assert!(output.status == 0 || std::thread::panicking(), "{output}");
+    }
+}
+
+/// Harms the hosts in turn. The stream must move to TCP each time, and come back after the repair.
+fn break_and_mend(site: &Site, harm: Harm, times: u64) -> [Figures; 2] {
+    let stage = Stage::new(site);
+    let stream = Stream::on_lane(stage);
+    for role in Role::BOTH.into_iter().cycle().take(times as usize) {
+        let damage = Damage::inflict(stage.host(role), harm);
+        stream.wait_for_path("tcp");
+        drop(damage);
+        stream.wait_for_path("lane");
+    }
+    stream.finish().map(|(figures, _)| figures)
+}
+
+pub fn cut_and_mend(site: &Site, times: u64) -> [Figures; 2] {
+    break_and_mend(site, CUT, times)
+}
+
+mod rdma {
+    use super::*;
+
+    #[test]
+    fn cut_and_mended_twice() {
+        println!("{:?}", cut_and_mend(&Site::rdma(), 2));
+    }
+
+    #[test]
+    #[ignore = "slow"]
+    fn cut_and_mended_ten_times() {
+        println!("{:?}", cut_and_mend(&Site::rdma(), 10));
+    }
+
+    #[test]
+    fn device_is_removed_and_added() {
+        println!("{:?}", break_and_mend(&Site::rdma(), REMOVAL, 2));
+    }
+
+    #[test]
+    fn packets_are_lost() {
+        let site = Site::rdma();
+        let stream = Stream::on_lane(Stage::new(&site));
+        let _damage = [&site.a, &site.b].map(|host| Damage::inflict(host, LOSS));
+        site.a.wait_until(
+            "tc -s qdisc show dev eth0 root | grep -E 'dropped ([3-9][0-9]|[0-9]{3,}),'",
+        );
+        println!("{:?}", stream.finish().map(|(figures, _)| figures));
+    }
+}

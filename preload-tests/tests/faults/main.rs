@@ -1,0 +1,10 @@
+//! Limits, failed set-up, dead peers, broken links and other users cost speed, and nothing else.
+
+mod deaths;
+mod leaks;
+mod limits;
+mod links;
+mod setup;
+mod soak;
+mod strangers;
+mod stress;
