@@ -101,7 +101,6 @@ fn change_mode(fd: c_int, signals: bool, real: impl Fn() -> c_int) -> c_int {
         leave_to_kernel(fd);
     }
     let result = real();
-    table::socket(fd)
-        .and_then(|handle| note(|| handle.with(Connection::blocking_may_have_changed)));
+    table::socket(fd).and_then(|handle| note(|| handle.with(Connection::options_may_have_changed)));
     result
 }

@@ -6,9 +6,9 @@ use std::ffi::{c_int, c_uint, c_void};
 use libc::{iovec, mmsghdr, msghdr, off_t, sockaddr, socklen_t, timespec};
 
 use super::send::each_message;
-use super::transfer;
+use super::{note, transfer};
 use crate::sockets::descriptors::table;
-use crate::sockets::io;
+use crate::sockets::{io, process};
 use crate::sys::buffers::{self, Buffers};
 use crate::sys::{self, clock};
 
@@ -54,6 +54,9 @@ hooks! {
         }
         // SAFETY: the program's own message. TCP names no sender, and a lane has no control data.
         unsafe {
+            if (*message).msg_controllen > 0 {
+                note(|| process::hand_over_if_stamped(fd));
+            }
             let bare = || {
                 if !(*message).msg_name.is_null() {
                     (*message).msg_namelen = 0;

@@ -65,6 +65,8 @@ pub struct Common {
     /// Since when the lane has been full, and the reader's progress then.
     pub full_since: Option<(Nanos, u64)>,
     pub blocking: Blocking,
+    /// Whether an option asks for control data with each receive; `None` if not known.
+    pub control_data: Option<bool>,
     pub overridden: Option<Overridden>,
 
     /// Processes that hold the socket. One that is killed stays counted.

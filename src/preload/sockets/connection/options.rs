@@ -12,17 +12,17 @@ use crate::sys::{Errno, Result, tcp};
 
 const TCP_INQ: c_int = 36;
 const TCP_ULP: c_int = 31;
-/// SO_TIMESTAMP, SO_TIMESTAMPNS and SO_TIMESTAMPING, in their old and new forms.
-const TIMESTAMPS: [c_int; 6] = [29, 35, 37, 63, 64, 65];
+/// SO_TIMESTAMPING, in its old and new forms, which stamps sends too.
+const TIMESTAMPING: [c_int; 2] = [37, 65];
 
 /// Whether setting this option to `value` needs every byte to pass through the kernel.
 pub fn needs_kernel(level: c_int, name: c_int, value: c_int) -> bool {
     match (level, name) {
         (SOL_SOCKET, libc::SO_RCVLOWAT) => !(0..=1).contains(&value),
         (SOL_SOCKET, libc::SO_PEEK_OFF) => value >= 0,
-        (SOL_SOCKET, name) if TIMESTAMPS.contains(&name) => value != 0,
+        (SOL_SOCKET, name) if TIMESTAMPING.contains(&name) => value != 0,
         (SOL_SOCKET, libc::SO_ATTACH_FILTER | libc::SO_ATTACH_BPF) => true,
-        (IPPROTO_TCP, TCP_INQ | libc::TCP_REPAIR) => value != 0,
+        (IPPROTO_TCP, libc::TCP_REPAIR) => value != 0,
         (IPPROTO_TCP, TCP_ULP) => true,
         _ => false,
     }
@@ -30,16 +30,22 @@ pub fn needs_kernel(level: c_int, name: c_int, value: c_int) -> bool {
 
 /// Whether the socket got such an option where we did not see it, as from its listener.
 pub fn has_kernel_option(fd: RawFd) -> bool {
-    let inherited = [
-        (SOL_SOCKET, libc::SO_RCVLOWAT),
-        (SOL_SOCKET, libc::SO_TIMESTAMP),
-        (SOL_SOCKET, libc::SO_TIMESTAMPNS),
-        (SOL_SOCKET, libc::SO_TIMESTAMPING),
-        (IPPROTO_TCP, TCP_INQ),
-    ];
-    let set =
-        |(level, name)| tcp::option(fd, level, name).is_ok_and(|v| needs_kernel(level, name, v));
-    inherited.into_iter().any(set) || tcp::status_flags(fd).contains(OFlags::ASYNC)
+    let is_set = |name| {
+        tcp::option(fd, SOL_SOCKET, name).is_ok_and(|value| needs_kernel(SOL_SOCKET, name, value))
+    };
+    is_set(libc::SO_RCVLOWAT)
+        || is_set(libc::SO_TIMESTAMPING)
+        || tcp::status_flags(fd).contains(OFlags::ASYNC)
+}
+
+/// Whether a recvmsg with room for control data would get some from the kernel.
+fn gives_control_data(fd: RawFd) -> bool {
+    // SO_TIMESTAMP and SO_TIMESTAMPNS, in their old and new forms.
+    let options =
+        [29, 35, 63, 64].map(|name| (SOL_SOCKET, name)).into_iter().chain([(IPPROTO_TCP, TCP_INQ)]);
+    options
+        .into_iter()
+        .any(|(level, name)| tcp::option::<c_int>(fd, level, name).is_ok_and(|value| value != 0))
 }
 
 /// How long calls on the socket may wait: a copy of the kernel's state, kept while it has a lane.
@@ -134,7 +140,7 @@ impl Connection {
         real: impl FnOnce() -> Result<usize>,
     ) -> Result<usize> {
         let Some(own) = &mut self.common.overridden else {
-            return real().inspect(|_| self.blocking_may_have_changed());
+            return real().inspect(|_| self.options_may_have_changed());
         };
         match (level, name) {
             (IPPROTO_TCP, TCP_NODELAY) => own.nodelay = (value != 0).into(),
@@ -146,12 +152,20 @@ impl Connection {
                     tcp::reset_on_close(self.fd);
                 }
             }
-            _ => return real().inspect(|_| self.blocking_may_have_changed()),
+            _ => return real().inspect(|_| self.options_may_have_changed()),
         }
         Ok(0)
     }
 
-    pub fn blocking_may_have_changed(&mut self) {
+    /// Whether only the kernel can serve a recvmsg with room for control data.
+    pub fn owes_control_data(&mut self) -> bool {
+        let fd = self.fd;
+        self.lane.is_some()
+            && *self.common.control_data.get_or_insert_with(|| gives_control_data(fd))
+    }
+
+    pub fn options_may_have_changed(&mut self) {
+        self.common.control_data = None;
         if self.common.lane != super::LaneKind::None {
             self.common.blocking = Blocking::of(self.fd);
         }

@@ -52,7 +52,8 @@ fn drain(
         } else if conn.common.error.is_some() {
             return if from.done() == 0 { conn.take_error().map_or(Ok(()), Err) } else { Ok(()) };
         } else if sent == Sent::UseTcp {
-            if to_tcp(call, from, flags, real)? {
+            let on_lane_now = from.left() > 0 && promotion::let_reader_catch_up(call);
+            if !on_lane_now && to_tcp(call, from, flags, real)? {
                 return Ok(());
             }
         } else if flags & MSG_DONTWAIT != 0 || conn.common.blocking.nonblocking {

@@ -173,6 +173,7 @@ fn send_bytes(section: &Section, handle: Handle, bytes: &mut [u8], flags: c_int)
 /// `None` if the kernel should move the bytes itself.
 fn lane_room(call: &mut Call<'_>, wanted: usize) -> Result<Option<usize>> {
     promotion::advance(call)?;
+    promotion::let_reader_catch_up(call);
     let conn = call.conn()?;
     if let Some(errno) = conn.take_error() {
         return Err(errno);

@@ -30,6 +30,13 @@ pub fn hand_over_descriptor(fd: i32, reason: Reason) {
     table::epoll(fd).inspect(|set| set.expose());
 }
 
+/// The program has room for control data, such as a time stamp, which only the kernel can give.
+pub fn hand_over_if_stamped(fd: i32) {
+    if table::socket(fd).and_then(Handle::claim).is_some_and(|mut conn| conn.owes_control_data()) {
+        hand_over_descriptor(fd, Reason::Unsupported);
+    }
+}
+
 /// Whether a shell command has this descriptor's number in it, as in `<&5` or `/dev/fd/5`.
 pub fn mentions(command: &[u8], fd: i32) -> bool {
     command.split(|byte| !byte.is_ascii_digit()).any(|number| number == fd.to_string().as_bytes())

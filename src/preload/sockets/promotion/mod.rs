@@ -1,6 +1,7 @@
 //! Decides when a connection should have a lane, and drives its set-up from the program's calls.
 
 mod eligibility;
+mod pacing;
 mod require;
 mod route;
 mod schedule;
@@ -10,6 +11,7 @@ use log::debug;
 use rsrust_settings::Mode;
 use rsrust_status::{Failure, Reason, Role};
 
+pub use self::pacing::let_reader_catch_up;
 use self::route::{Fabric, Route};
 use self::schedule::Schedule;
 use super::connection::report::Report;
@@ -20,10 +22,6 @@ use crate::runtime::{self, settings};
 use crate::sys::Result;
 use crate::sys::clock::{self, Nanos};
 
-const BULK: u64 = 512 << 10;
-/// The longest that one call waits for set-up.
-const GIVE_WAY: Nanos = 200 * clock::MILLISECOND;
-
 #[derive(Default)]
 pub struct Promotion {
     schedule: Schedule,
@@ -32,6 +30,8 @@ pub struct Promotion {
     failure: Option<Failure>,
     /// When the latest lane came up.
     installed: Option<Nanos>,
+    /// Time that sends have spent letting the reader catch up.
+    waited: Nanos,
 }
 
 #[derive(Default)]
@@ -92,22 +92,10 @@ pub fn advance(call: &mut Call<'_>) -> Result<()> {
     if conn.is_overdue() {
         return require::insist(call);
     }
-    if conn.is_calling() && conn.common.tcp_sent + conn.common.tcp.read > BULK {
-        give_way(call);
+    if conn.is_calling() {
+        pacing::give_way(call);
     }
     Ok(())
-}
-
-/// With no spare core, a bulk transfer on TCP starves the very work that would take it off TCP.
-#[cold]
-fn give_way(call: &mut Call<'_>) {
-    let cores = || rustix::thread::sched_getaffinity(None).map_or(u32::MAX, |set| set.count());
-    if rdma::is_setting_up() && cores() <= 2 {
-        call.unlock();
-        clock::wait_until(GIVE_WAY, || {
-            !rdma::is_setting_up() || call.section.has_deferred_signal()
-        });
-    }
 }
 
 impl Connection {
@@ -130,7 +118,7 @@ impl Connection {
             return self.promotion.schedule.wait_until_busy();
         }
         let attempts = self.promotion.schedule.note_attempt(now, route.policy.mode != Mode::Auto);
-        if attempts == 1 && self.promotion.failure.is_none() {
+        if attempts == 2 && self.promotion.failure.is_none() && self.common.retiring.is_none() {
             self.report.on_tcp(Reason::Connecting);
         }
         if !runtime::is_active() || !self.is_wholly_ours() {

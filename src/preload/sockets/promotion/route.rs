@@ -22,7 +22,7 @@ pub struct Route {
     pub local: SocketAddr,
     pub peer: SocketAddr,
     pub policy: Policy,
-    fabric: Option<Fabric>,
+    pub fabric: Option<Fabric>,
 }
 
 impl Connection {

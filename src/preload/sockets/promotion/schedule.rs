@@ -84,7 +84,7 @@ impl Schedule {
         let step = if eager && self.attempts < EAGER_ATTEMPTS {
             0
         } else {
-            self.work.saturating_sub(BUSY) / 4
+            u64::from(self.attempts).pow(2) / 4
         };
         self.next_work = self.work + 1 + step.min(LONGEST_STEP);
         self.next_time = now + RETRY;
