@@ -69,10 +69,10 @@ hooks! {
     }
 
     fn epoll_ctl(set: c_int, operation: c_int, fd: c_int, event: *mut epoll_event) -> c_int {
-        let Some(section) = (table::affects_waits(fd) && runtime::is_active()).then(Section::enter).flatten() else { return real() };
+        let concerns_us = runtime::is_active() && (table::affects_waits(fd) || table::is_epoll(set));
+        let Some(section) = concerns_us.then(Section::enter).flatten() else { return real() };
         // SAFETY: the program's own event, which a deletion does not read.
-        let event = unsafe { event.as_ref() }.filter(|_| operation != libc::EPOLL_CTL_DEL).copied();
-        let event = event.unwrap_or(epoll_event { events: 0, u64: 0 });
+        let event = if operation == libc::EPOLL_CTL_DEL { None } else { unsafe { event.as_ref() }.copied() };
         let outcome = wait::epoll::control(set, operation, fd, event, || int_outcome(real()));
         finish(section, outcome) as c_int
     }

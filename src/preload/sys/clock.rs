@@ -18,6 +18,36 @@ pub fn now() -> Nanos {
     time.tv_sec as Nanos * SECOND + time.tv_nsec as Nanos
 }
 
+/// The time, for a caller that may ask every few nanoseconds. In such a burst it is read only
+/// now and then, and is never older than a kernel tick.
+#[derive(Default)]
+pub struct BurstClock {
+    time: Nanos,
+    tick: i64,
+    reuses: u32,
+}
+
+impl BurstClock {
+    const REUSES: u32 = 31;
+
+    #[inline]
+    pub fn now(&mut self) -> Nanos {
+        let tick = || clock_gettime(ClockId::MonotonicCoarse).tv_nsec;
+        if self.reuses > 1 && self.tick == tick() {
+            self.reuses -= 1;
+            return self.time;
+        }
+        let (before, after) = (self.time, now());
+        let calls = if self.reuses == 0 { 1 } else { Self::REUSES };
+        let in_burst = after - before < Nanos::from(calls) * MICROSECOND / 4;
+        (self.time, self.reuses) = (after, if in_burst { Self::REUSES } else { 0 });
+        if in_burst {
+            self.tick = tick();
+        }
+        after
+    }
+}
+
 pub fn span(duration: Duration) -> Nanos {
     duration.as_nanos().try_into().unwrap_or(NEVER)
 }

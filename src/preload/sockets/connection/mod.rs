@@ -16,7 +16,7 @@ use super::lane::Lane;
 use super::process::family::Seat;
 use super::promotion::Promotion;
 use super::wait::epoll::Membership;
-use crate::sys::clock::Nanos;
+use crate::sys::clock::{BurstClock, Nanos};
 use crate::{runtime, sys};
 
 /// This process's view of a socket. Methods are spread over the modules that they serve.
@@ -45,6 +45,9 @@ pub struct Connection {
     pub kernel_has_news: bool,
     /// Receives in a row that found nothing.
     pub empty_reads: u32,
+    /// Receives since the last send.
+    pub read_streak: u32,
+    pub send_clock: BurstClock,
     /// The lane's traffic at the last sweep for idle lanes.
     pub swept_at: Option<u64>,
 }
@@ -68,6 +71,8 @@ impl Connection {
             recv_checked: 0,
             kernel_has_news: false,
             empty_reads: 0,
+            read_streak: 0,
+            send_clock: BurstClock::default(),
             swept_at: None,
         }
     }
@@ -82,6 +87,7 @@ impl Connection {
 
     /// `fd` is about to be closed.
     pub fn drop_descriptor(&mut self, fd: RawFd) {
+        self.catch_up_members();
         self.aliases.retain(|alias| *alias != fd);
         if fd != self.fd {
             return;

@@ -5,16 +5,21 @@ use std::ffi::c_int;
 use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL, POLLIN};
 
 use super::{Call, Real, TCP_PIECE};
-use crate::sockets::connection::{Connection, Handle};
+use crate::sockets::connection::{Connection, Handle, LaneKind};
 use crate::sockets::lane::{PEER_CHECK, Receive};
 use crate::sockets::promotion;
 use crate::sockets::wait::spin::{Spinner, Turn};
 use crate::sys::buffers::Buffers;
+use crate::sys::clock::Nanos;
 use crate::sys::section::Section;
 use crate::sys::{Errno, Result, blocking, clock};
 
 /// A program that finds nothing this often in a row is polling the socket itself.
 const POLLING: u32 = 8;
+/// This many receives of at most this size, with no send between, are a stream of small messages.
+const STREAM: u32 = 64;
+const SMALL: usize = 512;
+const DISTANCE: Nanos = 2 * clock::MICROSECOND;
 
 /// `real` is used when the whole call can be left to the kernel. Under MSG_TRUNC, `into` must
 /// only be [counting](Buffers::counting).
@@ -68,6 +73,7 @@ fn from_lane(call: &mut Call<'_>, into: &mut Buffers<'_>, flags: c_int) -> Resul
         let ask =
             std::mem::take(&mut conn.kernel_has_news) || !blocks && conn.kernel_check_is_due();
         let before = into.done();
+        conn.keep_distance(into.left());
         let (ended, seen) = if flags & MSG_PEEK == 0 {
             (conn.receive(into, Receive::Take, ask), into.done())
         } else {
@@ -75,6 +81,10 @@ fn from_lane(call: &mut Call<'_>, into: &mut Buffers<'_>, flags: c_int) -> Resul
             (conn.receive(&mut peeked, Receive::Peek, ask), peeked.done())
         };
         conn.empty_reads = if seen == 0 { conn.empty_reads.saturating_add(1) } else { 0 };
+        // An event loop reads until it finds nothing, and then has other work.
+        let drained = seen == 0 && !blocks && !conn.members.is_empty();
+        conn.read_streak =
+            if drained { 0 } else { conn.read_streak.saturating_add(u32::from(seen > 0)) };
         conn.after_read();
 
         let ended = ended || conn.common.error.is_some();
@@ -169,10 +179,29 @@ pub fn unread(handle: Handle) -> Option<usize> {
 }
 
 impl Connection {
+    /// A reader on the sender's heels makes each small message cost two cache misses. So in a
+    /// one-way stream of them it lets a few gather.
+    #[inline]
+    fn keep_distance(&self, wanted: usize) {
+        let streaming = self.read_streak >= STREAM && self.empty_reads == 0 && wanted <= SMALL;
+        if streaming
+            && self.common.lane == LaneKind::Shm
+            && !self.common.receiver.has_known_backlog()
+        {
+            let until = clock::after(DISTANCE);
+            while clock::now() < until {
+                std::hint::spin_loop();
+            }
+        }
+    }
+
     /// A killed peer shows only in the kernel, so an empty lane is not believed for long.
     fn kernel_check_is_due(&mut self) -> bool {
+        if self.lane_is_readable() {
+            return false;
+        }
         let now = clock::now();
-        let due = now - self.recv_checked >= PEER_CHECK && !self.lane_is_readable();
+        let due = now - self.recv_checked >= PEER_CHECK;
         if due {
             self.recv_checked = now;
         }

@@ -28,7 +28,14 @@ impl Connection {
     /// Returns whether the stream has ended; an error is left in `common.error`.
     #[inline]
     pub fn receive(&mut self, into: &mut Buffers<'_>, how: Receive, ask: bool) -> bool {
-        let (exact, start) = (self.refresh(), into.done());
+        let start = into.done();
+        if how == Receive::Take && self.common.receiver.has_known_backlog() {
+            self.gather(into, how);
+            if into.left() == 0 {
+                return false;
+            }
+        }
+        let exact = self.refresh();
         // A peek starts from the front each time, so it must know everything first.
         if how == Receive::Take {
             self.gather(into, how);

@@ -42,11 +42,13 @@ pub enum Writable {
 impl Connection {
     #[inline]
     pub fn send_on_lane(&mut self, from: &mut Buffers<'_>) -> Sent {
-        let now = clock::now();
+        let now = self.send_clock.now();
+        self.read_streak = 0;
         let checked = self.check_peer_if_due(now);
         while from.left() > 0 {
             let Some(room) = self.room(from.left()) else { return self.leave_lane() };
             if room < from.left().min(self.least_room()) {
+                let now = clock::now();
                 return if self.stall_ends(now) > now { Sent::Full } else { self.leave_lane() };
             }
             let sent = match &self.lane {
@@ -107,7 +109,8 @@ impl Connection {
 
     #[inline]
     fn check_peer_if_due(&mut self, now: Nanos) -> bool {
-        let due = now - self.send_checked >= PEER_CHECK && matches!(self.lane, Some(Lane::Shm(_)));
+        let due = now.saturating_sub(self.send_checked) >= PEER_CHECK
+            && matches!(self.lane, Some(Lane::Shm(_)));
         if due {
             self.send_checked = now;
             self.check_peer();

@@ -28,8 +28,11 @@ pub struct Fork {
 impl Fork {
     pub fn prepare() -> Option<Self> {
         let section = Section::enter()?;
-        // A listener left with the idle relative would swallow the offer meant for the busy one.
-        pool::each().for_each(|mut conn| conn.postpone_promotion());
+        for mut conn in pool::each() {
+            // A listener left with the idle relative would swallow the offer meant for the busy one.
+            conn.postpone_promotion();
+            conn.catch_up_members();
+        }
         let mut connections = pool::freeze();
         seat(&mut connections, |conn| conn.common.pinned.is_none() || conn.lane.is_some());
         for conn in connections.connections() {

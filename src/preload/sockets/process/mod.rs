@@ -117,6 +117,7 @@ fn without_link(handle: Handle, reason: Reason) -> Option<Guard> {
         conn = family::await_release(conn)?;
     }
     conn.retire_now(reason);
+    conn.restore_members();
     if matches!(&conn.lane, Some(Lane::Rdma(link)) if !link.is_resolved()) {
         conn.reset(Reason::LinkFailed, Errno::CONNRESET);
     }

@@ -95,6 +95,7 @@ impl Connection {
     fn swap(&mut self, replacement: &OwnedFd) -> Result<()> {
         let borrowed = runtime::in_borrowed_memory();
         if !borrowed {
+            self.catch_up_members();
             self.rejoin_sets(EPOLL_CTL_DEL);
         }
         for fd in self.descriptors().filter(|fd| self.is_named_by(*fd)) {

@@ -70,10 +70,16 @@ impl Receiver {
         ring.store(Word::Progress, self.position.wrapping_add(tcp.read));
     }
 
+    /// Whether there are records that we know of without touching the sender's cache line.
+    #[inline]
+    pub fn has_known_backlog(&self) -> bool {
+        self.position < self.tail
+    }
+
     /// Whether any committed record is unread.
     #[inline]
     pub fn has_backlog(&self, ring: &impl Memory) -> bool {
-        self.position < self.tail || self.position < ring.gate().tail()
+        self.has_known_backlog() || self.position < ring.gate().tail()
     }
 
     fn follow_tail(&mut self, ring: &impl Memory) -> Result<(), Corrupt> {

@@ -2,7 +2,8 @@
 
 use libc::{EPOLLERR, EPOLLET, EPOLLHUP, EPOLLONESHOT};
 
-use super::member::{READ, WRITE};
+use super::deferral::Lag;
+use super::member::{Membership, READ, WRITE};
 use crate::sockets::connection::Connection;
 use crate::sockets::lane::Writable;
 use crate::sys;
@@ -20,9 +21,24 @@ pub(super) struct Glance {
 impl Connection {
     /// Looks at a hot member without reporting it.
     pub(super) fn glance(&mut self, at: usize) -> Glance {
-        let lane = self.readiness(self.members[at].owes_write);
-        let mut glance =
-            Glance { events: 0, ask_kernel: lane.is_some_and(|lane| lane.ask_kernel), nap: NEVER };
+        let Membership { lag, events, owes_write, .. } = self.members[at];
+        if lag == Lag::Deleted {
+            return Glance { events: 0, ask_kernel: false, nap: NEVER };
+        }
+        // The kernel does not know yet that the program wants to write.
+        let answers_write = lag == Lag::Changed && events & WRITE != 0;
+        let lane = self.readiness(owes_write || answers_write);
+        let writable = lane.is_some_and(|lane| lane.writable == Writable::Yes);
+        let needs_kernel = lag == Lag::Changed
+            && (lane.is_none_or(|lane| lane.ask_kernel) || answers_write && !writable);
+        if needs_kernel {
+            self.catch_up(at);
+        }
+        let mut glance = Glance {
+            events: 0,
+            ask_kernel: needs_kernel || lane.is_some_and(|lane| lane.ask_kernel),
+            nap: NEVER,
+        };
         let arrivals = self.arrivals();
         let member = &mut self.members[at];
         match lane.map(|lane| lane.writable) {
@@ -36,6 +52,9 @@ impl Connection {
         let is_news = !member.has(EPOLLET) || member.seen != Some(arrivals);
         if member.armed && is_news && lane.is_some_and(|lane| lane.readable) {
             glance.events = member.events & READ;
+        }
+        if answers_write && writable {
+            glance.events |= member.events & WRITE;
         }
         glance
     }
@@ -69,6 +88,12 @@ impl Connection {
 
     /// Corrects an event from the kernel. Returns the events to report, or 0.
     pub(super) fn correct(&mut self, at: usize, mut events: u32, round: u64) -> u32 {
+        if self.members[at].lag != Lag::None {
+            events &= self.members[at].events | DEAD;
+            if !self.catch_up(at) {
+                return 0;
+            }
+        }
         let member = &self.members[at];
         // Another thread reported this one-shot from the lane just before.
         if !member.armed && !member.set.is_forked() {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD};
 
+use super::deferral::Lag;
 use super::{OURS, Set};
 use crate::sockets::connection::{Connection, Outlet};
 use crate::sockets::lane::Lane;
@@ -16,9 +17,10 @@ pub(super) const WRITE: u32 = (libc::EPOLLOUT | libc::EPOLLWRNORM) as u32;
 
 pub struct Membership {
     pub(super) set: Arc<Set>,
-    fd: RawFd,
+    pub(super) fd: RawFd,
     pub(super) events: u32,
     pub(super) data: u64,
+    pub(super) lag: Lag,
     /// On the set's hot list.
     pub(super) hot: bool,
     /// One of the connection's `sleepers`, so the kernel will report new bytes.
@@ -43,6 +45,7 @@ impl Membership {
             fd,
             events,
             data,
+            lag: Lag::None,
             hot: false,
             counted: false,
             armed: true,
@@ -58,8 +61,8 @@ impl Membership {
         Arc::ptr_eq(&self.set, set) && self.fd == fd
     }
 
-    pub(super) fn data(&self) -> u64 {
-        self.data
+    pub(super) fn is_at(&self, set_fd: RawFd, fd: RawFd) -> bool {
+        self.fd == fd && self.set.fd() == set_fd
     }
 
     pub fn is_counted(&self) -> bool {
@@ -130,6 +133,7 @@ impl Connection {
     }
 
     pub(super) fn set_exposed(&mut self, set: &Arc<Set>) {
+        self.catch_up_members();
         self.each_in(set, Self::reconsider);
     }
 
@@ -138,7 +142,8 @@ impl Connection {
     }
 
     pub(super) fn each_in(&mut self, set: &Arc<Set>, mut visit: impl FnMut(&mut Self, usize)) {
-        for at in 0..self.members.len() {
+        // Backwards, because a visit may remove its member.
+        for at in (0..self.members.len()).rev() {
             if Arc::ptr_eq(&self.members[at].set, set) {
                 visit(self, at);
             }
@@ -259,6 +264,9 @@ impl Connection {
 
     /// Hands the member back to the kernel. Returns how long the set may sleep on its account.
     pub(super) fn cool(&mut self, at: usize) -> Nanos {
+        if !self.catch_up(at) {
+            return NEVER;
+        }
         self.count(at, true);
         let Ok(channel) = self.arm_link() else { return 0 };
         let index = self.handle.index;

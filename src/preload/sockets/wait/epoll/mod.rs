@@ -5,6 +5,7 @@
 //! proportion to the active sockets.
 
 mod control;
+mod deferral;
 mod events;
 mod member;
 mod set;

@@ -137,6 +137,10 @@ impl Set {
         })
     }
 
+    pub(super) fn owner(&self, data: u64) -> Option<Handle> {
+        self.state.with(|state| *state.by_data.get(&data)?)
+    }
+
     pub(super) fn unname(&self, data: u64, handle: Handle) {
         self.state.with(|state| {
             if state.by_data.get(&data) == Some(&Some(handle)) {
