@@ -49,16 +49,16 @@ pub fn peek(fd: RawFd, limit: usize) -> Result<usize> {
 
 /// Returns the outcome, and how many bytes were asked for.
 pub fn recv(fd: RawFd, into: &Buffers<'_>, limit: usize, flags: c_int) -> (Result<usize>, usize) {
-    // SAFETY: the message describes memory that `Buffers` vouches for.
     into.with_message(limit, |message, len| {
+        // SAFETY: the message describes memory that `Buffers` vouches for.
         (outcome(unsafe { (LIBC.recvmsg)(fd, message, flags) }), len)
     })
 }
 
 /// Returns the outcome, and how many bytes were offered.
 pub fn send(fd: RawFd, from: &Buffers<'_>, limit: usize, flags: c_int) -> (Result<usize>, usize) {
-    // SAFETY: as above.
     from.with_message(limit, |message, len| {
+        // SAFETY: the message describes memory that `Buffers` vouches for.
         (outcome(unsafe { (LIBC.sendmsg)(fd, message, flags) }), len)
     })
 }

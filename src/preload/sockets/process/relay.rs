@@ -18,6 +18,8 @@ use crate::sys::buffers::Buffers;
 use crate::sys::{self, Errno, Result, borrow, tcp};
 
 const BUFFER: usize = 64 << 10;
+/// More than the largest ring and TCP's buffers hold: the peer has reopened a closed gate.
+const MOST_BACKLOG: usize = 2 * rsrust_shm::MAX_RING;
 
 impl Connection {
     /// The lane must have been retired.
@@ -39,6 +41,7 @@ impl Connection {
         self.fd = real;
         let backlog = self.take_backlog();
         self.fd = own;
+        let backlog = backlog?;
 
         let addresses = tcp::addresses(real)?;
         let theirs = tcp::bound_near(addresses.0, SocketFlags::empty())?;
@@ -64,10 +67,13 @@ impl Connection {
         self.swap(&theirs)
     }
 
-    fn take_backlog(&mut self) -> Vec<u8> {
+    fn take_backlog(&mut self) -> Result<Vec<u8>> {
         let mut backlog = Vec::new();
         while self.lane.is_some() {
             let start = backlog.len();
+            if start > MOST_BACKLOG {
+                return Err(Errno::NOBUFS);
+            }
             backlog.resize(start + BUFFER, 0);
             let len = Buffers::over(&mut backlog[start..], |into| {
                 self.receive(into, Receive::Take, true);
@@ -78,7 +84,7 @@ impl Connection {
                 self.drop_lane();
             }
         }
-        backlog
+        Ok(backlog)
     }
 
     pub(super) fn swap_if_relayed(&mut self) {

@@ -36,9 +36,13 @@ pub fn insist(call: &mut Call<'_>) -> Result<()> {
     }
     let silence = Failure::new(Step::Connect, libc::ETIMEDOUT).because(Reason::PlainPeer);
     let failure = conn.promotion.failure.unwrap_or(silence);
+    let hint = match failure.reason {
+        Reason::PlainPeer => " (the peer must be preloaded, in eager or require mode)",
+        _ => "",
+    };
     if let Some(route) = conn.promotion.route.take() {
         complain(format_args!(
-            "RSRUST_MODE=require: no lane from {} to {}: {failure}",
+            "RSRUST_MODE=require: no lane from {} to {}: {failure}{hint}",
             route.local, route.peer
         ));
     }

@@ -142,10 +142,13 @@ impl Desk {
 
     /// Returns when to call again if nothing wakes us.
     pub fn step(&mut self, switchboard: &mut Switchboard, now: Nanos) -> Nanos {
-        for (call, bridge) in self.bridges.extract_if(.., |_, bridge| !bridge.step()) {
-            switchboard.hang_up(call);
-            drop(bridge);
-        }
+        self.bridges.retain(|call, bridge| {
+            let lives = bridge.step();
+            if !lives {
+                switchboard.hang_up(*call);
+            }
+            lives
+        });
         let progress = self.bridges.values().map(Bridge::progress).sum();
         if progress != self.progress.0 {
             self.progress = (progress, now);
