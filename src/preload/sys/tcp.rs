@@ -91,6 +91,10 @@ pub fn meet(
     }
 }
 
+pub fn unsent(fd: RawFd) -> i64 {
+    queued(fd, libc::SIOCOUTQNSD).unwrap_or(0)
+}
+
 pub fn unacknowledged(fd: RawFd) -> i64 {
     queued(fd, libc::TIOCOUTQ).unwrap_or(0)
 }

@@ -14,26 +14,30 @@ use crate::sys::clock::{self, MILLISECOND, Nanos, SECOND};
 use crate::sys::tcp;
 
 const BULK: u64 = 256 << 10;
-/// A peer on this host that has not come by now is plain.
+/// A peer that has not come by now is plain.
 const TOO_LATE: u64 = 4 << 20;
 /// The longest that one call gives way to the RDMA service thread.
 const GIVE_WAY: Nanos = 200 * MILLISECOND;
-/// The longest that one connection waits, in all, for a reader on this host to catch up.
-const CATCH_UP: Nanos = 25 * MILLISECOND;
-/// After waiting that long in vain, the whole process does not wait for this long.
-const DISCOURAGED: Nanos = 10 * SECOND;
+/// The longest that one connection waits, in all, for its reader to catch up.
+const CATCH_UP_SHM: Nanos = 25 * MILLISECOND;
+const CATCH_UP_RDMA: Nanos = SECOND;
+/// After waiting in vain, the whole process does not wait for this many times as long.
+const DISCOURAGEMENT: Nanos = 400;
 
 static DISCOURAGED_UNTIL: AtomicU64 = AtomicU64::new(0);
 
 /// With no spare core, a bulk transfer on TCP starves the very work that would take it off TCP.
 pub fn give_way(call: &mut Call<'_>) {
     let in_bulk = |conn: &mut Connection| conn.common.tcp_sent + conn.common.tcp.read > BULK;
-    let cores = || rustix::thread::sched_getaffinity(None).map_or(u32::MAX, |set| set.count());
-    if rdma::is_setting_up() && call.conn().is_ok_and(in_bulk) && cores() <= 2 {
+    if rdma::is_setting_up() && call.conn().is_ok_and(in_bulk) && has_no_spare_core() {
         call.unlock();
         let section = call.section;
         clock::wait_until(GIVE_WAY, || !rdma::is_setting_up() || section.has_deferred_signal());
     }
+}
+
+fn has_no_spare_core() -> bool {
+    rustix::thread::sched_getaffinity(None).is_ok_and(|cores| cores.count() <= 2)
 }
 
 /// Call before a send on TCP. The kernel would queue megabytes before the reader has even run.
@@ -46,8 +50,11 @@ pub fn let_reader_catch_up(call: &mut Call<'_>) -> bool {
 #[cold]
 fn catch_up(call: &mut Call<'_>) -> bool {
     let (start, section) = (clock::now(), call.section);
-    let Ok(waited) = call.conn().map(|conn| conn.promotion.waited) else { return false };
-    let caught_up = clock::wait_until(CATCH_UP.saturating_sub(waited), || {
+    let Ok((waited, patience)) = call.conn().map(|conn| (conn.promotion.waited, conn.patience()))
+    else {
+        return false;
+    };
+    let caught_up = clock::wait_until(patience.saturating_sub(waited), || {
         let ahead = call.conn().is_ok_and(|conn| {
             conn.promote_if_due();
             conn.is_ahead_of_reader()
@@ -56,7 +63,7 @@ fn catch_up(call: &mut Call<'_>) -> bool {
         !ahead || section.has_deferred_signal()
     });
     if !caught_up {
-        DISCOURAGED_UNTIL.store(clock::after(DISCOURAGED), Relaxed);
+        DISCOURAGED_UNTIL.store(clock::after(DISCOURAGEMENT * patience), Relaxed);
     }
     call.conn().is_ok_and(|conn| {
         conn.promotion.waited += clock::now() - start;
@@ -65,13 +72,24 @@ fn catch_up(call: &mut Call<'_>) -> bool {
 }
 
 impl Connection {
+    fn patience(&self) -> Nanos {
+        match self.promotion.route.and_then(|route| route.fabric) {
+            Some(Fabric::Shm) => CATCH_UP_SHM,
+            Some(Fabric::Rdma)
+                if (self.is_calling() || self.lane.is_some()) && has_no_spare_core() =>
+            {
+                CATCH_UP_RDMA
+            }
+            _ => 0,
+        }
+    }
+
     fn is_ahead_of_reader(&mut self) -> bool {
         (BULK..TOO_LATE).contains(&self.common.tcp_sent)
-            && self.promotion.waited < CATCH_UP
-            && self.promotion.route.is_some_and(|route| route.fabric == Some(Fabric::Shm))
             && self.may_get_lane()
+            && self.promotion.waited < self.patience()
             && self.room(1).is_none()
-            && tcp::unacknowledged(self.fd) >= BULK as i64
+            && tcp::unsent(self.fd) >= BULK as i64
             && clock::now() >= DISCOURAGED_UNTIL.load(Relaxed)
     }
 }

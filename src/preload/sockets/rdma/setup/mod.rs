@@ -118,7 +118,9 @@ impl Setup {
     /// Lets go of the RDMA libraries' descriptors.
     pub fn close(&mut self) {
         self.listeners.clear();
-        if let Some(switchboard) = self.switchboard.take() { switchboard.close(); }
+        if let Some(switchboard) = self.switchboard.take() {
+            switchboard.close();
+        }
     }
 
     /// Returns what happened, and when to call again if the channel stays quiet.
