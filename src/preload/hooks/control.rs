@@ -22,24 +22,47 @@ const SIOCATMARK: c_ulong = 0x8905;
 hooks! {
     real, next;
 
-    fn setsockopt(fd: c_int, level: c_int, name: c_int, value: *const c_void, len: socklen_t) -> c_int {
-        let Some(handle) = table::socket(fd).filter(|_| !value.is_null() && len > 0 && runtime::is_active()) else { return real() };
+    fn setsockopt(
+        fd: c_int,
+        level: c_int,
+        name: c_int,
+        value: *const c_void,
+        len: socklen_t,
+    ) -> c_int {
+        let Some(handle) =
+            table::socket(fd).filter(|_| !value.is_null() && len > 0 && runtime::is_active())
+        else {
+            return real();
+        };
         // SAFETY: the program's own value, of at least this length.
-        let int = (len as usize >= size_of::<c_int>()).then(|| unsafe { value.cast::<c_int>().read_unaligned() });
+        let int = (len as usize >= size_of::<c_int>())
+            .then(|| unsafe { value.cast::<c_int>().read_unaligned() });
         if options::needs_kernel(level, name, int.unwrap_or(0)) {
             leave_to_kernel(fd);
         }
-        let Some((section, int)) = int.and_then(|int| Some((Section::enter()?, int))) else { return real() };
+        let Some((section, int)) = int.and_then(|int| Some((Section::enter()?, int))) else {
+            return real();
+        };
         let real = || int_outcome(real());
-        let outcome = handle.with(|conn| conn.set_option(level, name, int, real)).unwrap_or_else(real);
+        let outcome =
+            handle.with(|conn| conn.set_option(level, name, int, real)).unwrap_or_else(real);
         finish(section, outcome) as c_int
     }
 
-    fn getsockopt(fd: c_int, level: c_int, name: c_int, value: *mut c_void, len: *mut socklen_t) -> c_int {
-        let Some(handle) = table::socket(fd).filter(|_| !value.is_null() && !len.is_null()) else { return real() };
+    fn getsockopt(
+        fd: c_int,
+        level: c_int,
+        name: c_int,
+        value: *mut c_void,
+        len: *mut socklen_t,
+    ) -> c_int {
+        let Some(handle) = table::socket(fd).filter(|_| !value.is_null() && !len.is_null()) else {
+            return real();
+        };
         // SAFETY: the program's own buffer, of which no more than its stated length is written.
         unsafe {
-            let own = ((*len as c_int) >= 0).then(|| note(|| handle.lock()?.own_option(level, name))?);
+            let own =
+                ((*len as c_int) >= 0).then(|| note(|| handle.lock()?.own_option(level, name))?);
             let Some((ints, count)) = own.flatten() else { return real() };
             *len = (*len).min((count * size_of::<c_int>()) as socklen_t);
             value.cast::<u8>().copy_from(ints.as_ptr().cast(), *len as usize);
@@ -75,8 +98,12 @@ hooks! {
             // SAFETY: the kernel has just written this int.
             let answer = unsafe { &mut *argument };
             note(|| match request {
-                libc::FIONREAD => *answer = recv::unread(handle).map_or(*answer, |bytes| bytes as c_int),
-                libc::TIOCOUTQ => *answer += handle.with(Connection::unacknowledged).unwrap_or(0) as c_int,
+                libc::FIONREAD => {
+                    *answer = recv::unread(handle).map_or(*answer, |bytes| bytes as c_int)
+                }
+                libc::TIOCOUTQ => {
+                    *answer += handle.with(Connection::unacknowledged).unwrap_or(0) as c_int
+                }
                 _ => *answer &= c_int::from(!handle.claim().is_some_and(|conn| conn.has_backlog())),
             });
         }

@@ -28,10 +28,21 @@ hooks! {
     fn setns(fd: c_int, kind: c_int) -> c_int { change(real) }
 
     /// Variadic; see [`super::control`].
-    fn prctl(option: c_int, second: c_ulong, third: c_ulong, fourth: c_ulong, fifth: c_ulong) -> c_int {
+    fn prctl(
+        option: c_int,
+        second: c_ulong,
+        third: c_ulong,
+        fourth: c_ulong,
+        fifth: c_ulong,
+    ) -> c_int {
         match option {
-            libc::PR_SET_SECCOMP => before_seccomp(second == libc::SECCOMP_MODE_STRICT.into() || third != 0, real),
-            libc::PR_SET_KEEPCAPS | libc::PR_SET_SECUREBITS | libc::PR_CAPBSET_DROP | libc::PR_CAP_AMBIENT => change(real),
+            libc::PR_SET_SECCOMP => {
+                before_seccomp(second == libc::SECCOMP_MODE_STRICT.into() || third != 0, real)
+            }
+            libc::PR_SET_KEEPCAPS
+            | libc::PR_SET_SECUREBITS
+            | libc::PR_CAPBSET_DROP
+            | libc::PR_CAP_AMBIENT => change(real),
             _ => real(),
         }
     }

@@ -58,7 +58,12 @@ hooks! {
         real()
     }
 
-    fn __vdprintf_chk(fd: c_int, flag: c_int, format: *const c_char, arguments: *mut c_void) -> c_int {
+    fn __vdprintf_chk(
+        fd: c_int,
+        flag: c_int,
+        format: *const c_char,
+        arguments: *mut c_void,
+    ) -> c_int {
         leave_to_stdio(fd);
         real()
     }

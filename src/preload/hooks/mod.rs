@@ -6,7 +6,13 @@
 /// Declares hooks through redhook. In a body, `real()` makes the program's call unchanged, and
 /// `next` is libc's function.
 macro_rules! hooks {
-    ($real:ident, $next:ident; $($(#[$doc:meta])* fn $name:ident($($arg:ident: $type:ty),*) -> $output:ty $body:block)*) => {
+    (
+        $real:ident, $next:ident;
+        $(
+            $(#[$doc:meta])*
+            fn $name:ident($($arg:ident: $type:ty),* $(,)?) -> $output:ty $body:block
+        )*
+    ) => {
         $(
             $(#[$doc])*
             #[allow(non_snake_case, clippy::unused_unit)]
@@ -58,11 +64,11 @@ mod syscall;
 
 use std::ffi::c_int;
 
-use crate::runtime;
 use crate::sockets::connection::Handle;
 use crate::sockets::descriptors::table;
 use crate::sys::section::{self, Section};
-use crate::sys::{self, Result};
+use crate::sys::{self, Errno, Result};
+use crate::{runtime, sockets};
 
 /// Turns an outcome into what a libc function returns.
 #[inline]
@@ -87,7 +93,13 @@ fn transfer(
         && let Some(section) = Section::enter_or_cancel()
     {
         let outcome = serve(&section, handle);
-        finish(section, outcome)
+        if outcome != Err(Errno::NOTSOCK) {
+            return finish(section, outcome);
+        }
+        // The socket was closed where we could not see, and the number names another file now.
+        sockets::descriptors::forget(fd);
+        drop(section);
+        real()
     } else if table::is_hidden(fd) {
         // The RDMA libraries, perhaps called under one of our locks.
         section::uncancellable(real)

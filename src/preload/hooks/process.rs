@@ -18,7 +18,12 @@ hooks! {
         paused(real)
     }
 
-    fn forkpty(master: *mut c_int, name: *mut c_char, terminal: *const c_void, size: *const c_void) -> pid_t {
+    fn forkpty(
+        master: *mut c_int,
+        name: *mut c_char,
+        terminal: *const c_void,
+        size: *const c_void,
+    ) -> pid_t {
         let child = paused(real);
         if child == 0 {
             forget_standard_streams();
@@ -61,16 +66,36 @@ hooks! {
         exec(real)
     }
 
-    fn execveat(folder: c_int, path: *const c_char, arguments: Strings, environment: Strings, flags: c_int) -> c_int {
+    fn execveat(
+        folder: c_int,
+        path: *const c_char,
+        arguments: Strings,
+        environment: Strings,
+        flags: c_int,
+    ) -> c_int {
         exec(real)
     }
 
-    fn posix_spawn(child: *mut pid_t, path: *const c_char, actions: *const c_void, attributes: *const c_void, arguments: Strings, environment: Strings) -> c_int {
+    fn posix_spawn(
+        child: *mut pid_t,
+        path: *const c_char,
+        actions: *const c_void,
+        attributes: *const c_void,
+        arguments: Strings,
+        environment: Strings,
+    ) -> c_int {
         note(|| process::lend_inheritable(None, |_| true));
         real()
     }
 
-    fn posix_spawnp(child: *mut pid_t, file: *const c_char, actions: *const c_void, attributes: *const c_void, arguments: Strings, environment: Strings) -> c_int {
+    fn posix_spawnp(
+        child: *mut pid_t,
+        file: *const c_char,
+        actions: *const c_void,
+        attributes: *const c_void,
+        arguments: Strings,
+        environment: Strings,
+    ) -> c_int {
         note(|| process::lend_inheritable(None, |_| true));
         real()
     }

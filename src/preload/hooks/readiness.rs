@@ -22,40 +22,82 @@ hooks! {
 
     fn poll(entries: *mut pollfd, count: nfds_t, timeout: c_int) -> c_int {
         // SAFETY: the program's own entries.
-        unsafe { poll_with(entries, count, Some(from_milliseconds(timeout)), std::ptr::null(), real) }
+        unsafe {
+            poll_with(entries, count, Some(from_milliseconds(timeout)), std::ptr::null(), real)
+        }
     }
 
-    fn ppoll(entries: *mut pollfd, count: nfds_t, timeout: *const timespec, mask: *const sigset_t) -> c_int {
+    fn ppoll(
+        entries: *mut pollfd,
+        count: nfds_t,
+        timeout: *const timespec,
+        mask: *const sigset_t,
+    ) -> c_int {
         // SAFETY: the program's own arguments.
         unsafe { poll_with(entries, count, span_of(timeout), mask, real) }
     }
 
     fn __poll_chk(entries: *mut pollfd, count: nfds_t, timeout: c_int, room: usize) -> c_int {
-        // SAFETY: the program's own entries. libc reports an overflow.
-        if count as usize > room / size_of::<pollfd>() { real() } else { unsafe { poll::hook(entries, count, timeout) } }
+        if count as usize > room / size_of::<pollfd>() {
+            real()
+        } else {
+            // SAFETY: the program's own entries. libc reports an overflow.
+            unsafe { poll::hook(entries, count, timeout) }
+        }
     }
 
-    fn __ppoll_chk(entries: *mut pollfd, count: nfds_t, timeout: *const timespec, mask: *const sigset_t, room: usize) -> c_int {
-        // SAFETY: as above.
-        if count as usize > room / size_of::<pollfd>() { real() } else { unsafe { ppoll::hook(entries, count, timeout, mask) } }
+    fn __ppoll_chk(
+        entries: *mut pollfd,
+        count: nfds_t,
+        timeout: *const timespec,
+        mask: *const sigset_t,
+        room: usize,
+    ) -> c_int {
+        if count as usize > room / size_of::<pollfd>() {
+            real()
+        } else {
+            // SAFETY: as above.
+            unsafe { ppoll::hook(entries, count, timeout, mask) }
+        }
     }
 
-    fn select(count: c_int, read: *mut fd_set, write: *mut fd_set, except: *mut fd_set, timeout: *mut timeval) -> c_int {
+    fn select(
+        count: c_int,
+        read: *mut fd_set,
+        write: *mut fd_set,
+        except: *mut fd_set,
+        timeout: *mut timeval,
+    ) -> c_int {
         // SAFETY: the program's own arguments. Linux leaves the time that is left in the last.
         unsafe {
             let span = timeout.as_ref().map_or(Some(NEVER), |time| {
                 let micros = Nanos::try_from(time.tv_usec).ok()?.saturating_mul(MICROSECOND);
-                Some(Nanos::try_from(time.tv_sec).ok()?.saturating_mul(SECOND).saturating_add(micros))
+                Some(
+                    Nanos::try_from(time.tv_sec)
+                        .ok()?
+                        .saturating_mul(SECOND)
+                        .saturating_add(micros),
+                )
             });
             let time_left = |left: Nanos| {
-                let left = timeval { tv_sec: (left / SECOND) as i64, tv_usec: (left % SECOND / MICROSECOND) as i64 };
+                let left = timeval {
+                    tv_sec: (left / SECOND) as i64,
+                    tv_usec: (left % SECOND / MICROSECOND) as i64,
+                };
                 timeout.as_mut().into_iter().for_each(|time| *time = left);
             };
             select_with(count, [read, write, except], span, std::ptr::null(), real, time_left)
         }
     }
 
-    fn pselect(count: c_int, read: *mut fd_set, write: *mut fd_set, except: *mut fd_set, timeout: *const timespec, mask: *const sigset_t) -> c_int {
+    fn pselect(
+        count: c_int,
+        read: *mut fd_set,
+        write: *mut fd_set,
+        except: *mut fd_set,
+        timeout: *const timespec,
+        mask: *const sigset_t,
+    ) -> c_int {
         // SAFETY: the program's own arguments.
         unsafe { select_with(count, [read, write, except], span_of(timeout), mask, real, |_| ()) }
     }
@@ -69,25 +111,44 @@ hooks! {
     }
 
     fn epoll_ctl(set: c_int, operation: c_int, fd: c_int, event: *mut epoll_event) -> c_int {
-        let concerns_us = runtime::is_active() && (table::affects_waits(fd) || table::is_epoll(set));
+        let concerns_us =
+            runtime::is_active() && (table::affects_waits(fd) || table::is_epoll(set));
         let Some(section) = concerns_us.then(Section::enter).flatten() else { return real() };
-        // SAFETY: the program's own event, which a deletion does not read.
-        let event = if operation == libc::EPOLL_CTL_DEL { None } else { unsafe { event.as_ref() }.copied() };
+        let event = if operation == libc::EPOLL_CTL_DEL {
+            None
+        } else {
+            // SAFETY: the program's own event, which a deletion does not read.
+            unsafe { event.as_ref() }.copied()
+        };
         let outcome = wait::epoll::control(set, operation, fd, event, || int_outcome(real()));
         finish(section, outcome) as c_int
     }
 
     fn epoll_wait(set: c_int, events: *mut epoll_event, room: c_int, timeout: c_int) -> c_int {
         // SAFETY: the program's own buffer.
-        unsafe { epoll_with(set, events, room, Some(from_milliseconds(timeout)), std::ptr::null(), real) }
+        unsafe {
+            epoll_with(set, events, room, Some(from_milliseconds(timeout)), std::ptr::null(), real)
+        }
     }
 
-    fn epoll_pwait(set: c_int, events: *mut epoll_event, room: c_int, timeout: c_int, mask: *const sigset_t) -> c_int {
+    fn epoll_pwait(
+        set: c_int,
+        events: *mut epoll_event,
+        room: c_int,
+        timeout: c_int,
+        mask: *const sigset_t,
+    ) -> c_int {
         // SAFETY: the program's own arguments.
         unsafe { epoll_with(set, events, room, Some(from_milliseconds(timeout)), mask, real) }
     }
 
-    fn epoll_pwait2(set: c_int, events: *mut epoll_event, room: c_int, timeout: *const timespec, mask: *const sigset_t) -> c_int {
+    fn epoll_pwait2(
+        set: c_int,
+        events: *mut epoll_event,
+        room: c_int,
+        timeout: *const timespec,
+        mask: *const sigset_t,
+    ) -> c_int {
         // SAFETY: the program's own arguments.
         unsafe { epoll_with(set, events, room, span_of(timeout), mask, real) }
     }

@@ -16,8 +16,12 @@ hooks! {
     real, next;
 
     fn read(fd: c_int, buffer: *mut c_void, len: usize) -> isize {
-        // SAFETY: the program's own buffer.
-        if len == 0 { real() } else { unsafe { receive(fd, &buffers::one(buffer, len), 0, real, || ()) } }
+        if len == 0 {
+            real()
+        } else {
+            // SAFETY: the program's own buffer.
+            unsafe { receive(fd, &buffers::one(buffer, len), 0, real, || ()) }
+        }
     }
 
     fn readv(fd: c_int, parts: *const iovec, count: c_int) -> isize {
@@ -26,11 +30,21 @@ hooks! {
     }
 
     fn preadv2(fd: c_int, parts: *const iovec, count: c_int, offset: off_t, flags: c_int) -> isize {
-        // SAFETY: the program's own buffers.
-        if offset == -1 { unsafe { receive_vector(fd, parts, count as usize, no_wait(flags), real, || ()) } } else { real() }
+        if offset == -1 {
+            // SAFETY: the program's own buffers.
+            unsafe { receive_vector(fd, parts, count as usize, no_wait(flags), real, || ()) }
+        } else {
+            real()
+        }
     }
 
-    fn preadv64v2(fd: c_int, parts: *const iovec, count: c_int, offset: off_t, flags: c_int) -> isize {
+    fn preadv64v2(
+        fd: c_int,
+        parts: *const iovec,
+        count: c_int,
+        offset: off_t,
+        flags: c_int,
+    ) -> isize {
         // SAFETY: the same function by another name.
         unsafe { preadv2::hook(fd, parts, count, offset, flags) }
     }
@@ -40,10 +54,19 @@ hooks! {
         unsafe { receive(fd, &buffers::one(buffer, len), flags, real, || ()) }
     }
 
-    fn recvfrom(fd: c_int, buffer: *mut c_void, len: usize, flags: c_int, from: *mut sockaddr, from_len: *mut socklen_t) -> isize {
+    fn recvfrom(
+        fd: c_int,
+        buffer: *mut c_void,
+        len: usize,
+        flags: c_int,
+        from: *mut sockaddr,
+        from_len: *mut socklen_t,
+    ) -> isize {
         // SAFETY: the program's own buffers. TCP names no sender.
         unsafe {
-            let no_sender = || from_len.as_mut().filter(|_| !from.is_null()).into_iter().for_each(|len| *len = 0);
+            let no_sender = || {
+                from_len.as_mut().filter(|_| !from.is_null()).into_iter().for_each(|len| *len = 0)
+            };
             receive(fd, &buffers::one(buffer, len), flags, real, no_sender)
         }
     }
@@ -61,22 +84,32 @@ hooks! {
                 if !(*message).msg_name.is_null() {
                     (*message).msg_namelen = 0;
                 }
-                ((*message).msg_controllen, (*message).msg_flags) = (0, flags & libc::MSG_CMSG_CLOEXEC);
+                ((*message).msg_controllen, (*message).msg_flags) =
+                    (0, flags & libc::MSG_CMSG_CLOEXEC);
             };
             receive_vector(fd, (*message).msg_iov, (*message).msg_iovlen, flags, real, bare)
         }
     }
 
-    fn recvmmsg(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int, timeout: *mut timespec) -> c_int {
+    fn recvmmsg(
+        fd: c_int,
+        messages: *mut mmsghdr,
+        count: c_uint,
+        flags: c_int,
+        timeout: *mut timespec,
+    ) -> c_int {
         // SAFETY: the program's own time-out.
         let span = unsafe { timeout.as_ref() }.map_or(Some(clock::NEVER), clock::from_timespec);
-        let Some(span) = span.filter(|_| table::socket(fd).is_some() && !messages.is_null()) else { return real() };
+        let Some(span) = span.filter(|_| table::socket(fd).is_some() && !messages.is_null()) else {
+            return real();
+        };
         let deadline = clock::after(span);
         // SAFETY: the program's own messages and time-out.
         unsafe {
             each_message(fd, messages, count, |index, message| {
                 let hurry = index > 0 && flags & libc::MSG_WAITFORONE != 0;
-                let flags = flags & !libc::MSG_WAITFORONE | if hurry { libc::MSG_DONTWAIT } else { 0 };
+                let flags =
+                    flags & !libc::MSG_WAITFORONE | if hurry { libc::MSG_DONTWAIT } else { 0 };
                 let received = recvmsg::hook(fd, message, flags);
                 let left = clock::until(deadline);
                 if let Some(timeout) = timeout.as_mut() {
@@ -97,9 +130,21 @@ hooks! {
         if len > room { real() } else { unsafe { recv::hook(fd, buffer, len, flags) } }
     }
 
-    fn __recvfrom_chk(fd: c_int, buffer: *mut c_void, len: usize, room: usize, flags: c_int, from: *mut sockaddr, from_len: *mut socklen_t) -> isize {
-        // SAFETY: as above.
-        if len > room { real() } else { unsafe { recvfrom::hook(fd, buffer, len, flags, from, from_len) } }
+    fn __recvfrom_chk(
+        fd: c_int,
+        buffer: *mut c_void,
+        len: usize,
+        room: usize,
+        flags: c_int,
+        from: *mut sockaddr,
+        from_len: *mut socklen_t,
+    ) -> isize {
+        if len > room {
+            real()
+        } else {
+            // SAFETY: as above.
+            unsafe { recvfrom::hook(fd, buffer, len, flags, from, from_len) }
+        }
     }
 }
 

@@ -28,13 +28,29 @@ hooks! {
         unsafe { transmit_vector(fd, parts, count as usize, 0, real) }
     }
 
-    fn pwritev2(fd: c_int, parts: *const iovec, count: c_int, offset: off_t, flags: c_int) -> isize {
+    fn pwritev2(
+        fd: c_int,
+        parts: *const iovec,
+        count: c_int,
+        offset: off_t,
+        flags: c_int,
+    ) -> isize {
         let flags = no_wait(flags);
-        // SAFETY: the program's own buffers.
-        if offset == -1 { unsafe { transmit_vector(fd, parts, count as usize, flags, real) } } else { real() }
+        if offset == -1 {
+            // SAFETY: the program's own buffers.
+            unsafe { transmit_vector(fd, parts, count as usize, flags, real) }
+        } else {
+            real()
+        }
     }
 
-    fn pwritev64v2(fd: c_int, parts: *const iovec, count: c_int, offset: off_t, flags: c_int) -> isize {
+    fn pwritev64v2(
+        fd: c_int,
+        parts: *const iovec,
+        count: c_int,
+        offset: off_t,
+        flags: c_int,
+    ) -> isize {
         // SAFETY: the same function by another name.
         unsafe { pwritev2::hook(fd, parts, count, offset, flags) }
     }
@@ -44,7 +60,14 @@ hooks! {
         unsafe { transmit(fd, &buffers::one(buffer, len), flags, real) }
     }
 
-    fn sendto(fd: c_int, buffer: *const c_void, len: usize, flags: c_int, to: *const sockaddr, to_len: socklen_t) -> isize {
+    fn sendto(
+        fd: c_int,
+        buffer: *const c_void,
+        len: usize,
+        flags: c_int,
+        to: *const sockaddr,
+        to_len: socklen_t,
+    ) -> isize {
         // SAFETY: the program's own buffer. Connected TCP ignores the address.
         unsafe { transmit(fd, &buffers::one(buffer, len), flags, real) }
     }
@@ -64,13 +87,17 @@ hooks! {
             if messages.is_null() {
                 real()
             } else if table::socket(fd).is_none() {
-                let messages = std::slice::from_raw_parts(messages, count.min(libc::UIO_MAXIOV as c_uint) as usize);
+                let messages = std::slice::from_raw_parts(
+                    messages,
+                    count.min(libc::UIO_MAXIOV as c_uint) as usize,
+                );
                 messages.iter().for_each(|message| inspect_control(fd, &message.msg_hdr));
                 real()
             } else {
                 each_message(fd, messages, count, |_, message| {
                     let sent = sendmsg::hook(fd, message, flags);
-                    let parts = buffers::vector((*message).msg_iov, (*message).msg_iovlen).unwrap_or_default();
+                    let parts = buffers::vector((*message).msg_iov, (*message).msg_iovlen)
+                        .unwrap_or_default();
                     (sent, sent as usize == parts.iter().map(|part| part.iov_len).sum())
                 })
             }

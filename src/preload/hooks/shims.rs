@@ -23,8 +23,9 @@ macro_rules! shims {
 
                 pub fn resolve() -> usize {
                     if NEXT.load(Relaxed) == 0 {
+                        let name = concat!(stringify!($name), "\0");
                         // SAFETY: the name ends in a NUL, and every glibc has the function.
-                        NEXT.store(unsafe { dlsym_next(concat!(stringify!($name), "\0")) } as usize, Relaxed);
+                        NEXT.store(unsafe { dlsym_next(name) } as usize, Relaxed);
                     }
                     NEXT.load(Relaxed)
                 }

@@ -17,7 +17,8 @@ hooks! {
             let mut action = new.as_ref().copied();
             let change = begin(number, action.map_or(SIG_ERR, |action| action.sa_sigaction));
             action.iter_mut().for_each(|action| action.sa_sigaction = change.handler);
-            let result = next()(number, action.as_ref().map_or(std::ptr::null(), std::ptr::from_ref), old);
+            let result =
+                next()(number, action.as_ref().map_or(std::ptr::null(), std::ptr::from_ref), old);
             if let Some(old) = old.as_mut().filter(|_| result == 0) {
                 old.sa_sigaction = change.disguise(old.sa_sigaction);
             }
@@ -25,12 +26,24 @@ hooks! {
         }
     }
 
-    fn signal(number: c_int, handler: sighandler_t) -> sighandler_t { replace(next(), number, handler) }
-    fn bsd_signal(number: c_int, handler: sighandler_t) -> sighandler_t { replace(next(), number, handler) }
-    fn ssignal(number: c_int, handler: sighandler_t) -> sighandler_t { replace(next(), number, handler) }
-    fn sysv_signal(number: c_int, handler: sighandler_t) -> sighandler_t { replace(next(), number, handler) }
-    fn __sysv_signal(number: c_int, handler: sighandler_t) -> sighandler_t { replace(next(), number, handler) }
-    fn sigset(number: c_int, handler: sighandler_t) -> sighandler_t { replace(next(), number, handler) }
+    fn signal(number: c_int, handler: sighandler_t) -> sighandler_t {
+        replace(next(), number, handler)
+    }
+    fn bsd_signal(number: c_int, handler: sighandler_t) -> sighandler_t {
+        replace(next(), number, handler)
+    }
+    fn ssignal(number: c_int, handler: sighandler_t) -> sighandler_t {
+        replace(next(), number, handler)
+    }
+    fn sysv_signal(number: c_int, handler: sighandler_t) -> sighandler_t {
+        replace(next(), number, handler)
+    }
+    fn __sysv_signal(number: c_int, handler: sighandler_t) -> sighandler_t {
+        replace(next(), number, handler)
+    }
+    fn sigset(number: c_int, handler: sighandler_t) -> sighandler_t {
+        replace(next(), number, handler)
+    }
 
     fn pthread_setcanceltype(kind: c_int, old: *mut c_int) -> c_int {
         let result = real();

@@ -21,7 +21,11 @@ hooks! {
     fn socket(domain: c_int, kind: c_int, protocol: c_int) -> c_int {
         let fd = open(real);
         let stream = kind & !(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC) == libc::SOCK_STREAM;
-        if fd >= 0 && stream && descriptors::is_internet(domain) && [0, libc::IPPROTO_TCP].contains(&protocol) {
+        if fd >= 0
+            && stream
+            && descriptors::is_internet(domain)
+            && [0, libc::IPPROTO_TCP].contains(&protocol)
+        {
             note(|| descriptors::add_socket(fd));
         } else if table::is_tracked(fd) {
             note(|| descriptors::forget(fd));
@@ -66,8 +70,14 @@ hooks! {
     }
 
     fn shutdown(fd: c_int, how: c_int) -> c_int {
-        if let Some(handle) = table::socket(fd).filter(|_| (libc::SHUT_RD..=libc::SHUT_RDWR).contains(&how)) {
-            note(|| handle.claim().map(|mut conn| conn.prepare_shutdown(how != libc::SHUT_WR, how != libc::SHUT_RD)));
+        if let Some(handle) =
+            table::socket(fd).filter(|_| (libc::SHUT_RD..=libc::SHUT_RDWR).contains(&how))
+        {
+            note(|| {
+                handle.claim().map(|mut conn| {
+                    conn.prepare_shutdown(how != libc::SHUT_WR, how != libc::SHUT_RD)
+                })
+            });
         }
         real()
     }

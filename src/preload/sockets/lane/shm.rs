@@ -53,6 +53,12 @@ impl Shm {
         (word & !EXACT, word & EXACT != 0 && !self.peer_has_finished())
     }
 
+    /// Whether the peer has mapped the lane. It admits us only once none of its threads is
+    /// blocked in an older receive, but it publishes its count at once.
+    pub fn peer_has_come(&self) -> bool {
+        self.outgoing().gate().0 != 0 || self.incoming().load(Word::TcpSent) != 0
+    }
+
     #[inline]
     pub fn peer_has_finished(&self) -> bool {
         self.incoming().load(Word::Finished) != 0

@@ -29,7 +29,7 @@ impl Fork {
     pub fn prepare() -> Option<Self> {
         let section = Section::enter()?;
         for mut conn in pool::each() {
-            // A listener left with the idle relative would swallow the offer meant for the busy one.
+            // A listener left with the idle relative would swallow the busy one's offer.
             conn.postpone_promotion();
             conn.catch_up_members();
         }

@@ -2,7 +2,6 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 
-use rsrust_lane::ring::Memory;
 use rsrust_shm::{Mapping, rendezvous};
 use rsrust_status::{Failure, Reason, Role, Step};
 
@@ -101,7 +100,7 @@ impl Connection {
     /// Retires a lane that was offered and never taken.
     pub fn withdraw_if_ignored(&mut self) {
         if let Some(Lane::Shm(shm)) = &self.lane
-            && shm.outgoing().gate().0 == 0
+            && !shm.peer_has_come()
             && self.promotion.installed.is_some_and(|since| clock::now() - since > OFFER_LIFE)
         {
             self.retire(Reason::PeerLeft);

@@ -47,7 +47,7 @@ pub enum Phase {
 
 pub struct Calling {
     call: CallId,
-    deadline: Nanos,
+    began: Nanos,
     own: Greeting,
     grant: Grant,
     /// Once the call is established.
@@ -84,7 +84,7 @@ impl Job {
 
     /// Whether a call is in progress, and young enough that the peer is likely to be there.
     pub fn is_under_way(&self, now: Nanos) -> bool {
-        matches!(&self.phase, Phase::Calling(calling) if now + CALL_LIFE < calling.deadline + PROMPT)
+        matches!(&self.phase, Phase::Calling(calling) if now < calling.began + PROMPT)
     }
 
     pub fn due(&self, now: Nanos) -> Nanos {
@@ -94,10 +94,8 @@ impl Job {
             // It waits for a free dial, and the end of another job runs every job's step.
             Phase::Waiting => now + 10 * MILLISECOND,
             Phase::Calling(calling) if calling.peer.is_some() => now + MILLISECOND,
-            Phase::Calling(calling) if self.is_under_way(now) => {
-                calling.deadline + PROMPT - CALL_LIFE
-            }
-            Phase::Calling(calling) => calling.deadline,
+            Phase::Calling(calling) if self.is_under_way(now) => calling.began + PROMPT,
+            Phase::Calling(calling) => calling.began + CALL_LIFE,
         }
     }
 
@@ -109,7 +107,9 @@ impl Job {
     ) -> Result<Option<Box<Link>>, Failure> {
         let silence = |step| Err(Failure::new(step, libc::ETIMEDOUT).because(Reason::PlainPeer));
         match &self.phase {
-            Phase::Calling(calling) if now >= calling.deadline => return silence(Step::Connect),
+            Phase::Calling(calling) if now >= calling.began + CALL_LIFE => {
+                return silence(Step::Connect);
+            }
             Phase::Calling(_) => return self.finish(),
             Phase::Waiting if self.request.role == Role::Client && now >= self.until => {
                 return silence(Step::Accept);
@@ -204,13 +204,7 @@ impl Job {
     }
 
     fn begin(&mut self, call: CallId, own: Greeting, grant: Grant, now: Nanos) {
-        self.phase = Phase::Calling(Box::new(Calling {
-            call,
-            deadline: now + CALL_LIFE,
-            own,
-            grant,
-            peer: None,
-        }));
+        self.phase = Phase::Calling(Box::new(Calling { call, began: now, own, grant, peer: None }));
     }
 
     fn greeting(&self) -> Result<Greeting, Failure> {

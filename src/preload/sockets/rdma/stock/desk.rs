@@ -172,7 +172,7 @@ impl Desk {
         if !self.bridges.is_empty() {
             let (count, why) = (self.bridges.len(), reason.name());
             complain(format_args!(
-                "{count} stock rsocket connection(s) reset: they cannot outlive this process ({why})"
+                "{count} stock rsocket connection(s) reset: their bridge must end ({why})"
             ));
         }
         *self = Self::default();

@@ -7,6 +7,7 @@
 mod control;
 mod deferral;
 mod events;
+mod heat;
 mod member;
 mod set;
 mod wait;
