@@ -5,9 +5,11 @@ use std::process::Command;
 
 use crate::endpoint::wait_for;
 
-/// Prints one `MOMENT.NAME=VALUE` for each resource, once the library's thread has ended.
+/// Prints one `MOMENT.NAME=VALUE` for each resource, once the library's thread has ended. The file
+/// `MOMENT.maps` lists the mappings.
 pub fn print(moment: &str) {
     wait_for("the other threads to end", || (status("Threads:") == 1).then_some(()));
+    fs::copy("/proc/self/maps", format!("{moment}.maps")).expect("copy the maps");
     let counts = [
         ("descriptors", fs::read_dir("/proc/self/fd").expect("list descriptors").count()),
         ("mappings", fs::read_to_string("/proc/self/maps").expect("read maps").lines().count()),

@@ -17,10 +17,10 @@ fn churn(site: &Site, connections: u64) {
         let churn = stage.command(role, "", "churn", &connections.to_string());
         churn.preload().time_limit(Duration::from_secs(1200)).start()
     });
-    for end in ends {
+    for (role, end) in Role::BOTH.into_iter().zip(ends) {
         // A census waits until the process is down to one thread.
         let census = figures(&end.wait().success());
-        println!("{census:?}");
+        println!("{census:?}\n{}", stage.host(role).sh("diff warm.maps end.maps").run().stdout);
         let bounds = [
             ("descriptors", "start", KEPT_DESCRIPTORS),
             ("pinned_kib", "start", 0),
