@@ -36,8 +36,7 @@ hooks! {
     }
 
     fn daemon(keep_folder: c_int, keep_streams: c_int) -> c_int {
-        // The parent exits inside libc, where we cannot hand its lanes on.
-        note(|| rdma::stop(Reason::Shared));
+        note(process::before_daemon);
         let result = real();
         if result == 0 && keep_streams == 0 {
             forget_standard_streams();

@@ -10,6 +10,7 @@ use super::Connection;
 use crate::sys::clock::{MICROSECOND, NEVER, Nanos, SECOND};
 use crate::sys::{Errno, Result, tcp};
 
+const TINY_BUFFER: c_int = 32 << 10;
 const TCP_INQ: c_int = 36;
 const TCP_ULP: c_int = 31;
 /// SO_TIMESTAMPING, in its old and new forms, which stamps sends too.
@@ -48,12 +49,15 @@ fn gives_control_data(fd: RawFd) -> bool {
         .any(|(level, name)| tcp::option::<c_int>(fd, level, name).is_ok_and(|value| value != 0))
 }
 
-/// How long calls on the socket may wait: a copy of the kernel's state, kept while it has a lane.
+/// When calls on the socket wait, and for how long: a copy of the kernel's state, kept while the
+/// socket has a lane.
 #[derive(Clone, Copy, Default)]
 pub struct Blocking {
     pub nonblocking: bool,
     pub recv_timeout: Nanos,
     pub send_timeout: Nanos,
+    /// The program has shrunk SO_SNDBUF, and counts on being held back early.
+    pub tiny_buffer: bool,
 }
 
 impl Blocking {
@@ -68,6 +72,8 @@ impl Blocking {
             nonblocking: tcp::status_flags(fd).contains(OFlags::NONBLOCK),
             recv_timeout: timeout(libc::SO_RCVTIMEO),
             send_timeout: timeout(libc::SO_SNDTIMEO),
+            tiny_buffer: tcp::option(fd, SOL_SOCKET, libc::SO_SNDBUF)
+                .is_ok_and(|bytes: c_int| bytes <= TINY_BUFFER),
         }
     }
 }

@@ -17,6 +17,8 @@ pub const PEER_CHECK: Nanos = 250 * MICROSECOND;
 const PIECE: usize = 64 << 10;
 /// A send up to this size is never split by a full lane, so that writers do not interleave.
 const WHOLE: usize = 16 << 10;
+/// How much of a shared ring is used for a program that asked for a tiny send buffer.
+const TINY_WINDOW: usize = 2 * WHOLE;
 /// A reader that takes nothing for this long has stalled. The connection must then buffer as much
 /// as TCP does, so the sender moves to TCP.
 const SHM_STALL: Nanos = 25 * MILLISECOND;
@@ -93,7 +95,15 @@ impl Connection {
                 if !open || common.retiring.is_some() || !common.sender.admitted(&ring) {
                     return None;
                 }
-                let room = common.sender.room(&ring, wanted);
+                let unused = if common.blocking.tiny_buffer {
+                    shm.capacity().saturating_sub(TINY_WINDOW)
+                } else {
+                    0
+                };
+                let room = common
+                    .sender
+                    .room(&ring, wanted + unused)
+                    .map(|room| room.saturating_sub(unused));
                 if room.is_ok_and(|room| room < wanted) && ring.gate().is_closed() {
                     return None;
                 }

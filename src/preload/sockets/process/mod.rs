@@ -72,6 +72,12 @@ pub fn before_exec() {
     }
 }
 
+/// The parent will exit inside libc, too late to hand its RDMA lanes on.
+pub fn before_daemon() {
+    rdma::stop(Reason::Shared);
+    pool::each().for_each(|mut conn| conn.spill_link());
+}
+
 pub fn before_exit() {
     if runtime::is_active() {
         depart(true);

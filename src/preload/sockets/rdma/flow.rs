@@ -2,6 +2,7 @@
 
 use std::io::IoSlice;
 use std::os::fd::RawFd;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rsrust_lane::Corrupt;
 use rsrust_lane::switch::{Mark, Route};
@@ -84,7 +85,7 @@ impl Connection {
             self.rouse_exposed_members();
         }
         let Some(link) = self.link() else { return false };
-        let open_at = link.inbound.open_at();
+        let (open_at, cut) = (link.inbound.open_at(), link.cut.load(Relaxed));
         let finished = link.inbound.is_retired() && link.outbound.is_retired();
         match working {
             Err(Corrupt) => self.reset(Reason::Protocol, Errno::CONNRESET),
@@ -93,6 +94,7 @@ impl Connection {
             }
             Ok(_) if link.farewell.is_some() => self.stop_stream(None),
             Ok(Err(failure)) => self.stop_stream(Some(failure)),
+            Ok(Ok(())) if cut != 0 => self.give_up_link(cut),
             // TCP bytes inside an open segment: the sender has given up on the link.
             Ok(Ok(())) if open_at.is_some_and(|offset| known > offset) => {
                 self.give_up_link(libc::ECONNRESET)

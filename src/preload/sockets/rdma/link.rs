@@ -1,6 +1,8 @@
 //! One end of an RDMA lane: an rsocket stream, and what is left of it once the stream is gone.
 
 use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
+use std::sync::atomic::AtomicI32;
 
 use rsrust_lane::resume::Token;
 use rsrust_lane::switch::{Inbound, Mark, Outbound};
@@ -27,6 +29,9 @@ pub struct Link {
     pub(super) position: u64,
     /// The peer's last word, if it is closing.
     pub(super) farewell: Option<Mark>,
+    /// The errno with which the call ended, or 0. The service thread sets it without our lock,
+    /// which a thread that is waiting for the dead peer may hold.
+    pub(super) cut: Arc<AtomicI32>,
     pub(super) watchers: u32,
     /// An event waits on the channel.
     pub(super) fired: bool,
@@ -64,6 +69,7 @@ impl Link {
             inbound: Inbound::default(),
             position: 0,
             farewell: None,
+            cut: Arc::default(),
             watchers: 0,
             fired: false,
             guarded: false,

@@ -51,6 +51,8 @@ pub fn start_with(letter: Letter) -> Result<(), Failure> {
     let failed = |errno: Errno| Failure::new(Step::StartThread, errno.raw_os_error());
     let mut mailbox = lock(&MAILBOX);
     if mailbox.bell.is_none() {
+        // Let go of the last thread first, so that its stack is used again.
+        mailbox.thread = None;
         let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
         let bell = Arc::new(eventfd(0, flags).and_then(Hidden::of).map_err(failed)?);
         let own_bell = Arc::clone(&bell);

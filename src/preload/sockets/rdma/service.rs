@@ -2,6 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{POLLIN, pollfd};
 use rsrust_rdma::CallId;
@@ -25,8 +28,7 @@ struct Ward {
     due: Nanos,
     channel: Option<RawFd>,
     fired: bool,
-    /// The call has ended, and the link has yet to learn it.
-    cut: Option<i32>,
+    cut: Arc<AtomicI32>,
 }
 
 #[derive(Default)]
@@ -102,9 +104,7 @@ impl Service {
         if let Some((reason, _)) = self.ending {
             self.setup.fail_all(Failure::new(Step::Connect, libc::ECANCELED).because(reason));
             // A lane that came up while the others were being retired.
-            self.wards
-                .values_mut()
-                .for_each(|ward| (ward.due, ward.cut) = (0, Some(libc::ECANCELED)));
+            self.wards.values_mut().for_each(|ward| ward.cut(libc::ECANCELED));
         }
         let (news, due) = self.setup.step(now, &mut self.desk);
         for item in news {
@@ -126,7 +126,13 @@ impl Service {
                 if conn.common.lane == Default::default() && conn.is_eligible() {
                     self.wards.insert(
                         link.call,
-                        Ward { handle, due: 0, channel: None, fired: false, cut: None },
+                        Ward {
+                            handle,
+                            due: 0,
+                            channel: None,
+                            fired: false,
+                            cut: Arc::clone(&link.cut),
+                        },
                     );
                     conn.install(Lane::Rdma(link));
                 } else if conn.is_calling() {
@@ -137,7 +143,7 @@ impl Service {
             }
             News::Cut(call, errno) => {
                 if let Some(ward) = self.wards.get_mut(&call) {
-                    (ward.due, ward.cut) = (0, Some(errno));
+                    ward.cut(errno);
                 }
             }
         }
@@ -159,6 +165,11 @@ impl Service {
 }
 
 impl Ward {
+    fn cut(&mut self, errno: i32) {
+        self.cut.store(errno, Relaxed);
+        self.due = 0;
+    }
+
     /// Returns whether the lane still needs the thread.
     fn tend(&mut self, call: CallId, now: Nanos) -> bool {
         // A thread that holds the lock is pumping, and may be waiting for another of our lanes.
@@ -169,9 +180,6 @@ impl Ward {
         let Some(mut conn) = conn else { return false };
         if conn.link().is_none_or(|link| link.call != call) {
             return false;
-        }
-        if let Some(errno) = self.cut.take() {
-            conn.give_up_link(errno);
         }
         match conn.tend(now, std::mem::take(&mut self.fired)) {
             Care::At(due, channel) => (self.due, self.channel) = (due, channel),
