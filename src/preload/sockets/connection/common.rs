@@ -58,6 +58,8 @@ pub struct Common {
     pub retiring: Option<Reason>,
     pub inode: u64,
     pub sender: Sender,
+    /// The latest record has a byte on TCP, so the kernel knows if it is never read.
+    pub last_rung: bool,
     pub receiver: Receiver,
     /// The terms last set on the incoming gate.
     pub terms: u64,

@@ -127,6 +127,10 @@ impl<'a> Call<'a> {
             Err(errno) if in_recv && errno != Errno::BADF => drop(conn.learn(Err(errno))),
             _ => {}
         }
+        if in_recv && matches!(slept, Ok(1..)) {
+            // The peer has just shown that it is alive.
+            conn.send_checked = clock::now();
+        }
         conn.kernel_has_news = in_recv || entries[0].revents != 0;
         if entries[0].revents & (libc::POLLHUP | libc::POLLERR) != 0 {
             conn.check_peer();

@@ -94,7 +94,8 @@ impl Connection {
         if by_reset {
             self.retire(Reason::PeerLeft);
         } else if !announced && !self.common.read_shut {
-            if self.common.sender.is_drained(&shm.outgoing()) != Ok(true) {
+            let unread = self.common.sender.is_drained(&shm.outgoing()) != Ok(true);
+            if unread && !self.common.last_rung {
                 self.common.error.get_or_insert(Errno::CONNRESET);
                 shut_both(self.fd);
             }

@@ -46,7 +46,12 @@ impl Connection {
     pub fn send_on_lane(&mut self, from: &mut Buffers<'_>) -> Sent {
         let now = self.send_clock.now();
         self.read_streak = 0;
-        let checked = self.check_peer_if_due(now);
+        // A bell finds out by itself whether the peer is alive.
+        let rings =
+            |lane: &Lane| matches!(lane, Lane::Shm(shm) if shm.outgoing().gate().wants_bell());
+        let checked = self.is_check_due(now)
+            && !self.lane.as_ref().is_some_and(rings)
+            && self.check_peer_if_due(now);
         while from.left() > 0 {
             let Some(room) = self.room(from.left()) else { return self.leave_lane() };
             if room < from.left().min(self.least_room()) {
@@ -118,9 +123,13 @@ impl Connection {
     }
 
     #[inline]
+    fn is_check_due(&self, now: Nanos) -> bool {
+        now.saturating_sub(self.send_checked) >= PEER_CHECK
+            && matches!(self.lane, Some(Lane::Shm(_)))
+    }
+
     fn check_peer_if_due(&mut self, now: Nanos) -> bool {
-        let due = now.saturating_sub(self.send_checked) >= PEER_CHECK
-            && matches!(self.lane, Some(Lane::Shm(_)));
+        let due = self.is_check_due(now);
         if due {
             self.send_checked = now;
             self.check_peer();
@@ -182,6 +191,7 @@ impl Connection {
                 }
             },
         };
+        self.common.last_rung = by_tcp > 0;
         from.advance(span.len);
         self.report.sent(Path::Shm, span.len - by_tcp);
         self.report.sent(Path::Tcp, by_tcp);

@@ -25,7 +25,8 @@ use crate::sys::clock::{self, Nanos};
 #[derive(Default)]
 pub struct Promotion {
     schedule: Schedule,
-    route: Option<Route>,
+    /// Boxed, like the rest of what only a busy connection needs.
+    route: Option<Box<Route>>,
     stage: Stage,
     failure: Option<Failure>,
     /// When the latest lane came up.
@@ -38,12 +39,16 @@ pub struct Promotion {
 enum Stage {
     #[default]
     Idle,
-    Listening(shm::Listener),
+    Listening(Box<shm::Listener>),
     /// The RDMA service thread is at work.
     Calling,
 }
 
 impl Promotion {
+    fn route(&self) -> Option<Route> {
+        self.route.as_deref().copied()
+    }
+
     #[inline]
     pub fn note_traffic(&mut self, bytes: usize) {
         self.schedule.note_traffic(bytes);
@@ -181,7 +186,8 @@ impl Connection {
 
     /// Gives up the listener's descriptor, but first takes an offer that is waiting there.
     pub fn postpone_promotion(&mut self) {
-        if let (Stage::Listening(_), Some(route)) = (&self.promotion.stage, self.promotion.route) {
+        if let (Stage::Listening(_), Some(route)) = (&self.promotion.stage, self.promotion.route())
+        {
             let _ = self.await_offer(route, clock::now(), 0);
             self.abandon_promotion();
         }

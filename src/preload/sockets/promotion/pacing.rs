@@ -73,7 +73,7 @@ fn catch_up(call: &mut Call<'_>) -> bool {
 
 impl Connection {
     fn patience(&self) -> Nanos {
-        match self.promotion.route.and_then(|route| route.fabric) {
+        match self.promotion.route().and_then(|route| route.fabric) {
             Some(Fabric::Shm) => CATCH_UP_SHM,
             Some(Fabric::Rdma)
                 if (self.is_calling() || self.lane.is_some()) && has_no_spare_core() =>

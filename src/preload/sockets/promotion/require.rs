@@ -56,7 +56,7 @@ impl Connection {
     /// itself put beyond a lane's reach is let off.
     #[inline]
     pub(super) fn is_overdue(&self) -> bool {
-        self.promotion.route.is_some_and(|route| route.policy.mode == Mode::Require)
+        self.promotion.route.as_ref().is_some_and(|route| route.policy.mode == Mode::Require)
             && self.common.generation == 0
             && (self.common.pinned.is_none()
                 || self.common.pinned == self.promotion.failure.map(|f| f.reason))

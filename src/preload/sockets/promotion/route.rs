@@ -32,13 +32,13 @@ impl Connection {
             let (local, peer) = tcp::addresses(self.fd).ok()?;
             let (local, peer) = (tcp::unmapped(local), tcp::unmapped(peer));
             let policy = settings().policy(self.common.role?, local, peer);
-            self.promotion.route = Some(Route { local, peer, policy, fabric: None });
+            self.promotion.route = Some(Box::new(Route { local, peer, policy, fabric: None }));
             if policy.mode == Mode::Off {
                 self.pin(Reason::Rule);
                 return None;
             }
         }
-        self.promotion.route
+        self.promotion.route()
     }
 
     /// The error is a reason that will not go away.
@@ -50,7 +50,7 @@ impl Connection {
                 failure.reason
             })?,
         };
-        self.promotion.route = Some(Route { fabric: Some(fabric), ..route });
+        self.promotion.route.iter_mut().for_each(|route| route.fabric = Some(fabric));
         Ok(fabric)
     }
 }

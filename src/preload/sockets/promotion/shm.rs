@@ -40,7 +40,7 @@ impl Connection {
             if hidden::may_grow() {
                 let socket = hide(rendezvous::listen(route.local, route.peer)?)?;
                 self.promotion.stage =
-                    Stage::Listening(Listener { socket, call: None, since: now });
+                    Stage::Listening(Box::new(Listener { socket, call: None, since: now }));
             }
             return Ok(());
         };

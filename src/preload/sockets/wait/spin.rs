@@ -15,6 +15,8 @@ const SLICE: Nanos = 2 * MICROSECOND;
 const SWITCHED: Nanos = 3 * MICROSECOND / 2;
 /// A yield this long went to a thread that is not our peer.
 const WASTED: Nanos = MILLISECOND;
+/// The thread then does not yield for this many times as long, and longer if it happens again.
+const PENALTY: Nanos = 32;
 const MAX_SKIPS: u32 = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -114,8 +116,8 @@ impl Spin {
         self.slice_ends = if habit.shares_core { after } else { after + SLICE };
         if after - now >= WASTED {
             let repeated = now < habit.no_yield_until + habit.penalty;
-            habit.penalty =
-                if repeated { (4 * habit.penalty).min(4 * SECOND) } else { after - now };
+            let penalty = if repeated { 4 * habit.penalty } else { PENALTY * (after - now) };
+            habit.penalty = penalty.min(8 * SECOND);
             habit.no_yield_until = after + habit.penalty;
         }
         if habit.shares_core { Turn::Again } else { Turn::LookAround }

@@ -99,6 +99,7 @@ impl Membership {
 impl Connection {
     pub(super) fn add_member(&mut self, member: Membership) {
         self.common.waits_seen = true;
+        self.members.reserve_exact(1);
         self.members.push(member);
         self.reconsider(self.members.len() - 1);
     }
