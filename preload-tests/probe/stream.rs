@@ -50,7 +50,7 @@ impl Fd {
         self.ioctl(FIONREAD, 0).unwrap() as usize
     }
 
-    /// Does not sleep in a socket call, which would take the socket off its lane.
+    /// Does not sleep in a socket call, so that the bytes arrive with nobody waiting for them.
     pub fn await_unread(self, length: usize) {
         wait_until(|| self.unread() >= length);
     }

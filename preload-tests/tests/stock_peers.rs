@@ -96,8 +96,7 @@ mod rdma {
         let site = Site::rdma_shared();
         let port = site.free_port();
         let server = serve(&site, port, "exec");
-        let _client =
-            site.b.sh(format!("python3 peer.py wait {} {port}", site.a.address)).start();
+        let _client = site.b.sh(format!("python3 peer.py wait {} {port}", site.a.address)).start();
         let stderr = server.wait().stderr;
         assert!(stderr.contains("rsrust: 1 stock rsocket connection(s) reset"), "{stderr}");
         assert!(stderr.contains("Connection reset by peer"), "{stderr}");
@@ -110,6 +109,7 @@ mod rdma {
         let _server = site.a.sh(format!("exec iperf -s -p {port}")).preload().start();
         site.a.wait_for_listener(port);
         let client = site.b.sh(format!("/usr/bin/rstream -s {} -p {port} -S 1", site.a.address));
-        assert!(client.run().stderr.contains("Connection refused"));
+        let output = client.run();
+        assert!(output.stderr.contains("Connection refused"), "{output}");
     }
 }

@@ -24,5 +24,5 @@ pub use event::{CallId, Event, Extra, ListenerId};
 pub use host::has_device;
 pub use sizes::Sizes;
 pub use space::Space;
-pub use stream::{Counters, Stream};
+pub use stream::Stream;
 pub use switchboard::Switchboard;

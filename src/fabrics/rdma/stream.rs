@@ -3,7 +3,7 @@
 use std::io::IoSlice;
 use std::os::fd::BorrowedFd;
 
-use rsrust_rsocket::{Connection, Hello, Payload, Violation};
+use rsrust_rsocket::{Connection, Hello, Violation};
 use rsrust_status::{Failure, Reason, Step};
 
 use crate::Sizes;
@@ -15,16 +15,6 @@ use crate::sys::Completion;
 const PIECE: usize = 64 << 10;
 /// How often `abort` looks for the end of the receive queue before it gives up on the device.
 const ABORT_ROUNDS: usize = 1000;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counters {
-    /// Calls that put bytes into the stream.
-    pub sends: u64,
-    /// Work requests that carried those bytes.
-    pub data_requests: u64,
-    /// All work requests on the send queue, credits and marks included.
-    pub work_requests: u64,
-}
 
 /// No call waits, allocates or makes a system call of its own, except where it says so.
 ///
@@ -41,19 +31,14 @@ pub struct Stream {
     failure: Option<Failure>,
     /// Nothing more will be taken from the peer.
     is_deaf: bool,
-    counters: Counters,
+    work_requests: u64,
 }
 
 impl Stream {
     pub(crate) fn new(endpoint: Endpoint, peer: Hello) -> Self {
         let connection = Connection::new(&endpoint.config(), peer);
-        let mut stream = Self {
-            endpoint,
-            connection,
-            failure: None,
-            is_deaf: false,
-            counters: Counters::default(),
-        };
+        let mut stream =
+            Self { endpoint, connection, failure: None, is_deaf: false, work_requests: 0 };
         // The connection data granted only half of the ring.
         stream.transmit();
         stream
@@ -113,7 +98,6 @@ impl Stream {
         if self.connection.is_joining() {
             self.advance();
         }
-        self.counters.sends += u64::from(position > start);
         (position - start) as usize
     }
 
@@ -266,8 +250,9 @@ impl Stream {
         [self.endpoint.queue_pair.number(), self.endpoint.queue_pair.peer_number()]
     }
 
-    pub fn counters(&self) -> Counters {
-        self.counters
+    /// All that were posted to the send queue, credits and marks included.
+    pub fn work_requests(&self) -> u64 {
+        self.work_requests
     }
 
     /// The sizes in use, which may be smaller than those asked for.
@@ -326,8 +311,7 @@ impl Stream {
     fn transmit(&mut self) {
         while self.failure.is_none() {
             let Some(write) = self.connection.poll_transmit() else { return };
-            self.counters.work_requests += 1;
-            self.counters.data_requests += u64::from(matches!(write.payload, Payload::Data(_)));
+            self.work_requests += 1;
             self.failure = self.endpoint.post(&write).err();
         }
     }

@@ -54,10 +54,6 @@ impl Settings {
         self.possible_modes().any(|mode| mode == Mode::Require)
     }
 
-    pub fn may_be_eager(&self) -> bool {
-        self.possible_modes().any(|mode| mode == Mode::Eager)
-    }
-
     /// No connection can get a lane. `mode` alone does not tell: rules may turn chosen ones on.
     pub fn is_off(&self) -> bool {
         self.possible_modes().all(|mode| mode == Mode::Off)

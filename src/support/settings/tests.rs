@@ -165,7 +165,7 @@ fn the_environment_beats_the_file_and_in_each_a_rule_beats_the_plain_value() {
     let settings = good(file, &[]);
     assert_eq!(to(&settings, "10.0.0.2:80").mode, Mode::Require);
     assert_eq!(to(&settings, "10.0.0.2:82").mode, Mode::Off);
-    assert!(settings.may_require() && !settings.may_be_eager() && !settings.is_off());
+    assert!(settings.may_require() && !settings.is_off());
     assert!(good(file, &[("RSRUST_MODE", "off")]).is_off());
 
     let settings = good(file, &[("RSRUST_MODE", "auto"), (RULES_VARIABLE, "port=81 mode=eager")]);

@@ -147,7 +147,7 @@ pub fn to_pipe(
     let mut call = Call::new(section, handle);
     promotion::advance(&mut call)?;
     if call.conn()?.lane.is_none() || len == 0 {
-        return from_kernel(&mut call, len, real);
+        return recv::through_kernel(&mut call, true, || real(len));
     }
     drop(call);
     await_pipe(section, pipe, POLLOUT, hurry)?;
@@ -185,10 +185,6 @@ fn to_kernel(call: &mut Call<'_>, len: usize, real: Real<'_>) -> (Result<usize>,
     let in_pieces = call.conn().is_ok_and(|conn| conn.may_get_lane());
     let len = if in_pieces { len.min(TCP_PIECE) } else { len };
     send::through_kernel(call, || (real(len), len))
-}
-
-fn from_kernel(call: &mut Call<'_>, len: usize, real: Real<'_>) -> Result<usize> {
-    recv::through_kernel(call, true, || real(len))
 }
 
 fn await_pipe(section: &Section, pipe: RawFd, events: i16, hurry: bool) -> Result<()> {

@@ -1,3 +1,5 @@
+//! The receiving end of a ring.
+
 use super::{HEADER, LENGTH, Memory, RUNG, VOID, Word, footprint};
 use crate::{Corrupt, Next, TcpView};
 

@@ -1,3 +1,5 @@
+//! The sending end of a ring.
+
 use super::{HEADER, Memory, RUNG, VOID, Word, footprint};
 use crate::{Corrupt, gate::Gate};
 

@@ -1,3 +1,5 @@
+//! Puts the segments that arrive in their places between TCP's bytes.
+
 use std::collections::VecDeque;
 
 use super::{Mark, VALUE_BITS};

@@ -1,3 +1,5 @@
+//! Starts and ends segments, and says where the sender may put bytes.
+
 use super::{Mark, VALUE, VALUE_BITS};
 
 /// Where the sender may put bytes now.

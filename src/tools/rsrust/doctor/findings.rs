@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use rsrust_status::{Failure, Reason};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::advice::{advice, describe};
 use crate::output::{plain, print_json, print_wrapped};
@@ -33,6 +33,13 @@ struct Finding {
     verdict: Verdict,
     text: String,
     remedy: Option<String>,
+}
+
+impl Finding {
+    fn to_json(&self) -> Value {
+        let Self { check, verdict, text, remedy } = self;
+        json!({ "check": check, "verdict": verdict.name(), "text": text, "remedy": remedy })
+    }
 }
 
 #[derive(Default)]
@@ -72,8 +79,7 @@ impl Findings {
 
     pub fn print(&self, json: bool, out: &mut impl Write) -> io::Result<()> {
         if json {
-            let entry = |Finding { check, verdict, text, remedy }: &Finding| json!({ "check": check, "verdict": verdict.name(), "text": text, "remedy": remedy });
-            let findings: Vec<_> = self.0.iter().map(entry).collect();
+            let findings: Vec<_> = self.0.iter().map(Finding::to_json).collect();
             return print_json(out, &json!({ "ok": !self.any_failed(), "findings": findings }));
         }
         for Finding { check, verdict, text, remedy } in &self.0 {

@@ -48,10 +48,10 @@ pub fn a_sleeper_wakes_for_data_but_not_for_its_own_answer(ip: IpAddr) {
     assert!(becomes_readable(acceptor.channel_fd(), 60) && acceptor.drain_events());
     acceptor.pump().unwrap();
 
-    let before = acceptor.counters().work_requests;
+    let before = acceptor.work_requests();
     acceptor.arm();
     carry(&mut acceptor, &mut dialler, b"answer");
-    assert_eq!(acceptor.counters().work_requests, before + 1);
+    assert_eq!(acceptor.work_requests(), before + 1);
     assert!(!becomes_readable(acceptor.channel_fd(), 1) && !acceptor.drain_events());
 
     acceptor.flush();

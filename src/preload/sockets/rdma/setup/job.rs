@@ -114,9 +114,8 @@ impl Job {
             Phase::Waiting if self.request.role == Role::Client && now >= self.until => {
                 return silence(Step::Accept);
             }
-            Phase::Waiting
-                if self.request.role == Role::Client || now < self.retry_at || *free_dials == 0 => {
-            }
+            Phase::Waiting if self.request.role == Role::Client => {}
+            Phase::Waiting if now < self.retry_at || *free_dials == 0 => {}
             Phase::Waiting => {
                 *free_dials -= 1;
                 let (own, (sizes, grant)) = (self.greeting()?, provide()?);

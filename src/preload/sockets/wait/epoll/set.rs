@@ -126,7 +126,7 @@ impl Set {
         self.rounds.fetch_add(1, Relaxed) + 1
     }
 
-    /// Returns false if another socket uses the same data, and that socket if it is still known.
+    /// Fails if another socket uses the same data, with that socket if it is still known.
     pub(super) fn name(&self, data: u64, handle: Handle) -> Result<(), Option<Handle>> {
         self.state.with(|state| match state.by_data.entry(data) {
             Slot::Vacant(slot) => {
