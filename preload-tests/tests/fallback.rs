@@ -1,4 +1,4 @@
-//! Where no lane is possible or allowed, programs work over TCP.
+//! Programs work whatever the peer and the settings: over TCP, where no lane is possible or allowed.
 
 use preload_tests::{Download, Fabric, MIB, Payload, Setup, Site, on_both_fabrics};
 
@@ -77,6 +77,11 @@ fn static_peer_in_either_role(site: &Site) {
     }
 }
 
+fn the_receiver_has_the_smallest_ring(site: &Site) {
+    let small: Setup = &|end| end.eager().env("RSRUST_RING_SIZE", "16k");
+    Download::run(site, LARGE, EAGER, small).quiet_success().assert_lane_share(LARGE, 0.8);
+}
+
 fn require_mode_gets_a_lane(site: &Site) {
     Download::run(site, LARGE, REQUIRE, REQUIRE).quiet_success().assert_lane_share(LARGE, 0.9);
 }
@@ -98,6 +103,7 @@ on_both_fabrics!(
     plain_echo_server_sees_only_the_payload,
     #[ignore = "slow in the lab"]
     static_peer_in_either_role,
+    the_receiver_has_the_smallest_ring,
     require_mode_gets_a_lane,
     require_mode_fails_against_a_plain_peer,
 );

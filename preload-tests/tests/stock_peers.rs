@@ -108,7 +108,9 @@ mod rdma {
         let port = site.free_port();
         let _server = site.a.sh(format!("exec iperf -s -p {port}")).preload().start();
         site.a.wait_for_listener(port);
-        let client = site.b.sh(format!("/usr/bin/rstream -s {} -p {port} -S 1", site.a.address));
+        // Only its blocking mode prints the errno of the failed connect.
+        let client =
+            site.b.sh(format!("/usr/bin/rstream -T b -s {} -p {port} -S 1", site.a.address));
         let output = client.run();
         assert!(output.stderr.contains("Connection refused"), "{output}");
     }

@@ -56,6 +56,11 @@ impl Stream {
         if self.failure.is_some() { 0 } else { self.connection.send_room() }
     }
 
+    /// The smaller of our send ring and the peer's receive ring.
+    pub fn window(&self) -> usize {
+        self.sizes().send_ring.min(self.connection.peer_ring_size())
+    }
+
     /// Takes as many bytes as there is room for. May pump.
     pub fn send(&mut self, parts: &[IoSlice<'_>]) -> usize {
         let total = parts.iter().fold(0_usize, |total, part| total.saturating_add(part.len()));

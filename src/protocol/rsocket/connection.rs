@@ -204,6 +204,11 @@ impl Connection {
         self.inbound.consume(bytes);
     }
 
+    /// Every implementation grants half of its ring at first.
+    pub fn peer_ring_size(&self) -> usize {
+        2 * self.peer.first_target.length as usize
+    }
+
     pub fn peer_takes_marks(&self) -> bool {
         self.peer.marks
     }

@@ -65,7 +65,7 @@ impl Connection {
             if !sent {
                 return self.leave_lane();
             }
-            (self.common.outlet, self.common.full_since) = (Outlet::Lane, None);
+            self.common.outlet = Outlet::Lane;
         }
         Sent::All
     }
@@ -74,10 +74,12 @@ impl Connection {
         if self.common.outlet == Outlet::Kernel {
             return Writable::AskKernel;
         }
-        let least = self.least_room();
-        match self.room(least) {
+        // As on TCP, a third must be free. Two programs that each follow a poll with a blocking
+        // write would otherwise block on each other.
+        let enough = self.least_room().max(self.window() / 3);
+        match self.room(enough) {
             None => Writable::AskKernel,
-            Some(room) if room >= least => Writable::Yes,
+            Some(room) if room >= enough => Writable::Yes,
             Some(_) => {
                 let now = clock::now();
                 self.check_peer_if_due(now);
@@ -92,7 +94,7 @@ impl Connection {
     /// How many of `wanted` bytes the lane takes now; `None` if it is not in use for sending.
     #[inline]
     pub fn room(&mut self, wanted: usize) -> Option<usize> {
-        let common = &mut self.common;
+        let (window, common) = (self.window(), &mut self.common);
         let open = common.raw_writers == 0 && !common.write_shut && common.error.is_none();
         match self.lane.as_mut()? {
             Lane::Shm(shm) => {
@@ -100,11 +102,7 @@ impl Connection {
                 if !open || common.retiring.is_some() || !common.sender.admitted(&ring) {
                     return None;
                 }
-                let unused = if common.blocking.tiny_buffer {
-                    shm.capacity().saturating_sub(TINY_WINDOW)
-                } else {
-                    0
-                };
+                let unused = shm.capacity() - window;
                 let room = common
                     .sender
                     .room(&ring, wanted + unused)
@@ -115,6 +113,17 @@ impl Connection {
                 room.map_err(|Corrupt| self.reset(Reason::Protocol, Errno::CONNRESET)).ok()
             }
             Lane::Rdma(_) => self.link_room(wanted, open),
+        }
+    }
+
+    /// The most that may wait in the lane.
+    #[inline]
+    fn window(&self) -> usize {
+        match &self.lane {
+            Some(Lane::Shm(shm)) if self.common.blocking.tiny_buffer => {
+                shm.capacity().min(TINY_WINDOW)
+            }
+            lane => lane.as_ref().map_or(0, Lane::ring_size),
         }
     }
 

@@ -74,7 +74,7 @@ impl Link {
             fired: false,
             guarded: false,
             activity: Activity { attended: true, moved: true, ..Activity::default() },
-            ring_size: stream.sizes().send_ring,
+            ring_size: stream.window(),
             device: stream.device_name().to_owned(),
             stream: Some(stream),
             _grant: grant,
