@@ -42,8 +42,10 @@ def measure(
 ) -> list[Series]:
     """One series for each preload, then one for the limit."""
     results = [Series() for _ in range(len(preloads) + 1)]
+    turns = list(zip(preloads, results))
     for _ in range(rounds):
-        for preload, series in zip(preloads, results):
+        turns.reverse()
+        for preload, series in turns:
             before, sample, after = counters(), benchmark.measure(preload), counters()
             series.values.append(sample.value)
             series.tcp_bytes.append((after[0] - before[0]) / sample.work)
@@ -54,10 +56,10 @@ def measure(
 
 
 def gain(benchmark: Benchmark, ours: Series, theirs: Series) -> float | None:
-    better, worse = median(ours.values), median(theirs.values)
-    if benchmark.lower_is_better:
-        better, worse = worse, better
-    return better / worse if better and worse else None
+    """The median of each round's ratio, which a machine's changing speed disturbs least."""
+    better, worse = (theirs, ours) if benchmark.lower_is_better else (ours, theirs)
+    ratios = [high / low for high, low in zip(better.values, worse.values) if high and low]
+    return median(ratios) if len(ratios) == len(ours.values) else None
 
 
 def lane_share(benchmark: Benchmark, ours: Series, tcp: Series) -> str:

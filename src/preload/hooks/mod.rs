@@ -23,19 +23,30 @@ macro_rules! hooks {
                 redhook::hook! {
                     unsafe fn $name($($arg: $type),*) -> $output => hook {
                         #[allow(unused_variables)]
-                        let $next = || redhook::real!($name);
+                        let $next = || NEXT.get().copied().unwrap_or_else(look_up);
                         #[allow(unused_variables)]
                         // SAFETY: the program's own arguments.
-                        let $real = || unsafe { $next()($($arg),*) };
+                        let $real = move || unsafe { $next()($($arg),*) };
                         $body
                     }
+                }
+
+                type Function = unsafe extern "C" fn($($type),*) -> $output;
+
+                /// redhook's own cache needs a stack frame, which rules out reaching libc by a jump.
+                static NEXT: std::sync::OnceLock<Function> = std::sync::OnceLock::new();
+
+                #[cold]
+                #[inline(never)]
+                fn look_up() -> Function {
+                    *NEXT.get_or_init(|| redhook::real!($name))
                 }
 
                 pub fn resolve() {
                     let name = concat!(stringify!($name), "\0");
                     // SAFETY: the name ends in a NUL.
                     if !unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr().cast()) }.is_null() {
-                        redhook::real!($name);
+                        look_up();
                     }
                 }
             }
@@ -106,6 +117,12 @@ fn transfer(
     } else {
         real()
     }
+}
+
+/// Keeps a hook small enough to reach libc by a jump, which is all that files and pipes pay.
+#[inline(never)]
+fn out_of_line<T>(work: impl FnOnce() -> T) -> T {
+    work()
 }
 
 /// Does bookkeeping around a real call, unless the caller is our own code. Leaves errno alone.

@@ -6,7 +6,7 @@ use std::ffi::{c_int, c_uint, c_void};
 use libc::{iovec, mmsghdr, msghdr, off_t, sockaddr, socklen_t, timespec};
 
 use super::send::each_message;
-use super::{note, transfer};
+use super::{note, out_of_line, transfer};
 use crate::sockets::descriptors::table;
 use crate::sockets::{io, process};
 use crate::sys::buffers::{self, Buffers};
@@ -16,11 +16,11 @@ hooks! {
     real, next;
 
     fn read(fd: c_int, buffer: *mut c_void, len: usize) -> isize {
-        if len == 0 {
+        if len == 0 || table::is_unknown(fd) {
             real()
         } else {
             // SAFETY: the program's own buffer.
-            unsafe { receive(fd, &buffers::one(buffer, len), 0, real, || ()) }
+            out_of_line(move || unsafe { receive(fd, &buffers::one(buffer, len), 0, real, || ()) })
         }
     }
 

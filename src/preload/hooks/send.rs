@@ -6,7 +6,7 @@ use libc::{iovec, mmsghdr, msghdr, off_t, sockaddr, socklen_t};
 use rsrust_status::Reason;
 
 use super::recv::no_wait;
-use super::{note, transfer};
+use super::{note, out_of_line, transfer};
 use crate::sockets::descriptors::table;
 use crate::sockets::{io, process};
 use crate::sys::buffers::{self, Buffers};
@@ -19,8 +19,12 @@ hooks! {
     real, next;
 
     fn write(fd: c_int, buffer: *const c_void, len: usize) -> isize {
-        // SAFETY: the program's own buffer.
-        unsafe { transmit(fd, &buffers::one(buffer, len), 0, real) }
+        if table::is_unknown(fd) {
+            real()
+        } else {
+            // SAFETY: the program's own buffer.
+            out_of_line(move || unsafe { transmit(fd, &buffers::one(buffer, len), 0, real) })
+        }
     }
 
     fn writev(fd: c_int, parts: *const iovec, count: c_int) -> isize {

@@ -51,6 +51,11 @@ pub fn socket(fd: RawFd) -> Option<Handle> {
 }
 
 #[inline]
+pub fn is_unknown(fd: RawFd) -> bool {
+    code(fd) == NOTHING
+}
+
+#[inline]
 pub fn is_hidden(fd: RawFd) -> bool {
     code(fd) == HIDDEN
 }

@@ -17,7 +17,11 @@ const SWITCHED: Nanos = 3 * MICROSECOND / 2;
 const WASTED: Nanos = MILLISECOND;
 /// The thread then does not yield for this many times as long, and longer if it happens again.
 const PENALTY: Nanos = 32;
+/// After this many harmless yields, a long one is put down to chance, as when a hypervisor steals time.
+const FORGIVING: u32 = 128;
 const MAX_SKIPS: u32 = 256;
+/// A thread whose back-off has reached this has failed several spins in a row.
+const SLEEPY: u32 = 15;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Turn {
@@ -33,14 +37,26 @@ struct Habit {
     skips: u32,
     backoff: u32,
     shares_core: bool,
+    harmless_yields: u32,
     no_yield_until: Nanos,
     penalty: Nanos,
 }
 
 thread_local! {
     static HABIT: Cell<Habit> = const {
-        Cell::new(Habit { skips: 0, backoff: 0, shares_core: false, no_yield_until: 0, penalty: 0 })
+        Cell::new(Habit { skips: 0, backoff: 0, shares_core: false, harmless_yields: 0, no_yield_until: 0, penalty: 0 })
     };
+}
+
+/// Whether this thread has given spinning up for now. If so, that counts as one wait.
+#[inline]
+pub fn sleeps_at_once() -> bool {
+    let habit = HABIT.get();
+    let sleeps = habit.skips > 0 && habit.backoff >= SLEEPY;
+    if sleeps {
+        HABIT.set(Habit { skips: habit.skips - 1, ..habit });
+    }
+    sleeps
 }
 
 /// One wait. Dropping it before [`Turn::Stop`] counts as a success.
@@ -109,12 +125,13 @@ impl Spin {
         let after = if now < habit.no_yield_until {
             now
         } else {
+            habit.harmless_yields = habit.harmless_yields.saturating_add(1);
             rustix::thread::sched_yield();
             clock::now()
         };
         habit.shares_core = after - now >= SWITCHED;
         self.slice_ends = if habit.shares_core { after } else { after + SLICE };
-        if after - now >= WASTED {
+        if after - now >= WASTED && std::mem::take(&mut habit.harmless_yields) < FORGIVING {
             let repeated = now < habit.no_yield_until + habit.penalty;
             let penalty = if repeated { 4 * habit.penalty } else { PENALTY * (after - now) };
             habit.penalty = penalty.min(8 * SECOND);
