@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use libc::{SHUT_WR, SIGSTOP};
 
 use crate::channel::Channel;
-use crate::data::{KIB, pattern};
+use crate::data::{KIB, pattern, pattern_at};
 use crate::sys::{Fd, signal_self};
 
 const PROMOTION_DEADLINE: Duration = Duration::from_secs(20);
@@ -167,6 +167,20 @@ impl Pair {
         for _ in 0..MESSAGES_IN_A_ROUND {
             self.pick(|| (), || socket.send_all(&message));
             assert!(socket.recv_exactly(MESSAGE_LENGTH).0 == message, "a message was damaged");
+            self.pick(|| socket.send_all(&message), || ());
+        }
+    }
+
+    /// Trades small messages so slowly that `a` gives up spinning for them.
+    pub fn chat_slowly(&self, socket: Fd) {
+        for turn in 0..60 {
+            let message = pattern_at(turn, 64);
+            let ask = || {
+                thread::sleep(Duration::from_millis(1));
+                socket.send_all(&message);
+            };
+            self.pick(|| (), ask);
+            assert!(socket.recv_exactly(message.len()).0 == message, "a message was damaged");
             self.pick(|| socket.send_all(&message), || ());
         }
     }

@@ -18,6 +18,7 @@ pub const CASES: &[Case] = cases![
     urgent_data,
     several_messages_a_call,
     spinning_receive_sees_only_eagain,
+    slow_small_messages_between_large_ones,
     blocking_send_is_never_short,
     sendfile_moves_the_right_offset,
     nonblocking_sendfile_takes_only_what_it_sends,
@@ -195,6 +196,15 @@ fn spinning_receive_sees_only_eagain(pair: &Pair) {
     pair.a_woken_by_b(|| note!(spin()), || socket.send_all(b"at last"));
     pair.a(|| note!(socket.preadv2(&[10], RWF_NOWAIT)));
     pair.a_woken_by_b(|| note!(spin()), || note!(socket.close()));
+}
+
+fn slow_small_messages_between_large_ones(pair: &Pair) {
+    let socket = pair.lane();
+    for _ in 0..3 {
+        pair.chat_slowly(socket);
+        pair.a_woken_by_b(|| note!(socket.recv_exactly(MIB)), || socket.send_all(&pattern(MIB)));
+        pair.prove_lane(socket);
+    }
 }
 
 fn blocking_send_is_never_short(pair: &Pair) {

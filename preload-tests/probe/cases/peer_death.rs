@@ -13,6 +13,7 @@ pub const CASES: &[Case] = cases![
     kill_wakes_a_blocked_sender,
     slow_writes_to_a_killed_reader_fail,
     reader_killed_with_unread_bytes_resets,
+    reader_killed_after_a_slow_chat_resets,
     stopped_reader_gets_everything_later,
     stopped_peer_does_not_hold_up_fork_or_close
 ];
@@ -82,6 +83,13 @@ fn reader_killed_with_unread_bytes_resets(pair: &Pair) {
     let socket = pair.lane();
     pair.deliver_to_a(socket, &pattern(2 * KIB));
     pair.at_once(die_when_settled, || note!(socket.read(1)));
+}
+
+fn reader_killed_after_a_slow_chat_resets(pair: &Pair) {
+    let socket = pair.lane();
+    pair.both(|| pair.chat_slowly(socket));
+    pair.a(|| socket.send_all(b"never read"));
+    pair.at_once(|| note!(socket.read(1)), die_when_settled);
 }
 
 fn stopped_reader_gets_everything_later(pair: &Pair) {

@@ -13,7 +13,8 @@ pub const CASES: &[Case] = cases![
     waits_never_restart,
     masked_waits_deliver_a_pending_signal,
     handler_uses_the_socket_it_interrupts,
-    jump_out_of_a_blocked_call
+    jump_out_of_a_blocked_call,
+    interrupted_after_a_slow_chat
 ];
 
 fn interrupted<T>(flags: c_int, call: impl FnOnce() -> T) -> T {
@@ -115,6 +116,16 @@ fn handler_uses_the_socket_it_interrupts(pair: &Pair) {
         let sent = pair.number_from_a(|| sent);
         pair.b(|| assert_eq!(received.iter().filter(|&&found| found == byte).count(), sent));
     }
+}
+
+fn interrupted_after_a_slow_chat(pair: &Pair) {
+    let socket = pair.lane();
+    pair.both(|| pair.chat_slowly(socket));
+    pair.a(|| {
+        note!(interrupted(0, || socket.read(100)), jump_out_of(BlockingCall::Recv, socket.0));
+        note!(cancel_thread_in(BlockingCall::Read, socket.0));
+    });
+    pair.prove_lane(socket);
 }
 
 fn jump_out_of_a_blocked_call(pair: &Pair) {
