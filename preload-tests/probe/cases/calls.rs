@@ -1,5 +1,7 @@
 //! Each way to send and to receive.
 
+use std::os::fd::IntoRawFd;
+
 use super::prelude::*;
 
 pub const CASES: &[Case] = cases![
@@ -21,6 +23,7 @@ pub const CASES: &[Case] = cases![
     slow_small_messages_between_large_ones,
     blocking_send_is_never_short,
     sendfile_moves_the_right_offset,
+    sendfile_from_a_direct_file,
     nonblocking_sendfile_takes_only_what_it_sends,
     splice_at_its_limits
 ];
@@ -227,6 +230,16 @@ fn sendfile_moves_the_right_offset(pair: &Pair) {
         note!(socket.sendfile_from(Fd(-1), None, 1), socket.close());
     });
     pair.a(|| note!(socket.read_to_end()));
+}
+
+fn sendfile_from_a_direct_file(pair: &Pair) {
+    let socket = pair.lane();
+    let send = || {
+        std::fs::write("direct", pattern(64 * KIB)).unwrap();
+        let file = Fd(std::fs::File::open("direct").unwrap().into_raw_fd());
+        note!(file.fcntl(F_SETFL, O_DIRECT), socket.sendfile_from(file, None, MIB), socket.close());
+    };
+    pair.at_once(send, || note!(socket.read_to_end()));
 }
 
 fn nonblocking_sendfile_takes_only_what_it_sends(pair: &Pair) {

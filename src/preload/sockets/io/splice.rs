@@ -5,6 +5,7 @@ use std::ffi::c_int;
 use std::os::fd::RawFd;
 
 use libc::{MSG_PEEK, MSG_TRUNC, POLLIN, POLLOUT, pollfd};
+use rsrust_status::Reason;
 use rustix::fs::{FileType, OFlags, SeekFrom};
 
 use super::{Call, TCP_PIECE, recv, send};
@@ -50,11 +51,23 @@ pub fn from_file(
         };
         done += moved.unwrap_or(0);
         match moved {
+            // Such a file cannot be read into a buffer at just any address.
+            Err(Errno::INVAL) if offered > 0 && is_direct(file) && pin(handle) => {}
             Err(errno) if done == 0 => return Err(errno),
             Ok(bytes) if bytes == offered && bytes > 0 && done < count => {}
             _ => return Ok(done),
         }
     }
+}
+
+fn is_direct(file: RawFd) -> bool {
+    tcp::status_flags(file).contains(OFlags::DIRECT)
+}
+
+/// Returns false if the socket was pinned already.
+fn pin(handle: Handle) -> bool {
+    let unpinned = handle.claim().filter(|conn| conn.common.pinned.is_none());
+    unpinned.map(|mut conn| conn.pin_now(Reason::Unsupported)).is_some()
 }
 
 /// The kernel refuses such a source, and should say how.

@@ -13,7 +13,7 @@ use rsrust_status::{Failure, Reason, Step};
 use super::mailbox::{self, Letter};
 use super::setup::{News, Setup};
 use super::stock::{Desk, Order};
-use super::tending::{Care, HURRIED_TURN};
+use super::tending::{Care, HURRIED_TURN, TURN};
 use crate::sockets::connection::Handle;
 use crate::sockets::descriptors::hidden::Hidden;
 use crate::sockets::lane::Lane;
@@ -26,6 +26,8 @@ const LINGER: Nanos = 2 * SECOND;
 struct Ward {
     handle: Handle,
     due: Nanos,
+    /// How long to stay away if the program has the lock.
+    retry: Nanos,
     channel: Option<RawFd>,
     fired: bool,
     cut: Arc<AtomicI32>,
@@ -129,6 +131,7 @@ impl Service {
                         Ward {
                             handle,
                             due: 0,
+                            retry: HURRIED_TURN,
                             channel: None,
                             fired: false,
                             cut: Arc::clone(&link.cut),
@@ -174,9 +177,11 @@ impl Ward {
     fn tend(&mut self, call: CallId, now: Nanos) -> bool {
         // A thread that holds the lock is pumping, and may be waiting for another of our lanes.
         let Some(conn) = self.handle.try_lock() else {
-            self.due = now + HURRIED_TURN;
+            self.due = now + self.retry;
+            self.retry = (2 * self.retry).min(TURN);
             return true;
         };
+        self.retry = HURRIED_TURN;
         let Some(mut conn) = conn else { return false };
         if conn.link().is_none_or(|link| link.call != call) {
             return false;

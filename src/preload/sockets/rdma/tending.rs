@@ -9,7 +9,7 @@ use crate::sockets::lane::idle;
 use crate::sys::clock::{MILLISECOND, Nanos};
 
 pub const HURRIED_TURN: Nanos = MILLISECOND;
-const TURN: Nanos = 20 * MILLISECOND;
+pub const TURN: Nanos = 20 * MILLISECOND;
 /// For a stopped stream that only waits for the peer or for the program.
 const SLOW_TURN: Nanos = 100 * MILLISECOND;
 
