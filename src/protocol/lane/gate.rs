@@ -8,7 +8,7 @@
 pub struct Gate(pub u64);
 
 impl Gate {
-    /// The receiver merges the ring into its stream. While this is clear, the sender uses TCP.
+    /// The receiver merges the ring into its stream. Until then the sender uses TCP.
     pub const ADMIT: u64 = 1;
     /// The receiver may be waiting in the kernel, so each record's last byte must go over TCP.
     pub const BELL: u64 = 2;

@@ -47,8 +47,6 @@ pub struct Connection {
     pub empty_reads: u32,
     /// Receives since the last send.
     pub read_streak: u32,
-    /// Receives in a row that got only a little.
-    pub small_messages: u8,
     pub send_clock: BurstClock,
     /// The lane's traffic at the last sweep for idle lanes.
     pub swept_at: Option<u64>,
@@ -74,7 +72,6 @@ impl Connection {
             kernel_has_news: false,
             empty_reads: 0,
             read_streak: 0,
-            small_messages: 0,
             send_clock: BurstClock::default(),
             swept_at: None,
         }

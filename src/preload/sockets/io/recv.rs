@@ -4,13 +4,11 @@ use std::ffi::c_int;
 
 use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL, POLLIN};
 
-use rsrust_status::Reason;
-
 use super::{Call, Real, TCP_PIECE};
 use crate::sockets::connection::{Connection, Handle, LaneKind};
 use crate::sockets::lane::{PEER_CHECK, Receive};
 use crate::sockets::promotion;
-use crate::sockets::wait::spin::{self, Spinner, Turn};
+use crate::sockets::wait::spin::{Spinner, Turn};
 use crate::sys::buffers::Buffers;
 use crate::sys::clock::Nanos;
 use crate::sys::section::Section;
@@ -21,8 +19,6 @@ const POLLING: u32 = 8;
 /// This many receives of at most this size, with no send between, are a stream of small messages.
 const STREAM: u32 = 64;
 const SMALL: usize = 512;
-/// After this many small messages in a row, the next is expected to be small too.
-const CHATTER: u8 = 8;
 const DISTANCE: Nanos = 2 * clock::MICROSECOND;
 
 /// `real` is used when the whole call can be left to the kernel. Under MSG_TRUNC, `into` must
@@ -52,15 +48,13 @@ fn fill(
         if call.conn()?.lane.is_none() {
             promotion::advance(call)?;
         }
-        let conn = call.conn()?;
-        let finished = if conn.lane.is_none() || into.done() == 0 && conn.dozes(into.left(), flags)
-        {
-            from_tcp(call, into, flags, real)?
-        } else if into.left() == 0 {
+        let finished = match call.conn()?.lane {
             // An empty receive waits like any other, and takes nothing.
-            from_lane(call, &mut Buffers::counting(1), flags | MSG_PEEK)?
-        } else {
-            from_lane(call, into, flags)?
+            Some(_) if into.left() == 0 => {
+                from_lane(call, &mut Buffers::counting(1), flags | MSG_PEEK)?
+            }
+            Some(_) => from_lane(call, into, flags)?,
+            None => from_tcp(call, into, flags, real)?,
         };
         if finished {
             return Ok(());
@@ -96,7 +90,6 @@ fn from_lane(call: &mut Call<'_>, into: &mut Buffers<'_>, flags: c_int) -> Resul
         let ended = ended || conn.common.error.is_some();
         let full = seen == into.done() + into.left();
         if full || seen > 0 && (ended || !blocks || flags & MSG_WAITALL == 0) {
-            conn.note_message(seen);
             into.advance(seen - into.done());
             return Ok(true);
         } else if ended {
@@ -163,14 +156,7 @@ pub fn through_kernel(
     let section = call.section;
     call.conn()?.common.raw_readers += 1;
     let leave = |conn: &mut Connection| conn.common.raw_readers -= 1;
-    let abandon = |conn: &mut Connection| {
-        leave(conn);
-        // A handler may jump away after the kernel has handed bytes over.
-        if conn.lane.is_some() && !conn.counts_match_kernel() {
-            conn.pin(Reason::UnseenIo);
-        }
-    };
-    let received = call.unlocked(abandon, |undo| section.outside(undo, read));
+    let received = call.unlocked(leave, |undo| section.outside(undo, read));
     let Ok(conn) = call.conn() else { return received };
     leave(conn);
     let bytes = if consumes { received.unwrap_or(0) } else { 0 };
@@ -178,12 +164,10 @@ pub fn through_kernel(
     conn.report.received(conn.kernel_path(), bytes);
     conn.promotion.note_traffic(bytes);
     conn.sync_gate();
-    if let Ok(bytes @ 1..) = received {
-        conn.note_message(bytes);
-        return received;
+    match received {
+        Ok(1..) => received,
+        _ => conn.take_error().map_or(received, Err),
     }
-    conn.check_peer();
-    conn.take_error().map_or(received, Err)
 }
 
 /// FIONREAD, or `None` if the kernel's answer is right.
@@ -195,31 +179,6 @@ pub fn unread(handle: Handle) -> Option<usize> {
 }
 
 impl Connection {
-    /// A small message that must wake its reader costs a TCP send either way, and a record beside
-    /// it only adds to that. So a reader that is sure to sleep makes the program's own call.
-    #[inline]
-    fn dozes(&mut self, wanted: usize, flags: c_int) -> bool {
-        let common = &self.common;
-        let is_alone = common.sleepers == 0 && common.raw_readers == 0;
-        let is_plain = flags & !MSG_WAITALL == 0 && !common.blocking.nonblocking;
-        self.small_messages >= CHATTER
-            && common.lane == LaneKind::Shm
-            && is_alone
-            && is_plain
-            && common.retiring.is_none()
-            && common.error.is_none()
-            && (1..=if flags == 0 { usize::MAX } else { SMALL }).contains(&wanted)
-            && spin::sleeps_at_once()
-            && !self.has_backlog()
-            && self.turn_lane_away()
-    }
-
-    #[inline]
-    fn note_message(&mut self, bytes: usize) {
-        self.small_messages =
-            if bytes <= SMALL { self.small_messages.saturating_add(1) } else { 0 };
-    }
-
     /// A reader on the sender's heels makes each small message cost two cache misses. So in a
     /// one-way stream of them it lets a few gather.
     #[inline]

@@ -24,8 +24,7 @@ impl Connection {
                 let terms = Gate::ADMIT | if bell { Gate::BELL } else { 0 };
                 if terms & !common.terms != 0 {
                     shm.incoming().set_terms(terms);
-                }
-                if common.terms & !terms != 0 {
+                } else if terms != common.terms {
                     shm.incoming().clear_terms(Gate::BELL);
                 }
                 common.terms = terms;
@@ -40,21 +39,6 @@ impl Connection {
             }
             _ => {}
         }
-    }
-
-    /// Has the peer use TCP until the next [`Self::sync_gate`]. Returns whether the lane is empty,
-    /// so that a real receive, made without letting go of the lock first, misses nothing.
-    pub fn turn_lane_away(&mut self) -> bool {
-        let Some(Lane::Shm(shm)) = &self.lane else { return false };
-        // The bell spares the sender its own look at the socket.
-        shm.incoming().set_terms(Gate::BELL);
-        shm.incoming().clear_terms(Gate::ADMIT);
-        self.common.terms = Gate::BELL;
-        let is_empty = !self.has_backlog();
-        if !is_empty {
-            self.sync_gate();
-        }
-        is_empty
     }
 
     /// Tells the peer what we have put on TCP, and whether a FIN is ours.

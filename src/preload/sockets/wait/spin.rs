@@ -20,8 +20,6 @@ const PENALTY: Nanos = 32;
 /// After this many harmless yields, a long one is put down to chance, as when a hypervisor steals time.
 const FORGIVING: u32 = 128;
 const MAX_SKIPS: u32 = 256;
-/// A thread whose back-off has reached this has failed several spins in a row.
-const SLEEPY: u32 = 15;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Turn {
@@ -46,17 +44,6 @@ thread_local! {
     static HABIT: Cell<Habit> = const {
         Cell::new(Habit { skips: 0, backoff: 0, shares_core: false, harmless_yields: 0, no_yield_until: 0, penalty: 0 })
     };
-}
-
-/// Whether this thread has given spinning up for now. If so, that counts as one wait.
-#[inline]
-pub fn sleeps_at_once() -> bool {
-    let habit = HABIT.get();
-    let sleeps = habit.skips > 0 && habit.backoff >= SLEEPY;
-    if sleeps {
-        HABIT.set(Habit { skips: habit.skips - 1, ..habit });
-    }
-    sleeps
 }
 
 /// One wait. Dropping it before [`Turn::Stop`] counts as a success.

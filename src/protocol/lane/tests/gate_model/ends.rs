@@ -114,19 +114,6 @@ impl Reader {
         }
     }
 
-    /// Turns the lane away and makes a real receive, which takes whatever TCP has.
-    pub fn doze(&mut self) {
-        self.ring.set_terms(Gate::BELL);
-        self.ring.clear_terms(Gate::ADMIT);
-        if !self.receiver.has_backlog(&*self.ring) {
-            let bytes = self.tcp.take(self.tcp.sleep() as usize);
-            self.view.read += bytes.len() as u64;
-            self.stream.extend(bytes);
-        }
-        self.ring.set_terms(Gate::ADMIT);
-        self.ring.clear_terms(Gate::BELL);
-    }
-
     /// A read that does not block. Returns whether it got anything.
     fn gather(&mut self) -> bool {
         let (ring, before) = (&*self.ring, self.stream.len());

@@ -120,15 +120,6 @@ fn the_reader_closes_at_any_moment() {
 }
 
 #[test]
-fn the_reader_turns_the_lane_away_at_any_moment() {
-    let opening = |reader: &mut Reader| {
-        reader.ring.set_terms(Gate::ADMIT);
-        reader.doze();
-    };
-    Scenario { opening, ..PLAIN }.check(&[Went::Refused, Went::Quietly, Went::WithBell]);
-}
-
-#[test]
 fn a_writer_that_closes_leaves_its_records_readable() {
     Scenario { writer_closes: true, ..PLAIN }.check(&[Went::Quietly, Went::WithBell]);
 }
