@@ -1,6 +1,6 @@
-//! RDMA breaks under a checked two-way stream, while TCP lives.
+//! RDMA breaks under a checked stream, while TCP lives.
 
-use preload_tests::{Host, Site};
+use preload_tests::{Host, Site, built, quote};
 
 use crate::stress::{Figures, Role, Stage, Stream};
 
@@ -70,6 +70,36 @@ mod rdma {
     #[ignore = "slow"]
     fn cut_and_mended_ten_times() {
         println!("{:?}", cut_and_mend(&Site::rdma(), 10));
+    }
+
+    /// A one-way stream has the largest rings, and so the most to send again.
+    #[test]
+    fn bulk_stream_is_cut() {
+        let site = Site::rdma();
+        let (port, address) = (site.free_port(), &site.a.address);
+        let wait_for_status = |text: &str| {
+            let ss = format!("{} ss --json --port {port}", quote(&built("rsrust")));
+            site.b.wait_until(&format!("{ss} | grep -F {}", quote(text)));
+        };
+        let receiver = site.a.sh(format!("socat -b 65536 -u TCP-LISTEN:{port} - | cksum"));
+        let receiver = receiver.preload().start();
+        site.a.wait_for_listener(port);
+        let sender = site.b.sh(format!(
+            "head -c 3000017 /dev/urandom >piece
+            echo 0 >count
+            until [[ -f stop ]]; do cat piece; echo $((++n)) >count; done |
+                socat -b 65536 -u - TCP:{address}:{port}
+            for _ in $(seq $(<count)); do cat piece; done | cksum"
+        ));
+        let (meter, sender) = (site.meter(), sender.preload().start());
+        wait_for_status(r#""ring_size":4194304"#);
+        site.b.wait_until("(($(<count) >= 6))");
+        meter.assert_lane_share(12_000_000, 0.5);
+
+        let _damage = Damage::inflict(&site.a, CUT);
+        wait_for_status(r#""path":"tcp""#);
+        site.b.sh(": >stop").succeed();
+        assert_eq!(sender.wait().success(), receiver.wait().success());
     }
 
     #[test]

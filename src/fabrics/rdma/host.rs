@@ -18,6 +18,13 @@ pub fn has_device() -> bool {
     find_device().is_ok()
 }
 
+/// The most that this process may register, if anything bounds it.
+pub fn memlock_limit() -> Option<u64> {
+    let exempt =
+        capabilities(None).is_ok_and(|own| own.effective.contains(CapabilitySet::IPC_LOCK));
+    getrlimit(Resource::Memlock).current.filter(|_| !exempt)
+}
+
 /// Refuses the hosts on which libibverbs would find nothing, or would write to stderr.
 pub(crate) fn check_before_loading() -> Result<(), Failure> {
     let absent = |errno: Errno| {
@@ -64,10 +71,8 @@ pub(crate) fn explain_refusal(failure: Failure, wanted: usize) -> Failure {
     if !matches!(failure.errno, libc::ENOMEM | libc::EPERM) {
         return failure;
     }
-    let exempt =
-        capabilities(None).is_ok_and(|own| own.effective.contains(CapabilitySet::IPC_LOCK));
-    match getrlimit(Resource::Memlock).current {
-        Some(limit) if !exempt && pinned_bytes().is_none_or(|now| now + failure.wanted > limit) => {
+    match memlock_limit() {
+        Some(limit) if pinned_bytes().is_none_or(|now| now + failure.wanted > limit) => {
             Failure { limit, ..failure }.because(Reason::Memlock)
         }
         _ => failure.because(Reason::DeviceLimit),

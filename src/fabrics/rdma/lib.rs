@@ -21,7 +21,7 @@ mod sys;
 
 pub use descriptors::{Descriptors, Untracked};
 pub use event::{CallId, Event, Extra, ListenerId};
-pub use host::has_device;
+pub use host::{has_device, memlock_limit};
 pub use sizes::Sizes;
 pub use space::Space;
 pub use stream::Stream;

@@ -154,6 +154,10 @@ impl Connection {
                 persistent,
                 proven,
                 required,
+                traffic: rdma::Traffic {
+                    sent: self.common.tcp_sent,
+                    received: self.common.tcp.read,
+                },
             })?;
             self.promotion.stage = Stage::Calling;
         }

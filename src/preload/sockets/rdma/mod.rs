@@ -18,7 +18,7 @@ use rsrust_status::Reason;
 
 pub use self::link::Link;
 pub use self::mailbox::{FrozenMailbox, call, cancel, freeze_mailbox, is_setting_up, pause};
-pub use self::setup::Request;
+pub use self::setup::{Request, Traffic};
 use super::connection::pool;
 use super::lane::Lane;
 use crate::runtime;

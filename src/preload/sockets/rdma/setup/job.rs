@@ -8,17 +8,14 @@ use rsrust_rdma::{CallId, Sizes, Space, Stream, Switchboard};
 use rsrust_status::{Failure, Reason, Role, Step};
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use super::Request;
+use super::{Request, rings};
 use crate::runtime::settings;
 use crate::sockets::descriptors::hidden;
-use crate::sockets::lane::budget::{self, Grant};
+use crate::sockets::lane::budget::Grant;
 use crate::sockets::rdma::Link;
 use crate::sockets::rdma::proof::{self, Transcript};
 use crate::sys::clock::{MILLISECOND, Nanos, SECOND};
 
-const DEFAULT_RING: usize = 256 << 10;
-/// A mark carries 26 bits of a position, which must tell any two within a ring apart.
-const LARGEST_RING: usize = 32 << 20;
 const LISTENER_LIFE: Nanos = 10 * SECOND;
 const PERSISTENCE: Nanos = SECOND;
 const FIRST_RETRY: Nanos = 2 * MILLISECOND;
@@ -118,7 +115,7 @@ impl Job {
             Phase::Waiting if now < self.retry_at || *free_dials == 0 => {}
             Phase::Waiting => {
                 *free_dials -= 1;
-                let (own, (sizes, grant)) = (self.greeting()?, provide()?);
+                let (own, (sizes, grant)) = (self.greeting()?, provide(&self.request)?);
                 let mut source = self.request.local;
                 source.set_port(0);
                 let call = switchboard.dial(
@@ -143,9 +140,10 @@ impl Job {
         now: Nanos,
     ) -> Result<(), Failure> {
         let own = self.greeting()?;
-        let accepted = agree(own, peer).and_then(|_| provide()).and_then(|(sizes, grant)| {
-            switchboard.accept(call, sizes, &own.encode()).map(|()| grant)
-        });
+        let accepted =
+            agree(own, peer).and_then(|_| provide(&self.request)).and_then(|(sizes, grant)| {
+                switchboard.accept(call, sizes, &own.encode()).map(|()| grant)
+            });
         let grant = accepted.inspect_err(|_| switchboard.reject(call, &own.encode()))?;
         self.begin(call, own, grant, now);
         Ok(())
@@ -239,17 +237,12 @@ fn transcript(request: &Request, own: Greeting, peer: Greeting, stream: &Stream)
 }
 
 /// The sizes and the memory for one more lane.
-fn provide() -> Result<(Sizes, Grant), Failure> {
+fn provide(request: &Request) -> Result<(Sizes, Grant), Failure> {
     if !hidden::may_grow() {
         return Err(
             Failure::new(Step::CreateCompChannel, libc::EMFILE).because(Reason::Descriptors)
         );
     }
-    let ring = budget::ring_size(DEFAULT_RING);
-    let mut sizes =
-        Sizes { send_ring: ring, recv_ring: ring, ..Sizes::default() }.with_rsocket_settings();
-    // Our own setting outranks stock rsocket's files.
-    let size = |size: usize| settings().ring_size.map_or(size, |_| ring).min(LARGEST_RING);
-    (sizes.send_ring, sizes.recv_ring) = (size(sizes.send_ring), size(sizes.recv_ring));
+    let sizes = rings::sizes(request.traffic);
     Ok((sizes, Grant::take(sizes.send_ring.midpoint(sizes.recv_ring))?))
 }

@@ -1,6 +1,7 @@
 //! Finds the peer over RDMA: the TCP client listens at its own address, and the server dials it.
 
 mod job;
+mod rings;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
@@ -11,6 +12,7 @@ use rsrust_rdma::{CallId, Event, ListenerId, Space, Switchboard};
 use rsrust_status::{Failure, Reason, Role, Step};
 
 use self::job::{Job, Phase};
+pub use self::rings::Traffic;
 use super::Link;
 use super::stock::Desk;
 use crate::runtime::leaf::Leaf;
@@ -36,6 +38,7 @@ pub struct Request {
     /// This connection has had a lane, so silence means a broken link and not a plain host.
     pub proven: bool,
     pub required: bool,
+    pub traffic: Traffic,
 }
 
 pub enum News {

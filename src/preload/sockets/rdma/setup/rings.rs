@@ -1,0 +1,44 @@
+//! How large a new lane's rings are.
+
+use rsrust_rdma::Sizes;
+
+use crate::runtime::settings;
+use crate::sockets::lane::budget;
+
+const USUAL: usize = 256 << 10;
+/// As far as TCP lets a send buffer grow. With less, a bulk sender idles until the reader grants more.
+const BULK: usize = 4 << 20;
+/// A mark carries 26 bits of a position, which must tell any two within a ring apart.
+const LARGEST: usize = 32 << 20;
+/// A bulk ring takes at most this part of the locked memory that the process may have.
+const MEMLOCK_SHARE: u64 = 32;
+/// A direction is bulk once it has carried this much, and this many times as much as the other.
+const BULK_BYTES: u64 = 16 << 10;
+const BULK_RATIO: u64 = 64;
+
+/// The bytes that a connection has moved over TCP.
+#[derive(Clone, Copy)]
+pub struct Traffic {
+    pub sent: u64,
+    pub received: u64,
+}
+
+pub fn sizes(Traffic { sent, received }: Traffic) -> Sizes {
+    let usual = budget::ring_size(USUAL);
+    let ring = |along: u64, against: u64| {
+        let is_bulk = along >= BULK_BYTES && along / BULK_RATIO >= against;
+        if is_bulk { bulk_ring().max(usual) } else { usual }
+    };
+    let (send_ring, recv_ring) = (ring(sent, received), ring(received, sent));
+    let sizes = Sizes { send_ring, recv_ring, ..Sizes::default() }.with_rsocket_settings();
+    // Our own setting outranks stock rsocket's files.
+    let settle = |size: usize| settings().ring_size.map_or(size, |_| usual).min(LARGEST);
+    Sizes { send_ring: settle(sizes.send_ring), recv_ring: settle(sizes.recv_ring), ..sizes }
+}
+
+/// Only the first few lanes get one, so that most of the budget is left for the many.
+fn bulk_ring() -> usize {
+    let spare = (settings().memory_budget / 16).saturating_sub(budget::used());
+    let lockable = rsrust_rdma::memlock_limit().map_or(u64::MAX, |limit| limit / MEMLOCK_SHARE);
+    lockable.min(BULK.min(spare) as u64) as usize
+}
