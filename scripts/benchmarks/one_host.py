@@ -110,6 +110,7 @@ FAST = [
 NEVER_SLOWER = [
     Benchmark("One request a connection", "k/s", partial(tools.nginx, connection="close")),
     Benchmark("One core, latency", "us", partial(tools.latency, pin=ONE_CORE), True),
+    Benchmark("One core, 64 B stream", "M/s", partial(tools.message_rate, pin=ONE_CORE)),
     Benchmark("One core, iperf3", "Gb/s", partial(tools.iperf3, pin=ONE_CORE)),
     Benchmark("16 busy threads on two cores", "k/s", sixteen_threads),
     Benchmark("Latency beside 14 CPU hogs", "us", beside_hogs, True),

@@ -42,8 +42,8 @@ def latency(preload: str, pin: str = "") -> Sample:
     return rstream(preload, 1, 30_000 * more(preload, 10), pin)
 
 
-def message_rate(preload: str) -> Sample:
-    sample = rstream(preload, 200_000 * more(preload, 20), 1)
+def message_rate(preload: str, pin: str = "") -> Sample:
+    sample = rstream(preload, 200_000 * more(preload, 20), 1, pin)
     return Sample(1 / sample.value, sample.work)
 
 

@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64, compiler_fence};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, compiler_fence};
 
 use super::{Errno, Result, signals};
 
@@ -38,6 +38,7 @@ pub(super) struct Thread {
     /// Signals whose handlers ran during the latest spell outside.
     pub handled: AtomicU64,
     cancels_anywhere: AtomicBool,
+    calls: AtomicU32,
 }
 
 thread_local! {
@@ -47,6 +48,7 @@ thread_local! {
             deferred: AtomicU64::new(0),
             handled: AtomicU64::new(0),
             cancels_anywhere: AtomicBool::new(false),
+calls: AtomicU32::new(0),
         }
     };
 }
@@ -101,6 +103,7 @@ impl Section {
             return None;
         }
         thread.step_in();
+        thread.calls.store(thread.calls.load(Relaxed).wrapping_add(1), Relaxed);
         Some(Self { thread, errno: Cell::new(super::errno()) })
     }
 
@@ -116,6 +119,11 @@ impl Section {
     /// Makes `errno` what the program will see.
     pub fn fail(&self, errno: Errno) {
         self.errno.set(errno.raw_os_error());
+    }
+
+    /// How many sections this thread has entered. It wraps.
+    pub fn calls(&self) -> u32 {
+        self.thread.calls.load(Relaxed)
     }
 
     pub fn has_deferred_signal(&self) -> bool {

@@ -13,12 +13,14 @@ use crate::sys::section::Section;
 const SLICE: Nanos = 2 * MICROSECOND;
 /// A yield this long ran someone else.
 const SWITCHED: Nanos = 3 * MICROSECOND / 2;
-/// A yield this long went to a thread that is not our peer.
+/// A yield this long may have gone to a thread that is not our peer.
 const WASTED: Nanos = MILLISECOND;
 /// The thread then does not yield for this many times as long, and longer if it happens again.
 const PENALTY: Nanos = 32;
 /// After this many harmless yields, a long one is put down to chance, as when a hypervisor steals time.
 const FORGIVING: u32 = 128;
+/// A long yield paid off if a call followed, without a wait, for each such part of it.
+const CALL_WORTH: Nanos = MICROSECOND / 2;
 const MAX_SKIPS: u32 = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,13 +38,34 @@ struct Habit {
     backoff: u32,
     shares_core: bool,
     harmless_yields: u32,
+    unjudged: Option<LongYield>,
     no_yield_until: Nanos,
     penalty: Nanos,
 }
 
+#[derive(Clone, Copy)]
+struct LongYield {
+    began: Nanos,
+    ended: Nanos,
+    /// The thread's count of calls at the time.
+    calls: u32,
+}
+
+impl Habit {
+    /// A peer on the same core needs a long turn to fill a ring with small messages.
+    fn judge(&mut self, LongYield { began, ended, calls }: LongYield, calls_now: u32) {
+        if Nanos::from(calls_now.wrapping_sub(calls)) * CALL_WORTH < ended - began {
+            let repeated = began < self.no_yield_until + self.penalty;
+            let penalty = if repeated { 4 * self.penalty } else { PENALTY * (ended - began) };
+            self.penalty = penalty.min(8 * SECOND);
+            self.no_yield_until = ended + self.penalty;
+        }
+    }
+}
+
 thread_local! {
     static HABIT: Cell<Habit> = const {
-        Cell::new(Habit { skips: 0, backoff: 0, shares_core: false, harmless_yields: 0, no_yield_until: 0, penalty: 0 })
+        Cell::new(Habit { skips: 0, backoff: 0, shares_core: false, harmless_yields: 0, unjudged: None, no_yield_until: 0, penalty: 0 })
     };
 }
 
@@ -54,6 +77,7 @@ pub struct Spinner {
 }
 
 struct Spin {
+    calls: u32,
     ends: Nanos,
     slice_ends: Nanos,
     habit: Habit,
@@ -67,7 +91,7 @@ impl Spinner {
         }
         let now = clock::now();
         if self.spin.is_none() {
-            self.spin = Spin::begin(now);
+            self.spin = Spin::begin(now, section.calls());
         }
         let turn = self.spin.as_mut().map_or(Turn::Stop, |spin| spin.turn(now));
         self.stopped = turn == Turn::Stop;
@@ -90,14 +114,17 @@ impl Drop for Spinner {
 }
 
 impl Spin {
-    fn begin(now: Nanos) -> Option<Self> {
-        let habit = HABIT.get();
+    fn begin(now: Nanos, calls: u32) -> Option<Self> {
+        let mut habit = HABIT.get();
+        if let Some(long_yield) = habit.unjudged.take() {
+            habit.judge(long_yield, calls);
+        }
         if habit.skips > 0 {
             HABIT.set(Habit { skips: habit.skips - 1, ..habit });
             return None;
         }
         let slice_ends = if habit.shares_core { now } else { now + SLICE };
-        Some(Self { ends: now + clock::span(settings().spin), slice_ends, habit })
+        Some(Self { calls, ends: now + clock::span(settings().spin), slice_ends, habit })
     }
 
     #[inline]
@@ -119,10 +146,7 @@ impl Spin {
         habit.shares_core = after - now >= SWITCHED;
         self.slice_ends = if habit.shares_core { after } else { after + SLICE };
         if after - now >= WASTED && std::mem::take(&mut habit.harmless_yields) < FORGIVING {
-            let repeated = now < habit.no_yield_until + habit.penalty;
-            let penalty = if repeated { 4 * habit.penalty } else { PENALTY * (after - now) };
-            habit.penalty = penalty.min(8 * SECOND);
-            habit.no_yield_until = after + habit.penalty;
+            habit.unjudged = Some(LongYield { began: now, ended: after, calls: self.calls });
         }
         if habit.shares_core { Turn::Again } else { Turn::LookAround }
     }
