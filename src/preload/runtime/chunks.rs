@@ -2,7 +2,7 @@
 
 use once_cell::race::OnceBox;
 
-pub struct Chunks<T, const CHUNKS: usize, const EACH: usize>([OnceBox<Box<[T]>>; CHUNKS]);
+pub struct Chunks<T, const CHUNKS: usize, const EACH: usize>([OnceBox<[T; EACH]>; CHUNKS]);
 
 impl<T: Default, const CHUNKS: usize, const EACH: usize> Chunks<T, CHUNKS, EACH> {
     pub const fn new() -> Self {
@@ -16,7 +16,11 @@ impl<T: Default, const CHUNKS: usize, const EACH: usize> Chunks<T, CHUNKS, EACH>
 
     /// `None` only beyond the last chunk.
     pub fn get_or_grow(&self, index: usize) -> Option<&T> {
-        let fresh = || Box::new((0..EACH).map(|_| T::default()).collect());
+        // Built on the heap: the program's stacks may be small.
+        let fresh = || {
+            let chunk: Box<[T]> = (0..EACH).map(|_| T::default()).collect();
+            chunk.try_into().ok().expect("a chunk has its length")
+        };
         self.0.get(index / EACH)?.get_or_init(fresh).get(index % EACH)
     }
 }

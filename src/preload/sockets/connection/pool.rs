@@ -41,7 +41,7 @@ impl Handle {
     }
 
     /// Enough for bookkeeping. To move data or to wait, use [`Self::claim`].
-    #[inline]
+    #[inline(always)]
     pub fn lock(self) -> Option<Guard> {
         lock_index(self.index).filter(|conn| conn.handle == self)
     }
@@ -77,7 +77,7 @@ impl DerefMut for Guard {
 }
 
 impl Drop for Guard {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if self.seat.is_some() {
             self.check_in();
@@ -89,7 +89,7 @@ impl Drop for Guard {
 }
 
 impl Guard {
-    #[inline]
+    #[inline(always)]
     fn new(mut slot: MutexGuard<'static, Slot>) -> Option<Self> {
         let conn = slot.as_mut()?;
         if conn.seat.is_some() {
@@ -119,7 +119,7 @@ pub fn allocate(fd: RawFd) -> Option<Handle> {
     Some(handle)
 }
 
-#[inline]
+#[inline(always)]
 pub fn lock_index(index: u32) -> Option<Guard> {
     Guard::new(lock(SLOTS.get(index as usize)?))
 }

@@ -24,7 +24,7 @@ impl<'a> Call<'a> {
     }
 
     /// Takes the lock if need be. Fails with EBADF if the socket has been closed.
-    #[inline]
+    #[inline(always)]
     pub fn conn(&mut self) -> Result<&mut Connection> {
         if self.guard.is_none() {
             self.guard = self.handle.claim();

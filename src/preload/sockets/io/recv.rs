@@ -63,7 +63,7 @@ fn fill(
 }
 
 /// Returns false if the lane ended before the call did.
-#[inline]
+#[inline(always)]
 fn from_lane(call: &mut Call<'_>, into: &mut Buffers<'_>, flags: c_int) -> Result<bool> {
     let (mut spinner, mut deadline) = (Spinner::default(), None);
     loop {

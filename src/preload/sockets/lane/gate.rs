@@ -14,7 +14,7 @@ use crate::sys::{self, Errno};
 impl Connection {
     /// Admits the lane once every reader knows of it, and asks for the bell while anyone sleeps
     /// in the kernel. After asking, look at the lane again before sleeping.
-    #[inline]
+    #[inline(always)]
     pub fn sync_gate(&mut self) {
         let common = &mut self.common;
         let admit = common.terms & Gate::ADMIT != 0 || common.raw_readers == 0;

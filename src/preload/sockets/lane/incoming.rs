@@ -26,7 +26,7 @@ struct Cursor {
 impl Connection {
     /// Moves what has arrived. Asks the kernel only if `ask` says so or the lane cannot tell.
     /// Returns whether the stream has ended; an error is left in `common.error`.
-    #[inline]
+    #[inline(always)]
     pub fn receive(&mut self, into: &mut Buffers<'_>, how: Receive, ask: bool) -> bool {
         let start = into.done();
         if how == Receive::Take && self.common.receiver.has_known_backlog() {
@@ -105,7 +105,7 @@ impl Connection {
         Cursor { tcp: self.common.tcp, ring: self.common.receiver, link }
     }
 
-    #[inline]
+    #[inline(always)]
     fn next(&self, cursor: &mut Cursor) -> std::result::Result<Next, Corrupt> {
         match &self.lane {
             Some(Lane::Shm(shm)) => cursor.ring.next(&shm.incoming(), cursor.tcp),
@@ -142,7 +142,7 @@ impl Connection {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn copy_lane(&self, cursor: &mut Cursor, into: &mut Buffers<'_>, waiting: usize) {
         let len = waiting.min(into.left());
         match &self.lane {
@@ -182,7 +182,7 @@ impl Connection {
         Ok(len)
     }
 
-    #[inline]
+    #[inline(always)]
     fn commit(&mut self, cursor: Cursor, bytes: usize) {
         let by_tcp = (cursor.tcp.read - self.common.tcp.read) as usize;
         (self.common.tcp, self.common.receiver) = (cursor.tcp, cursor.ring);

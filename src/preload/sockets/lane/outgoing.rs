@@ -92,7 +92,7 @@ impl Connection {
     }
 
     /// How many of `wanted` bytes the lane takes now; `None` if it is not in use for sending.
-    #[inline]
+    #[inline(always)]
     pub fn room(&mut self, wanted: usize) -> Option<usize> {
         let (window, common) = (self.window(), &mut self.common);
         let open = common.raw_writers == 0 && !common.write_shut && common.error.is_none();
@@ -117,7 +117,7 @@ impl Connection {
     }
 
     /// The most that may wait in the lane.
-    #[inline]
+    #[inline(always)]
     fn window(&self) -> usize {
         match &self.lane {
             Some(Lane::Shm(shm)) if self.common.blocking.tiny_buffer => {

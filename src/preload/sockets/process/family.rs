@@ -70,7 +70,7 @@ pub struct Seat {
 
 impl Handle {
     /// Locks the connection, with its lane ready for use in this process.
-    #[inline]
+    #[inline(always)]
     pub fn claim(self) -> Option<Guard> {
         let conn = self.lock()?;
         if conn.seat.is_none() { Some(conn) } else { claim_shared(conn) }
