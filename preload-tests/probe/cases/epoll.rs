@@ -8,6 +8,9 @@ use super::prelude::*;
 pub const CASES: &[Case] = cases![
     level_triggered,
     edge_triggered,
+    edge_triggered_behind_unread_bytes,
+    edge_triggered_across_promotion,
+    edge_triggered_across_fork,
     edge_triggered_writer_wakes_after_eagain,
     short_read_means_drained,
     one_shot,
@@ -46,6 +49,43 @@ fn edge_triggered(pair: &Pair) {
     );
     pair.a(|| {
         note!(set.modify(socket, IN | EPOLLET, 2), set.wait(0), set.wait(0), socket.read(100))
+    });
+}
+
+/// The byte that is left unread is the one that woke the reader.
+fn edge_triggered_behind_unread_bytes(pair: &Pair) {
+    let socket = pair.lane();
+    let set = Epoll::watching(socket, IN | EPOLLET);
+    pair.a_woken_by_b(|| note!(set.wait(LONG), socket.read(3)), || socket.send_all(b"abcd"));
+    pair.deliver_to_a(socket, b"efgh");
+    pair.a(|| note!(set.wait(0), set.wait(0), socket.read(100)));
+}
+
+/// Nothing is read until the end, so the first bytes stay in the kernel's socket.
+fn edge_triggered_across_promotion(pair: &Pair) {
+    const ROUNDS: usize = 40;
+    let socket = pair.connection();
+    socket.set_option(SOL_TCP, TCP_NODELAY, 1).unwrap();
+    let set = Epoll::watching(socket, IN | EPOLLET);
+    for _ in 0..ROUNDS {
+        pair.deliver_to_a(socket, b"abcd");
+        pair.at_once(
+            || note!(set.wait(0), set.wait(20), socket.send_all(b"efgh")),
+            || note!(socket.recv_exactly(4)),
+        );
+    }
+    pair.a(|| note!(socket.recv_exactly(4 * ROUNDS)));
+    pair.prove_lane(socket);
+}
+
+fn edge_triggered_across_fork(pair: &Pair) {
+    let socket = pair.lane();
+    let set = Epoll::watching(socket, IN | EPOLLET);
+    pair.deliver_to_a(socket, b"abcd");
+    pair.a(|| {
+        note!(set.wait(0), socket.read(1));
+        note!(in_child(|| note!(socket.unread())).wait());
+        note!(set.wait(0), socket.read(100));
     });
 }
 

@@ -24,6 +24,7 @@ impl Connection {
     }
 
     pub fn replace_lane(&mut self, lane: Option<Lane>) {
+        let moved_backlog = self.has_backlog().then(|| self.arrivals());
         let common = &mut self.common;
         common.lane = lane.as_ref().map_or(LaneKind::None, Lane::kind);
         common.generation = common.generation.wrapping_add(1);
@@ -34,6 +35,7 @@ impl Connection {
             seat.generation = common.generation;
         }
         (self.lane, self.swept_at) = (lane, None);
+        self.renumber_arrivals(moved_backlog.map(|old| (old, self.arrivals())));
     }
 
     pub fn report_path(&self) {

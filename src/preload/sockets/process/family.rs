@@ -145,6 +145,7 @@ impl Connection {
         if std::mem::replace(&mut seat.generation, self.common.generation) != self.common.generation
         {
             self.release_members();
+            self.renumber_arrivals(None);
             self.lane = None;
         }
         // A relative died in mid-call, and its last step is not in the counts.

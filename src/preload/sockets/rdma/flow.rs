@@ -188,7 +188,7 @@ impl Connection {
         let drained = fired && stream.drain_events();
         stream.arm();
         self.pump_link();
-        if drained && self.lane_is_readable() {
+        if drained && self.has_backlog() {
             self.rouse_members();
         }
         Ok(self.link().and_then(|link| link.channel()))

@@ -39,7 +39,7 @@ impl Connection {
             ask_kernel: needs_kernel || lane.is_some_and(|lane| lane.ask_kernel),
             nap: NEVER,
         };
-        let arrivals = self.arrivals();
+        let (arrivals, has_backlog) = (self.arrivals(), self.has_backlog());
         let member = &mut self.members[at];
         match lane.map(|lane| lane.writable) {
             Some(Writable::NotFor(nap)) => glance.nap = nap,
@@ -52,6 +52,11 @@ impl Connection {
         let is_news = !member.has(EPOLLET) || member.seen != Some(arrivals);
         if member.armed && is_news && lane.is_some_and(|lane| lane.readable) {
             glance.events = member.events & READ;
+        } else if member.armed && is_news && has_backlog && member.has(EPOLLET) {
+            // New lane bytes are an edge even while older ones wait in the kernel's socket.
+            if sys::poll_now(self.fd, libc::POLLIN) & libc::POLLIN != 0 {
+                (glance.events, glance.ask_kernel) = (member.events & READ, true);
+            }
         }
         if answers_write && writable {
             glance.events |= member.events & WRITE;
@@ -120,6 +125,14 @@ impl Connection {
             self.note_report(at, round);
         }
         events
+    }
+
+    /// Each lane counts its arrivals from its own start. `same` holds an old count and a new one that
+    /// stand for the same bytes.
+    pub fn renumber_arrivals(&mut self, same: Option<(u64, u64)>) {
+        for member in &mut self.members {
+            member.seen = same.filter(|(old, _)| member.seen == Some(*old)).map(|(_, new)| new);
+        }
     }
 
     fn note_report(&mut self, at: usize, round: u64) {
