@@ -2,8 +2,9 @@
 
 import statistics
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -28,7 +29,8 @@ def beside_hogs(preload: str) -> Sample:
     with ExitStack() as hogs:
         for _ in range(14):
             hogs.enter_context(background("taskset -c 0,1 timeout 120 sha256sum /dev/zero", ""))
-        return tools.rstream(preload, 1, 3000, "taskset -c 0,1")
+        sample = tools.rstream(preload, 1, 3000, "taskset -c 0,1")
+    return sample
 
 
 def paced(preload: str, column: str) -> Sample:
@@ -57,33 +59,33 @@ def start_up(preload: str) -> Sample:
     return Sample(statistics.median(once() for _ in range(200)))
 
 
-def with_idle_clients(stack: ExitStack, preload: str, count: int) -> tuple[int, int, float]:
-    """Returns the server's port and id, and the bytes by which each client grew it."""
+@contextmanager
+def redis_with_idle_clients(preload: str, count: int) -> Iterator[tuple[int, float]]:
+    """Yields the server's port, and the bytes by which each client grew it."""
 
-    def resident() -> float:
+    def resident(pid: int) -> float:
         status = Path(f"/proc/{pid}/status").read_text()
         return 1024 * (number(r"^RssAnon:\s+(\d+)", status) + number(r"^RssShmem:\s+(\d+)", status))
 
-    port, pid = stack.enter_context(tools.redis_server(preload))
-    before = resident()
-    stack.enter_context(background(f"redis-benchmark -p {port} -I -c {count}", preload))
-    deadline = time.monotonic() + 60
-    while number(r"connected_clients:(\d+)", run(f"redis-cli -p {port} info clients")) < count:
-        if time.monotonic() > deadline:
-            raise RuntimeError("the idle clients did not connect")
-        time.sleep(0.05)
-    return port, pid, (resident() - before) / count
+    with tools.redis_server(preload) as (port, pid):
+        before = resident(pid)
+        with background(f"redis-benchmark -p {port} -I -c {count}", preload):
+            deadline = time.monotonic() + 60
+            while number(r"connected_clients:(\d+)", run(f"redis-cli -p {port} info clients")) < count:
+                if time.monotonic() > deadline:
+                    raise RuntimeError("the idle clients did not connect")
+                time.sleep(0.05)
+            yield port, (resident(pid) - before) / count
 
 
 def among_idle(preload: str, connections: int) -> Sample:
-    with ExitStack() as stack:
-        port, _, _ = with_idle_clients(stack, preload, connections - 50)
+    with redis_with_idle_clients(preload, connections - 50) as (port, _):
         return tools.redis_load(port, preload, 50, 100_000 * more(preload, 8))
 
 
 def memory(preload: str) -> Sample:
-    with ExitStack() as stack:
-        return Sample(with_idle_clients(stack, preload, 10_000)[2])
+    with redis_with_idle_clients(preload, 10_000) as (_, growth):
+        return Sample(growth)
 
 
 def idle_cpu(preload: str) -> Sample:
