@@ -29,3 +29,23 @@ fn socket_calls_before_our_constructor() {
     let early = site.a.sh("LD_PRELOAD=$LD_PRELOAD:$PWD/early.so /bin/true").eager();
     assert_eq!(early.run().quiet_success(), "early\n");
 }
+
+/// In the lab, where the tests are root and can give a program away.
+mod rdma {
+    use preload_tests::{Site, built, quote};
+
+    /// The program links the library, as the loader ignores LD_PRELOAD for it.
+    #[test]
+    fn a_setuid_program_ignores_the_environment() {
+        let site = Site::rdma();
+        let library = quote(&built("librsrust.so"));
+        site.a.write_file("main.c", "int socket(); int main() { return socket(2, 1, 0) < 0; }");
+        site.a.sh(format!("cp {library} . && cc main.c $PWD/librsrust.so -o program")).succeed();
+        let run = || site.a.sh("RSRUST_MODE=bogus ./program").run();
+        let ordinary = run();
+        assert!(ordinary.stderr.contains("RSRUST_MODE"), "{ordinary}");
+
+        site.a.sh("chown nobody program && chmod u+s program").succeed();
+        assert_eq!(run().quiet_success(), "");
+    }
+}
