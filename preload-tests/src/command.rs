@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use crate::host::Place;
+use crate::paths::older_library;
 use crate::{Host, Job, Output, built};
 
 const LIBRARY: &str = "librsrust.so";
@@ -22,7 +23,7 @@ pub struct Command<'host> {
     host: &'host Host,
     script: String,
     variables: Vec<String>,
-    preloaded: bool,
+    library: Option<String>,
     unprivileged: bool,
     limit: Duration,
 }
@@ -30,7 +31,7 @@ pub struct Command<'host> {
 impl<'host> Command<'host> {
     pub(crate) fn new(host: &'host Host, script: String) -> Self {
         let limit = Duration::from_secs(if host.place == Place::Lab { 360 } else { 90 });
-        Self { host, script, variables: Vec::new(), preloaded: false, unprivileged: false, limit }
+        Self { host, script, variables: Vec::new(), library: None, unprivileged: false, limit }
     }
 
     /// Preloads the library into every program that the script starts.
@@ -41,7 +42,12 @@ impl<'host> Command<'host> {
     }
 
     pub fn preload_if(self, preloaded: bool) -> Self {
-        Self { preloaded, ..self }
+        Self { library: preloaded.then(|| built(LIBRARY)), ..self }
+    }
+
+    /// Preloads the library of the last release.
+    pub fn preload_older(self) -> Self {
+        Self { library: Some(older_library()), ..self }
     }
 
     /// Preloads with `RSRUST_MODE=eager`.
@@ -83,18 +89,18 @@ impl<'host> Command<'host> {
         let folder = &self.host.folder;
         let mut setup = format!("[[ -d {folder} ]] || mkdir -pm 777 {folder}; cd {folder}");
         let mut variables = vec![format!("PATH={PATH} LC_ALL=C.UTF-8")];
-        let mut library = quote(&if self.preloaded { built(LIBRARY) } else { String::new() });
+        let mut library = quote(self.library.as_deref().unwrap_or_default());
         let mut switch_user = "";
         if self.unprivileged {
             setup += "; ((EUID)) || nobody='setpriv --reuid 65534 --regid 65534 --clear-groups'";
             switch_user = "$nobody";
         }
-        if self.unprivileged && self.preloaded {
+        if self.unprivileged && self.library.is_some() {
             // The build may be under a home folder that other users cannot enter.
             setup += &format!("; [[ -f {LIBRARY} ]] || {{ cp {library} $$ && mv $$ {LIBRARY}; }}");
             library = format!("{folder}/{LIBRARY}");
         }
-        if self.preloaded {
+        if self.library.is_some() {
             variables.push(format!("LD_PRELOAD={library}"));
             variables
                 .extend(env::var("RSRUST_LOG").map(|log| format!("RSRUST_LOG={}", quote(&log))));

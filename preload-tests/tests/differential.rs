@@ -44,20 +44,67 @@ const IN_THE_LAB_BY_DEFAULT: &[&str] = &[
     "threads::cancelled_in_a_blocked_call",
 ];
 
-fn main() -> ExitCode {
-    let list = Command::new(built("probe")).arg("--list").output().expect("run the probe").stdout;
-    let list = String::from_utf8(list).expect("names in UTF-8");
-    let trials = list.lines().flat_map(|case| {
-        [trial("shm", Site::shm, case.into()), trial("rdma", Site::rdma_shared, case.into())]
-    });
-    libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
+/// Cases that also run with the last release at either end: what crosses a lane, and how it ends.
+const BESIDE_THE_OLDER_RELEASE: &[&str] = &[
+    "bulk::",
+    "calls::every_receiver_wakes",
+    "calls::every_sender_uses_the_lane",
+    "calls::slow_small_messages_between_large_ones",
+    "calls::urgent_data",
+    "closing::close_",
+    "closing::half_close",
+    "closing::zero_linger_resets",
+    "descriptors::passed_to_another_process",
+    "epoll::edge_triggered_writer_wakes_after_eagain",
+    "epoll::short_read_means_drained",
+    "exec::posix_spawn",
+    "forking::child_carries_on",
+    "peer_death::killed_sender_leaves_its_bytes",
+    "peer_death::reader_killed_with_unread_bytes_resets",
+    "random::seeds_0_to_1",
+    "readiness::data_wakes_every_waiter",
+    "readiness::room_wakes_every_kind_of_waiter",
+];
+
+/// What one end runs under.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Library {
+    None,
+    Current,
+    Older,
 }
 
-fn trial(fabric: &str, site: fn() -> Site, case: String) -> Trial {
+fn main() -> ExitCode {
+    use Library::{Current, Older};
+    let list = Command::new(built("probe")).arg("--list").output().expect("run the probe").stdout;
+    let list = String::from_utf8(list).expect("names in UTF-8");
+    let mut trials = Vec::new();
+    for case in list.lines() {
+        let is_among = |starts: &[&str]| starts.iter().any(|start| case.starts_with(start));
+        let mut add = |prefix: &str, libraries, in_the_lab: bool| {
+            let [shm, rdma] = ["shm", "rdma"].map(|fabric| format!("{fabric}::{prefix}{case}"));
+            trials.push(trial(shm, Site::shm, case.into(), libraries, true));
+            trials.push(trial(rdma, Site::rdma_shared, case.into(), libraries, in_the_lab));
+        };
+        add("", [Current; 2], is_among(IN_THE_LAB_BY_DEFAULT));
+        if is_among(BESIDE_THE_OLDER_RELEASE) {
+            add("older_a::", [Older, Current], false);
+            add("older_b::", [Current, Older], false);
+        }
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
+
+fn trial(
+    name: String,
+    site: fn() -> Site,
+    case: String,
+    libraries: [Library; 2],
+    is_default: bool,
+) -> Trial {
+    const PLAIN: [Library; 2] = [Library::None; 2];
     let is_soak = case.ends_with("soak");
-    let is_default =
-        fabric == "shm" || IN_THE_LAB_BY_DEFAULT.iter().any(|start| case.starts_with(start));
-    let trial = Trial::test(format!("{fabric}::{case}"), move || {
+    let trial = Trial::test(name, move || {
         let site = site();
         let seconds = match site.fabric {
             _ if is_soak => 3600,
@@ -65,8 +112,9 @@ fn trial(fabric: &str, site: fn() -> Site, case: String) -> Trial {
             Fabric::Rdma => 120,
         };
         let limit = Duration::from_secs(seconds);
-        let plain = transcript(&site, &case, false, limit)?;
-        let preloaded = transcript(&site, &case, env::var_os(PLAIN_ONLY).is_none(), limit)?;
+        let libraries = if env::var_os(PLAIN_ONLY).is_some() { PLAIN } else { libraries };
+        let plain = transcript(&site, &case, PLAIN, limit)?;
+        let preloaded = transcript(&site, &case, libraries, limit)?;
         if plain == preloaded { Ok(()) } else { Err(differences(&plain, &preloaded).into()) }
     });
     trial.with_ignored_flag(is_soak || !is_default)
@@ -76,14 +124,18 @@ fn trial(fabric: &str, site: fn() -> Site, case: String) -> Trial {
 fn transcript(
     site: &Site,
     case: &str,
-    preloaded: bool,
+    [on_a, on_b]: [Library; 2],
     limit: Duration,
 ) -> Result<Vec<String>, Failed> {
-    let (probe, path) = (built("probe"), if preloaded { "lane" } else { "tcp" });
+    let (probe, path) = (built("probe"), if on_a == Library::None { "tcp" } else { "lane" });
     let meeting_point = format!("{} {} {}", site.a.address, site.a.address6, site.free_port());
-    let ends = [("a", &site.a), ("b", &site.b)].map(|(side, host)| {
+    let ends = [("a", &site.a, on_a), ("b", &site.b, on_b)].map(|(side, host, library)| {
         let command = host.sh(format!("exec {probe} {case} {side} {path} {meeting_point}"));
-        let command = if preloaded { command.eager() } else { command };
+        let command = match library {
+            Library::None => command,
+            Library::Current => command.eager(),
+            Library::Older => command.eager().preload_older(),
+        };
         command.time_limit(limit).start()
     });
     let [a, b] = ends.map(Job::wait);

@@ -4,6 +4,7 @@ mod deaths;
 mod leaks;
 mod limits;
 mod links;
+mod releases;
 mod setup;
 mod soak;
 mod strangers;
