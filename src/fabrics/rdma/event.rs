@@ -1,4 +1,4 @@
-//! What a switchboard reports.
+//! What a connection manager reports.
 
 use std::net::SocketAddr;
 
@@ -10,39 +10,33 @@ use crate::Stream;
 /// peer leaves here means nothing.
 pub type Extra = [u8; 16];
 
-/// Never reused within one switchboard.
+/// Never reused within one connection manager.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ListenerId(pub(crate) u64);
 
 /// One connection, from its dial or request until it is hung up. Never reused within one
-/// switchboard.
+/// connection manager.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct CallId(pub(crate) u64);
+pub struct CmId(pub(crate) u64);
 
 pub enum Event {
     /// Answer with `accept` or `reject`.
-    Request {
-        listener: ListenerId,
-        call: CallId,
-        local: SocketAddr,
-        peer: SocketAddr,
-        extra: Extra,
-    },
+    Request { listener: ListenerId, cm_id: CmId, local: SocketAddr, peer: SocketAddr, extra: Extra },
     /// `extra` is the peer's: from its answer to our dial, or from the request that we accepted.
     Established {
-        call: CallId,
+        cm_id: CmId,
         stream: Box<Stream>,
         local: SocketAddr,
         peer: SocketAddr,
         extra: Extra,
     },
-    /// The call ended before it was established, and is gone. `extra` is from the peer's `reject`.
-    Failed { call: CallId, failure: Failure, extra: Extra },
-    /// The peer hung up or died, and the call is gone. Its stream does not notice by itself:
+    /// The connection ended before it was established, and is gone. `extra` is from the peer's `reject`.
+    Failed { cm_id: CmId, failure: Failure, extra: Extra },
+    /// The peer hung up or died, and the connection is gone. Its stream does not notice by itself:
     /// [`Stream::abort`] collects the last data.
-    Disconnected { call: CallId },
-    /// These calls and listeners are gone. The device is closed once its streams are dropped.
-    DeviceRemoved { calls: Vec<CallId>, listeners: Vec<ListenerId> },
+    Disconnected { cm_id: CmId },
+    /// These connections and listeners are gone. The device is closed once its streams are dropped.
+    DeviceRemoved { cm_ids: Vec<CmId>, listeners: Vec<ListenerId> },
 }
 
 /// The first 16 bytes, padded.

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use anyhow::{Context, Result, ensure};
 
 use crate::options::{Format, Options, TestOption};
-use crate::rsocket::open_switchboard;
+use crate::rsocket::open_manager;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -45,8 +45,8 @@ fn look_up(options: &Options, host: &str, is_local: bool) -> Result<SocketAddr> 
         ensure!(without_scope.parse::<IpAddr>().is_ok(), "-f asks for a numeric address");
     }
     if options.has(TestOption::Resolve) {
-        let switchboard = open_switchboard("leave out -T r")?;
-        return Ok(switchboard.look_up(Some(&CString::new(host)?), is_local)?);
+        let manager = open_manager("leave out -T r")?;
+        return Ok(manager.look_up(Some(&CString::new(host)?), is_local)?);
     }
     (host, 0).to_socket_addrs()?.next().context("it has no address")
 }

@@ -150,7 +150,7 @@ impl Connection {
             stream.push();
         }
         if stream.has_staged() && std::mem::replace(&mut link.activity.hurried, HURRY) == 0 {
-            mailbox::post(Letter::Tend(link.call));
+            mailbox::post(Letter::Tend(link.cm_id));
         }
         from.advance(sent);
         self.report.sent(Path::Rdma, sent);
@@ -207,7 +207,7 @@ impl Connection {
     }
 
     pub fn attend_link_now(&mut self) {
-        self.link().inspect(|link| mailbox::post(Letter::Tend(link.call)));
+        self.link().inspect(|link| mailbox::post(Letter::Tend(link.cm_id)));
     }
 
     pub fn attend_link(&mut self) {

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicI32;
 use rsrust_lane::resume::Token;
 use rsrust_lane::switch::{Inbound, Mark, Outbound};
 use rsrust_lane::{Next, TcpView};
-use rsrust_rdma::{CallId, Stream};
+use rsrust_rdma::{CmId, Stream};
 
 use super::mailbox::{self, Letter};
 use super::recovery::Recovery;
@@ -15,7 +15,7 @@ use crate::sockets::lane::budget::Grant;
 use crate::sys::clock::Nanos;
 
 pub struct Link {
-    pub(super) call: CallId,
+    pub(super) cm_id: CmId,
     /// Kept after it has stopped for as long as a thread sleeps on its channel.
     pub(super) stream: Option<Box<Stream>>,
     /// Present once the stream has stopped.
@@ -59,9 +59,9 @@ pub(super) struct Activity {
 }
 
 impl Link {
-    pub(super) fn new(call: CallId, stream: Box<Stream>, token: Token, grant: Grant) -> Box<Self> {
+    pub(super) fn new(cm_id: CmId, stream: Box<Stream>, token: Token, grant: Grant) -> Box<Self> {
         Box::new(Self {
-            call,
+            cm_id,
             recovery: None,
             preamble: stream.consumed(),
             token,
@@ -107,7 +107,7 @@ impl Link {
     pub(super) fn attend(&mut self) {
         self.activity.moved = true;
         if !std::mem::replace(&mut self.activity.attended, true) {
-            mailbox::post(Letter::Tend(self.call));
+            mailbox::post(Letter::Tend(self.cm_id));
         }
     }
 
@@ -229,7 +229,7 @@ impl Link {
     /// Hangs up. The service thread frees the stream, so that no call of the program waits for it.
     pub(super) fn release_stream(&mut self) {
         if let Some(stream) = self.stream.take() {
-            mailbox::post(Letter::HangUp(self.call, stream));
+            mailbox::post(Letter::HangUp(self.cm_id, stream));
         }
     }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use rsrust_rdma::{CallId, Stream};
+use rsrust_rdma::{CmId, Stream};
 use rsrust_status::{Failure, Reason, Step};
 use rustix::event::{EventfdFlags, eventfd};
 
@@ -20,8 +20,8 @@ pub enum Letter {
     Call(Request),
     Cancel(Handle),
     /// The lane has woken, or needs the thread sooner than planned.
-    Tend(CallId),
-    HangUp(CallId, Box<Stream>),
+    Tend(CmId),
+    HangUp(CmId, Box<Stream>),
     Stock(Order),
     End(Reason),
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{POLLIN, pollfd};
-use rsrust_rdma::CallId;
+use rsrust_rdma::CmId;
 use rsrust_status::{Failure, Reason, Step};
 
 use super::mailbox::{self, Letter};
@@ -36,7 +36,7 @@ struct Ward {
 #[derive(Default)]
 struct Service {
     setup: Setup,
-    wards: BTreeMap<CallId, Ward>,
+    wards: BTreeMap<CmId, Ward>,
     desk: Desk,
     /// Why the thread must end, and since when.
     ending: Option<(Reason, Nanos)>,
@@ -76,19 +76,19 @@ impl Service {
         match letter {
             Letter::Call(request) => self.setup.add(request),
             Letter::Cancel(handle) => self.setup.cancel(handle),
-            Letter::Tend(call) => {
-                self.wards.get_mut(&call).into_iter().for_each(|ward| ward.due = 0)
+            Letter::Tend(cm_id) => {
+                self.wards.get_mut(&cm_id).into_iter().for_each(|ward| ward.due = 0)
             }
-            Letter::HangUp(call, stream) => {
-                self.setup.hang_up(call);
-                if let Some(ward) = self.wards.get_mut(&call) {
+            Letter::HangUp(cm_id, stream) => {
+                self.setup.hang_up(cm_id);
+                if let Some(ward) = self.wards.get_mut(&cm_id) {
                     (ward.due, ward.channel) = (0, None);
                 }
                 drop(stream);
             }
             Letter::Stock(Order::Unserve(_)) if self.setup.fd().is_none() => {}
-            Letter::Stock(order) => match self.setup.switchboard() {
-                Ok(switchboard) => self.desk.obey(order, switchboard),
+            Letter::Stock(order) => match self.setup.manager() {
+                Ok(manager) => self.desk.obey(order, manager),
                 Err(failure) => order.refuse(failure),
             },
             Letter::End(reason) => self.ending = Some((reason, clock::now())),
@@ -112,7 +112,7 @@ impl Service {
         for item in news {
             self.hear(item);
         }
-        self.wards.retain(|call, ward| ward.due > now || ward.tend(*call, now));
+        self.wards.retain(|cm_id, ward| ward.due > now || ward.tend(*cm_id, now));
         self.wards.values().map(|ward| ward.due).fold(due, Nanos::min)
     }
 
@@ -127,7 +127,7 @@ impl Service {
                 let Some(mut conn) = handle.lock().filter(|conn| conn.is_calling()) else { return };
                 if conn.common.lane == Default::default() && conn.is_eligible() {
                     self.wards.insert(
-                        link.call,
+                        link.cm_id,
                         Ward {
                             handle,
                             due: 0,
@@ -144,8 +144,8 @@ impl Service {
                     );
                 }
             }
-            News::Cut(call, errno) => {
-                if let Some(ward) = self.wards.get_mut(&call) {
+            News::Cut(cm_id, errno) => {
+                if let Some(ward) = self.wards.get_mut(&cm_id) {
                     ward.cut(errno);
                 }
             }
@@ -174,7 +174,7 @@ impl Ward {
     }
 
     /// Returns whether the lane still needs the thread.
-    fn tend(&mut self, call: CallId, now: Nanos) -> bool {
+    fn tend(&mut self, cm_id: CmId, now: Nanos) -> bool {
         // A thread that holds the lock is pumping, and may be waiting for another of our lanes.
         let Some(conn) = self.handle.try_lock() else {
             self.due = now + self.retry;
@@ -183,7 +183,7 @@ impl Ward {
         };
         self.retry = HURRIED_TURN;
         let Some(mut conn) = conn else { return false };
-        if conn.link().is_none_or(|link| link.call != call) {
+        if conn.link().is_none_or(|link| link.cm_id != cm_id) {
             return false;
         }
         match conn.tend(now, std::mem::take(&mut self.fired)) {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use rsrust_rdma::{Switchboard, Untracked};
+use rsrust_rdma::{ConnectionManager, Untracked};
 use rsrust_status::Reason;
 
 use super::Findings;
@@ -106,7 +106,7 @@ fn check_node(node: &Path, module: &str, findings: &mut Findings) -> bool {
 }
 
 fn check_libraries(findings: &mut Findings) -> bool {
-    match Switchboard::new(&Untracked) {
+    match ConnectionManager::new(&Untracked) {
         Ok(_) => {
             findings.fine("rdma-libraries", "libibverbs and librdmacm load and find a device");
             return true;

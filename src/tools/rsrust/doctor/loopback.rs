@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rsrust_rdma::{Event, Sizes, Space, Stream, Switchboard, Untracked};
+use rsrust_rdma::{ConnectionManager, Event, Sizes, Space, Stream, Untracked};
 use rsrust_settings::format_size;
 use rsrust_status::{Failure, Reason, Step};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -60,19 +60,19 @@ pub fn with_rings(ring: usize) -> Sizes {
 }
 
 /// `None` once the deadline has passed.
-pub fn next_event(switchboard: &mut Switchboard, deadline: Instant) -> Option<Event> {
+pub fn next_event(manager: &mut ConnectionManager, deadline: Instant) -> Option<Event> {
     loop {
-        if let Some(event) = switchboard.poll() {
+        if let Some(event) = manager.poll() {
             return Some(event);
         }
         let left = Timespec::try_from(deadline.checked_duration_since(Instant::now())?).ok()?;
-        let _ = poll(&mut [PollFd::from_borrowed_fd(switchboard.fd(), PollFlags::IN)], Some(&left));
+        let _ = poll(&mut [PollFd::from_borrowed_fd(manager.fd(), PollFlags::IN)], Some(&left));
     }
 }
 
 struct Loopback {
     streams: Vec<Stream>,
-    switchboard: Switchboard,
+    manager: ConnectionManager,
     address: SocketAddr,
     /// Lanes listen at their TCP ports, so holding the TCP port keeps the RDMA one ours.
     _reservation: TcpListener,
@@ -84,22 +84,22 @@ impl Loopback {
             |error: std::io::Error| Failure::new(Step::Bind, error.raw_os_error().unwrap_or(0));
         let _reservation = TcpListener::bind((address, 0)).map_err(cannot_bind)?;
         let address = _reservation.local_addr().map_err(cannot_bind)?;
-        let mut switchboard = Switchboard::new(&Untracked)?;
-        switchboard.listen(Space::Lane, address)?;
-        Ok(Self { streams: Vec::new(), switchboard, address, _reservation })
+        let mut manager = ConnectionManager::new(&Untracked)?;
+        manager.listen(Space::Lane, address)?;
+        Ok(Self { streams: Vec::new(), manager, address, _reservation })
     }
 
     /// Returns the ring size that was granted, which is smaller after a refusal.
     fn add_pair(&mut self, ring: usize) -> Result<usize, Failure> {
         let (sizes, deadline) = (with_rings(ring), Instant::now() + PATIENCE);
         let (wanted, mut granted) = (self.streams.len() + 2, ring);
-        self.switchboard.dial(Space::Lane, None, self.address, sizes, &[])?;
+        self.manager.dial(Space::Lane, None, self.address, sizes, &[])?;
         while self.streams.len() < wanted {
-            match next_event(&mut self.switchboard, deadline) {
-                Some(Event::Request { call, peer, .. }) if peer.ip() == self.address.ip() => {
-                    self.switchboard.accept(call, sizes, &[])?;
+            match next_event(&mut self.manager, deadline) {
+                Some(Event::Request { cm_id, peer, .. }) if peer.ip() == self.address.ip() => {
+                    self.manager.accept(cm_id, sizes, &[])?;
                 }
-                Some(Event::Request { call, .. }) => self.switchboard.reject(call, &[]),
+                Some(Event::Request { cm_id, .. }) => self.manager.reject(cm_id, &[]),
                 Some(Event::Established { stream, .. }) => {
                     granted = granted.min(stream.sizes().recv_ring);
                     self.streams.push(*stream);

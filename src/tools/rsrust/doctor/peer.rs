@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket}
 use std::time::{Duration, Instant};
 
 use if_addrs::{IfAddr, Interface};
-use rsrust_rdma::{Event, Space, Switchboard, Untracked};
+use rsrust_rdma::{ConnectionManager, Event, Space, Untracked};
 use rsrust_settings::{Role, Settings};
 use rsrust_status::{Failure, Reason, Step};
 
@@ -72,9 +72,9 @@ fn route_to(host: &str) -> io::Result<(SocketAddr, SocketAddr)> {
 
 /// Succeeds if the peer's connection manager answers at all: a refusal has crossed the fabric too.
 fn knock(peer: SocketAddr) -> Result<(), Failure> {
-    let mut switchboard = Switchboard::new(&Untracked)?;
-    switchboard.dial(Space::Lane, None, peer, with_rings(SMALLEST_RING), &[])?;
-    match next_event(&mut switchboard, Instant::now() + PATIENCE) {
+    let mut manager = ConnectionManager::new(&Untracked)?;
+    manager.dial(Space::Lane, None, peer, with_rings(SMALLEST_RING), &[])?;
+    match next_event(&mut manager, Instant::now() + PATIENCE) {
         Some(Event::Failed { failure, .. }) if failure.errno != libc::ECONNREFUSED => Err(failure),
         Some(Event::DeviceRemoved { .. }) => Err(Failure::new(Step::Connect, libc::ENODEV)),
         Some(_) => Ok(()),

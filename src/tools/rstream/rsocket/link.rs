@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use rsrust_rdma::{CallId, Event, Stream};
+use rsrust_rdma::{CmId, Event, Stream};
 
 use super::Rsocket;
 use crate::link::{Link, PEER_CLOSED};
@@ -19,7 +19,7 @@ const LINGER: Duration = Duration::from_secs(5);
 
 pub struct RsocketLink<'a, 'b> {
     transport: &'a mut Rsocket<'b>,
-    call: CallId,
+    cm_id: CmId,
     stream: Box<Stream>,
     blocks: bool,
     /// Spinning would keep a software device, such as Soft-RoCE, off the only processor.
@@ -28,10 +28,10 @@ pub struct RsocketLink<'a, 'b> {
 }
 
 impl<'a, 'b> RsocketLink<'a, 'b> {
-    pub fn new(transport: &'a mut Rsocket<'b>, call: CallId, stream: Box<Stream>) -> Self {
+    pub fn new(transport: &'a mut Rsocket<'b>, cm_id: CmId, stream: Box<Stream>) -> Self {
         let blocks = transport.options.blocks();
         let has_one_processor = thread::available_parallelism().is_ok_and(|count| count.get() == 1);
-        Self { transport, call, stream, blocks, has_one_processor, peer_is_gone: false }
+        Self { transport, cm_id, stream, blocks, has_one_processor, peer_is_gone: false }
     }
 
     /// Pumps once, and says whether the wait is over. Data that came before a failure still counts.
@@ -85,7 +85,7 @@ impl<'a, 'b> RsocketLink<'a, 'b> {
     }
 
     fn sleep(&mut self, has_timer: bool) -> Result<()> {
-        let fds = [self.stream.channel_fd(), self.transport.switchboard.fd()];
+        let fds = [self.stream.channel_fd(), self.transport.manager.fd()];
         let [completed, news] = sys::poll(fds, libc::POLLIN, if has_timer { 250 } else { -1 })?;
         if completed {
             self.stream.drain_events();
@@ -96,12 +96,12 @@ impl<'a, 'b> RsocketLink<'a, 'b> {
     fn take_news(&mut self) -> Result<()> {
         while let Some(event) = self.transport.poll()? {
             match event {
-                Event::Disconnected { call } if call == self.call => {
+                Event::Disconnected { cm_id } if cm_id == self.cm_id => {
                     self.peer_is_gone = true;
                     self.stream.abort();
                 }
-                Event::Failed { call, .. } => {
-                    self.transport.requests.retain(|waiting| *waiting != call)
+                Event::Failed { cm_id, .. } => {
+                    self.transport.requests.retain(|waiting| *waiting != cm_id)
                 }
                 Event::DeviceRemoved { .. } => bail!("the RDMA device was removed"),
                 _ => {}
@@ -149,7 +149,7 @@ impl Link for RsocketLink<'_, '_> {
         // Nor does it matter here: the peer may hang up at the same moment.
         self.stream.disconnect();
         let _ = self.wait(Some(LINGER), Stream::is_settled);
-        self.transport.switchboard.hang_up(self.call);
+        self.transport.manager.hang_up(self.cm_id);
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 use std::{process, thread};
 
-use rsrust_rdma::{CallId, Descriptors, Event, Sizes, Space, Stream, Switchboard, Untracked};
+use rsrust_rdma::{CmId, ConnectionManager, Descriptors, Event, Sizes, Space, Stream, Untracked};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -35,15 +35,15 @@ pub fn fresh_address(ip: IpAddr) -> SocketAddr {
 }
 
 pub struct Bench {
-    pub board: Switchboard,
+    pub board: ConnectionManager,
     pub address: SocketAddr,
 }
 
 pub struct Pair {
     pub dialler: Box<Stream>,
     pub acceptor: Box<Stream>,
-    pub dialled: CallId,
-    pub accepted: CallId,
+    pub dialled: CmId,
+    pub accepted: CmId,
 }
 
 impl Bench {
@@ -52,7 +52,8 @@ impl Bench {
     }
 
     pub fn with(ip: IpAddr, descriptors: &'static dyn Descriptors) -> Self {
-        let (mut board, address) = (Switchboard::new(descriptors).unwrap(), fresh_address(ip));
+        let (mut board, address) =
+            (ConnectionManager::new(descriptors).unwrap(), fresh_address(ip));
         board.listen(Space::Lane, address).unwrap();
         Self { board, address }
     }
@@ -61,13 +62,13 @@ impl Bench {
         eventually(|| self.board.poll())
     }
 
-    pub fn dial(&mut self, sizes: Sizes) -> CallId {
+    pub fn dial(&mut self, sizes: Sizes) -> CmId {
         self.board.dial(Space::Lane, None, self.address, sizes, b"sixteen bytes up").unwrap()
     }
 
     pub fn connect(&mut self, sizes: Sizes) -> Pair {
         let dialled = self.dial(sizes);
-        let Event::Request { call: accepted, local, peer, extra, .. } = self.next_event() else {
+        let Event::Request { cm_id: accepted, local, peer, extra, .. } = self.next_event() else {
             panic!("no request");
         };
         assert_eq!(
@@ -77,10 +78,10 @@ impl Bench {
         self.board.accept(accepted, sizes, b"down").unwrap();
         let [dialler, acceptor] =
             [(dialled, &b"down\0"[..]), (accepted, b"sixteen")].map(|expected| {
-                let Event::Established { call, stream, extra, .. } = self.next_event() else {
+                let Event::Established { cm_id, stream, extra, .. } = self.next_event() else {
                     panic!("not established");
                 };
-                assert_eq!((call, &extra[..expected.1.len()]), expected);
+                assert_eq!((cm_id, &extra[..expected.1.len()]), expected);
                 stream
             });
         Pair { dialler, acceptor, dialled, accepted }

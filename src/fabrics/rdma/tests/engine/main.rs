@@ -2,7 +2,7 @@
 //! to that host's own address.
 
 mod bench;
-mod calls;
+mod connections;
 mod process;
 mod streams;
 
@@ -36,9 +36,9 @@ macro_rules! rdma_tests {
 }
 
 rdma_tests! {
-    calls::refusals_keep_their_reasons,
-    calls::a_hang_up_reaches_the_peer,
-    calls::device_removal_is_not_held_up,
+    connections::refusals_keep_their_reasons,
+    connections::a_hang_up_reaches_the_peer,
+    connections::device_removal_is_not_held_up,
     process::every_descriptor_is_adopted_and_released,
     process::a_forked_child_starts_afresh,
     process::rings_shrink_to_the_memlock_limit_after_setuid,

@@ -9,7 +9,7 @@ use std::panic::catch_unwind;
 use std::sync::Mutex;
 use std::{fs, mem};
 
-use rsrust_rdma::{Descriptors, Event, Sizes, Switchboard, Untracked};
+use rsrust_rdma::{ConnectionManager, Descriptors, Event, Sizes, Untracked};
 use rsrust_status::{Reason, Step};
 use rustix::process::{Resource, Rlimit, setrlimit};
 
@@ -119,6 +119,6 @@ pub fn rings_shrink_to_the_memlock_limit_after_setuid(ip: IpAddr) {
     assert_eq!((failure.wanted, failure.limit), (40 << 10, 192 << 10));
 
     limit_to(0);
-    let failure = Switchboard::new(&Untracked).err().unwrap();
+    let failure = ConnectionManager::new(&Untracked).err().unwrap();
     assert_eq!((failure.reason, failure.errno), (Reason::Memlock, libc::EPERM));
 }

@@ -4,7 +4,7 @@ use std::io::IoSlice;
 use std::net::SocketAddr;
 
 use rsrust_lane::greeting::Greeting;
-use rsrust_rdma::{CallId, Sizes, Space, Stream, Switchboard};
+use rsrust_rdma::{CmId, ConnectionManager, Sizes, Space, Stream};
 use rsrust_status::{Failure, Reason, Role, Step};
 use rustix::rand::{GetRandomFlags, getrandom};
 
@@ -43,7 +43,7 @@ pub enum Phase {
 }
 
 pub struct Calling {
-    call: CallId,
+    cm_id: CmId,
     began: Nanos,
     own: Greeting,
     grant: Grant,
@@ -68,15 +68,15 @@ impl Job {
         }
     }
 
-    pub fn call(&self) -> Option<CallId> {
+    pub fn cm_id(&self) -> Option<CmId> {
         match &self.phase {
             Phase::Waiting => None,
-            Phase::Calling(calling) => Some(calling.call),
+            Phase::Calling(calling) => Some(calling.cm_id),
         }
     }
 
     pub fn is_dialling(&self) -> bool {
-        self.request.role == Role::Server && self.call().is_some()
+        self.request.role == Role::Server && self.cm_id().is_some()
     }
 
     /// Whether a call is in progress, and young enough that the peer is likely to be there.
@@ -98,7 +98,7 @@ impl Job {
 
     pub fn step(
         &mut self,
-        switchboard: &mut Switchboard,
+        manager: &mut ConnectionManager,
         now: Nanos,
         free_dials: &mut usize,
     ) -> Result<Option<Box<Link>>, Failure> {
@@ -118,14 +118,14 @@ impl Job {
                 let (own, (sizes, grant)) = (self.greeting()?, provide(&self.request)?);
                 let mut source = self.request.local;
                 source.set_port(0);
-                let call = switchboard.dial(
+                let cm_id = manager.dial(
                     Space::Lane,
                     Some(source),
                     self.request.peer,
                     sizes,
                     &own.encode(),
                 )?;
-                self.begin(call, own, grant, now);
+                self.begin(cm_id, own, grant, now);
             }
         }
         Ok(None)
@@ -134,18 +134,17 @@ impl Job {
     /// A refusal that carries our greeting tells the dialler that we are here but cannot.
     pub fn accept(
         &mut self,
-        switchboard: &mut Switchboard,
-        call: CallId,
+        manager: &mut ConnectionManager,
+        cm_id: CmId,
         peer: Option<Greeting>,
         now: Nanos,
     ) -> Result<(), Failure> {
         let own = self.greeting()?;
-        let accepted =
-            agree(own, peer).and_then(|_| provide(&self.request)).and_then(|(sizes, grant)| {
-                switchboard.accept(call, sizes, &own.encode()).map(|()| grant)
-            });
-        let grant = accepted.inspect_err(|_| switchboard.reject(call, &own.encode()))?;
-        self.begin(call, own, grant, now);
+        let accepted = agree(own, peer)
+            .and_then(|_| provide(&self.request))
+            .and_then(|(sizes, grant)| manager.accept(cm_id, sizes, &own.encode()).map(|()| grant));
+        let grant = accepted.inspect_err(|_| manager.reject(cm_id, &own.encode()))?;
+        self.begin(cm_id, own, grant, now);
         Ok(())
     }
 
@@ -195,13 +194,14 @@ impl Job {
             stream.consume(proof::SIZE);
         }
         let Phase::Calling(calling) = std::mem::take(&mut self.phase) else { return Ok(None) };
-        let (Calling { call, grant, peer, .. }, [listener, dialler]) =
+        let (Calling { cm_id, grant, peer, .. }, [listener, dialler]) =
             (*calling, transcript.greetings);
-        Ok(peer.map(|(_, stream)| Link::new(call, stream, dialler.token(&listener), grant)))
+        Ok(peer.map(|(_, stream)| Link::new(cm_id, stream, dialler.token(&listener), grant)))
     }
 
-    fn begin(&mut self, call: CallId, own: Greeting, grant: Grant, now: Nanos) {
-        self.phase = Phase::Calling(Box::new(Calling { call, began: now, own, grant, peer: None }));
+    fn begin(&mut self, cm_id: CmId, own: Greeting, grant: Grant, now: Nanos) {
+        self.phase =
+            Phase::Calling(Box::new(Calling { cm_id, began: now, own, grant, peer: None }));
     }
 
     fn greeting(&self) -> Result<Greeting, Failure> {

@@ -8,7 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsRawFd, RawFd};
 
 use rsrust_lane::greeting::Greeting;
-use rsrust_rdma::{CallId, Event, ListenerId, Space, Switchboard};
+use rsrust_rdma::{CmId, ConnectionManager, Event, ListenerId, Space};
 use rsrust_status::{Failure, Reason, Role, Step};
 
 use self::job::{Job, Phase};
@@ -45,12 +45,12 @@ pub enum News {
     Up(Handle, Box<Link>),
     Failed(Handle, Failure),
     /// An established call ended, with this errno.
-    Cut(CallId, i32),
+    Cut(CmId, i32),
 }
 
 #[derive(Default)]
 pub struct Setup {
-    switchboard: Option<Switchboard>,
+    manager: Option<ConnectionManager>,
     jobs: Vec<Job>,
     /// Source ports repeat across destinations, so jobs share listeners.
     listeners: BTreeMap<SocketAddr, ListenerId>,
@@ -74,19 +74,19 @@ impl Setup {
         if let Some(failure) = silence.filter(|_| request.role == Role::Server && !request.proven) {
             return Err(failure);
         }
-        self.switchboard()?;
+        self.manager()?;
         if request.role == Role::Client && !self.listeners.contains_key(&request.local) {
-            let listener = self.switchboard()?.listen(Space::Lane, request.local)?;
+            let listener = self.manager()?.listen(Space::Lane, request.local)?;
             self.listeners.insert(request.local, listener);
         }
         Ok(())
     }
 
     /// Opens it if need be.
-    pub fn switchboard(&mut self) -> Result<&mut Switchboard, Failure> {
-        Ok(match &mut self.switchboard {
-            Some(switchboard) => switchboard,
-            none => none.insert(Switchboard::new(&hidden::Verbs)?),
+    pub fn manager(&mut self) -> Result<&mut ConnectionManager, Failure> {
+        Ok(match &mut self.manager {
+            Some(manager) => manager,
+            none => none.insert(ConnectionManager::new(&hidden::Verbs)?),
         })
     }
 
@@ -99,7 +99,7 @@ impl Setup {
     }
 
     pub fn fd(&self) -> Option<RawFd> {
-        self.switchboard.as_ref().map(|switchboard| switchboard.fd().as_raw_fd())
+        self.manager.as_ref().map(|manager| manager.fd().as_raw_fd())
     }
 
     pub fn cancel(&mut self, handle: Handle) {
@@ -108,9 +108,9 @@ impl Setup {
         }
     }
 
-    pub fn hang_up(&mut self, call: CallId) {
-        if let Some(switchboard) = &mut self.switchboard {
-            switchboard.hang_up(call);
+    pub fn hang_up(&mut self, cm_id: CmId) {
+        if let Some(manager) = &mut self.manager {
+            manager.hang_up(cm_id);
         }
     }
 
@@ -121,33 +121,32 @@ impl Setup {
     /// Lets go of the RDMA libraries' descriptors.
     pub fn close(&mut self) {
         self.listeners.clear();
-        if let Some(switchboard) = self.switchboard.take() {
-            switchboard.close();
+        if let Some(manager) = self.manager.take() {
+            manager.close();
         }
     }
 
     /// Returns what happened, and when to call again if the channel stays quiet.
     pub fn step(&mut self, now: Nanos, desk: &mut Desk) -> (Vec<News>, Nanos) {
-        while let Some(switchboard) = &mut self.switchboard
-            && let Some(event) = switchboard.poll()
+        while let Some(manager) = &mut self.manager
+            && let Some(event) = manager.poll()
         {
-            if let Some(event) = desk.handle(event, switchboard) {
+            if let Some(event) = desk.handle(event, manager) {
                 self.handle(event, now);
             }
         }
         // The channel is of no use any more, as after a change of credentials that we did not see.
-        if let Some(failure) = self.switchboard.as_ref().and_then(Switchboard::failure) {
+        if let Some(failure) = self.manager.as_ref().and_then(ConnectionManager::failure) {
             self.fail_all(failure);
             *desk = Desk::default();
             self.close();
         }
         let mut free_dials =
             DIALS_AT_ONCE.saturating_sub(self.jobs.iter().filter(|job| job.is_dialling()).count());
-        let mut due =
-            self.switchboard.as_mut().map_or(NEVER, |switchboard| desk.step(switchboard, now));
+        let mut due = self.manager.as_mut().map_or(NEVER, |manager| desk.step(manager, now));
         for index in (0..self.jobs.len()).rev() {
-            let Some(switchboard) = &mut self.switchboard else { break };
-            match self.jobs[index].step(switchboard, now, &mut free_dials) {
+            let Some(manager) = &mut self.manager else { break };
+            match self.jobs[index].step(manager, now, &mut free_dials) {
                 Ok(None) => due = due.min(self.jobs[index].due(now)),
                 Ok(Some(link)) => self.finish(index, Ok(link)),
                 Err(failure) => self.finish(index, Err(failure)),
@@ -157,26 +156,26 @@ impl Setup {
     }
 
     fn handle(&mut self, event: Event, now: Nanos) {
-        let job_of = |jobs: &[Job], call| jobs.iter().position(|job| job.call() == Some(call));
+        let job_of = |jobs: &[Job], cm_id| jobs.iter().position(|job| job.cm_id() == Some(cm_id));
         let cut = |errno| Failure::new(Step::Connect, errno).because(Reason::PeerLeft);
         let (index, outcome) = match event {
-            Event::Request { listener, call, peer, extra, .. } => {
-                return self.answer(listener, call, peer, &extra, now);
+            Event::Request { listener, cm_id, peer, extra, .. } => {
+                return self.answer(listener, cm_id, peer, &extra, now);
             }
-            Event::Established { call, stream, extra, .. } => match job_of(&self.jobs, call) {
+            Event::Established { cm_id, stream, extra, .. } => match job_of(&self.jobs, cm_id) {
                 Some(index) => (index, self.jobs[index].established(stream, &extra)),
-                None => return self.hang_up(call),
+                None => return self.hang_up(cm_id),
             },
-            Event::Failed { call, failure, extra } => match job_of(&self.jobs, call) {
+            Event::Failed { cm_id, failure, extra } => match job_of(&self.jobs, cm_id) {
                 Some(index) => (index, self.jobs[index].refused(failure, &extra, now)),
                 None => return,
             },
-            Event::Disconnected { call } => match job_of(&self.jobs, call) {
+            Event::Disconnected { cm_id } => match job_of(&self.jobs, cm_id) {
                 Some(index) => (index, Err(cut(libc::ECONNRESET))),
-                None => return self.news.push(News::Cut(call, libc::ECONNRESET)),
+                None => return self.news.push(News::Cut(cm_id, libc::ECONNRESET)),
             },
-            Event::DeviceRemoved { calls, .. } => {
-                self.news.extend(calls.into_iter().map(|call| News::Cut(call, libc::ENODEV)));
+            Event::DeviceRemoved { cm_ids, .. } => {
+                self.news.extend(cm_ids.into_iter().map(|cm_id| News::Cut(cm_id, libc::ENODEV)));
                 return self.fail_all(cut(libc::ENODEV).because(Reason::NoDevice));
             }
         };
@@ -189,12 +188,12 @@ impl Setup {
     fn answer(
         &mut self,
         listener: ListenerId,
-        call: CallId,
+        cm_id: CmId,
         from: SocketAddr,
         extra: &[u8],
         now: Nanos,
     ) {
-        let Some(switchboard) = &mut self.switchboard else { return };
+        let Some(manager) = &mut self.manager else { return };
         let greeting = Greeting::decode(extra);
         let is_named = |job: &Job| {
             let Request { local, peer, role, .. } = job.request;
@@ -204,9 +203,9 @@ impl Setup {
                 && greeting.is_none_or(|greeting| greeting.server_port == peer.port())
         };
         let Some(index) = self.jobs.iter().position(is_named) else {
-            return switchboard.reject(call, &[]);
+            return manager.reject(cm_id, &[]);
         };
-        if let Err(failure) = self.jobs[index].accept(switchboard, call, greeting, now) {
+        if let Err(failure) = self.jobs[index].accept(manager, cm_id, greeting, now) {
             self.finish(index, Err(failure));
         }
     }
@@ -228,15 +227,15 @@ impl Setup {
 
     fn remove(&mut self, index: usize) -> Request {
         let job = self.jobs.remove(index);
-        job.call().into_iter().for_each(|call| self.hang_up(call));
+        job.cm_id().into_iter().for_each(|cm_id| self.hang_up(cm_id));
         let shares_listener = |other: &Job| {
             other.request.role == Role::Client && other.request.local == job.request.local
         };
         if !self.jobs.iter().any(shares_listener)
-            && let (Some(listener), Some(switchboard)) =
-                (self.listeners.remove(&job.request.local), &mut self.switchboard)
+            && let (Some(listener), Some(manager)) =
+                (self.listeners.remove(&job.request.local), &mut self.manager)
         {
-            switchboard.unlisten(listener);
+            manager.unlisten(listener);
         }
         job.request
     }

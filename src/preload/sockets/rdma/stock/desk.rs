@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use libc::pollfd;
-use rsrust_rdma::{CallId, Event, ListenerId, Sizes, Space, Stream, Switchboard};
+use rsrust_rdma::{CmId, ConnectionManager, Event, ListenerId, Sizes, Space, Stream};
 use rsrust_status::{Failure, Reason, Role};
 use rustix::net::{self, SocketFlags};
 
@@ -31,22 +31,22 @@ pub enum Order {
     Dial {
         source: Option<SocketAddr>,
         peer: SocketAddr,
-        reply: Reply<(CallId, Ends)>,
+        reply: Reply<(CmId, Ends)>,
     },
     /// Our end of the program's connection, if it could be made.
-    Attach(CallId, Option<Socket>),
+    Attach(CmId, Option<Socket>),
 }
 
 enum Pending {
-    Dialled(Reply<(CallId, Ends)>),
+    Dialled(Reply<(CmId, Ends)>),
     Accepted(Arc<Arrivals>),
 }
 
 #[derive(Default)]
 pub struct Desk {
     listeners: BTreeMap<SocketAddr, (ListenerId, Arc<Arrivals>)>,
-    pending: BTreeMap<CallId, Pending>,
-    bridges: BTreeMap<CallId, Bridge>,
+    pending: BTreeMap<CmId, Pending>,
+    bridges: BTreeMap<CmId, Bridge>,
     /// The bridges' progress when it last changed, and the time then.
     progress: (u64, Nanos),
 }
@@ -66,73 +66,71 @@ impl Desk {
         !(self.listeners.is_empty() && self.pending.is_empty() && self.bridges.is_empty())
     }
 
-    pub fn obey(&mut self, order: Order, switchboard: &mut Switchboard) {
+    pub fn obey(&mut self, order: Order, manager: &mut ConnectionManager) {
         match order {
             Order::Serve { address, reply, .. } if self.listeners.contains_key(&address) => {
                 _ = reply.set(Ok(()))
             }
             Order::Serve { address, arrivals, reply } => {
-                let listening = switchboard.listen(Space::Stock, address);
+                let listening = manager.listen(Space::Stock, address);
                 let _ = reply
                     .set(listening.map(|id| _ = self.listeners.insert(address, (id, arrivals))));
             }
-            Order::Unserve(address) => self
-                .listeners
-                .remove(&address)
-                .into_iter()
-                .for_each(|(id, _)| switchboard.unlisten(id)),
+            Order::Unserve(address) => {
+                self.listeners.remove(&address).into_iter().for_each(|(id, _)| manager.unlisten(id))
+            }
             Order::Dial { source, peer, reply } => {
-                match switchboard.dial(Space::Stock, source, peer, sizes(), &[]) {
-                    Ok(call) => _ = self.pending.insert(call, Pending::Dialled(reply)),
+                match manager.dial(Space::Stock, source, peer, sizes(), &[]) {
+                    Ok(cm_id) => _ = self.pending.insert(cm_id, Pending::Dialled(reply)),
                     Err(failure) => _ = reply.set(Err(failure)),
                 }
             }
-            Order::Attach(call, socket) => match self.bridges.get_mut(&call).zip(socket) {
+            Order::Attach(cm_id, socket) => match self.bridges.get_mut(&cm_id).zip(socket) {
                 Some((bridge, socket)) => bridge.socket = Some(socket),
                 None => {
-                    self.bridges.remove(&call);
-                    switchboard.hang_up(call);
+                    self.bridges.remove(&cm_id);
+                    manager.hang_up(cm_id);
                 }
             },
         }
     }
 
     /// Returns the event if it is not ours alone.
-    pub fn handle(&mut self, event: Event, switchboard: &mut Switchboard) -> Option<Event> {
+    pub fn handle(&mut self, event: Event, manager: &mut ConnectionManager) -> Option<Event> {
         match event {
-            Event::Request { listener, call, local, peer, .. }
+            Event::Request { listener, cm_id, local, peer, .. }
                 if self.arrivals(listener).is_some() =>
             {
                 let allowed = settings().policy(Role::Server, local, peer).stock;
                 match self
                     .arrivals(listener)
-                    .filter(|_| allowed && switchboard.accept(call, sizes(), &[]).is_ok())
+                    .filter(|_| allowed && manager.accept(cm_id, sizes(), &[]).is_ok())
                 {
-                    Some(arrivals) => _ = self.pending.insert(call, Pending::Accepted(arrivals)),
-                    None => switchboard.reject(call, &[]),
+                    Some(arrivals) => _ = self.pending.insert(cm_id, Pending::Accepted(arrivals)),
+                    None => manager.reject(cm_id, &[]),
                 }
             }
-            Event::Established { call, stream, local, peer, .. }
-                if self.pending.contains_key(&call) =>
+            Event::Established { cm_id, stream, local, peer, .. }
+                if self.pending.contains_key(&cm_id) =>
             {
-                if self.establish(call, stream, local, peer).is_none() {
-                    switchboard.hang_up(call);
+                if self.establish(cm_id, stream, local, peer).is_none() {
+                    manager.hang_up(cm_id);
                 }
             }
-            Event::Failed { call, failure, .. } if self.pending.contains_key(&call) => {
-                if let Some(Pending::Dialled(reply)) = self.pending.remove(&call) {
+            Event::Failed { cm_id, failure, .. } if self.pending.contains_key(&cm_id) => {
+                if let Some(Pending::Dialled(reply)) = self.pending.remove(&cm_id) {
                     let _ = reply.set(Err(failure));
                 }
             }
-            Event::Disconnected { call } if self.bridges.contains_key(&call) => {
-                self.bridges.get_mut(&call)?.cut()
+            Event::Disconnected { cm_id } if self.bridges.contains_key(&cm_id) => {
+                self.bridges.get_mut(&cm_id)?.cut()
             }
-            Event::DeviceRemoved { ref calls, .. } => {
+            Event::DeviceRemoved { ref cm_ids, .. } => {
                 self.bridges
                     .iter_mut()
-                    .filter(|(call, _)| calls.contains(call))
+                    .filter(|(cm_id, _)| cm_ids.contains(cm_id))
                     .for_each(|(_, bridge)| bridge.cut());
-                self.pending.retain(|call, _| !calls.contains(call));
+                self.pending.retain(|cm_id, _| !cm_ids.contains(cm_id));
                 return Some(event);
             }
             _ => return Some(event),
@@ -141,11 +139,11 @@ impl Desk {
     }
 
     /// Returns when to call again if nothing wakes us.
-    pub fn step(&mut self, switchboard: &mut Switchboard, now: Nanos) -> Nanos {
-        self.bridges.retain(|call, bridge| {
+    pub fn step(&mut self, manager: &mut ConnectionManager, now: Nanos) -> Nanos {
+        self.bridges.retain(|cm_id, bridge| {
             let lives = bridge.step();
             if !lives {
-                switchboard.hang_up(*call);
+                manager.hang_up(*cm_id);
             }
             lives
         });
@@ -188,7 +186,7 @@ impl Desk {
 
     fn establish(
         &mut self,
-        call: CallId,
+        cm_id: CmId,
         stream: Box<Stream>,
         local: SocketAddr,
         peer: SocketAddr,
@@ -196,11 +194,11 @@ impl Desk {
         let mut name = stream.device_name().bytes();
         let device = std::array::from_fn(|_| name.next().unwrap_or(0));
         let ends = Ends { local, peer, ring_size: stream.sizes().recv_ring, device };
-        let socket = match self.pending.remove(&call)? {
-            Pending::Dialled(reply) => reply.set(Ok((call, ends))).ok().map(|()| None)?,
+        let socket = match self.pending.remove(&cm_id)? {
+            Pending::Dialled(reply) => reply.set(Ok((cm_id, ends))).ok().map(|()| None)?,
             Pending::Accepted(arrivals) => Some(call_listener(&arrivals, ends).ok()?),
         };
-        self.bridges.insert(call, Bridge::new(stream, socket));
+        self.bridges.insert(cm_id, Bridge::new(stream, socket));
         Some(())
     }
 }

@@ -12,7 +12,7 @@ use std::os::fd::RawFd;
 use std::sync::{Arc, OnceLock};
 
 use log::info;
-use rsrust_rdma::CallId;
+use rsrust_rdma::CmId;
 use rsrust_status::{Failure, Path, Reason, Role, Step};
 use rustix::net;
 
@@ -106,7 +106,7 @@ pub fn connect(handle: Handle, destination: SocketAddr) -> Option<sys::Result<us
     }
     source.set_port(0);
     let source = Some(source).filter(|source| !source.ip().is_unspecified());
-    let (call, ends): (CallId, Ends) = ask(|reply| Order::Dial { source, peer, reply })
+    let (cm_id, ends): (CmId, Ends) = ask(|reply| Order::Dial { source, peer, reply })
         .inspect_err(|failure| info!("fd {fd}: no stock rsocket server, trying TCP: {failure}"))
         .ok()?;
 
@@ -121,7 +121,7 @@ pub fn connect(handle: Handle, destination: SocketAddr) -> Option<sys::Result<us
     if ours.is_ok() {
         handle.with(|conn| conn.become_stock(Role::Client, ends, destination.is_ipv6()));
     }
-    mailbox::post(Letter::Stock(Order::Attach(call, ours.ok().map(bridge::Socket::new))));
+    mailbox::post(Letter::Stock(Order::Attach(cm_id, ours.ok().map(bridge::Socket::new))));
     Some(outcome)
 }
 

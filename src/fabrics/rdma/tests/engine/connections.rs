@@ -1,4 +1,4 @@
-//! How calls end.
+//! How connections end.
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -22,10 +22,13 @@ pub fn refusals_keep_their_reasons(ip: IpAddr) {
     }
 
     let dialled = bench.dial(Sizes::default());
-    let Event::Request { call, .. } = bench.next_event() else { panic!("no request") };
-    bench.board.reject(call, b"busy");
-    let Event::Failed { call, failure, extra } = bench.next_event() else { panic!("no failure") };
-    assert_eq!((call, failure.reason, &extra[..5]), (dialled, Reason::SetupFailed, &b"busy\0"[..]));
+    let Event::Request { cm_id, .. } = bench.next_event() else { panic!("no request") };
+    bench.board.reject(cm_id, b"busy");
+    let Event::Failed { cm_id, failure, extra } = bench.next_event() else { panic!("no failure") };
+    assert_eq!(
+        (cm_id, failure.reason, &extra[..5]),
+        (dialled, Reason::SetupFailed, &b"busy\0"[..])
+    );
 }
 
 pub fn a_hang_up_reaches_the_peer(ip: IpAddr) {
@@ -43,7 +46,7 @@ pub fn a_hang_up_reaches_the_peer(ip: IpAddr) {
     drop(dialler);
     bench.board.hang_up(dialled);
 
-    assert!(matches!(bench.next_event(), Event::Disconnected { call } if call == accepted));
+    assert!(matches!(bench.next_event(), Event::Disconnected { cm_id } if cm_id == accepted));
     acceptor.abort();
     assert!(acceptor.peer_disconnected());
     assert_eq!(acceptor.readable().concat(), b"bye");
@@ -61,10 +64,10 @@ pub fn device_removal_is_not_held_up(ip: IpAddr) {
     let script = "netdev=$(cat /sys/class/infiniband/rxe0/parent); rdma link delete rxe0
         rdma link add rxe0 type rxe netdev $netdev; chmod 666 /dev/infiniband/*";
     let mut removal = Command::new("sh").args(["-ec", script]).spawn().unwrap();
-    let Event::DeviceRemoved { calls, listeners } = bench.next_event() else {
+    let Event::DeviceRemoved { cm_ids, listeners } = bench.next_event() else {
         panic!("no removal")
     };
-    assert_eq!((calls, listeners.len()), (vec![pair.dialled, pair.accepted], 1));
+    assert_eq!((cm_ids, listeners.len()), (vec![pair.dialled, pair.accepted], 1));
     drop(pair);
     assert!(removal.wait().unwrap().success());
 

@@ -61,12 +61,12 @@ pub(crate) enum Stage {
     Established,
 }
 
-pub(crate) struct Call {
+pub(crate) struct CmConnection {
     pub id: Id,
     pub stage: Stage,
 }
 
-impl Call {
+impl CmConnection {
     pub fn accept(
         &mut self,
         devices: &mut Devices,
@@ -126,7 +126,7 @@ fn private_data(header: usize, endpoint: &Endpoint, extra: Extra) -> Vec<u8> {
     [&vec![0; header][..], &endpoint.config().hello().encode(), &extra].concat()
 }
 
-/// Why this event ends the call, if it does.
+/// Why this event ends the connection, if it does.
 fn ending(event: &CmEvent, stage: &Stage) -> Option<Failure> {
     let step = if matches!(stage, Stage::Connecting(_)) { Step::Connect } else { Step::Accept };
     let errno_or = |usual| if event.status < -1 { event.status.saturating_neg() } else { usual };

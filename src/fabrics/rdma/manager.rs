@@ -9,18 +9,18 @@ use std::sync::Arc;
 use rdma_sys::rdma_cm_event_type::{RDMA_CM_EVENT_DEVICE_REMOVAL, RDMA_CM_EVENT_REJECTED};
 use rsrust_status::{Failure, Reason, Step};
 
-use crate::call::{Call, Devices, Greeting, REJECTED_BY_PEER, Stage};
+use crate::connection::{CmConnection, Devices, Greeting, REJECTED_BY_PEER, Stage};
 use crate::event::extra_from;
 use crate::sys::{Channel, CmEvent, Id};
-use crate::{CallId, Descriptors, Event, Extra, ListenerId, Sizes, Space};
+use crate::{CmId, Descriptors, Event, Extra, ListenerId, Sizes, Space};
 
 /// A state machine: when [`fd`](Self::fd) is readable, [`poll`](Self::poll) until `None`.
 ///
 /// It keeps no timers, and a host that never answers fails a dial only after more than a minute.
-/// Methods that take the id of a call or listener that is gone do nothing. A switchboard stops
+/// Methods that take the id of a connection or listener that is gone do nothing. A connection manager stops
 /// working when the process changes its credentials; make a new one.
-pub struct Switchboard {
-    calls: BTreeMap<CallId, Call>,
+pub struct ConnectionManager {
+    connections: BTreeMap<CmId, CmConnection>,
     listeners: BTreeMap<ListenerId, Id>,
     devices: Devices,
     channel: Arc<Channel>,
@@ -28,10 +28,10 @@ pub struct Switchboard {
     failure: Option<Failure>,
 }
 
-impl Switchboard {
+impl ConnectionManager {
     pub fn new(descriptors: &'static dyn Descriptors) -> Result<Self, Failure> {
         Ok(Self {
-            calls: BTreeMap::new(),
+            connections: BTreeMap::new(),
             listeners: BTreeMap::new(),
             devices: Devices::default(),
             channel: Channel::open(descriptors)?,
@@ -40,7 +40,7 @@ impl Switchboard {
         })
     }
 
-    /// Drops the switchboard, and unloads librdmacm, which is the only way to close the two
+    /// Drops the connection manager, and unloads librdmacm, which is the only way to close the two
     /// descriptors that it keeps on each device. librdmacm leaks some heap each time.
     pub fn close(self) {
         self.channel.unload_library_when_unused();
@@ -68,7 +68,7 @@ impl Switchboard {
         Ok(listener)
     }
 
-    /// Calls that have already been reported go on.
+    /// Connections that have already been reported go on.
     pub fn unlisten(&mut self, listener: ListenerId) {
         self.listeners.remove(&listener);
     }
@@ -81,31 +81,35 @@ impl Switchboard {
         destination: SocketAddr,
         sizes: Sizes,
         extra: &[u8],
-    ) -> Result<CallId, Failure> {
-        let call = CallId(self.next_token());
-        let id = self.channel.create_id(space, call.0)?;
+    ) -> Result<CmId, Failure> {
+        let cm_id = CmId(self.next_token());
+        let id = self.channel.create_id(space, cm_id.0)?;
         id.resolve_address(source, destination)?;
         let stage = Stage::Resolving { sizes, extra: extra_from(extra) };
-        self.calls.insert(call, Call { id, stage });
-        Ok(call)
+        self.connections.insert(cm_id, CmConnection { id, stage });
+        Ok(cm_id)
     }
 
     /// Ends in [`Event::Established`] or [`Event::Failed`]. After an error here the request is
     /// still open: [`reject`](Self::reject) it.
-    pub fn accept(&mut self, call: CallId, sizes: Sizes, extra: &[u8]) -> Result<(), Failure> {
+    pub fn accept(&mut self, cm_id: CmId, sizes: Sizes, extra: &[u8]) -> Result<(), Failure> {
         let gone = Failure::new(Step::Accept, libc::ECONNABORTED).because(Reason::PeerLeft);
-        self.calls.get_mut(&call).ok_or(gone)?.accept(&mut self.devices, sizes, extra_from(extra))
+        self.connections.get_mut(&cm_id).ok_or(gone)?.accept(
+            &mut self.devices,
+            sizes,
+            extra_from(extra),
+        )
     }
 
-    pub fn reject(&mut self, call: CallId, extra: &[u8]) {
-        if let Some(call) = self.calls.remove(&call) {
-            call.id.reject(&extra_from(extra));
+    pub fn reject(&mut self, cm_id: CmId, extra: &[u8]) {
+        if let Some(cm_id) = self.connections.remove(&cm_id) {
+            cm_id.id.reject(&extra_from(extra));
         }
     }
 
-    /// Cancels, refuses or disconnects. The call's stream may be dropped before or after.
-    pub fn hang_up(&mut self, call: CallId) {
-        self.calls.remove(&call);
+    /// Cancels, refuses or disconnects. The connection's stream may be dropped before or after.
+    pub fn hang_up(&mut self, cm_id: CmId) {
+        self.connections.remove(&cm_id);
     }
 
     pub fn poll(&mut self) -> Option<Event> {
@@ -140,23 +144,23 @@ impl Switchboard {
         let listener = ListenerId(event.token);
         let space = self.listeners.get(&listener)?.space;
         let greeting = Greeting::decode(event.private_data.get(space.request_header()..)?).ok()?;
-        let call = CallId(self.next_token());
-        id.assign(space, call.0);
+        let cm_id = CmId(self.next_token());
+        id.assign(space, cm_id.0);
         let [local, peer] = id.addresses();
-        self.calls.insert(call, Call { id, stage: Stage::Ringing(greeting) });
-        Some(Event::Request { listener, call, local, peer, extra: greeting.extra })
+        self.connections.insert(cm_id, CmConnection { id, stage: Stage::Ringing(greeting) });
+        Some(Event::Request { listener, cm_id, local, peer, extra: greeting.extra })
     }
 
     fn handle_progress(&mut self, event: &CmEvent) -> Option<Event> {
-        let call = CallId(event.token);
-        let state = self.calls.get_mut(&call)?;
+        let cm_id = CmId(event.token);
+        let state = self.connections.get_mut(&cm_id)?;
         let was_established = matches!(state.stage, Stage::Established);
         let failure = match state.handle(&mut self.devices, event) {
             Ok(progress) => {
                 let (stream, extra) = progress?;
                 let [local, peer] = state.id.addresses();
                 return Some(Event::Established {
-                    call,
+                    cm_id,
                     stream: Box::new(stream),
                     local,
                     peer,
@@ -165,32 +169,35 @@ impl Switchboard {
             }
             Err(failure) => failure,
         };
-        self.calls.remove(&call);
+        self.connections.remove(&cm_id);
         if was_established {
-            return Some(Event::Disconnected { call });
+            return Some(Event::Disconnected { cm_id });
         }
         let refused = event.kind == RDMA_CM_EVENT_REJECTED && event.status == REJECTED_BY_PEER;
         let extra = if refused { extra_from(&event.private_data) } else { Extra::default() };
-        Some(Event::Failed { call, failure, extra })
+        Some(Event::Failed { cm_id, failure, extra })
     }
 
     /// The kernel waits until every id and context on the device is gone.
     fn handle_removal(&mut self, token: u64) -> Option<Event> {
-        let call = self.calls.get(&CallId(token)).map(|call| &call.id);
-        let id = call.or_else(|| self.listeners.get(&ListenerId(token)))?;
+        let cm_id = self.connections.get(&CmId(token)).map(|cm_id| &cm_id.id);
+        let id = cm_id.or_else(|| self.listeners.get(&ListenerId(token)))?;
         id.let_go_of_device();
         let device = id.device();
         let is_lost =
             |own: u64, id: &Id| own == token || (device.is_some() && id.device() == device);
-        let (mut calls, mut listeners) = (Vec::new(), Vec::new());
-        calls.extend(
-            self.calls.iter().filter(|(key, call)| is_lost(key.0, &call.id)).map(|(key, _)| *key),
+        let (mut cm_ids, mut listeners) = (Vec::new(), Vec::new());
+        cm_ids.extend(
+            self.connections
+                .iter()
+                .filter(|(key, cm_id)| is_lost(key.0, &cm_id.id))
+                .map(|(key, _)| *key),
         );
         listeners.extend(
             self.listeners.iter().filter(|(key, id)| is_lost(key.0, id)).map(|(key, _)| *key),
         );
-        calls.iter().for_each(|call| self.hang_up(*call));
+        cm_ids.iter().for_each(|cm_id| self.hang_up(*cm_id));
         listeners.iter().for_each(|listener| self.unlisten(*listener));
-        Some(Event::DeviceRemoved { calls, listeners })
+        Some(Event::DeviceRemoved { cm_ids, listeners })
     }
 }
