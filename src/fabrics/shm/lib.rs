@@ -5,6 +5,8 @@ mod mapping;
 mod owner;
 pub mod parcel;
 pub mod rendezvous;
+#[allow(unsafe_code)]
+mod sys;
 
 pub use mapping::{MAX_RING, MIN_RING, Mapping, Ring};
 pub use owner::owner_of_peer;

@@ -9,9 +9,9 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use rsrust_status::{Failure, Reason, Step};
 use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
-use crate::{failed, owner_of_peer, parcel};
+use crate::{failed, owner_of_peer, parcel, sys};
 
 /// The label of the parcel: the version of the lane's layout and protocol.
 const VERSION: u64 = 1;
@@ -62,9 +62,9 @@ pub fn take_offer(call: impl AsFd) -> Result<Option<OwnedFd>, Failure> {
 }
 
 fn vouch(call: &OwnedFd, local: SocketAddr, peer: SocketAddr) -> Result<(), Failure> {
-    let caller = sockopt::socket_peercred(call).map_err(failed(Step::CheckOwner))?.uid;
+    let caller = sys::peer_user(call).map_err(failed(Step::CheckOwner))?;
     let owner = owner_of_peer(local, peer).map_err(failed(Step::CheckOwner))?;
-    if caller.is_root() || caller.as_raw() == owner {
+    if caller == 0 || caller == owner {
         return Ok(());
     }
     Err(Failure::new(Step::CheckOwner, libc::EPERM).because(Reason::Untrusted))
