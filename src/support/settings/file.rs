@@ -1,5 +1,7 @@
 //! Turns the configuration file into names and values as text, each with its line.
 
+use std::collections::BTreeMap;
+
 use toml::de::{DeTable, DeValue};
 
 use crate::key::normal_name;
@@ -23,10 +25,14 @@ pub(crate) struct SyntaxError {
     pub cause: String,
 }
 
+/// The file is UTF-8, or UTF-16 with a byte-order mark. Other encodings matter only outside comments.
 pub(crate) fn parse(bytes: &[u8]) -> Result<Document, SyntaxError> {
-    let text = decode(bytes).replace("\r\n", "\n").replace('\r', "\n");
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    // A line ending that a byte-wise tool added to a UTF-16 file is half a character.
+    let text = text.strip_suffix("\n\u{fffd}").unwrap_or(&text);
     let text: String = text.lines().map(|line| quote_bare_value(line.trim()) + "\n").collect();
-    let source = Source(&text);
+    let source = Source { line_ends: text.match_indices('\n').map(|(at, _)| at).collect() };
     let table = DeTable::parse(&text).map_err(|error| SyntaxError {
         line: source.line(error.span().map_or(0, |span| span.start)),
         cause: format!("not valid TOML: {}", error.message()),
@@ -55,11 +61,13 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Document, SyntaxError> {
 
 type Pair<'a> = (&'a toml::Spanned<toml::de::DeString<'a>>, &'a toml::Spanned<DeValue<'a>>);
 
-struct Source<'a>(&'a str);
+struct Source {
+    line_ends: Vec<usize>,
+}
 
-impl Source<'_> {
+impl Source {
     fn line(&self, offset: usize) -> usize {
-        1 + self.0.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+        1 + self.line_ends.partition_point(|end| *end < offset)
     }
 
     fn rule(&self, line: usize, value: &DeValue<'_>) -> Result<(usize, Vec<Entry>), SyntaxError> {
@@ -73,16 +81,16 @@ impl Source<'_> {
 
     fn entries(&self, mut pairs: Vec<Pair<'_>>) -> Result<Vec<Entry>, SyntaxError> {
         pairs.sort_by_key(|(key, _)| key.span().start);
-        let mut entries: Vec<Entry> = Vec::new();
+        let (mut entries, mut lines) = (Vec::new(), BTreeMap::new());
         for (key, value) in pairs {
             let (line, name) = (self.line(key.span().start), normal_name(key.get_ref()));
-            let cause = match (as_text(value.get_ref()), entries.iter().find(|e| e.name == name)) {
+            let cause = match (as_text(value.get_ref()), lines.insert(name.clone(), line)) {
                 (Some(text), None) => {
                     entries.push(Entry { line, name, text });
                     continue;
                 }
                 (None, _) => format!("unknown section [{name}]; expected only [[rule]]"),
-                (_, Some(first)) => format!("{name} is already set on line {}", first.line),
+                (_, Some(first)) => format!("{name} is already set on line {first}"),
             };
             return Err(SyntaxError { line, cause });
         }
@@ -103,18 +111,6 @@ fn as_text(value: &DeValue<'_>) -> Option<String> {
         }
         DeValue::Table(_) => return None,
     })
-}
-
-/// UTF-8, or UTF-16 with a byte-order mark. Other encodings matter only outside comments.
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into(),
-    }
 }
 
 /// TOML insists on quotes in `ring_size = 64k`. The meaning is plain without, so supply them.

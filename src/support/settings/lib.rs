@@ -5,6 +5,7 @@
 //! This code runs inside other people's programs: it reports [`Problem`]s and never prints.
 
 mod file;
+mod index;
 mod key;
 mod load;
 mod origin;
@@ -44,6 +45,7 @@ pub struct Settings {
     pub file: Option<PathBuf>,
     secret: Option<Secret>,
     rules: Vec<Rule>,
+    own_rules: policy::OwnRules,
     origins: [Origin; Key::ALL.len()],
 }
 
@@ -62,6 +64,7 @@ impl Default for Settings {
             file: None,
             secret: None,
             rules: Vec::new(),
+            own_rules: policy::OwnRules::default(),
             origins: [const { Origin::Default }; Key::ALL.len()],
         }
     }
@@ -92,6 +95,3 @@ impl std::fmt::Debug for Secret {
         f.write_str("<secret>")
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -11,6 +11,8 @@ use crate::{Key, Mode, Origin, Problem, Rule, Secret, Settings, system};
 pub const CONFIG_VARIABLE: &str = "RSRUST_CONFIG";
 pub const RULES_VARIABLE: &str = "RSRUST_RULES";
 const MIN_SECRET_BYTES: usize = 16;
+/// Each is a line on the standard error of every program that starts.
+const MAX_PROBLEMS: usize = 20;
 
 /// Everything outside that loading depends on, so that tools and tests can ask "what if".
 #[derive(Clone, Copy)]
@@ -185,6 +187,7 @@ impl Loader<'_> {
             let paths = (outside.program_paths)();
             settings.rules.iter_mut().for_each(|rule| rule.resolve_program(&paths));
         }
+        settings.index_rules();
         (settings, problems)
     }
 
@@ -196,7 +199,9 @@ impl Loader<'_> {
     }
 
     fn report(&mut self, origin: Origin, cause: String) {
-        self.problems.push(Problem { origin, cause });
+        if self.problems.len() < MAX_PROBLEMS {
+            self.problems.push(Problem { origin, cause });
+        }
     }
 }
 

@@ -1,7 +1,8 @@
-//! What the settings and rules together say about one connection. Nothing here allocates.
+//! What the settings and rules together say about one connection. Asking never allocates.
 
 use std::net::SocketAddr;
 
+use crate::index::Index;
 use crate::{Fabrics, Key, Mode, Origin, Role, Rule, Settings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,38 +17,53 @@ pub struct Policy {
     pub by_rule: bool,
 }
 
+/// What the rules for this program amount to, worked out once.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct OwnRules {
+    index: Index,
+    /// Each mode that some rule can give, once.
+    modes: Vec<Mode>,
+    allow_stock: bool,
+}
+
+/// For each field, the first rule that sets it: its position and its value.
+#[derive(Clone, Copy, Default)]
+struct Choice {
+    mode: Option<(usize, Mode)>,
+    fabrics: Option<(usize, Fabrics)>,
+    stock: Option<(usize, bool)>,
+    dial_public: Option<(usize, bool)>,
+}
+
 impl Settings {
     /// Each field comes from the first matching rule that sets it.
     pub fn policy(&self, role: Role, local: SocketAddr, peer: SocketAddr) -> Policy {
         let server_port = if role == Role::Server { local.port() } else { peer.port() };
-        self.policy_of(
-            self.own_rules().filter(|rule| {
-                rule.covers_service(role, server_port) && rule.covers_peer(peer.ip())
-            }),
-        )
+        let candidates = self.own_rules.index.candidates(peer.ip(), server_port);
+        let matching = candidates.filter(|at| self.rules[*at].covers_service(role, server_port));
+        self.policy_of(matching.fold(Choice::default(), |choice, at| self.consider(choice, at)))
     }
 
     /// Whether a listener should also take stock rsocket clients. Rules may still exclude some
     /// peers, so ask [`Settings::policy`] about each one that arrives.
     pub fn stock_listener(&self, local: SocketAddr) -> bool {
-        let rules = self.own_rules().filter(|rule| rule.covers_service(Role::Server, local.port()));
-        let general = rules.clone().filter(|rule| rule.covers_every_peer());
+        let mut rules = self
+            .positions()
+            .filter(|at| self.rules[*at].covers_service(Role::Server, local.port()));
+        let general = rules.clone().filter(|at| self.rules[*at].subnets.is_empty());
+        let general = general.fold(Choice::default(), |choice, at| self.consider(choice, at));
         // A rule for one subnet can admit stock clients that the general rules would not.
         self.policy_of(general).stock
-            || rules.clone().any(|chosen| {
-                let applies =
-                    |rule: &&Rule| rule.covers_every_peer() || std::ptr::eq(*rule, chosen);
-                self.policy_of(rules.clone().filter(applies)).stock
-            })
+            || rules.any(|at| self.policy_of(self.consider(general, at)).stock)
     }
 
     /// Whether any rule concerns this program. If none does, every connection has the same policy.
     pub fn has_rules(&self) -> bool {
-        self.own_rules().next().is_some()
+        !self.own_rules.index.is_empty()
     }
 
     pub fn has_stock_rules(&self) -> bool {
-        !self.is_off() && self.own_rules().any(|rule| rule.stock == Some(true))
+        self.own_rules.allow_stock && !self.is_off()
     }
 
     pub fn may_require(&self) -> bool {
@@ -59,29 +75,52 @@ impl Settings {
         self.possible_modes().all(|mode| mode == Mode::Off)
     }
 
-    fn policy_of<'a>(&self, rules: impl Iterator<Item = &'a Rule> + Clone) -> Policy {
-        let outranking = |key| rules.clone().filter(move |rule| self.outranks(rule, key));
-        let rule_mode = outranking(Key::Mode).find_map(|rule| rule.mode);
-        let rule_fabrics = outranking(Key::Fabric).find_map(|rule| rule.fabrics);
-        let mode = rule_mode.unwrap_or(self.mode);
-        let fabrics = rule_fabrics.unwrap_or(self.fabrics);
-        let stock = rules.clone().find_map(|rule| rule.stock) == Some(true);
+    /// Call once the rules and the origins are final.
+    pub(crate) fn index_rules(&mut self) {
+        let mut own = OwnRules::default();
+        for at in self.positions() {
+            let rule = &self.rules[at];
+            own.index.add(at, rule);
+            own.allow_stock |= rule.stock == Some(true);
+            let mode = rule.mode.filter(|_| self.outranks(rule, Key::Mode));
+            own.modes.extend(mode.filter(|mode| !own.modes.contains(mode)));
+        }
+        self.own_rules = own;
+    }
+
+    fn consider(&self, choice: Choice, at: usize) -> Choice {
+        fn first<T>(held: Option<(usize, T)>, at: usize, value: Option<T>) -> Option<(usize, T)> {
+            held.into_iter().chain(value.map(|value| (at, value))).min_by_key(|(at, _)| *at)
+        }
+        let rule = &self.rules[at];
+        let fabrics = rule.fabrics.filter(|_| self.outranks(rule, Key::Fabric));
+        Choice {
+            mode: first(choice.mode, at, rule.mode.filter(|_| self.outranks(rule, Key::Mode))),
+            fabrics: first(choice.fabrics, at, fabrics),
+            stock: first(choice.stock, at, rule.stock),
+            dial_public: first(choice.dial_public, at, rule.dial_public),
+        }
+    }
+
+    fn policy_of(&self, choice: Choice) -> Policy {
+        let mode = choice.mode.map_or(self.mode, |(_, mode)| mode);
+        let fabrics = choice.fabrics.map_or(self.fabrics, |(_, fabrics)| fabrics);
         Policy {
             mode,
             fabrics,
-            stock: stock && mode != Mode::Off && fabrics.rdma,
-            dial_public: rules.clone().find_map(|rule| rule.dial_public) == Some(true),
-            by_rule: rule_mode.is_some() || rule_fabrics.is_some(),
+            stock: matches!(choice.stock, Some((_, true))) && mode != Mode::Off && fabrics.rdma,
+            dial_public: matches!(choice.dial_public, Some((_, true))),
+            by_rule: choice.mode.is_some() || choice.fabrics.is_some(),
         }
     }
 
     fn possible_modes(&self) -> impl Iterator<Item = Mode> {
-        let rules = self.own_rules().filter(|rule| self.outranks(rule, Key::Mode));
-        rules.filter_map(|rule| rule.mode).chain([self.mode])
+        self.own_rules.modes.iter().copied().chain([self.mode])
     }
 
-    fn own_rules(&self) -> impl Iterator<Item = &Rule> + Clone {
-        self.rules.iter().filter(|rule| rule.is_for_this_program())
+    /// Those of this program's rules.
+    fn positions(&self) -> impl Iterator<Item = usize> + Clone {
+        (0..self.rules.len()).filter(|at| self.rules[*at].is_for_this_program())
     }
 
     /// A variable beats the file's rules, so that `RSRUST_MODE=off` is a reliable switch.

@@ -1,14 +1,14 @@
 //! One rule: which connections it covers, and what it sets for them.
 
 use std::fmt;
-use std::net::IpAddr;
 use std::ops::RangeInclusive;
+
+use ipnet::IpNet;
 
 use crate::key::normal_name;
 use crate::origin::{bad_value, quoted};
-use crate::subnet::Subnet;
 use crate::value::parse_switch;
-use crate::{Fabrics, Mode, Origin, Role};
+use crate::{Fabrics, Mode, Origin, Role, subnet};
 
 /// Every condition given must hold; a list holds if any of its items does.
 /// It displays in the compact form that `RSRUST_RULES` takes.
@@ -17,8 +17,8 @@ pub struct Rule {
     pub origin: Origin,
     programs: Vec<String>,
     role: Option<Role>,
-    subnets: Vec<Subnet>,
-    ports: Vec<RangeInclusive<u16>>,
+    pub(crate) subnets: Vec<IpNet>,
+    pub(crate) ports: Vec<RangeInclusive<u16>>,
     pub(crate) mode: Option<Mode>,
     pub(crate) fabrics: Option<Fabrics>,
     pub(crate) stock: Option<bool>,
@@ -75,7 +75,7 @@ impl Rule {
                 self.role = Some(role.ok_or_else(|| bad("client or server"))?);
             }
             "subnet" => {
-                self.subnets = list(text, Subnet::parse)
+                self.subnets = list(text, subnet::parse)
                     .ok_or_else(|| bad("an address or a range such as 10.0.0.0/24 or fd00::/8"))?;
             }
             "port" => {
@@ -131,14 +131,6 @@ impl Rule {
         self.role.is_none_or(|own| own == role)
             && any_or_empty(&self.ports, |ports| ports.contains(&server_port))
     }
-
-    pub(crate) fn covers_peer(&self, peer: IpAddr) -> bool {
-        any_or_empty(&self.subnets, |subnet| subnet.contains(peer))
-    }
-
-    pub(crate) fn covers_every_peer(&self) -> bool {
-        self.subnets.is_empty()
-    }
 }
 
 fn any_or_empty<T>(items: &[T], holds: impl Fn(&T) -> bool) -> bool {
@@ -169,7 +161,7 @@ impl fmt::Display for Rule {
         let fields: [(&str, Vec<String>); 8] = [
             ("program", self.programs.clone()),
             ("role", self.role.iter().map(|role| role.name().into()).collect()),
-            ("subnet", self.subnets.iter().map(Subnet::to_string).collect()),
+            ("subnet", self.subnets.iter().map(IpNet::to_string).collect()),
             ("port", self.ports.iter().map(ports).collect()),
             ("mode", self.mode.iter().map(|mode| mode.name().into()).collect()),
             ("fabric", self.fabrics.iter().map(Fabrics::to_string).collect()),

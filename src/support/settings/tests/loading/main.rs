@@ -2,9 +2,10 @@ use std::fs;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use rsrust_settings::*;
 use tempfile::TempDir;
 
-use crate::*;
+mod files;
 
 /// A directory that is both `HOME` and `/etc` for a program called `/usr/bin/redis-server`.
 struct Host(TempDir);
