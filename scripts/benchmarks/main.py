@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
+import busy_host
 import chart
 import one_host
 import two_hosts
@@ -15,9 +16,11 @@ from running import tcp_payload
 GROUPS = {
     "fast": one_host.FAST,
     "never-slower": one_host.NEVER_SLOWER,
+    "busy": busy_host.BENCHMARKS,
     "scale": one_host.SCALE,
     "rdma": two_hosts.BENCHMARKS,
 }
+OTHER_BUILD = ["Other build", "Gain over it"]
 
 
 @dataclass
@@ -78,36 +81,58 @@ def heading(*cells: str) -> None:
     row(*["---"] * len(cells))
 
 
-def on_one_host(benchmarks: list[Benchmark], rounds: int) -> list[tuple[str, float]]:
+def figure(ratio: float | None) -> str:
+    return f"{ratio:.3g}" if ratio else ""
+
+
+def beside_others(benchmark: Benchmark, ours: Series, others: list[Series]) -> list[object]:
+    """The cells under OTHER_BUILD, for each other build."""
+    return [cell for other in others for cell in (other, figure(gain(benchmark, ours, other)))]
+
+
+def on_one_host(benchmarks: list[Benchmark], rounds: int, builds: list[str]) -> list[tuple[str, float]]:
     has_limits = any(benchmark.limit for benchmark in benchmarks)
-    heading("Work", "TCP", "rsrust", "Gain", "On the lane", *["Bare ring"] * has_limits)
+    limit_headings = ["Bare ring", "Share of it"] * has_limits
+    heading("Work", "TCP", "rsrust", "Gain", "On the lane", *limit_headings, *OTHER_BUILD * len(builds))
     ratios = []
     for benchmark in benchmarks:
-        tcp, ours, limit = measure(benchmark, ["", LIBRARY], rounds, lambda: (tcp_payload(), 0))
+        preloads = ["", LIBRARY, *builds]
+        tcp, ours, *others, limit = measure(benchmark, preloads, rounds, lambda: (tcp_payload(), 0))
         ratio, share = gain(benchmark, ours, tcp), lane_share(benchmark, ours, tcp)
-        name = f"{benchmark.name}, {benchmark.unit}"
-        row(name, tcp, ours, f"{ratio:.3g}" if ratio else "", share, *[limit] * has_limits)
+        cells = [f"{benchmark.name}, {benchmark.unit}", tcp, ours, figure(ratio), share]
+        limit_cells = [limit, figure(gain(benchmark, ours, limit))] * has_limits
+        row(*cells, *limit_cells, *beside_others(benchmark, ours, others))
         if ratio and benchmark.has_traffic:
             ratios.append((benchmark.name, ratio))
     return ratios
 
 
-def in_the_lab(benchmarks: list[Benchmark], rounds: int) -> None:
-    heading("Work", "TCP", "librspreload", "rsrust", "Gain", "On the lane", "Raw verbs", "Packets")
+def in_the_lab(benchmarks: list[Benchmark], rounds: int, builds: list[str]) -> None:
+    headings = ["Work", "TCP", "librspreload", "rsrust", "Gain", "On the lane", "Raw verbs", "Packets"]
+    heading(*headings, *OTHER_BUILD * len(builds))
     for benchmark in benchmarks:
-        preloads = ["", two_hosts.STOCK, LIBRARY]
-        tcp, stock, ours, limit = measure(benchmark, preloads, rounds, two_hosts.counters)
-        ratio, share = gain(benchmark, ours, stock) or 0, lane_share(benchmark, ours, tcp)
+        preloads = ["", two_hosts.STOCK, LIBRARY, *builds]
+        tcp, stock, ours, *others, limit = measure(benchmark, preloads, rounds, two_hosts.counters)
+        ratio, share = gain(benchmark, ours, stock), lane_share(benchmark, ours, tcp)
         packets = f"{median(ours.packets):.3g} against {median(stock.packets):.3g}"
-        row(f"{benchmark.name}, {benchmark.unit}", tcp, stock, ours, f"{ratio:.3g}", share, limit, packets)
+        cells = [f"{benchmark.name}, {benchmark.unit}", tcp, stock, ours, figure(ratio), share, limit, packets]
+        row(*cells, *beside_others(benchmark, ours, others))
+
+
+def library(path: str) -> str:
+    """The dynamic linker would only warn of a missing one, and TCP would be measured in its place."""
+    if not Path(path).is_file():
+        raise argparse.ArgumentTypeError(f"no such library: {path}")
+    return str(Path(path).resolve())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench")
-    parser.add_argument("groups", nargs="*", default=["fast", "never-slower", "scale"])
+    parser.add_argument("groups", nargs="*", default=["fast", "never-slower", "busy", "scale"])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", default="")
     parser.add_argument("--chart", type=Path)
+    parser.add_argument("--against", type=library, action="append", default=[])
     options = parser.parse_args()
     if not set(options.groups) <= set(GROUPS):
         parser.error(f"the groups are {', '.join(GROUPS)}")
@@ -115,9 +140,9 @@ def main() -> None:
     for group in options.groups:
         chosen = [benchmark for benchmark in GROUPS[group] if options.only in benchmark.name]
         if chosen and group == "rdma":
-            in_the_lab(chosen, options.rounds)
+            in_the_lab(chosen, options.rounds, options.against)
         elif chosen:
-            ratios += on_one_host(chosen, options.rounds)
+            ratios += on_one_host(chosen, options.rounds, options.against)
     if options.chart:
         options.chart.write_text(chart.draw(ratios))
 

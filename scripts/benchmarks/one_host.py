@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import tools
+from busy_host import paced
 from model import RELEASE, Benchmark, Sample
 from running import background, cpu_seconds, number, ports, run
 from tools import bare_ring, more
@@ -31,12 +32,6 @@ def beside_hogs(preload: str) -> Sample:
             hogs.enter_context(background("taskset -c 0,1 timeout 120 sha256sum /dev/zero", ""))
         sample = tools.rstream(preload, 1, 3000, "taskset -c 0,1")
     return sample
-
-
-def paced(preload: str, column: str) -> Sample:
-    port, program = next(ports), f"{RELEASE}/examples/paced"
-    with background(f"{program} serve {port}", preload, port):
-        return Sample(number(rf"{column} ([\d.]+)", run(f"{program} ask {port}", preload)))
 
 
 def file_io(preload: str) -> Sample:
@@ -116,8 +111,8 @@ NEVER_SLOWER = [
     Benchmark("One core, iperf3", "Gb/s", partial(tools.iperf3, pin=ONE_CORE)),
     Benchmark("16 busy threads on two cores", "k/s", sixteen_threads),
     Benchmark("Latency beside 14 CPU hogs", "us", beside_hogs, True),
-    Benchmark("A message every 10 ms, round trip", "us", partial(paced, column="trip"), True),
-    Benchmark("A message every 10 ms, CPU", "us", partial(paced, column="cpu"), True),
+    Benchmark("A message every 10 ms, round trip", "us", partial(paced, server="serve", column="trip"), True),
+    Benchmark("A message every 10 ms, CPU", "us", partial(paced, server="serve", column="cpu"), True),
     Benchmark("Plain peer, iperf3", "Gb/s", partial(tools.iperf3, plain_server=True)),
     Benchmark("Plain peer, Redis", "k/s", lambda p: tools.redis(p, 50, 100_000, plain_client=True)),
     Benchmark("File I/O, 64 B", "ns", file_io, True, has_traffic=False),

@@ -17,7 +17,7 @@ http {
     access_log off; keepalive_requests 100000000;
     client_body_temp_path .; fastcgi_temp_path .; proxy_temp_path .;
     scgi_temp_path .; uwsgi_temp_path .;
-    server { listen 127.0.0.1:PORT; return 200 "PAGE"; }
+    server { listen 127.0.0.1:PORT; CONTENT }
 }
 """
 
@@ -47,10 +47,10 @@ def message_rate(preload: str, pin: str = "") -> Sample:
     return Sample(1 / sample.value, sample.work)
 
 
-def iperf(preload: str) -> Sample:
+def iperf(preload: str, amount: str = "-t 1") -> Sample:
     port = next(ports)
     with background(f"iperf -s -p {port}", preload, port):
-        report = run(f"iperf -c 127.0.0.1 -p {port} -t 1 -f b", preload)
+        report = run(f"iperf -c 127.0.0.1 -p {port} {amount} -f b", preload)
     return Sample(number(r"(\d+) bits/sec", report) / 1e9, number(r"(\d+) Bytes", report))
 
 
@@ -82,15 +82,24 @@ def redis(preload: str, clients: int, requests: int, plain_client: bool = False)
         return redis_load(port, "" if plain_client else preload, clients, requests)
 
 
+def nginx_configuration(port: int, content: str) -> str:
+    return NGINX.replace("PORT", str(port)).replace("CONTENT", content)
+
+
+def wrk(command: str, preload: str) -> Sample:
+    report = run(command, preload)
+    if "Non-2xx" in report:
+        raise RuntimeError(f"requests failed:\n{report}")
+    return Sample(number(r"^Requests/sec: +([\d.]+)", report) / 1000, number(r"(\d+) requests", report))
+
+
 def nginx(preload: str, connection: str = "keep-alive") -> Sample:
     port = next(ports)
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "conf").write_text(NGINX.replace("PORT", str(port)).replace("PAGE", "x" * 600))
+        Path(folder, "conf").write_text(nginx_configuration(port, f"return 200 {'x' * 600};"))
         with background(f"nginx -e stderr -p {folder} -c conf", preload, port):
             Path(folder, "header.lua").write_text(f'wrk.headers["Connection"] = "{connection}"')
-            load = f"wrk -t 1 -c 16 -d 1 -s {folder}/header.lua http://127.0.0.1:{port}/"
-            report = run(load, preload)
-    return Sample(number(r"^Requests/sec: +([\d.]+)", report) / 1000, number(r"(\d+) requests", report))
+            return wrk(f"wrk -t 1 -c 16 -d 1 -s {folder}/header.lua http://127.0.0.1:{port}/", preload)
 
 
 def bare_ring(test: str) -> float:

@@ -1,11 +1,12 @@
 //! The light loads of `scripts/bench`, for which there is no stock tool.
 //!
-//! `serve PORT` echoes. `ask PORT` sends a message every 10 ms, and prints the median round trip and
-//! both ends' CPU time for each, in microseconds. `rest PORT` is busy and then silent. `pipe COUNT`
-//! writes to a pipe and reads from it.
+//! `serve PORT` echoes, and so does `serve-epoll PORT`, which sleeps in epoll. `ask PORT` sends a
+//! message every 10 ms, and prints the median round trip and both ends' CPU time for each, in
+//! microseconds. `rest PORT` is busy and then silent. `pipe COUNT` writes to a pipe and reads from it.
 
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -18,11 +19,25 @@ fn cpu_micros() -> f64 {
     time.tv_sec as f64 * 1e6 + time.tv_nsec as f64 / 1e3
 }
 
+/// Returns a function that sleeps until the client has sent. Only calls through libc are seen.
+#[allow(unsafe_code)]
+fn epoll_on(client: &TcpStream) -> impl FnMut() -> bool + use<> {
+    let mut event = libc::epoll_event { events: libc::EPOLLIN as u32, u64: 0 };
+    // SAFETY: the event outlives the call.
+    let set = unsafe {
+        let set = libc::epoll_create1(0);
+        assert_eq!(libc::epoll_ctl(set, libc::EPOLL_CTL_ADD, client.as_raw_fd(), &mut event), 0);
+        set
+    };
+    // SAFETY: there is room for the one event.
+    move || unsafe { libc::epoll_wait(set, &mut event, 1, -1) == 1 }
+}
+
 /// Answers with its CPU time whenever a message asks for it.
-fn serve(port: u16) -> io::Result<()> {
+fn serve(port: u16, uses_epoll: bool) -> io::Result<()> {
     let (mut client, _) = TcpListener::bind(("127.0.0.1", port))?.accept()?;
-    let mut message = [0; 64];
-    while client.read_exact(&mut message).is_ok() {
+    let (mut message, mut wait) = ([0; 64], uses_epoll.then(|| epoll_on(&client)));
+    while wait.as_mut().is_none_or(|wait| wait()) && client.read_exact(&mut message).is_ok() {
         if message[0] == 1 {
             message[..8].copy_from_slice(&cpu_micros().to_ne_bytes());
         }
@@ -70,7 +85,8 @@ fn main() -> io::Result<()> {
     let number: u32 =
         number.and_then(|number| number.parse().ok()).ok_or(io::ErrorKind::InvalidInput)?;
     match mode.as_deref() {
-        Some("serve") => serve(number as u16),
+        Some("serve") => serve(number as u16, false),
+        Some("serve-epoll") => serve(number as u16, true),
         Some("ask") => ask(number as u16),
         Some("rest") => {
             warmed_up(number as u16).map(|_server| thread::sleep(Duration::from_secs(60)))
