@@ -63,11 +63,16 @@ pub fn take_offer(call: impl AsFd) -> Result<Option<OwnedFd>, Failure> {
 
 fn vouch(call: &OwnedFd, local: SocketAddr, peer: SocketAddr) -> Result<(), Failure> {
     let caller = sys::peer_user(call).map_err(failed(Step::CheckOwner))?;
-    let owner = owner_of_peer(local, peer).map_err(failed(Step::CheckOwner))?;
-    if caller == 0 || caller == owner {
+    if caller == 0 {
         return Ok(());
     }
-    Err(Failure::new(Step::CheckOwner, libc::EPERM).because(Reason::Untrusted))
+    let refuse = |errno, reason| Err(failed(Step::CheckOwner)(errno).because(reason));
+    match owner_of_peer(local, peer) {
+        Ok(owner) if owner == caller => Ok(()),
+        Ok(_) => refuse(Errno::PERM, Reason::Untrusted),
+        Err(Errno::OVERFLOW) => refuse(Errno::OVERFLOW, Reason::UnmappedUser),
+        Err(errno) => refuse(errno, Reason::SetupFailed),
+    }
 }
 
 fn unix_socket() -> Result<OwnedFd, Errno> {

@@ -64,6 +64,9 @@ impl Board {
         if let (Path::Tcp, Some(reason)) = (connection.best_path, connection.reason) {
             add(at::REASONS + reason as usize, 1);
         }
+        for (reason, bytes) in connection.tcp_bytes_by_reason() {
+            add(at::REASON_BYTES + reason as usize, bytes);
+        }
         if let Some(failure) = connection.failure {
             let first = at::FAILURES + failure.reason as usize * FAILURE_WORDS;
             for (word, value) in (first..).zip(layout::encode_failure(failure)) {

@@ -1,5 +1,6 @@
 //! The board's format: one header, then slots, all in native-endian 64-bit words.
 
+use crate::ledger::LEDGER_WORDS;
 use crate::{Failure, Reason, Step};
 
 /// The name by which readers recognise the board among a process's descriptors.
@@ -8,10 +9,12 @@ pub const MAX_SLOTS: u32 = 1 << 20;
 
 pub(crate) const MAGIC: u64 = u64::from_le_bytes(*b"rsrustST");
 /// Raised when a word moves or changes meaning. New reasons and steps do not raise it.
-pub(crate) const VERSION: u64 = 1;
+pub(crate) const VERSION: u64 = 2;
+/// Version 1 lacks the ledger, at the end of each slot, and leaves `REASON_BYTES` zero.
+pub(crate) const VERSION_1_SLOT_BYTES: usize = slot::LEDGER * 8;
 
 pub(crate) const HEADER_WORDS: usize = 512;
-pub(crate) const SLOT_WORDS: usize = 16;
+pub(crate) const SLOT_WORDS: usize = 24;
 pub(crate) const HEADER_BYTES: usize = HEADER_WORDS * 8;
 pub(crate) const SLOT_BYTES: usize = SLOT_WORDS * 8;
 pub(crate) const PATHS: usize = 3;
@@ -20,7 +23,7 @@ pub(crate) const FAILURE_WORDS: usize = 3;
 
 /// Word positions in the header.
 pub(crate) mod header {
-    use super::{MAX_REASONS, PATHS};
+    use super::{FAILURE_WORDS, MAX_REASONS, PATHS};
 
     pub const MAGIC: usize = 0;
     pub const VERSION: usize = 1;
@@ -35,6 +38,7 @@ pub(crate) mod header {
     pub const RECEIVED: usize = SENT + PATHS;
     pub const REASONS: usize = RECEIVED + PATHS;
     pub const FAILURES: usize = REASONS + MAX_REASONS;
+    pub const REASON_BYTES: usize = FAILURES + MAX_REASONS * FAILURE_WORDS;
 }
 
 /// Word positions in a slot. The counters come first, to share one cache line.
@@ -52,12 +56,13 @@ pub(crate) mod slot {
     pub const FAILURE: usize = REASON + 1;
     pub const DEVICE: usize = FAILURE + FAILURE_WORDS;
     pub const DEVICE_WORDS: usize = 3;
+    pub const LEDGER: usize = DEVICE + DEVICE_WORDS;
 }
 
 const _: () = {
     assert!(Reason::ALL.len() <= MAX_REASONS);
-    assert!(header::FAILURES + MAX_REASONS * FAILURE_WORDS <= HEADER_WORDS);
-    assert!(slot::DEVICE + slot::DEVICE_WORDS == SLOT_WORDS);
+    assert!(header::REASON_BYTES + MAX_REASONS <= HEADER_WORDS);
+    assert!(slot::LEDGER + LEDGER_WORDS == SLOT_WORDS);
 };
 
 pub(crate) const fn board_bytes(slots: u32) -> usize {

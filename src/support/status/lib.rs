@@ -6,7 +6,9 @@
 
 mod board;
 mod layout;
+mod ledger;
 mod mapping;
+mod ranking;
 mod reason;
 mod slot;
 mod snapshot;

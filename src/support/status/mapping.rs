@@ -1,6 +1,6 @@
 //! The writer's view of the board, which grows with the number of connections.
 //!
-//! Mapping all 128 MiB at once would be paid for in full by a program that calls `mlockall`. Each
+//! Mapping all 192 MiB at once would be paid for in full by a program that calls `mlockall`. Each
 //! larger window is a second view of the same pages, so references into the smaller ones stay valid.
 #![allow(unsafe_code)]
 

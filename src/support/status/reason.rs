@@ -77,6 +77,10 @@ vocabulary! {
         Credentials = 23, "credentials";
         Descriptors = 24, "descriptors";
         Protocol = 25, "protocol-error";
+        OtherNamespace = 26, "other-namespace";
+        UnmappedUser = 27, "unmapped-user";
+        PeerClosed = 28, "peer-closed";
+        Overflow = 29, "overflow";
     }
 }
 
@@ -130,12 +134,19 @@ impl Failure {
     pub const fn because(self, reason: Reason) -> Self {
         Self { reason, ..self }
     }
+
+    /// The errno's own text, unless that would mislead.
+    pub fn cause(&self) -> String {
+        match self.reason {
+            Reason::UnmappedUser => "the peer's user is not mapped".into(),
+            _ => io::Error::from_raw_os_error(self.errno).to_string(),
+        }
+    }
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let error = io::Error::from_raw_os_error(self.errno);
-        write!(f, "{}: {}: {error}", self.reason.name(), self.step.name())
+        write!(f, "{}: {}: {}", self.reason.name(), self.step.name(), self.cause())
     }
 }
 

@@ -5,6 +5,7 @@ use std::os::fd::RawFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::layout::{PATHS, SLOT_WORDS, decode_failure, encode_failure, slot as at};
+use crate::ledger::Ledger;
 use crate::{Failure, Path, Reason, Role, Traffic};
 
 /// The writer's side. Updates are plain loads and stores: callers serialise the writers of a slot.
@@ -27,6 +28,14 @@ impl Slot {
 
     /// `device` is empty except for RDMA, and is cut to 24 bytes.
     pub fn set_path(&self, path: Path, ring_size: usize, device: &str) {
+        match self.charged_reason() {
+            // An offer that was taken in the end went unanswered only while the peer was not busy.
+            Some(Reason::NotBusy | Reason::PlainPeer) if path != Path::Tcp => {
+                self.charge(Reason::Connecting);
+            }
+            Some(reason) if path != Path::Tcp || reason == Reason::Overflow => self.charge(reason),
+            _ => {}
+        }
         let lane = match path {
             Path::Tcp => self.get(at::ROUTE) >> 8 & 0xff,
             lane => lane as u64,
@@ -38,12 +47,26 @@ impl Slot {
         }
     }
 
+    /// Bytes from before any cause was known are charged to the first that is found.
     pub fn set_reason(&self, reason: Reason) {
+        match self.charged_reason() {
+            Some(Reason::NotBusy | Reason::Connecting | Reason::PlainPeer) | None => {}
+            Some(old) => self.charge(old),
+        }
         self.set(at::REASON, reason as u64);
     }
 
     /// Records the failure, and its reason as the connection's.
+    ///
+    /// A peer that has had a lane is not plain. Its silence leaves standing the reason for which
+    /// the lane ended, unless that has passed.
     pub fn set_failure(&self, failure: Failure) {
+        if failure.reason == Reason::PlainPeer && self.get(at::ROUTE) >> 8 & 0xff != 0 {
+            if matches!(self.charged_reason(), Some(Reason::Idle | Reason::Connecting)) {
+                self.set_reason(Reason::PeerLeft);
+            }
+            return;
+        }
         for (word, value) in (at::FAILURE..).zip(encode_failure(failure)) {
             self.set(word, value);
         }
@@ -68,6 +91,18 @@ impl Slot {
         self.set(at::IDENTITY, self.get(at::IDENTITY) & !0xff);
     }
 
+    fn charged_reason(&self) -> Option<Reason> {
+        charged_reason(self.get(at::ROUTE), self.get(at::REASON))
+    }
+
+    fn charge(&self, reason: Reason) {
+        let tcp = Path::Tcp as usize;
+        let mut ledger = Ledger(array::from_fn(|word| self.get(at::LEDGER + word)));
+        ledger
+            .charge(reason, self.get(at::SENT + tcp).saturating_add(self.get(at::RECEIVED + tcp)));
+        (at::LEDGER..).zip(ledger.0).for_each(|(word, value)| self.set(word, value));
+    }
+
     #[inline]
     fn add(&self, word: usize, bytes: usize) {
         self.set(word, self.get(word).wrapping_add(bytes as u64));
@@ -81,6 +116,14 @@ impl Slot {
     #[inline]
     fn set(&self, word: usize, value: u64) {
         self.0[word].store(value, Ordering::Relaxed);
+    }
+}
+
+/// The reason that TCP bytes are now charged to.
+fn charged_reason(route: u64, reason: u64) -> Option<Reason> {
+    match Path::from_code(route as u8)? {
+        Path::Tcp => Reason::from_code(reason as u8),
+        Path::Shm | Path::Rdma => Some(Reason::Overflow),
     }
 }
 
@@ -101,13 +144,14 @@ pub struct Connection {
     /// The latest failure, which may be older than `reason`.
     pub failure: Option<Failure>,
     traffic: [Traffic; PATHS],
+    ledger: Ledger,
     device: [[u8; 8]; at::DEVICE_WORDS],
 }
 
 impl Connection {
     /// `None` for a free or nonsensical slot. Does not allocate.
     pub(crate) fn decode(index: u32, words: &[u64; SLOT_WORDS]) -> Option<Self> {
-        Some(Self {
+        let mut connection = Self {
             index,
             generation: words[at::IDENTITY] >> 8,
             fd: words[at::FD] as RawFd,
@@ -122,7 +166,17 @@ impl Connection {
                 received: words[at::RECEIVED + path],
             }),
             device: array::from_fn(|word| words[at::DEVICE + word].to_le_bytes()),
-        })
+            ledger: Ledger(array::from_fn(|word| words[at::LEDGER + word])),
+        };
+        if let Some(reason) = charged_reason(words[at::ROUTE], words[at::REASON]) {
+            connection.ledger.charge(reason, connection.traffic(Path::Tcp).both_ways());
+        }
+        Some(connection)
+    }
+
+    /// The bytes, both ways, that each reason has left on TCP.
+    pub fn tcp_bytes_by_reason(&self) -> impl Iterator<Item = (Reason, u64)> {
+        self.ledger.entries()
     }
 
     pub fn traffic(&self, path: Path) -> Traffic {

@@ -7,7 +7,7 @@ use std::{array, fmt, io};
 
 use rustix::fs::SealFlags;
 
-use crate::layout::{self, HEADER_BYTES, HEADER_WORDS, SLOT_BYTES, board_bytes, header as at};
+use crate::layout::{self, HEADER_BYTES, HEADER_WORDS, SLOT_BYTES, header as at};
 use crate::{Connection, MAX_SLOTS, Totals};
 
 const ATTEMPTS: usize = 8;
@@ -40,7 +40,7 @@ impl Snapshot {
         let mut attempts = 0;
         loop {
             let header = read_header(board)?;
-            let open = read_slots(board, header[at::SLOTS_USED])?;
+            let open = read_slots(board, &header)?;
             attempts += 1;
             if read_header(board)?[at::CLOSES_BEGUN] == header[at::CLOSES_DONE]
                 || attempts == ATTEMPTS
@@ -64,19 +64,21 @@ fn read_header(board: &File) -> Result<[u64; HEADER_WORDS], ReadError> {
     board.read_exact_at(&mut bytes, 0)?;
     let header = words(&bytes);
     match (header[at::MAGIC], header[at::VERSION]) {
-        (layout::MAGIC, layout::VERSION) => Ok(header),
+        (layout::MAGIC, 1..=layout::VERSION) => Ok(header),
         (layout::MAGIC, other) => Err(ReadError::Version(other)),
         _ => Err(ReadError::NotABoard),
     }
 }
 
-fn read_slots(board: &File, claimed: u64) -> Result<Vec<Connection>, ReadError> {
-    let used = claimed.min(MAX_SLOTS.into()) as u32;
+fn read_slots(board: &File, header: &[u64; HEADER_WORDS]) -> Result<Vec<Connection>, ReadError> {
+    let slot_bytes =
+        if header[at::VERSION] == 1 { layout::VERSION_1_SLOT_BYTES } else { SLOT_BYTES };
+    let used = header[at::SLOTS_USED].min(MAX_SLOTS.into()) as u32;
     let (mut open, mut bytes) = (Vec::new(), Vec::new());
     for first in (0..used).step_by(SLOTS_PER_READ as usize) {
-        bytes.resize(SLOTS_PER_READ.min(used - first) as usize * SLOT_BYTES, 0);
-        board.read_exact_at(&mut bytes, board_bytes(first) as u64)?;
-        let slots = (first..).zip(bytes.chunks_exact(SLOT_BYTES));
+        bytes.resize(SLOTS_PER_READ.min(used - first) as usize * slot_bytes, 0);
+        board.read_exact_at(&mut bytes, (HEADER_BYTES + first as usize * slot_bytes) as u64)?;
+        let slots = (first..).zip(bytes.chunks_exact(slot_bytes));
         open.extend(slots.filter_map(|(index, slot)| Connection::decode(index, &words(slot))));
     }
     Ok(open)
@@ -102,7 +104,7 @@ impl fmt::Display for ReadError {
             Self::NotABoard => f.write_str("not a status board"),
             Self::Version(theirs) => write!(
                 f,
-                "its library writes status format {theirs} and this tool reads format {}",
+                "its library writes status format {theirs} and this tool reads formats up to {}",
                 layout::VERSION
             ),
             Self::Io(error) => error.fmt(f),

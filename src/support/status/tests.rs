@@ -132,8 +132,91 @@ fn a_scribbled_board_is_read_without_harm() {
     file.write_all_at(&100u64.to_ne_bytes(), header::SLOTS_USED as u64 * 8).unwrap();
     assert_eq!(Snapshot::read(&file).unwrap().totals().traffic(Path::Shm).both_ways(), u64::MAX);
 
-    file.write_all_at(&2u64.to_ne_bytes(), header::VERSION as u64 * 8).unwrap();
-    assert!(matches!(Snapshot::read(&file), Err(ReadError::Version(2))));
+    file.write_all_at(&3u64.to_ne_bytes(), header::VERSION as u64 * 8).unwrap();
+    assert!(matches!(Snapshot::read(&file), Err(ReadError::Version(3))));
     let other_file = File::open("/proc/self/status").unwrap();
     assert!(matches!(Snapshot::read(&other_file), Err(ReadError::NotABoard)));
+}
+
+fn charges(totals: &Totals) -> Vec<(Reason, u64)> {
+    let all = Reason::ALL.iter().map(|&reason| (reason, totals.tcp_bytes(reason)));
+    all.filter(|(_, bytes)| *bytes > 0).collect()
+}
+
+#[test]
+fn tcp_bytes_are_charged_to_the_reason_of_their_time() {
+    let (board, file) = new_board();
+    let slot = open(&board, 0);
+    slot.add_sent(Path::Tcp, 1);
+    slot.set_reason(Reason::PlainPeer);
+    slot.add_received(Path::Tcp, 2);
+    for (reason, bytes) in [(Reason::LinkFailed, 100), (Reason::Idle, 7), (Reason::LinkFailed, 200)]
+    {
+        slot.set_path(Path::Rdma, 4096, "");
+        slot.add_sent(Path::Rdma, 5000);
+        slot.add_sent(Path::Tcp, 10);
+        slot.set_path(Path::Tcp, 0, "");
+        slot.set_reason(reason);
+        slot.add_received(Path::Tcp, bytes);
+    }
+    let never_on_a_lane = open(&board, 1);
+    never_on_a_lane.add_sent(Path::Tcp, 4);
+    never_on_a_lane.set_failure(MEMLOCK);
+    never_on_a_lane.add_sent(Path::Tcp, 40);
+
+    let expected = [
+        (Reason::Connecting, 3),
+        (Reason::Memlock, 44),
+        (Reason::LinkFailed, 300),
+        (Reason::Idle, 7),
+        (Reason::Overflow, 30),
+    ];
+    assert_eq!(charges(&Snapshot::read(&file).unwrap().totals()), expected);
+    board.close(0);
+    assert_eq!(charges(&Summary::parse(&board.summary_line()).unwrap().totals), expected);
+}
+
+#[test]
+fn no_byte_is_left_out_when_a_connection_meets_every_reason() {
+    let (board, file) = new_board();
+    let slot = open(&board, 0);
+    for &reason in Reason::ALL {
+        slot.set_reason(reason);
+        slot.add_sent(Path::Tcp, if reason == Reason::Rule { 1000 } else { 1 });
+    }
+    let totals = Snapshot::read(&file).unwrap().totals();
+    let charged: u64 = charges(&totals).iter().map(|(_, bytes)| bytes).sum();
+    assert_eq!(charged, totals.traffic(Path::Tcp).sent);
+    assert_eq!(totals.tcp_bytes(Reason::Rule), 1003);
+}
+
+#[test]
+fn a_board_and_a_line_of_version_1_are_read() {
+    let (_board, file) = new_board();
+    let store = |word: usize, value: u64| file.write_all_at(&value.to_ne_bytes(), word as u64 * 8);
+    // The second slot of 16 words: a server on descriptor 9 that a rule kept on TCP for 55 bytes.
+    for (word, value) in [(1, 1), (3, 2), (528, 55), (534, 0x102), (535, 9), (537, 3)] {
+        store(word, value).unwrap();
+    }
+    let snapshot = Snapshot::read(&file).unwrap();
+    let [seen] = snapshot.open[..] else { panic!("{snapshot:?}") };
+    assert_eq!((seen.index, seen.fd, seen.role), (1, 9, Role::Server));
+    assert_eq!(charges(&snapshot.totals()), [(Reason::Rule, 55)]);
+
+    let line = "pid=7 board=41 tcp.connections=1 tcp.sent=5 tcp.received=0 reason.rule=1";
+    assert_eq!(Summary::parse(line).unwrap().totals.kept_on_tcp(Reason::Rule), 1);
+}
+
+#[test]
+fn a_peer_that_has_had_a_lane_is_not_called_plain() {
+    let (board, file) = new_board();
+    for (index, ending) in [(0, Reason::LinkFailed), (1, Reason::Idle)] {
+        let slot = open(&board, index);
+        slot.set_path(Path::Rdma, 4096, "");
+        slot.set_path(Path::Tcp, 0, "");
+        slot.set_reason(ending);
+        slot.set_failure(Failure::new(Step::Connect, libc::ETIMEDOUT).because(Reason::PlainPeer));
+    }
+    let reasons: Vec<_> = Snapshot::read(&file).unwrap().open.iter().map(|c| c.reason).collect();
+    assert_eq!(reasons, [Some(Reason::LinkFailed), Some(Reason::PeerLeft)]);
 }

@@ -34,6 +34,7 @@ pub struct Totals {
     connections: [u64; PATHS],
     traffic: [Traffic; PATHS],
     reasons: [u64; REASONS],
+    tcp_bytes: [u64; REASONS],
     failures: [Option<Failure>; REASONS],
 }
 
@@ -52,6 +53,7 @@ impl Totals {
                 received: header[at::RECEIVED + path],
             }),
             reasons: array::from_fn(|reason| header[at::REASONS + reason]),
+            tcp_bytes: array::from_fn(|reason| header[at::REASON_BYTES + reason]),
             failures: array::from_fn(|reason| {
                 decode_failure(&header[at::FAILURES + reason * FAILURE_WORDS..])
             }),
@@ -72,6 +74,11 @@ impl Totals {
         self.reasons[reason as usize]
     }
 
+    /// The bytes, both ways, that this reason left on TCP, whether or not there was ever a lane.
+    pub fn tcp_bytes(&self, reason: Reason) -> u64 {
+        self.tcp_bytes[reason as usize]
+    }
+
     pub fn last_failure(&self, reason: Reason) -> Option<Failure> {
         self.failures[reason as usize]
     }
@@ -83,6 +90,9 @@ impl Totals {
         }
         if let (Path::Tcp, Some(reason)) = (connection.best_path, connection.reason) {
             increase(&mut self.reasons[reason as usize], 1);
+        }
+        for (reason, bytes) in connection.tcp_bytes_by_reason() {
+            increase(&mut self.tcp_bytes[reason as usize], bytes);
         }
         if let Some(failure) = connection.failure {
             self.failures[failure.reason as usize] = Some(failure);
@@ -96,13 +106,14 @@ impl Totals {
         }
         for reason in 0..REASONS {
             increase(&mut self.reasons[reason], more.reasons[reason]);
+            increase(&mut self.tcp_bytes[reason], more.tcp_bytes[reason]);
             self.failures[reason] = more.failures[reason].or(self.failures[reason]);
         }
     }
 }
 
 /// One process's totals as `key=value` words, such as
-/// `pid=7 board=41 tcp.connections=1 … reason.memlock=1 failure.memlock=reg_mr:12:262144:65536`.
+/// `pid=7 board=41 tcp.connections=1 … bytes.memlock=9 reason.memlock=1 failure.memlock=reg_mr:12:262144:65536`.
 ///
 /// A board may be reported more than once (an exec can fail); its last line is the one that counts.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -142,6 +153,7 @@ fn parse_word(totals: &mut Totals, key: &str, value: &str) -> Option<()> {
             return Some(());
         }
         ("reason", name) => &mut totals.reasons[Reason::from_name(name)? as usize],
+        ("bytes", name) => &mut totals.tcp_bytes[Reason::from_name(name)? as usize],
         (name, "connections") => &mut totals.connections[path(name)?],
         (name, "sent") => &mut totals.traffic[path(name)?].sent,
         (name, "received") => &mut totals.traffic[path(name)?].received,
@@ -161,6 +173,9 @@ impl fmt::Display for Summary {
         }
         for &reason in Reason::ALL {
             let (name, count) = (reason.name(), self.totals.kept_on_tcp(reason));
+            if let bytes @ 1.. = self.totals.tcp_bytes(reason) {
+                write!(f, " bytes.{name}={bytes}")?;
+            }
             if count > 0 {
                 write!(f, " reason.{name}={count}")?;
             }

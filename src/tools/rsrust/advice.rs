@@ -22,7 +22,7 @@ pub fn advice(reason: Reason) -> Advice {
         ),
         Reason::Connecting => (
             "A lane is being set up, and TCP carries the data meanwhile.",
-            "Look again. If it lasts, run `rsrust doctor HOST`.",
+            "Nothing. If it lasts on a busy connection, run `rsrust doctor HOST`.",
         ),
         Reason::PlainPeer => (
             "The peer did not answer the offer of a lane.",
@@ -30,15 +30,16 @@ pub fn advice(reason: Reason) -> Advice {
              side, and look for a proxy or NAT in between.",
         ),
         Reason::Rule => (
-            "A rule excludes this connection.",
+            "A rule, or the mode `off`, excludes this connection.",
             "Run `rsrust config --program NAME` in the program's environment to find the rule.",
         ),
         Reason::FabricOff => (
             "The settings turn off the fabric that could reach this peer.",
-            "Unset RSRUST_FABRIC and RSRUST_MODE, or change them in the configuration file.",
+            "Unset RSRUST_FABRIC, or change `fabric` in the configuration file.",
         ),
         Reason::NoDevice => (
-            "The peer is on another host, and this process cannot use any RDMA device.",
+            "The peer is outside this host or network namespace, and this process cannot use any \
+             RDMA device.",
             "Run `rsrust doctor` as the same user, in the same container.",
         ),
         Reason::NoRoute => (
@@ -62,12 +63,13 @@ pub fn advice(reason: Reason) -> Advice {
         ),
         Reason::SetupFailed => (
             "A step in setting up the lane failed.",
-            "Read the step and its error in `rsrust ss`, then run `rsrust doctor HOST`.",
+            "Read the step and its error in `rsrust ss`, then run `rsrust doctor --pid PID`, or \
+             for RDMA `rsrust doctor HOST`.",
         ),
         Reason::Untrusted => (
             "Whoever answered did not own the peer's socket, or did not prove the shared key.",
-            "Give both hosts the same RSRUST_KEY_FILE. On one host, check that the peer's user \
-             is mapped in this user namespace.",
+            "Give both hosts the same RSRUST_KEY_FILE. On one host, look for a program that \
+             changed its user after it connected, or a stranger in `ss -xlp | grep rsrust`.",
         ),
         Reason::Version => (
             "The peer speaks another version of the lane protocol.",
@@ -94,8 +96,9 @@ pub fn advice(reason: Reason) -> Advice {
             "Turn that feature off in the program, if it is optional.",
         ),
         Reason::Seccomp => (
-            "The program has a seccomp filter, which might forbid the calls that a lane needs.",
-            "Leave it on TCP, unless the program's own sandbox can be done without.",
+            "A seccomp filter forbids, or might forbid, a system call that a lane needs.",
+            "Allow the calls that librsrust(7) lists. For a service, `rsrust doctor --unit NAME` \
+             names those that are missing.",
         ),
         Reason::Shared => (
             "Forked relatives use the socket in turn.",
@@ -124,14 +127,34 @@ pub fn advice(reason: Reason) -> Advice {
             "The peer sent something that the lane protocol does not allow.",
             "Check that both ends run the same release, and report it with RSRUST_LOG=debug logs.",
         ),
+        Reason::OtherNamespace => (
+            "The peer is in another network namespace, behind a veth or a bridge, as in a \
+             container.",
+            "Put both programs in one network namespace: one pod, `--network container:NAME` or \
+             `--network host`. If the peer is on another host, this one needs an RDMA device.",
+        ),
+        Reason::UnmappedUser => (
+            "The peer's user is not mapped in this user namespace, so it cannot be told from a \
+             stranger.",
+            "Run the peer as root or as this service's user, or map its user (PrivateUsers=no in \
+             systemd).",
+        ),
+        Reason::PeerClosed => (
+            "The peer closed the connection before a lane was set up.",
+            "Keep connections open for longer, or set RSRUST_MODE=eager at both ends.",
+        ),
+        Reason::Overflow => (
+            "The connection had a lane, but these bytes were already on their way, or the reader \
+             had stopped taking from it.",
+            "If they are many, find what holds the reader up, or raise RSRUST_RING_SIZE.",
+        ),
     };
     Advice { meaning, remedy }
 }
 
 /// Such as `reg_mr: Cannot allocate memory (os error 12), wanted 256 KiB, limit 64 KiB`.
 pub fn describe(failure: &Failure) -> String {
-    let error = io::Error::from_raw_os_error(failure.errno);
-    let mut text = format!("{}: {error}", failure.step.name());
+    let mut text = format!("{}: {}", failure.step.name(), failure.cause());
     if failure.wanted > 0 {
         text += &format!(", wanted {}", format_size(failure.wanted));
     }
@@ -146,7 +169,7 @@ pub fn failure_json(failure: &Failure) -> Value {
         "reason": failure.reason.name(),
         "step": failure.step.name(),
         "errno": failure.errno,
-        "error": io::Error::from_raw_os_error(failure.errno).to_string(),
+        "error": failure.cause(),
         "wanted": failure.wanted,
         "limit": failure.limit,
     })

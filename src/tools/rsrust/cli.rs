@@ -39,7 +39,8 @@ Examples:
     #[command(after_help = "\
 Examples:
   rsrust ss
-  rsrust ss --path tcp --explain     what is not accelerated, and what to do about it
+  rsrust ss --path tcp --explain        what is not accelerated, and what to do about it
+  rsrust ss --netns /proc/4242/ns/net   the container or pod that process 4242 is in
   rsrust ss --pid 4242 --json")]
     Ss(Ss),
     /// Show live rates on each path
@@ -54,13 +55,15 @@ Examples:
 Example:
   rsrust metrics >rsrust.tmp && mv rsrust.tmp rsrust.prom")]
     Metrics(ProcessFilter),
-    /// Check this host, or the RDMA path to another, and say what to mend
+    /// Check this host, the RDMA path to another, a service or a process, and say what to mend
     #[command(after_help = "\
 Examples:
   rsrust doctor
   rsrust doctor 10.0.0.2                the route and the RDMA path to that peer
   sudo -u postgres rsrust doctor        as the user that the service runs as
   rsrust doctor --register 4G           will the adapter take this much memory?
+  rsrust doctor --unit redis-server     what does this service's sandbox forbid?
+  rsrust doctor --pid 4242              why does this process get no lane?
 
 The exit status is 1 if a check fails, and 0 if there are only warnings.")]
     Doctor(Doctor),
@@ -153,6 +156,9 @@ pub struct Ss {
     /// Only connections that are now on this path
     #[arg(long, value_parser = named(Path::ALL.iter().map(|path| path.name()), Path::from_name))]
     pub path: Option<Path>,
+    /// Only this network namespace: its number, its name in `ip netns`, or /proc/PID/ns/net
+    #[arg(long, value_name = "NAMESPACE")]
+    pub netns: Option<String>,
     /// Follow the list with advice on each reason in it
     #[arg(short, long)]
     pub explain: bool,
@@ -181,6 +187,12 @@ pub struct Doctor {
     /// Register memory in growing steps up to this much, and at most half of what is free
     #[arg(long, value_name = "SIZE", default_value = "64M", value_parser = size)]
     pub register: u64,
+    /// Check this systemd service, by name or by its file, and print the drop-in that mends it
+    #[arg(long, value_name = "UNIT", conflicts_with_all = ["host", "register", "pid"])]
+    pub unit: Option<String>,
+    /// Check this running process
+    #[arg(short, long, conflicts_with_all = ["host", "register"])]
+    pub pid: Option<u32>,
 }
 
 #[derive(Args)]

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use anyhow::{Context, bail, ensure};
 
-const FILE_NAME: &str = "librsrust.so";
+pub const FILE_NAME: &str = "librsrust.so";
 
 /// Looks relative to this command, so that a build folder and any installation prefix both work
 /// and never mix releases.

@@ -43,7 +43,11 @@ impl Finding {
 }
 
 #[derive(Default)]
-pub struct Findings(Vec<Finding>);
+pub struct Findings {
+    all: Vec<Finding>,
+    /// For a unit, the lines that mend it.
+    pub drop_in: Option<String>,
+}
 
 impl Findings {
     pub fn fine(&mut self, check: &'static str, text: impl Display) {
@@ -74,19 +78,27 @@ impl Findings {
     }
 
     pub fn any_failed(&self) -> bool {
-        self.0.iter().any(|finding| finding.verdict == Verdict::Failed)
+        self.all.iter().any(|finding| finding.verdict == Verdict::Failed)
     }
 
     pub fn print(&self, json: bool, out: &mut impl Write) -> io::Result<()> {
         if json {
-            let findings: Vec<_> = self.0.iter().map(Finding::to_json).collect();
-            return print_json(out, &json!({ "ok": !self.any_failed(), "findings": findings }));
+            let findings: Vec<_> = self.all.iter().map(Finding::to_json).collect();
+            let ok = !self.any_failed();
+            return print_json(
+                out,
+                &json!({ "ok": ok, "findings": findings, "drop_in": self.drop_in }),
+            );
         }
-        for Finding { check, verdict, text, remedy } in &self.0 {
+        for Finding { check, verdict, text, remedy } in &self.all {
             print_wrapped(out, &format!("{:6}{check:15}", verdict.name()), text)?;
             if let Some(remedy) = remedy {
                 print_wrapped(out, &format!("{:21}To do: ", ""), remedy)?;
             }
+        }
+        if let Some(drop_in) = &self.drop_in {
+            writeln!(out)?;
+            drop_in.lines().try_for_each(|line| writeln!(out, "{}", plain(line)))?;
         }
         Ok(())
     }
@@ -98,6 +110,6 @@ impl Findings {
         text: impl Display,
         remedy: Option<String>,
     ) {
-        self.0.push(Finding { check, verdict, text: plain(&text.to_string()), remedy });
+        self.all.push(Finding { check, verdict, text: plain(&text.to_string()), remedy });
     }
 }

@@ -8,6 +8,7 @@ mod limits;
 mod loopback;
 mod peer;
 mod ports;
+mod service;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -21,6 +22,16 @@ use findings::Findings;
 
 pub fn doctor(options: &Doctor, json: bool, out: &mut impl Write) -> anyhow::Result<ExitCode> {
     let findings = &mut Findings::default();
+    match (&options.unit, options.pid) {
+        (Some(unit), _) => service::check_unit(unit, findings)?,
+        (_, Some(pid)) => service::check_process(pid, findings)?,
+        _ => check_host(options, findings),
+    }
+    findings.print(json, out)?;
+    Ok(if findings.any_failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn check_host(options: &Doctor, findings: &mut Findings) {
     let (settings, problems) = Settings::load();
     installation::check_settings(&settings, &problems, findings);
     if let Some(library) = installation::check_library(findings) {
@@ -39,7 +50,4 @@ pub fn doctor(options: &Doctor, json: bool, out: &mut impl Write) -> anyhow::Res
     if let Some(host) = &options.host {
         peer::check(host, &usable, &settings, findings);
     }
-
-    findings.print(json, out)?;
-    Ok(if findings.any_failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

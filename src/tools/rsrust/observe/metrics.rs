@@ -20,7 +20,7 @@ struct Family {
     samples: fn(&Snapshot) -> Vec<Sample>,
 }
 
-const FAMILIES: [Family; 6] = [
+const FAMILIES: [Family; 7] = [
     Family {
         name: "rsrust_bytes_total",
         kind: "counter",
@@ -52,6 +52,15 @@ const FAMILIES: [Family; 6] = [
         kind: "counter",
         help: "Closed connections that never had a lane, by reason.",
         samples: |status| by_reason(|reason| status.closed.kept_on_tcp(reason)),
+    },
+    Family {
+        name: "rsrust_tcp_bytes",
+        kind: "gauge",
+        help: "Payload bytes left on TCP so far, both ways, by reason.",
+        samples: |status| {
+            let totals = status.totals();
+            by_reason(|reason| totals.tcp_bytes(reason))
+        },
     },
     Family {
         name: "rsrust_ring_bytes",

@@ -1,14 +1,16 @@
 //! Finds the preloaded processes through /proc.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, bail};
+use procfs::process::{FDTarget, Status};
+use procfs::{FromRead, ProcError, ProcResult};
 use rsrust_status::{MEMFD_NAME, ReadError, Snapshot};
 
+use super::namespace;
 use crate::cli::ProcessFilter;
 use crate::output::{plain, warn};
 
@@ -18,6 +20,7 @@ pub struct Process {
     pub name: String,
     /// Tells this board from the one the same process had before an exec.
     pub board: u64,
+    pub netns: Option<u64>,
     pub status: Snapshot,
 }
 
@@ -31,8 +34,8 @@ pub fn survey(filter: &ProcessFilter) -> anyhow::Result<Survey> {
     let named = !filter.pids.is_empty();
     let mut pids = filter.pids.clone();
     if !named {
-        let entries = fs::read_dir("/proc").context("cannot list /proc")?.flatten();
-        pids.extend(entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok()));
+        let all = procfs::process::all_processes().context("cannot list /proc")?;
+        pids.extend(all.flatten().map(|process| process.pid.cast_unsigned()));
     }
     pids.sort_unstable();
     pids.dedup();
@@ -41,10 +44,10 @@ pub fn survey(filter: &ProcessFilter) -> anyhow::Result<Survey> {
     for pid in pids {
         match BoardFile::all_of(pid) {
             Ok(boards) => survey.processes.extend(boards.iter().find_map(|b| b.read_for(pid))),
-            Err(error) => match (error.kind(), named) {
-                (ErrorKind::PermissionDenied, true) => bail!("only root may read process {pid}"),
-                (ErrorKind::PermissionDenied, false) => survey.some_hidden = true,
-                (ErrorKind::NotFound, true) => bail!("there is no process {pid}"),
+            Err(error) => match (&error, named) {
+                (ProcError::PermissionDenied(_), true) => bail!("only root may read process {pid}"),
+                (ProcError::PermissionDenied(_), false) => survey.some_hidden = true,
+                (ProcError::NotFound(_), true) => bail!("there is no process {pid}"),
                 (_, true) => bail!("cannot read process {pid}: {error}"),
                 (_, false) => {}
             },
@@ -61,11 +64,12 @@ pub struct BoardFile {
 }
 
 impl BoardFile {
-    pub fn all_of(pid: u32) -> io::Result<Vec<Self>> {
-        let target = PathBuf::from(format!("/memfd:{MEMFD_NAME} (deleted)"));
-        let links = fs::read_dir(format!("/proc/{pid}/fd"))?.flatten().map(|entry| entry.path());
-        let boards = links.filter(|link| fs::read_link(link).is_ok_and(|found| found == target));
-        Ok(boards.filter_map(|link| Self::open(&link)).collect())
+    pub fn all_of(pid: u32) -> ProcResult<Vec<Self>> {
+        let name = FDTarget::MemFD(format!("{MEMFD_NAME} (deleted)"));
+        let descriptors = procfs::process::Process::new(pid.cast_signed())?.fd()?.flatten();
+        let boards = descriptors.filter(|descriptor| descriptor.target == name);
+        let link = |fd| format!("/proc/{pid}/fd/{fd}");
+        Ok(boards.filter_map(|board| Self::open(link(board.fd).as_ref())).collect())
     }
 
     pub fn is_held_by(&self, pid: u32) -> bool {
@@ -99,6 +103,7 @@ impl BoardFile {
             pid,
             name,
             board: self.inode,
+            netns: namespace::of_process(pid),
             status,
         })
     }
@@ -106,11 +111,12 @@ impl BoardFile {
 
 /// The id by which a process knows itself, which differs from ours for it in a container.
 fn innermost_pid(pid: u32) -> Option<u32> {
-    let status = read_text(pid, "status")?;
-    match status.lines().find_map(|line| line.strip_prefix("NStgid:")) {
-        Some(ids) => ids.split_whitespace().last()?.parse().ok(),
-        None => Some(pid),
-    }
+    status_of(pid)?.nstgid.map_or(Some(pid), |ids| Some(ids.last()?.cast_unsigned()))
+}
+
+/// `Process::status` refuses a process whose name is not UTF-8.
+pub fn status_of(pid: u32) -> Option<Status> {
+    Status::from_read(read_text(pid, "status")?.as_bytes()).ok()
 }
 
 fn read_text(pid: u32, file: &str) -> Option<String> {

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use rsrust_status::{Connection, Failure, Path, Reason};
 use serde_json::{Map, Value, json};
 
+use super::namespace;
 use super::processes::{Process, survey};
 use super::sockets::{Socket, SocketTables};
 use crate::advice::{self, describe, failure_json};
@@ -19,10 +20,11 @@ struct Row<'a> {
 }
 
 pub fn ss(options: &Ss, json: bool, out: &mut impl Write) -> anyhow::Result<ExitCode> {
+    let netns = options.netns.as_deref().map(namespace::find).transpose()?;
     let survey = survey(&options.processes)?;
     let mut tables = SocketTables::default();
     let mut rows = Vec::new();
-    for process in &survey.processes {
+    for process in survey.processes.iter().filter(|p| netns.is_none() || p.netns == netns) {
         for connection in &process.status.open {
             rows.push(Row { process, connection, socket: tables.find(process.pid, connection.fd) });
         }
@@ -53,8 +55,8 @@ pub fn ss(options: &Ss, json: bool, out: &mut impl Write) -> anyhow::Result<Exit
 
 fn print_table(rows: &[Row<'_>], out: &mut impl Write) -> io::Result<()> {
     let mut table = Table::new(&[
-        "Process", ">PID", ">FD", "State", "Local", "Peer", "Path", ">Ring", ">RDMA-B", ">SHM-B",
-        ">TCP-B", "Reason",
+        "Process", ">PID", ">FD", ">NetNS", "State", "Local", "Peer", "Path", ">Ring", ">RDMA-B",
+        ">SHM-B", ">TCP-B", "Reason",
     ]);
     rows.iter().for_each(|row| table.add(row.cells()));
     table.print(out)
@@ -88,7 +90,7 @@ impl Row<'_> {
         (self.connection.path != Path::Tcp).then_some(self.connection.ring_size)
     }
 
-    fn cells(&self) -> [String; 12] {
+    fn cells(&self) -> [String; 13] {
         let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".into());
         let bytes = |path| short_size(self.connection.traffic(path).both_ways());
         let reason = self.reason().map(|reason| match self.failure() {
@@ -99,6 +101,7 @@ impl Row<'_> {
             self.process.name.clone(),
             self.process.pid.to_string(),
             self.connection.fd.to_string(),
+            or_dash(self.process.netns.map(|number| number.to_string())),
             self.socket.map_or("UNCONN", |socket| socket.state).into(),
             or_dash(self.socket.map(|socket| socket.local.to_string())),
             or_dash(self.socket.map(|socket| socket.peer.to_string())),
@@ -117,10 +120,12 @@ impl Row<'_> {
             let bytes = connection.traffic(path);
             (path.name().to_owned(), json!({ "sent": bytes.sent, "received": bytes.received }))
         };
+        let charge = |(reason, bytes): (Reason, u64)| (reason.name().to_owned(), json!(bytes));
         json!({
             "process": process.name,
             "pid": process.pid,
             "fd": connection.fd,
+            "netns": process.netns,
             "role": connection.role.name(),
             "state": socket.map_or("UNCONN", |socket| socket.state),
             "local": socket.map(|socket| socket.local.to_string()),
@@ -131,6 +136,7 @@ impl Row<'_> {
             "bytes": Path::ALL.iter().map(traffic).collect::<Map<_, _>>(),
             "reason": self.reason().map(Reason::name),
             "failure": self.failure().as_ref().map(failure_json),
+            "tcp_bytes_by_reason": connection.tcp_bytes_by_reason().map(charge).collect::<Map<_, _>>(),
         })
     }
 }

@@ -72,18 +72,8 @@ impl Report {
         if json { print_json(out, &self.to_json()) } else { self.print_text(out) }
     }
 
-    /// Those that kept a connection on TCP, or cost one its lane for a time. An offer that went
-    /// unanswered only at first is routine: the peer was not busy yet.
-    fn reasons(&self) -> impl Iterator<Item = Reason> {
-        Reason::ALL.iter().copied().filter(|&reason| {
-            self.totals.kept_on_tcp(reason) > 0
-                || reason != Reason::PlainPeer && self.totals.last_failure(reason).is_some()
-        })
-    }
-
     fn share(&self, path: Path) -> f64 {
-        let bytes = |path: &Path| self.totals.traffic(*path).both_ways() as f64;
-        bytes(&path) / Path::ALL.iter().map(bytes).sum::<f64>().max(1.0)
+        self.totals.share_of(self.totals.traffic(path).both_ways())
     }
 
     fn print_text(&self, out: &mut impl Write) -> io::Result<()> {
@@ -103,8 +93,11 @@ impl Report {
             ]);
         }
         table.print(out)?;
-        for reason in self.reasons() {
-            let mut text = match self.totals.kept_on_tcp(reason) {
+        for reason in self.totals.reasons_worth_telling() {
+            let bytes = self.totals.tcp_bytes(reason);
+            let mut text =
+                format!("{} ({:.1}%), ", short_size(bytes), 100.0 * self.totals.share_of(bytes));
+            text += &match self.totals.kept_on_tcp(reason) {
                 0 => format!("for a time, {}: ", reason.name()),
                 count => format!("{count} {}: ", reason.name()),
             };
@@ -134,13 +127,15 @@ impl Report {
             let entry = json!({
                 "connections": self.totals.kept_on_tcp(reason),
                 "failure": self.totals.last_failure(reason).as_ref().map(failure_json),
+                "share": self.totals.share_of(self.totals.tcp_bytes(reason)),
+                "tcp_bytes": self.totals.tcp_bytes(reason),
             });
             (reason.name().to_owned(), entry)
         };
         json!({
             "processes": self.processes,
             "paths": Path::ALL.iter().map(path).collect::<Map<_, _>>(),
-            "reasons": self.reasons().map(reason).collect::<Map<_, _>>(),
+            "reasons": self.totals.reasons_worth_telling().map(reason).collect::<Map<_, _>>(),
         })
     }
 }

@@ -112,6 +112,11 @@ fn the_documents_cover_every_reason_and_setting() {
     for reason in Reason::ALL {
         assert!(troubleshooting.contains(&format!("| `{}` |", reason.name())), "{reason:?}");
     }
+    let manual = include_str!("../../../../docs/man/librsrust.7");
+    let families = rsrust_syscalls::FAMILIES.map(|(name, _)| name);
+    for name in rsrust_syscalls::calls().map(|call| call.name()).chain(families) {
+        assert!(manual.split([' ', '\n', ',', '.']).any(|word| word == name), "{name}");
+    }
     let references = [
         include_str!("../../../../docs/settings.md"),
         include_str!("../../../../docs/man/librsrust.7"),

@@ -1,4 +1,4 @@
-//! Asks the kernel, through sock_diag, who owns the other end of a TCP connection.
+//! Finds one TCP socket through sock_diag.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -14,23 +14,16 @@ const STATE: usize = 17;
 const PORTS: usize = 20;
 const UID: usize = 80;
 const INODE: usize = 84;
-/// ESTABLISHED, FIN_WAIT1, FIN_WAIT2 and CLOSE_WAIT: at least one direction still flows.
-const LIVE_STATES: [u8; 4] = [1, 4, 5, 8];
-/// What every unmapped user reads as inside a user namespace.
-const OVERFLOW_UID: u32 = 65534;
 
-/// The user who owns the socket connected from `peer` to `local`.
-///
-/// Fails with ENOENT if no such socket is in this network namespace, with EAGAIN if no process
-/// has accepted it yet, and with EOVERFLOW if its user cannot be told from others.
-pub fn owner_of_peer(local: SocketAddr, peer: SocketAddr) -> Result<u32, Errno> {
+/// The socket's state, inode and user.
+pub fn look_up(source: SocketAddr, destination: SocketAddr) -> Result<(u8, u32, u32), Errno> {
     let diag = net::socket_with(
         AddressFamily::NETLINK,
         SocketType::DGRAM,
         SocketFlags::CLOEXEC,
         Some(netlink::SOCK_DIAG),
     )?;
-    let request = request(peer, local);
+    let request = request(source, destination);
     net::send(&diag, &request, SendFlags::empty())?;
     let mut reply = [0; 256];
     net::recv(&diag, &mut reply, RecvFlags::DONTWAIT)?;
@@ -39,22 +32,10 @@ pub fn owner_of_peer(local: SocketAddr, peer: SocketAddr) -> Result<u32, Errno> 
         return Err(Errno::from_raw_os_error((word(ERROR) as i32).wrapping_neg().clamp(1, 4095)));
     }
     // For a tuple with no connection the kernel answers with the listener.
-    if !LIVE_STATES.contains(&reply[STATE]) || reply[PORTS..PORTS + 4] != request[24..28] {
+    if reply[PORTS..PORTS + 4] != request[24..28] {
         return Err(Errno::NOENT);
     }
-    match (word(INODE), word(UID)) {
-        (0, _) => Err(Errno::AGAIN),
-        (_, OVERFLOW_UID) if !every_user_is_mapped() => Err(Errno::OVERFLOW),
-        (_, uid) => Ok(uid),
-    }
-}
-
-fn every_user_is_mapped() -> bool {
-    use rustix::fs::{Mode, OFlags, open};
-    let mut map = [0; 64];
-    open(c"/proc/self/uid_map", OFlags::CLOEXEC, Mode::empty())
-        .and_then(|file| rustix::io::read(file, &mut map))
-        .is_ok_and(|len| map[..len].ends_with(b" 4294967295\n"))
+    Ok((reply[STATE], word(INODE), word(UID)))
 }
 
 /// A netlink header, then `struct inet_diag_req_v2` for one socket.

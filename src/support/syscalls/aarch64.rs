@@ -1,0 +1,3 @@
+//! aarch64 has only the common calls.
+
+pub const CALLS: &[crate::Call] = calls! {};

@@ -1,0 +1,69 @@
+//! The system calls and address families that the library uses of its own accord.
+//!
+//! The doctor holds a unit's sandbox against these lists, and a test holds them against strace.
+
+/// Makes a table of `SYS_` constants, by purpose.
+macro_rules! calls {
+    ($($purpose:ident: $($constant:ident)*;)*) => {
+        &[$($($crate::Call {
+            constant: stringify!($constant),
+            number: libc::$constant,
+            purpose: $crate::Purpose::$purpose,
+        },)*)*]
+    };
+}
+
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+mod arch;
+
+/// What a call is first needed for. Each purpose also needs the calls of those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Purpose {
+    /// Every program, with or without a socket.
+    Load,
+    /// Following a connection, and a lane in shared memory.
+    Lane,
+    /// Sharing a lane with a relative, or handing it to another program.
+    Handover,
+    Rdma,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Call {
+    constant: &'static str,
+    pub number: libc::c_long,
+    pub purpose: Purpose,
+}
+
+impl Call {
+    pub fn name(&self) -> &'static str {
+        self.constant.trim_start_matches("SYS_")
+    }
+}
+
+const COMMON: &[Call] = calls! {
+    Load: SYS_close SYS_fcntl SYS_fstat SYS_futex SYS_geteuid SYS_getpid SYS_gettid SYS_madvise
+        SYS_mmap SYS_mprotect SYS_mremap SYS_munmap SYS_newfstatat SYS_openat SYS_prlimit64 SYS_read
+        SYS_readlinkat SYS_rt_sigaction SYS_rt_sigprocmask SYS_getcwd SYS_write SYS_clock_gettime;
+    Lane: SYS_accept4 SYS_bind SYS_connect SYS_dup3 SYS_epoll_create1 SYS_epoll_ctl SYS_epoll_pwait
+        SYS_eventfd2 SYS_fchmod SYS_fstatfs SYS_ftruncate SYS_getpeername SYS_getrandom
+        SYS_getsockname SYS_getsockopt SYS_ioctl SYS_listen SYS_memfd_create SYS_nanosleep SYS_ppoll
+        SYS_recvfrom SYS_recvmsg SYS_rt_tgsigqueueinfo SYS_sched_getaffinity SYS_sched_yield
+        SYS_sendmsg SYS_sendto SYS_setsockopt SYS_shutdown SYS_socket SYS_tgkill;
+    Handover: SYS_clone SYS_close_range SYS_getdents64 SYS_kill SYS_pidfd_open SYS_pipe2 SYS_prctl
+        SYS_setsid SYS_socketpair SYS_wait4;
+    Rdma: SYS_clone3 SYS_rseq SYS_set_robust_list;
+};
+
+pub fn calls() -> impl Iterator<Item = &'static Call> {
+    COMMON.iter().chain(arch::CALLS)
+}
+
+/// Those that it makes sockets in. It can do without `AF_NETLINK`.
+pub const FAMILIES: [(&str, libc::c_int); 4] = [
+    ("AF_UNIX", libc::AF_UNIX),
+    ("AF_NETLINK", libc::AF_NETLINK),
+    ("AF_INET", libc::AF_INET),
+    ("AF_INET6", libc::AF_INET6),
+];
