@@ -13,6 +13,8 @@ const PLAIN_ONLY: &str = "RSRUST_TEST_PLAIN_ONLY";
 /// A case costs seconds in the lab, so by default it runs those that depend most on the fabric.
 const IN_THE_LAB_BY_DEFAULT: &[&str] = &[
     "bulk::",
+    "bypass::every_pinning_writer_keeps_its_place",
+    "bypass::streams_use_the_lane",
     "calls::every_sender_uses_the_lane",
     "calls::waitall",
     "closing::close_",

@@ -7,12 +7,14 @@ macro_rules! cases {
 }
 
 mod bulk;
+mod bypass;
 mod calls;
 mod closing;
 mod connecting;
 mod descriptors;
 mod epoll;
 mod exec;
+mod fine_print;
 mod forking;
 mod options;
 mod peer_death;
@@ -51,12 +53,14 @@ impl Case {
 pub fn all() -> impl Iterator<Item = &'static Case> {
     [
         bulk::CASES,
+        bypass::CASES,
         calls::CASES,
         closing::CASES,
         connecting::CASES,
         descriptors::CASES,
         epoll::CASES,
         exec::CASES,
+        fine_print::CASES,
         forking::CASES,
         options::CASES,
         peer_death::CASES,

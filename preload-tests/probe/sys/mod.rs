@@ -15,8 +15,10 @@ macro_rules! call {
     };
 }
 
+mod bypass;
 mod control_flow;
 mod descriptor;
+mod misuse;
 mod process;
 mod readiness;
 mod signal;
@@ -27,8 +29,10 @@ mod transfer;
 use std::ffi::{CStr, c_char, c_int};
 use std::fmt;
 
+pub use bypass::*;
 pub use control_flow::*;
 pub use descriptor::*;
+pub use misuse::*;
 pub use process::*;
 pub use readiness::*;
 pub use signal::*;

@@ -1,6 +1,6 @@
 //! Socket options, fcntl and ioctl.
 //!
-//! fcntl and ioctl are variadic, which redhook cannot declare. On x86-64 their one extra argument
+//! fcntl and ioctl are variadic, which redhook cannot declare. Their one extra argument
 //! arrives and leaves in the same register as a fixed one would.
 
 use std::ffi::{c_int, c_ulong, c_void};
@@ -9,6 +9,7 @@ use libc::socklen_t;
 use rsrust_status::Reason;
 
 use super::descriptors::duplicate;
+use super::memory::is_plausible;
 use super::{finish, int_outcome, note};
 use crate::runtime;
 use crate::sockets::connection::{Connection, options};
@@ -18,6 +19,8 @@ use crate::sockets::process;
 use crate::sys::section::Section;
 
 const SIOCATMARK: c_ulong = 0x8905;
+/// An option that reads the stream.
+const TCP_ZEROCOPY_RECEIVE: c_int = 35;
 
 hooks! {
     real, next;
@@ -30,7 +33,7 @@ hooks! {
         len: socklen_t,
     ) -> c_int {
         let Some(handle) =
-            table::socket(fd).filter(|_| !value.is_null() && len > 0 && runtime::is_active())
+            table::socket(fd).filter(|_| is_plausible(value) && len > 0 && runtime::is_active())
         else {
             return real();
         };
@@ -56,7 +59,10 @@ hooks! {
         value: *mut c_void,
         len: *mut socklen_t,
     ) -> c_int {
-        let Some(handle) = table::socket(fd).filter(|_| !value.is_null() && !len.is_null()) else {
+        if (level, name) == (libc::IPPROTO_TCP, TCP_ZEROCOPY_RECEIVE) {
+            leave_to_kernel(fd);
+        }
+        let Some(handle) = table::socket(fd).filter(|_| is_plausible(value) && is_plausible(len)) else {
             return real();
         };
         // SAFETY: the program's own buffer, of which no more than its stated length is written.
@@ -86,7 +92,7 @@ hooks! {
     }
 
     fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_int) -> c_int {
-        let Some(handle) = table::socket(fd).filter(|_| !argument.is_null()) else { return real() };
+        let Some(handle) = table::socket(fd).filter(|_| is_plausible(argument)) else { return real() };
         // The kernel takes the request as 32 bits, whatever a caller left above them.
         let request = request & c_ulong::from(u32::MAX);
         if request == libc::FIONBIO || request == libc::FIOASYNC {

@@ -1,39 +1,36 @@
-//! close, dup and stdio.
+//! close and dup.
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::cell::Cell;
+use std::ffi::{c_int, c_uint};
 
-use libc::FILE;
-use rsrust_status::Reason;
-
-use super::note;
+use super::bypass::rings;
+use super::{note, to_libc};
+use crate::runtime;
 use crate::sockets::descriptors::{self, hidden, table};
-use crate::sockets::process;
-use crate::sys::{self, Errno};
+use crate::sys;
+
+thread_local! {
+    /// Whether this thread's latest close was of a number that was not open.
+    static CLOSING_BLINDLY: Cell<bool> = const { Cell::new(false) };
+}
 
 hooks! {
     real, next;
 
     fn close(fd: c_int) -> c_int {
-        if table::is_hidden(fd) && note(|| ()).is_some() {
-            sys::set_errno(libc::EBADF);
-            return -1;
-        }
-        release(fd);
-        real()
+        close_number(fd, real)
     }
 
     fn close_range(first: c_uint, last: c_uint, flags: c_int) -> c_int {
+        if runtime::is_active() { close_numbers(first, last, flags as c_uint) } else { real() }
+    } else {
         close_numbers(first, last, flags as c_uint)
     }
 
     fn closefrom(first: c_int) -> () {
-        let errno = sys::errno();
-        if close_numbers(first.max(0) as c_uint, c_uint::MAX, 0) != 0 {
-            // A kernel without close_range.
-            let last = hidden::limit().min(1 << 20) as c_int;
-            (first.max(0)..last).filter(|fd| !table::is_hidden(*fd)).for_each(sys::close_fd);
-            sys::set_errno(errno);
-        }
+        if runtime::is_active() { close_all_from(first) } else { real() }
+    } else {
+        close_all_from(first)
     }
 
     fn dup(fd: c_int) -> c_int {
@@ -48,61 +45,47 @@ hooks! {
         if flags & !libc::O_CLOEXEC == 0 { duplicate(fd, Some(target), real) } else { real() }
     }
 
-    fn fdopen(fd: c_int, mode: *const c_char) -> *mut FILE {
-        leave_to_stdio(fd);
-        real()
-    }
-
-    fn vdprintf(fd: c_int, format: *const c_char, arguments: *mut c_void) -> c_int {
-        leave_to_stdio(fd);
-        real()
-    }
-
-    fn __vdprintf_chk(
-        fd: c_int,
-        flag: c_int,
-        format: *const c_char,
-        arguments: *mut c_void,
-    ) -> c_int {
-        leave_to_stdio(fd);
-        real()
-    }
-
-    fn fclose(stream: *mut FILE) -> c_int {
-        release_stream(stream);
-        real()
-    }
-
-    fn freopen(path: *const c_char, mode: *const c_char, stream: *mut FILE) -> *mut FILE {
-        release_stream(stream);
-        real()
-    }
-
-    fn freopen64(path: *const c_char, mode: *const c_char, stream: *mut FILE) -> *mut FILE {
-        release_stream(stream);
+    /// libc replaces the standard streams and closes `fd`, all behind our back.
+    fn login_tty(fd: c_int) -> c_int {
+        // It fails before that unless it has a terminal.
+        let errno = sys::errno();
+        // SAFETY: no memory is passed.
+        if unsafe { libc::isatty(fd) } == 1 {
+            (libc::STDIN_FILENO..=libc::STDERR_FILENO).for_each(release);
+        }
+        sys::set_errno(errno);
         real()
     }
 }
 
+/// Call before `fd` is closed or replaced.
+#[inline]
 pub fn release(fd: c_int) {
+    rings::before_closing(fd..=fd);
     if table::is_tracked(fd) {
         note(|| descriptors::release(fd));
     }
 }
 
-fn release_stream(stream: *mut FILE) {
-    if !stream.is_null() {
-        let errno = sys::errno();
-        // SAFETY: the program is about to close this stream, so it is open.
-        release(unsafe { libc::fileno(stream) });
-        sys::set_errno(errno);
+/// A descriptor of ours stays open, and the answer is the one that the caller expects: a program
+/// that tries every number finds none there, and one that saw it listed in /proc succeeds.
+pub fn close_number(fd: c_int, real: impl FnOnce() -> c_int) -> c_int {
+    if table::is_hidden(fd) && note(|| ()).is_some() {
+        return to_libc(if CLOSING_BLINDLY.get() { Err(sys::Errno::BADF) } else { Ok(0) }) as c_int;
     }
+    release(fd);
+    let result = real();
+    CLOSING_BLINDLY.set(result != 0 && sys::errno() == libc::EBADF);
+    result
 }
 
-/// glibc's stdio reads and writes without passing our hooks.
-pub fn leave_to_stdio(fd: c_int) {
-    if let Some(handle) = table::socket(fd) {
-        note(|| process::hand_over(handle, Reason::Stdio));
+fn close_all_from(first: c_int) {
+    let errno = sys::errno();
+    if close_numbers(first.max(0) as c_uint, c_uint::MAX, 0) != 0 {
+        // A kernel without close_range.
+        let last = hidden::limit().min(1 << 20) as c_int;
+        (first.max(0)..last).filter(|fd| !table::is_hidden(*fd)).for_each(sys::close_fd);
+        sys::set_errno(errno);
     }
 }
 
@@ -110,6 +93,7 @@ pub fn duplicate(fd: c_int, target: Option<c_int>, real: impl Fn() -> c_int) -> 
     let ours = |fd| table::is_tracked(fd) || table::is_hidden(fd);
     // A call that fails, or does nothing, must leave the target as it is.
     let replaces = |target| target != fd && rustix::io::fcntl_getfd(sys::borrow(fd)).is_ok();
+    target.inspect(|target| rings::before_closing(*target..=*target));
     if !table::is_tracked(fd) && !target.is_some_and(ours)
         || target.is_some_and(|target| !replaces(target))
     {
@@ -138,11 +122,9 @@ pub fn close_numbers(first: c_uint, last: c_uint, flags: c_uint) -> c_int {
         if from <= last { sys::close_range(from, last, flags) } else { Ok(()) }
     };
     let closes = first <= last && flags & !libc::CLOSE_RANGE_UNSHARE == 0;
+    if closes {
+        rings::before_closing(as_fd(first)..=as_fd(last));
+    }
     let outcome = closes.then(|| note(around_ours)).flatten();
-    outcome.unwrap_or_else(|| sys::close_range(first, last, flags)).map_or_else(fail, |()| 0)
-}
-
-fn fail(errno: Errno) -> c_int {
-    sys::set_errno(errno.raw_os_error());
-    -1
+    to_libc(outcome.unwrap_or_else(|| sys::close_range(first, last, flags)).map(|()| 0)) as c_int
 }

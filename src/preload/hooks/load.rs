@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
 
-use super::note;
+use super::{linking, note};
 use crate::sockets::descriptors::hidden;
 use crate::sockets::process::{self, fork::Fork};
 use crate::sys::section::Section;
@@ -24,24 +24,10 @@ thread_local! {
 
 extern "C" fn on_load() {
     let _section = Section::enter();
-    for resolve in [
-        super::control::resolve,
-        super::credentials::resolve,
-        super::descriptors::resolve,
-        super::process::resolve,
-        super::readiness::resolve,
-        super::recv::resolve,
-        super::send::resolve,
-        super::shims::resolve,
-        super::signals::resolve,
-        super::socket::resolve,
-        super::splice::resolve,
-        sys::blocking::resolve,
-    ] {
-        resolve();
+    linking::link();
+    if !linking::is_in_charge() {
+        return;
     }
-    // SAFETY: a failed look-up left a message that the program's next dlerror must not find.
-    unsafe { libc::dlerror() };
     runtime::start();
     if runtime::is_active() {
         hidden::make_room();

@@ -3,75 +3,32 @@
 //! Every hook has libc's contract for the function of its name. That is what makes its own use of
 //! its pointers sound, and the call to the real function with the same arguments.
 
-/// Declares hooks through redhook. In a body, `real()` makes the program's call unchanged, and
-/// `next` is libc's function.
-macro_rules! hooks {
-    (
-        $real:ident, $next:ident;
-        $(
-            $(#[$doc:meta])*
-            fn $name:ident($($arg:ident: $type:ty),* $(,)?) -> $output:ty $body:block
-        )*
-    ) => {
-        $(
-            $(#[$doc])*
-            #[allow(non_snake_case, clippy::unused_unit)]
-            pub mod $name {
-                #[allow(unused_imports)]
-                use super::*;
+#[macro_use]
+mod arch;
+#[macro_use]
+mod declare;
 
-                redhook::hook! {
-                    unsafe fn $name($($arg: $type),*) -> $output => hook {
-                        #[allow(unused_variables)]
-                        let $next = || NEXT.get().copied().unwrap_or_else(look_up);
-                        #[allow(unused_variables)]
-                        // SAFETY: the program's own arguments.
-                        let $real = move || unsafe { $next()($($arg),*) };
-                        $body
-                    }
-                }
-
-                type Function = unsafe extern "C" fn($($type),*) -> $output;
-
-                /// redhook's own cache needs a stack frame, which rules out reaching libc by a jump.
-                static NEXT: std::sync::OnceLock<Function> = std::sync::OnceLock::new();
-
-                #[cold]
-                #[inline(never)]
-                fn look_up() -> Function {
-                    *NEXT.get_or_init(|| redhook::real!($name))
-                }
-
-                pub fn resolve() {
-                    let name = concat!(stringify!($name), "\0");
-                    // SAFETY: the name ends in a NUL.
-                    if !unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr().cast()) }.is_null() {
-                        look_up();
-                    }
-                }
-            }
-        )*
-
-        /// redhook's first look-up is not safe in a signal handler, so it is made at load.
-        pub fn resolve() {
-            $($name::resolve();)*
-        }
-    };
-}
-
+mod bypass;
 mod control;
+mod control_data;
 mod credentials;
 mod descriptors;
+mod epoll;
+mod linking;
 mod load;
+mod memory;
+mod next;
 mod process;
 mod readiness;
 mod recv;
+mod select;
 mod send;
-mod shims;
 mod signals;
 mod socket;
 mod splice;
+mod stdio;
 mod syscall;
+mod vectors;
 
 use std::ffi::c_int;
 
@@ -130,6 +87,13 @@ fn out_of_line<T>(work: impl FnOnce() -> T) -> T {
 fn note<T>(work: impl FnOnce() -> T) -> Option<T> {
     let _section = runtime::is_active().then(Section::enter)??;
     Some(work())
+}
+
+/// Turns the outcome of a system call into what libc's wrapper returns.
+fn to_libc(outcome: Result<usize>) -> isize {
+    outcome
+        .inspect_err(|errno| sys::set_errno(errno.raw_os_error()))
+        .map_or(-1, |value| value as isize)
 }
 
 fn int_outcome(value: c_int) -> Result<usize> {

@@ -5,9 +5,10 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use libc::{FILE, pid_t};
 use rsrust_status::Reason;
 
-use super::{load, note};
+use super::{load, note, to_libc};
 use crate::sockets::descriptors::table;
 use crate::sockets::{process, rdma};
+use crate::sys;
 
 type Strings = *const *const c_char;
 
@@ -73,6 +74,10 @@ hooks! {
         flags: c_int,
     ) -> c_int {
         exec(real)
+    } else {
+        let arguments = [folder as _, path as _, arguments as _, environment as _, flags as _];
+        // SAFETY: the program's own arguments.
+        to_libc(unsafe { sys::raw::syscall(libc::SYS_execveat, arguments) }) as c_int
     }
 
     fn posix_spawn(
@@ -99,6 +104,34 @@ hooks! {
         real()
     }
 
+    fn pidfd_spawn(
+        child: *mut c_int,
+        path: *const c_char,
+        actions: *const c_void,
+        attributes: *const c_void,
+        arguments: Strings,
+        environment: Strings,
+    ) -> c_int {
+        note(|| process::lend_inheritable(None, |_| true));
+        real()
+    } else {
+        libc::ENOSYS
+    }
+
+    fn pidfd_spawnp(
+        child: *mut c_int,
+        file: *const c_char,
+        actions: *const c_void,
+        attributes: *const c_void,
+        arguments: Strings,
+        environment: Strings,
+    ) -> c_int {
+        note(|| process::lend_inheritable(None, |_| true));
+        real()
+    } else {
+        libc::ENOSYS
+    }
+
     fn posix_spawn_file_actions_adddup2(actions: *mut c_void, fd: c_int, target: c_int) -> c_int {
         if table::affects_waits(fd) {
             note(|| process::hand_over_descriptor(fd, Reason::Exec));
@@ -118,6 +151,12 @@ hooks! {
         real()
     }
 
+    fn wordexp(words: *const c_char, result: *mut c_void, flags: c_int) -> c_int {
+        // SAFETY: the program's own string.
+        unsafe { before_shell(words) };
+        real()
+    }
+
     fn _exit(status: c_int) -> () {
         load::on_exit();
         real();
@@ -131,6 +170,18 @@ hooks! {
     fn quick_exit(status: c_int) -> () {
         load::on_exit();
         real();
+    }
+}
+
+/// vfork returns twice on one stack, and the others take any number of arguments.
+pub mod irregular {
+    use super::{note, process};
+
+    shims! {
+        vfork => |_| _ = note(process::fork::before_vfork);
+        execl => |_| _ = note(process::before_exec);
+        execle => |_| _ = note(process::before_exec);
+        execlp => |_| _ = note(process::before_exec);
     }
 }
 

@@ -5,12 +5,14 @@ use std::ffi::{c_int, c_uint, c_void};
 
 use libc::{iovec, mmsghdr, msghdr, off_t, sockaddr, socklen_t, timespec};
 
+use super::readiness::span_of;
 use super::send::each_message;
-use super::{note, out_of_line, transfer};
+use super::vectors::{self, message_flags};
+use super::{memory, note, out_of_line, transfer};
 use crate::sockets::descriptors::table;
 use crate::sockets::{io, process};
 use crate::sys::buffers::{self, Buffers};
-use crate::sys::{self, clock};
+use crate::sys::{self, Errno, Result, clock};
 
 hooks! {
     real, next;
@@ -20,22 +22,18 @@ hooks! {
             real()
         } else {
             // SAFETY: the program's own buffer.
-            out_of_line(move || unsafe { receive(fd, &buffers::one(buffer, len), 0, real, || ()) })
+            out_of_line(move || unsafe { receive(fd, &buffers::one(buffer, len), 0, real, || Ok(())) })
         }
     }
 
     fn readv(fd: c_int, parts: *const iovec, count: c_int) -> isize {
         // SAFETY: the program's own buffers.
-        unsafe { receive_vector(fd, parts, count as usize, 0, real, || ()) }
+        unsafe { receive_vector(fd, parts, count as usize, 0, real) }
     }
 
     fn preadv2(fd: c_int, parts: *const iovec, count: c_int, offset: off_t, flags: c_int) -> isize {
-        if offset == -1 {
-            // SAFETY: the program's own buffers.
-            unsafe { receive_vector(fd, parts, count as usize, no_wait(flags), real, || ()) }
-        } else {
-            real()
-        }
+        // SAFETY: the program's own buffers.
+        unsafe { read_with_flags(fd, parts, count as usize, offset, flags, real) }
     }
 
     fn preadv64v2(
@@ -51,7 +49,7 @@ hooks! {
 
     fn recv(fd: c_int, buffer: *mut c_void, len: usize, flags: c_int) -> isize {
         // SAFETY: the program's own buffer.
-        unsafe { receive(fd, &buffers::one(buffer, len), flags, real, || ()) }
+        unsafe { receive(fd, &buffers::one(buffer, len), flags, real, || Ok(())) }
     }
 
     fn recvfrom(
@@ -62,21 +60,32 @@ hooks! {
         from: *mut sockaddr,
         from_len: *mut socklen_t,
     ) -> isize {
-        // SAFETY: the program's own buffers. TCP names no sender.
+        // SAFETY: the program's own buffers. TCP names no sender, and the kernel looks at the room
+        // for one only after it has taken the bytes.
         unsafe {
-            let no_sender = || {
-                from_len.as_mut().filter(|_| !from.is_null()).into_iter().for_each(|len| *len = 0)
+            let no_sender = || match memory::read(from_len.cast::<c_int>()) {
+                _ if from.is_null() => Ok(()),
+                None => Err(Errno::FAULT),
+                Some(..0) => Err(Errno::INVAL),
+                Some(_) => {
+                    from_len.write_unaligned(0);
+                    Ok(())
+                }
             };
             receive(fd, &buffers::one(buffer, len), flags, real, no_sender)
         }
     }
 
     fn recvmsg(fd: c_int, message: *mut msghdr, flags: c_int) -> isize {
-        if table::socket(fd).is_none() || message.is_null() {
+        if table::socket(fd).is_none() || !memory::is_plausible(message) {
             return real();
         }
         // SAFETY: the program's own message. TCP names no sender, and a lane has no control data.
         unsafe {
+            let parts = vectors::parts((*message).msg_iov, (*message).msg_iovlen);
+            let Some(parts) = parts.filter(|_| vectors::is_message(&*message, flags)) else {
+                return real();
+            };
             if (*message).msg_controllen > 0 {
                 note(|| process::hand_over_if_stamped(fd));
             }
@@ -86,8 +95,10 @@ hooks! {
                 }
                 ((*message).msg_controllen, (*message).msg_flags) =
                     (0, flags & libc::MSG_CMSG_CLOEXEC);
+                Ok(())
             };
-            receive_vector(fd, (*message).msg_iov, (*message).msg_iovlen, flags, real, bare)
+            // Unlike readv, it waits for bytes even with no room for them.
+            receive(fd, parts, flags, real, bare)
         }
     }
 
@@ -99,8 +110,8 @@ hooks! {
         timeout: *mut timespec,
     ) -> c_int {
         // SAFETY: the program's own time-out.
-        let span = unsafe { timeout.as_ref() }.map_or(Some(clock::NEVER), clock::from_timespec);
-        let Some(span) = span.filter(|_| table::socket(fd).is_some() && !messages.is_null()) else {
+        let span = unsafe { span_of(timeout) };
+        let Some(span) = span.filter(|_| table::socket(fd).is_some() && memory::is_plausible(messages)) else {
             return real();
         };
         let deadline = clock::after(span);
@@ -148,9 +159,21 @@ hooks! {
     }
 }
 
-/// The message flags that match those of preadv2 and pwritev2.
-pub fn no_wait(flags: c_int) -> c_int {
-    if flags & libc::RWF_NOWAIT == 0 { 0 } else { libc::MSG_DONTWAIT }
+/// # Safety
+/// As preadv2.
+pub unsafe fn read_with_flags(
+    fd: c_int,
+    parts: *const iovec,
+    count: usize,
+    offset: off_t,
+    flags: c_int,
+    real: impl Fn() -> isize,
+) -> isize {
+    match message_flags(fd, offset, flags) {
+        // SAFETY: the caller's promise.
+        Some(flags) => unsafe { receive_vector(fd, parts, count, flags, real) },
+        None => real(),
+    }
 }
 
 /// # Safety
@@ -162,13 +185,12 @@ unsafe fn receive_vector(
     count: usize,
     flags: c_int,
     real: impl Fn() -> isize,
-    served: impl Fn(),
 ) -> isize {
     // SAFETY: the caller's promise.
     unsafe {
-        match table::socket(fd).and_then(|_| buffers::vector(parts, count)) {
+        match table::socket(fd).and_then(|_| vectors::parts(parts, count)) {
             Some(parts) if parts.iter().any(|part| part.iov_len > 0) => {
-                receive(fd, parts, flags, real, served)
+                receive(fd, parts, flags, real, || Ok(()))
             }
             _ => real(),
         }
@@ -185,7 +207,7 @@ unsafe fn receive(
     parts: &[iovec],
     flags: c_int,
     real: impl Fn() -> isize,
-    served: impl Fn(),
+    served: impl Fn() -> Result<()>,
 ) -> isize {
     transfer(fd, &real, |section, handle| {
         let was_real = Cell::new(false);
@@ -205,10 +227,6 @@ unsafe fn receive(
             false => unsafe { Buffers::new(parts) }?,
         };
         let received = io::recv::recv(section, handle, &mut into, flags, Some(&real));
-        received.inspect(|_| {
-            if !was_real.get() {
-                served()
-            }
-        })
+        received.and_then(|len| if was_real.get() { Ok(len) } else { served().map(|()| len) })
     })
 }

@@ -3,12 +3,12 @@
 use std::ffi::{c_int, c_uint, c_void};
 
 use libc::{iovec, mmsghdr, msghdr, off_t, sockaddr, socklen_t};
-use rsrust_status::Reason;
 
-use super::recv::no_wait;
-use super::{note, out_of_line, transfer};
+use super::control_data::{self, leave_to_kernel};
+use super::vectors::{self, message_flags};
+use super::{memory, note, out_of_line, transfer};
 use crate::sockets::descriptors::table;
-use crate::sockets::{io, process};
+use crate::sockets::io;
 use crate::sys::buffers::{self, Buffers};
 use crate::sys::{self, Errno};
 
@@ -39,13 +39,8 @@ hooks! {
         offset: off_t,
         flags: c_int,
     ) -> isize {
-        let flags = no_wait(flags);
-        if offset == -1 {
-            // SAFETY: the program's own buffers.
-            unsafe { transmit_vector(fd, parts, count as usize, flags, real) }
-        } else {
-            real()
-        }
+        // SAFETY: the program's own buffers.
+        unsafe { write_with_flags(fd, parts, count as usize, offset, flags, real) }
     }
 
     fn pwritev64v2(
@@ -72,6 +67,9 @@ hooks! {
         to: *const sockaddr,
         to_len: socklen_t,
     ) -> isize {
+        if !to.is_null() && !vectors::is_address(to.cast(), to_len) {
+            return real();
+        }
         // SAFETY: the program's own buffer. Connected TCP ignores the address.
         unsafe { transmit(fd, &buffers::one(buffer, len), flags, real) }
     }
@@ -79,8 +77,11 @@ hooks! {
     fn sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize {
         // SAFETY: the program's own message.
         unsafe {
-            let Some(message) = message.as_ref() else { return real() };
-            inspect_control(fd, message);
+            let Some(message) = memory::reference(message).filter(|message| vectors::is_sendable(message, flags))
+            else {
+                return real();
+            };
+            control_data::before_send(fd, message);
             transmit_vector(fd, message.msg_iov, message.msg_iovlen, flags, real)
         }
     }
@@ -88,24 +89,41 @@ hooks! {
     fn sendmmsg(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int) -> c_int {
         // SAFETY: the program's own messages.
         unsafe {
-            if messages.is_null() {
+            if !memory::is_plausible(messages) {
                 real()
             } else if table::socket(fd).is_none() {
                 let messages = std::slice::from_raw_parts(
                     messages,
                     count.min(libc::UIO_MAXIOV as c_uint) as usize,
                 );
-                messages.iter().for_each(|message| inspect_control(fd, &message.msg_hdr));
+                messages.iter().for_each(|message| control_data::before_send(fd, &message.msg_hdr));
                 real()
             } else {
                 each_message(fd, messages, count, |_, message| {
                     let sent = sendmsg::hook(fd, message, flags);
-                    let parts = buffers::vector((*message).msg_iov, (*message).msg_iovlen)
+                    let parts = vectors::parts((*message).msg_iov, (*message).msg_iovlen)
                         .unwrap_or_default();
                     (sent, sent as usize == parts.iter().map(|part| part.iov_len).sum())
                 })
             }
         }
+    }
+}
+
+/// # Safety
+/// As pwritev2.
+pub unsafe fn write_with_flags(
+    fd: c_int,
+    parts: *const iovec,
+    count: usize,
+    offset: off_t,
+    flags: c_int,
+    real: impl Fn() -> isize,
+) -> isize {
+    match message_flags(fd, offset, flags) {
+        // SAFETY: the caller's promise.
+        Some(flags) => unsafe { transmit_vector(fd, parts, count, flags, real) },
+        None => real(),
     }
 }
 
@@ -141,43 +159,6 @@ pub unsafe fn each_message(
     count as c_int
 }
 
-/// Sockets that are passed on leave our sight, and control data on TCP needs the kernel.
-///
-/// # Safety
-/// The message's control data must be readable.
-unsafe fn inspect_control(fd: c_int, message: &msghdr) {
-    if message.msg_controllen < size_of::<libc::cmsghdr>() || message.msg_control.is_null() {
-        return;
-    }
-    leave_to_kernel(fd);
-    // SAFETY: the caller's promise.
-    let mut rest = unsafe {
-        std::slice::from_raw_parts(message.msg_control.cast::<u8>(), message.msg_controllen)
-    };
-    while let Some((header, body)) = rest.split_first_chunk::<{ size_of::<libc::cmsghdr>() }>() {
-        // SAFETY: any bytes of this length are a valid header.
-        let header = unsafe { header.as_ptr().cast::<libc::cmsghdr>().read_unaligned() };
-        let Some(data) =
-            header.cmsg_len.checked_sub(size_of_val(&header)).and_then(|len| body.get(..len))
-        else {
-            return;
-        };
-        if (header.cmsg_level, header.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS) {
-            let passed = data.as_chunks().0.iter().map(|bytes| c_int::from_ne_bytes(*bytes));
-            for fd in passed.filter(|fd| table::affects_waits(*fd)) {
-                note(|| process::hand_over_descriptor(fd, Reason::Passed));
-            }
-        }
-        rest = body.get(data.len().next_multiple_of(size_of::<usize>())..).unwrap_or_default();
-    }
-}
-
-fn leave_to_kernel(fd: c_int) {
-    if let Some(handle) = table::socket(fd) {
-        note(|| handle.claim().map(|mut conn| conn.pin_now(Reason::Unsupported)));
-    }
-}
-
 /// # Safety
 /// As writev.
 #[inline]
@@ -190,9 +171,9 @@ unsafe fn transmit_vector(
 ) -> isize {
     // SAFETY: the caller's promise.
     unsafe {
-        match table::socket(fd).and_then(|_| buffers::vector(parts, count)) {
-            Some(parts) => transmit(fd, parts, flags, real),
-            None => real(),
+        match table::socket(fd).and_then(|_| vectors::parts(parts, count)) {
+            Some(parts @ [_, ..]) => transmit(fd, parts, flags, real),
+            _ => real(),
         }
     }
 }

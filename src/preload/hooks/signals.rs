@@ -1,12 +1,13 @@
 //! Installs the program's signal handlers behind our forwarder; see [`crate::sys::signals`].
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_long};
 
 use libc::{SIG_ERR, sighandler_t};
 
+use super::memory;
 use crate::runtime;
 use crate::sys::section;
-use crate::sys::signals::Change;
+use crate::sys::signals::{Action, Change, SET_SIZE};
 
 hooks! {
     real, next;
@@ -49,6 +50,30 @@ hooks! {
         let result = real();
         if result == 0 {
             section::note_cancel_type(kind);
+        }
+        result
+    }
+}
+
+/// rt_sigaction through `syscall()`. `real` makes it with another action in place of `new`.
+///
+/// # Safety
+/// As that system call.
+pub unsafe fn kernel_sigaction(
+    number: c_int,
+    new: *const Action,
+    old: *mut Action,
+    set_size: usize,
+    real: impl FnOnce(*const Action) -> c_long,
+) -> c_long {
+    // SAFETY: the caller's promise, and the kernel has just written `old` if it succeeded.
+    unsafe {
+        let mut action = memory::read(new).filter(|_| set_size == SET_SIZE);
+        let change = begin(number, action.map_or(SIG_ERR, |action| action.handler));
+        action.iter_mut().for_each(|action| action.handler = change.handler);
+        let result = real(action.as_ref().map_or(new, std::ptr::from_ref));
+        if let Some(old) = old.as_mut().filter(|_| result == 0) {
+            old.handler = change.disguise(old.handler);
         }
         result
     }

@@ -7,6 +7,8 @@ use libc::{sockaddr, socklen_t};
 use rsrust_status::Role;
 use rustix::net::{AddressFamily, SocketAddrAny};
 
+use super::bypass::pin;
+use super::memory::is_plausible;
 use super::{finish, note};
 use crate::sockets::connection::Handle;
 use crate::sockets::descriptors::{self, table};
@@ -27,6 +29,7 @@ hooks! {
             && [0, libc::IPPROTO_TCP].contains(&protocol)
         {
             note(|| descriptors::add_socket(fd));
+            pin::if_everything(fd);
         } else if table::is_tracked(fd) {
             note(|| descriptors::forget(fd));
         }
@@ -52,7 +55,7 @@ hooks! {
     }
 
     fn connect(fd: c_int, address: *const sockaddr, len: socklen_t) -> c_int {
-        let Some(handle) = table::socket(fd).filter(|_| !address.is_null()) else { return real() };
+        let Some(handle) = table::socket(fd).filter(|_| is_plausible(address)) else { return real() };
         // SAFETY: the program's own address.
         if let Some(result) = unsafe { connect_to_stock_peer(handle, address, len) } {
             return result;
@@ -109,6 +112,7 @@ fn accept_with(listener: c_int, real: impl Fn() -> c_int) -> c_int {
     let fd = open(real);
     if fd >= 0 {
         note(|| descriptors::add_accepted(listener, fd));
+        pin::if_everything(fd);
     }
     fd
 }
@@ -147,7 +151,7 @@ unsafe fn name(
     real: impl Fn() -> c_int,
     instead: impl Fn(c_int) -> Option<SocketAddr>,
 ) -> c_int {
-    if address.is_null() || len.is_null() {
+    if !is_plausible(address) || !is_plausible(len) {
         return real();
     }
     // SAFETY: the real call checks the buffer, and no more than its stated size is written.

@@ -5,6 +5,7 @@ use std::ffi::{c_int, c_uint};
 
 use libc::off_t;
 
+use super::memory::is_plausible;
 use super::transfer;
 use crate::sockets::descriptors::table;
 use crate::sockets::io::splice as logic;
@@ -20,6 +21,9 @@ hooks! {
             return transfer(from, real, |section, handle| {
                 logic::to_pipe(section, handle, to, count, false, &part)
             });
+        }
+        if !offset.is_null() && !is_plausible(offset) {
+            return real();
         }
         // SAFETY: the program's own offset, which the real call writes too.
         let offset = unsafe { offset.cast::<Cell<off_t>>().as_ref() };

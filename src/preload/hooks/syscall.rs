@@ -2,83 +2,208 @@
 
 use std::ffi::{c_int, c_long};
 
-use super::{
-    control, credentials, descriptors, load, process, readiness, recv, send, socket, splice,
-};
+use libc::{sigset_t, timespec};
+
+use super::arch::legacy;
+use super::bypass::{aio, direct, rings};
+use super::{control, credentials, descriptors, epoll, load, memory, next, process, readiness};
+use super::{recv, select, send, signals, socket, splice, to_libc};
 use crate::sockets::descriptors::table;
+use crate::sys::clock::{self, Nanos};
+use crate::sys::signals::SET_SIZE;
 use crate::{runtime, sys};
+
+type Arguments = [usize; 6];
 
 /// Passes a system call to the hook that takes the same arguments.
 macro_rules! forward {
-    ($module:ident :: $name:ident, $($argument:ident),*) => {
+    ($($path:ident)::+, $($argument:ident),*) => {
         // SAFETY: the program's own arguments.
-        unsafe { $module::$name::hook($($argument as _),*) as c_long }
+        unsafe { $($path)::+::hook($($argument as _),*) as c_long }
     };
 }
 
-/// Variadic; see [`super::control`].
-///
-/// # Safety
-/// As libc's.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn syscall(
-    number: c_long,
-    a: usize,
-    b: usize,
-    c: usize,
-    d: usize,
-    e: usize,
-    f: usize,
-) -> c_long {
-    // SAFETY: the program's own arguments.
-    let real = || match unsafe { sys::raw::syscall(number, [a, b, c, d, e, f]) } {
-        Ok(value) => value as c_long,
-        Err(errno) => {
-            sys::set_errno(errno.raw_os_error());
-            -1
+hooks! {
+    real, next;
+
+    /// Variadic; see [`super::control`].
+    fn syscall(number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> c_long {
+        // SAFETY: the program's own arguments.
+        unsafe {
+            // Our own locks wait through here. A ring may be set up before the library has started.
+            if number != libc::SYS_futex && (runtime::is_active() || number == libc::SYS_io_uring_setup) {
+                route(number, [a, b, c, d, e, f])
+            } else {
+                call(number, [a, b, c, d, e, f])
+            }
         }
-    };
-    // Our own locks wait through here.
-    if number == libc::SYS_futex || !runtime::is_active() {
-        return real();
     }
-    match number {
-        libc::SYS_socket => forward!(socket::socket, a, b, c),
-        libc::SYS_accept => forward!(socket::accept, a, b, c),
-        libc::SYS_accept4 => forward!(socket::accept4, a, b, c, d),
-        libc::SYS_dup2 => forward!(descriptors::dup2, a, b),
-        libc::SYS_dup3 => forward!(descriptors::dup3, a, b, c),
-        libc::SYS_close_range => descriptors::close_numbers(a as _, b as _, c as _).into(),
-        libc::SYS_close if !table::is_hidden(a as c_int) => {
-            descriptors::release(a as c_int);
-            real()
+}
+
+/// # Safety
+/// The arguments must be what the kernel expects for `number`, as in all that follows.
+unsafe fn call(number: c_long, [a, b, c, d, e, f]: Arguments) -> c_long {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match syscall::NEXT.get() {
+            Some(_) => syscall::function()(number, a, b, c, d, e, f),
+            // Allocators call this while they start up, and a look-up may allocate.
+            None => to_libc(sys::raw::syscall(number, [a, b, c, d, e, f])) as c_long,
         }
-        libc::SYS_close => forward!(descriptors::close, a),
+    }
+}
+
+/// Each group has a function of its own, so that a call pays for one group's stack frame only.
+#[inline]
+unsafe fn route(number: c_long, arguments: Arguments) -> c_long {
+    // SAFETY: the caller's promise.
+    unsafe {
+        on_socket(number, arguments)
+            .or_else(|| on_descriptors(number, arguments))
+            .or_else(|| wait(number, arguments))
+            .or_else(|| on_queue(number, arguments))
+            .unwrap_or_else(|| on_process(number, arguments))
+    }
+}
+
+#[inline(never)]
+unsafe fn on_socket(number: c_long, arguments @ [a, b, c, d, e, f]: Arguments) -> Option<c_long> {
+    // SAFETY: the caller's promise.
+    let real = || unsafe { call(number, arguments) as isize };
+    Some(match number {
         libc::SYS_sendmsg => forward!(send::sendmsg, a, b, c),
         libc::SYS_sendmmsg => forward!(send::sendmmsg, a, b, c, d),
         libc::SYS_sendfile => forward!(splice::sendfile, a, b, c, d),
         libc::SYS_splice => forward!(splice::splice, a, b, c, d, e, f),
-        libc::SYS_poll => forward!(readiness::poll, a, b, c),
-        libc::SYS_ppoll => forward!(readiness::ppoll, a, b, c, d),
-        libc::SYS_select => forward!(readiness::select, a, b, c, d, e),
-        libc::SYS_epoll_create => forward!(readiness::epoll_create, a),
-        libc::SYS_epoll_create1 => forward!(readiness::epoll_create1, a),
-        libc::SYS_epoll_ctl => forward!(readiness::epoll_ctl, a, b, c, d),
-        libc::SYS_epoll_wait => forward!(readiness::epoll_wait, a, b, c, d),
-        libc::SYS_epoll_pwait => forward!(readiness::epoll_pwait, a, b, c, d, e),
-        // SAFETY: the program's own arguments. An older libc has no such function to forward to.
-        libc::SYS_epoll_pwait2 => unsafe {
-            readiness::epoll_with(
-                a as _,
-                b as _,
-                c as _,
-                readiness::span_of(d as _),
-                e as _,
-                || real() as c_int,
-            )
-            .into()
+        _ if !table::is_tracked(a as c_int) => return None,
+        libc::SYS_connect => forward!(socket::connect, a, b, c),
+        libc::SYS_listen => forward!(socket::listen, a, b),
+        libc::SYS_shutdown => forward!(socket::shutdown, a, b),
+        libc::SYS_getsockname => forward!(socket::getsockname, a, b, c),
+        libc::SYS_getpeername => forward!(socket::getpeername, a, b, c),
+        libc::SYS_dup => forward!(descriptors::dup, a),
+        libc::SYS_fcntl => forward!(control::fcntl, a, b, c),
+        libc::SYS_ioctl => forward!(control::ioctl, a, b, c),
+        libc::SYS_setsockopt => forward!(control::setsockopt, a, b, c, d, e),
+        libc::SYS_getsockopt => forward!(control::getsockopt, a, b, c, d, e),
+        libc::SYS_read => forward!(recv::read, a, b, c),
+        libc::SYS_readv => forward!(recv::readv, a, b, c),
+        libc::SYS_recvfrom => forward!(recv::recvfrom, a, b, c, d, e, f),
+        libc::SYS_recvmsg => forward!(recv::recvmsg, a, b, c),
+        libc::SYS_recvmmsg => forward!(recv::recvmmsg, a, b, c, d, e),
+        libc::SYS_write => forward!(send::write, a, b, c),
+        libc::SYS_writev => forward!(send::writev, a, b, c),
+        libc::SYS_sendto => forward!(send::sendto, a, b, c, d, e, f),
+        // SAFETY: the caller's promise. The fifth argument is for offsets wider than a word.
+        libc::SYS_preadv2 => unsafe {
+            recv::read_with_flags(a as _, b as _, c, d as _, f as _, real) as _
         },
-        libc::SYS_fork => process::without_handlers(real),
+        // SAFETY: as above.
+        libc::SYS_pwritev2 => unsafe {
+            send::write_with_flags(a as _, b as _, c, d as _, f as _, real) as _
+        },
+        _ => return None,
+    })
+}
+
+#[inline(never)]
+unsafe fn on_descriptors(
+    number: c_long,
+    arguments @ [a, b, c, d, ..]: Arguments,
+) -> Option<c_long> {
+    // SAFETY: the caller's promise.
+    let real = || unsafe { call(number, arguments) as c_int };
+    Some(match number {
+        libc::SYS_socket => forward!(socket::socket, a, b, c),
+        libc::SYS_accept => forward!(socket::accept, a, b, c),
+        libc::SYS_accept4 => forward!(socket::accept4, a, b, c, d),
+        legacy::DUP2 => forward!(descriptors::dup2, a, b),
+        libc::SYS_dup3 => forward!(descriptors::dup3, a, b, c),
+        libc::SYS_pidfd_getfd => forward!(direct::copies::pidfd_getfd, a, b, c),
+        libc::SYS_close_range => descriptors::close_numbers(a as _, b as _, c as _).into(),
+        libc::SYS_close => descriptors::close_number(a as c_int, real).into(),
+        legacy::EPOLL_CREATE => forward!(epoll::epoll_create, a),
+        libc::SYS_epoll_create1 => forward!(epoll::epoll_create1, a),
+        libc::SYS_epoll_ctl => forward!(epoll::epoll_ctl, a, b, c, d),
+        _ => return None,
+    })
+}
+
+/// Unlike libc's wrappers, the kernel takes the size of a mask, and writes back the time left.
+#[inline(never)]
+unsafe fn wait(number: c_long, arguments @ [a, b, c, d, e, f]: Arguments) -> Option<c_long> {
+    let is_whole = |mask: usize, size: usize| mask == 0 || size == SET_SIZE;
+    // SAFETY: the caller's promise. A time-out is written only after it has been read.
+    let (real, write_back) = unsafe {
+        let write_back = |timeout: usize, left: Nanos| {
+            (timeout as *mut timespec)
+                .as_mut()
+                .into_iter()
+                .for_each(|time| *time = clock::to_timespec(left));
+        };
+        (|| call(number, arguments) as c_int, write_back)
+    };
+    Some(match number {
+        legacy::POLL => forward!(readiness::poll, a, b, c),
+        legacy::SELECT => forward!(select::select, a, b, c, d, e),
+        legacy::EPOLL_WAIT => forward!(epoll::epoll_wait, a, b, c, d),
+        libc::SYS_epoll_pwait if is_whole(e, f) => forward!(epoll::epoll_pwait, a, b, c, d, e),
+        libc::SYS_epoll_pwait2 if is_whole(e, f) => forward!(epoll::epoll_pwait2, a, b, c, d, e),
+        // SAFETY: the caller's promise.
+        libc::SYS_ppoll if is_whole(d, e) => unsafe {
+            let span = readiness::span_of(c as _);
+            let deadline = span.filter(|span| *span > 0).map(clock::after);
+            let result = readiness::poll_with(a as _, b as u32 as _, span, d as _, real);
+            deadline.inspect(|deadline| write_back(c, clock::until(*deadline)));
+            result.into()
+        },
+        // SAFETY: the caller's promise. The last argument points to a mask and its size.
+        libc::SYS_pselect6 => unsafe {
+            let [mask, size] = if f == 0 { [0, 0] } else { memory::read(f as *const [usize; 2])? };
+            let (sets, span) = ([b, c, d].map(|set| set as _), readiness::span_of(e as _));
+            let real = |count| call(number, [count as usize, b, c, d, e, f]) as c_int;
+            let (span, mask) = (span.filter(|_| is_whole(mask, size)), mask as *const sigset_t);
+            let time_left =
+                |left| span.filter(|span| *span > 0).into_iter().for_each(|_| write_back(e, left));
+            select::select_with(a as _, sets, span, mask, real, time_left).into()
+        },
+        _ => return None,
+    })
+}
+
+#[inline(never)]
+unsafe fn on_queue(number: c_long, arguments @ [a, b, c, d, ..]: Arguments) -> Option<c_long> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match number {
+            libc::SYS_io_submit => aio::before_submit(b as _, c as _),
+            libc::SYS_io_uring_enter => rings::before_enter(a as _, b as _, d as _),
+            libc::SYS_io_uring_register => rings::before_register(b as _, c, d as _),
+            // libuv would batch its epoll_ctl calls through the ring, and does without if refused.
+            libc::SYS_io_uring_setup
+                if runtime::is_active() && sys::process::defines(c"uv_version") =>
+            {
+                return Some(next::unsupported());
+            }
+            libc::SYS_io_uring_setup => {
+                let ring = call(number, arguments);
+                if ring >= 0 {
+                    rings::after_setup(ring as c_int, b as _);
+                }
+                return Some(ring);
+            }
+            _ => {}
+        }
+    }
+    None
+}
+
+#[inline(never)]
+unsafe fn on_process(number: c_long, arguments @ [a, b, c, d, e, f]: Arguments) -> c_long {
+    // SAFETY: the caller's promise.
+    let real = || unsafe { call(number, arguments) };
+    match number {
+        legacy::FORK => process::without_handlers(real),
         libc::SYS_clone if a as c_int & (libc::CLONE_VM | libc::CLONE_FILES) == 0 => {
             process::without_handlers(real)
         }
@@ -101,32 +226,17 @@ unsafe extern "C" fn syscall(
         | libc::SYS_setgid
         | libc::SYS_setregid
         | libc::SYS_setresgid
+        | libc::SYS_setfsuid
+        | libc::SYS_setfsgid
         | libc::SYS_setgroups
         | libc::SYS_capset
         | libc::SYS_unshare
         | libc::SYS_setns => credentials::change(real),
-        // libuv would batch its epoll_ctl calls through the ring, and does without if refused.
-        libc::SYS_io_uring_setup if sys::process::defines(c"uv_version") => {
-            sys::set_errno(libc::ENOSYS);
-            -1
-        }
-        _ if !table::is_tracked(a as c_int) => real(),
-        libc::SYS_connect => forward!(socket::connect, a, b, c),
-        libc::SYS_listen => forward!(socket::listen, a, b),
-        libc::SYS_shutdown => forward!(socket::shutdown, a, b),
-        libc::SYS_dup => forward!(descriptors::dup, a),
-        libc::SYS_fcntl => forward!(control::fcntl, a, b, c),
-        libc::SYS_ioctl => forward!(control::ioctl, a, b, c),
-        libc::SYS_setsockopt => forward!(control::setsockopt, a, b, c, d, e),
-        libc::SYS_getsockopt => forward!(control::getsockopt, a, b, c, d, e),
-        libc::SYS_read => forward!(recv::read, a, b, c),
-        libc::SYS_readv => forward!(recv::readv, a, b, c),
-        libc::SYS_recvfrom => forward!(recv::recvfrom, a, b, c, d, e, f),
-        libc::SYS_recvmsg => forward!(recv::recvmsg, a, b, c),
-        libc::SYS_recvmmsg => forward!(recv::recvmmsg, a, b, c, d, e),
-        libc::SYS_write => forward!(send::write, a, b, c),
-        libc::SYS_writev => forward!(send::writev, a, b, c),
-        libc::SYS_sendto => forward!(send::sendto, a, b, c, d, e, f),
+        // SAFETY: the caller's promise, with only the handler changed in a copy.
+        libc::SYS_rt_sigaction => unsafe {
+            let real = |action| call(number, [a, action as usize, c, d, e, f]);
+            signals::kernel_sigaction(a as _, b as _, c as _, d, real)
+        },
         _ => real(),
     }
 }

@@ -4,15 +4,19 @@
 //! act on a cancellation. Only [`blocking`] goes through libc, because it must do the last.
 
 pub mod allocator;
+mod arch;
 pub mod blocking;
 pub mod buffers;
 pub mod clock;
+pub mod elf;
 pub mod epoll;
+pub mod io_uring;
 pub mod process;
 pub mod raw;
 pub mod section;
 pub mod shared;
 pub mod signals;
+pub mod stdio;
 pub mod tcp;
 pub mod thread;
 

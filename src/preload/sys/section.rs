@@ -7,9 +7,10 @@ use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, compiler_fence};
+use std::sync::atomic::compiler_fence;
 
-use super::{Errno, Result, signals};
+use super::signals::{self, State as Thread};
+use super::{Errno, Result};
 
 const CANCEL_DISABLE: c_int = 1;
 const CANCEL_DEFERRED: c_int = 0;
@@ -30,40 +31,10 @@ unsafe extern "C" {
     safe fn pthread_testcancel();
 }
 
-/// Atomics, because signal handlers read and write them.
-pub(super) struct Thread {
-    pub inside: AtomicBool,
-    /// Signals that came while inside. They are blocked and queued again.
-    pub deferred: AtomicU64,
-    /// Signals whose handlers ran during the latest spell outside.
-    pub handled: AtomicU64,
-    cancels_anywhere: AtomicBool,
-    calls: AtomicU32,
-}
-
-thread_local! {
-    static THREAD: Thread = const {
-        Thread {
-            inside: AtomicBool::new(false),
-            deferred: AtomicU64::new(0),
-            handled: AtomicU64::new(0),
-            cancels_anywhere: AtomicBool::new(false),
-calls: AtomicU32::new(0),
-        }
-    };
-}
-
 impl Thread {
-    /// The reference must stay on this thread.
-    #[inline]
-    pub(super) fn current() -> &'static Self {
-        // SAFETY: the value has no destructor, so it lasts as long as the thread.
-        THREAD.with(|thread| unsafe { &*std::ptr::from_ref(thread) })
-    }
-
     #[inline]
     fn step_in(&self) {
-        self.inside.store(true, Relaxed);
+        self.deferring.store(true, Relaxed);
         compiler_fence(SeqCst);
         self.set_cancel_type(CANCEL_DEFERRED);
     }
@@ -72,10 +43,10 @@ impl Thread {
     fn step_out(&self) {
         self.set_cancel_type(CANCEL_ASYNCHRONOUS);
         compiler_fence(SeqCst);
-        self.inside.store(false, Relaxed);
+        self.deferring.store(false, Relaxed);
         compiler_fence(SeqCst);
         if self.deferred.load(Relaxed) != 0 {
-            signals::unblock(self.deferred.swap(0, Relaxed));
+            self.release();
         }
     }
 
@@ -99,7 +70,7 @@ impl Section {
     #[inline]
     pub fn enter() -> Option<Self> {
         let thread = Thread::current();
-        if thread.inside.load(Relaxed) {
+        if thread.deferring.load(Relaxed) {
             return None;
         }
         thread.step_in();
@@ -110,7 +81,7 @@ impl Section {
     /// As [`Self::enter`], for calls that are cancellation points even when they do not block.
     #[inline]
     pub fn enter_or_cancel() -> Option<Self> {
-        if !Thread::current().inside.load(Relaxed) {
+        if !Thread::current().deferring.load(Relaxed) {
             pthread_testcancel();
         }
         Self::enter()
@@ -189,7 +160,7 @@ pub fn uncancellable<T>(call: impl FnOnce() -> T) -> T {
 /// The program chose this thread's cancellation type.
 pub fn note_cancel_type(kind: c_int) {
     let thread = Thread::current();
-    if !thread.inside.load(Relaxed) {
+    if !thread.deferring.load(Relaxed) {
         thread.cancels_anywhere.store(kind == CANCEL_ASYNCHRONOUS, Relaxed);
     }
 }

@@ -49,21 +49,6 @@ impl Sets<'_> {
     }
 }
 
-/// Programs pass their whole descriptor limit with sets of the usual size, which works because
-/// the kernel reads no further than its table reaches. `None` if the count is invalid.
-pub fn effective_count(count: i32) -> Option<usize> {
-    let (count, usual) = (usize::try_from(count).ok()?, libc::FD_SETSIZE);
-    // A count that was worked out from the sets ends at an open descriptor.
-    let is_exact = || rustix::io::fcntl_getfd(crate::sys::borrow(count as RawFd - 1)).is_ok();
-    Some(if count <= usual || is_exact() { count } else { count.min(highest_open().max(usual)) })
-}
-
-/// One more than the highest descriptor that the program has open.
-fn highest_open() -> usize {
-    let numbers = crate::sys::process::numbered_entries(c"/proc/self/fd").into_iter().flatten();
-    numbers.filter(|fd| !table::is_hidden(*fd)).max().map_or(0, |fd| fd as usize + 1)
-}
-
 pub fn select(section: &Section, sets: &Sets<'_>, span: Nanos, mask: Mask<'_>) -> Result<usize> {
     let mut entries: SmallVec<[pollfd; 16]> = sets.entries().collect();
     let deadline = clock::after(span);

@@ -1,0 +1,7 @@
+//! What depends on the processor: one file for each, all with the same items.
+
+#[macro_use]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod native;
+
+pub use native::*;

@@ -1,0 +1,136 @@
+//! Finds the function that a hook stands in front of.
+
+use std::ffi::{CStr, c_int};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::sys;
+use crate::sys::elf::{self, Object};
+
+/// Before version 2.34, glibc's functions were spread over these.
+const GLIBC: [&str; 5] = ["libc.so", "libpthread.so", "libdl.so", "librt.so", "libutil.so"];
+
+pub struct Next {
+    pub name: &'static CStr,
+    address: AtomicUsize,
+}
+
+impl Next {
+    pub const fn new(name: &'static CStr) -> Self {
+        Self { name, address: AtomicUsize::new(0) }
+    }
+
+    #[inline]
+    pub fn get(&self) -> Option<usize> {
+        Some(self.address.load(Relaxed)).filter(|address| *address != 0)
+    }
+
+    /// The first answer stands, since libc's symbols lead back to us once the library has loaded.
+    pub fn set(&self, address: usize) -> usize {
+        self.address.compare_exchange(0, address, Relaxed, Relaxed).err().unwrap_or(address)
+    }
+
+    /// `look_up` asks the loader, and need not survive a missing function. Before glibc 2.36 it
+    /// gives the oldest version, where a program would be linked with the default one.
+    pub fn find(&self, look_up: impl FnOnce() -> usize) -> Option<usize> {
+        let found = after_us(self.name).map(|_| look_up())?;
+        let owner = later(|object| Some(object).filter(|object| object.contains(found)));
+        let glibc = owner.filter(|object| is_glibc(object.path));
+        Some(glibc.and_then(|object| object.address_of(self.name)).unwrap_or(found))
+    }
+
+    /// As [`Self::find`], or in a library that a plug-in has brought along, which then stays loaded.
+    pub fn function(&self) -> Option<usize> {
+        self.get().or_else(|| {
+            let found = self.find(|| after_us(self.name).unwrap_or_default()).or_else(|| {
+                let (path, address) =
+                    later(|object| Some((object.path, object.address_of(self.name)?)))?;
+                let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
+                // SAFETY: the path is a C string, and nothing new is loaded.
+                unsafe { libc::dlopen(path.as_ptr(), flags) };
+                Some(address)
+            });
+            Some(self.set(found?))
+        })
+    }
+}
+
+fn after_us(name: &CStr) -> Option<usize> {
+    // SAFETY: the name is a C string. A failure leaves a message, which the program must not find.
+    unsafe {
+        let address = libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) as usize;
+        (address != 0).then_some(address).or_else(|| {
+            libc::dlerror();
+            None
+        })
+    }
+}
+
+/// Searches the objects that were loaded after this library.
+pub fn later<T>(mut visit: impl FnMut(Object) -> Option<T>) -> Option<T> {
+    let mut passed = false;
+    elf::find_map(|object| {
+        let found = if passed { visit(object) } else { None };
+        passed |= is_ours(&object);
+        found
+    })
+}
+
+pub fn is_ours(object: &Object) -> bool {
+    object.contains(no_function())
+}
+
+pub fn file_name(path: &CStr) -> &[u8] {
+    path.to_bytes().rsplit(|byte| *byte == b'/').next().unwrap_or_default()
+}
+
+pub fn is_glibc(path: &CStr) -> bool {
+    GLIBC.iter().any(|name| file_name(path).starts_with(name.as_bytes()))
+}
+
+pub fn is_in_glibc(address: usize) -> bool {
+    later(|object| object.contains(address).then(|| is_glibc(object.path))) == Some(true)
+}
+
+/// What a libc function returns when it fails.
+pub trait Failure {
+    const VALUE: Self;
+}
+
+impl Failure for () {
+    const VALUE: Self = ();
+}
+
+impl Failure for c_int {
+    const VALUE: Self = -1;
+}
+
+impl Failure for i64 {
+    const VALUE: Self = -1;
+}
+
+impl Failure for isize {
+    const VALUE: Self = -1;
+}
+
+impl Failure for usize {
+    const VALUE: Self = libc::SIG_ERR;
+}
+
+impl<T> Failure for *mut T {
+    const VALUE: Self = std::ptr::null_mut();
+}
+
+/// Answers as glibc's stubs do for what the system lacks.
+pub fn unsupported<T: Failure>() -> T {
+    sys::set_errno(libc::ENOSYS);
+    T::VALUE
+}
+
+/// The address of a function that takes anything and is [`unsupported`].
+pub fn no_function() -> usize {
+    extern "C" fn fail() -> isize {
+        unsupported()
+    }
+    fail as *const () as usize
+}

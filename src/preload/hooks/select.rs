@@ -1,0 +1,123 @@
+//! select and pselect.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+use std::slice;
+
+use libc::{FD_SETSIZE, fd_set, sigset_t, timespec, timeval};
+
+use super::readiness::{is_mask, serve, span_of};
+use super::{memory, note};
+use crate::sockets::descriptors::table;
+use crate::sockets::wait::{self, select::Sets};
+use crate::sys;
+use crate::sys::clock::{self, MICROSECOND, NEVER, Nanos, SECOND};
+
+hooks! {
+    real, next;
+
+    fn select(
+        count: c_int,
+        read: *mut fd_set,
+        write: *mut fd_set,
+        except: *mut fd_set,
+        timeout: *mut timeval,
+    ) -> c_int {
+        // SAFETY: the program's own arguments. Linux leaves the time that is left in the last.
+        unsafe {
+            if !timeout.is_null() && !memory::is_plausible(timeout) {
+                return real();
+            }
+            let real = |count| next()(count, read, write, except, timeout);
+            let span = timeout.as_ref().map_or(Some(NEVER), |time| {
+                let micros = Nanos::try_from(time.tv_usec).ok()?.saturating_mul(MICROSECOND);
+                Some(
+                    Nanos::try_from(time.tv_sec)
+                        .ok()?
+                        .saturating_mul(SECOND)
+                        .saturating_add(micros),
+                )
+            });
+            let time_left = |left: Nanos| {
+                let left = timeval {
+                    tv_sec: (left / SECOND) as i64,
+                    tv_usec: (left % SECOND / MICROSECOND) as i64,
+                };
+                timeout.as_mut().into_iter().for_each(|time| *time = left);
+            };
+            select_with(count, [read, write, except], span, std::ptr::null(), real, time_left)
+        }
+    }
+
+    fn pselect(
+        count: c_int,
+        read: *mut fd_set,
+        write: *mut fd_set,
+        except: *mut fd_set,
+        timeout: *const timespec,
+        mask: *const sigset_t,
+    ) -> c_int {
+        // SAFETY: the program's own arguments.
+        unsafe {
+            let real = |count| next()(count, read, write, except, timeout, mask);
+            select_with(count, [read, write, except], span_of(timeout), mask, real, |_| ())
+        }
+    }
+}
+
+/// `real` makes the program's call with another count.
+///
+/// # Safety
+/// As pselect.
+pub unsafe fn select_with(
+    count: c_int,
+    sets: [*mut fd_set; 3],
+    span: Option<Nanos>,
+    mask: *const sigset_t,
+    real: impl Fn(c_int) -> c_int,
+    time_left: impl Fn(Nanos),
+) -> c_int {
+    let is_set = |set: &*mut fd_set| set.is_null() || memory::is_plausible(*set);
+    let count = match usize::try_from(count) {
+        Ok(count @ ..=FD_SETSIZE) => count,
+        Ok(count) => note(|| effective_count(count)).unwrap_or(count),
+        Err(_) => return real(count),
+    };
+    let real = || real(count as c_int);
+    if !sets.iter().all(is_set) || !is_mask(mask) || !crate::runtime::is_active() {
+        return real();
+    }
+    // SAFETY: the caller's promise: each set that is given holds `count` bits.
+    let words = sets.map(|set| unsafe {
+        if set.is_null() {
+            &[][..]
+        } else {
+            slice::from_raw_parts(set.cast::<Cell<u64>>(), count.div_ceil(64))
+        }
+    });
+    // SAFETY: the caller's promise.
+    let (sets, mask) = (Sets { count, words }, unsafe { mask.as_ref() });
+    serve(span.filter(|_| sets.names_ours()), real, |section, span| {
+        let deadline = clock::after(span);
+        let outcome = wait::select::select(section, &sets, span, mask);
+        time_left(clock::until(deadline));
+        outcome
+    })
+}
+
+/// Programs pass their whole descriptor limit with sets of the usual size. That works because the
+/// kernel reads no further than its table reaches, but our own descriptors have made that longer.
+#[cold]
+fn effective_count(count: usize) -> usize {
+    let is_programs =
+        |fd: &c_int| !table::is_hidden(*fd) && rustix::io::fcntl_getfd(sys::borrow(*fd)).is_ok();
+    // A count that was worked out from the sets ends at an open descriptor.
+    if is_programs(&(count as c_int - 1)) {
+        return count;
+    }
+    let highest = match sys::process::numbered_entries(c"/proc/thread-self/fd") {
+        Some(numbers) => numbers.filter(is_programs).max(),
+        None => (FD_SETSIZE as c_int..count.min(1 << 16) as c_int).rfind(is_programs),
+    };
+    count.min((highest.unwrap_or(0) as usize + 1).next_power_of_two().max(FD_SETSIZE))
+}
