@@ -5,6 +5,7 @@
 //! | Command | Does |
 //! |---|---|
 //! | `crowd COUNT` | keeps that many connections busy |
+//! | `idle COUNT ROUNDS` | leaves that many lanes idle beside a busy one, and prints its processor time |
 //! | `fill` | opens busy connections until one fails |
 //! | `churn COUNT` | opens and closes lanes, and takes a census before and after |
 //! | `duplex NAME` | streams both ways until the file `NAME.stop` appears at either end |
@@ -38,6 +39,7 @@ fn main() {
     let endpoint = Endpoint::new(*role == "server", parse(address));
     match (*command, rest) {
         ("crowd", [count]) => many::crowd(endpoint, parse(count)),
+        ("idle", [count, rounds]) => many::idle(endpoint, parse(count), parse(rounds)),
         ("fill", []) => many::fill(endpoint),
         ("churn", [count]) => many::churn(endpoint, parse(count)),
         ("duplex", [name]) => duplex::run(endpoint, name),

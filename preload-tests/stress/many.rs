@@ -1,7 +1,11 @@
 //! Many connections, side by side or one after another.
 
 use std::io::Read;
-use std::net::Shutdown;
+use std::net::{Shutdown, TcpStream};
+use std::thread;
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::census;
 use crate::chat::{self, BUSY_ROUNDS};
@@ -30,6 +34,39 @@ pub fn crowd(mut endpoint: Endpoint, count: usize) {
         assert_eq!(socket.read(&mut [0]).expect("the end of file"), 0);
     }
     println!("connections={}", sockets.len());
+}
+
+/// The idle ones trade a message now and then while they are opened, so as not to lose their lanes.
+pub fn idle(mut endpoint: Endpoint, count: usize, rounds: u64) {
+    const BETWEEN_VISITS: usize = 25;
+    let visit = |sockets: &[TcpStream]| {
+        for step in [chat::say, chat::hear] {
+            sockets.iter().for_each(|socket| step(socket, 0).expect("a message"));
+        }
+    };
+    let mut sockets = Vec::new();
+    for number in 0..=count {
+        sockets.push(endpoint.open().expect("open a connection"));
+        chat::reach_lane(&sockets[number]);
+        if number % BETWEEN_VISITS == 0 {
+            visit(&sockets);
+        }
+    }
+    visit(&sockets);
+    thread::sleep(Duration::from_secs(1));
+
+    let spent = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).expect("a time");
+    let (busy, before) = (&sockets[count], spent());
+    (0..rounds).for_each(|number| chat::exchange(busy, number).expect("a round trip"));
+    let microseconds = (spent() - before).as_micros();
+
+    let by_tcp: Vec<_> = sockets.iter().map(chat::tcp_bytes_received).collect();
+    visit(&sockets);
+    visit(&sockets);
+    let is_lane =
+        |(socket, before): &(&TcpStream, u64)| chat::tcp_bytes_received(socket) == *before;
+    let lanes = sockets.iter().zip(by_tcp).filter(is_lane).count();
+    println!("lanes={lanes} processor_us={microseconds}");
 }
 
 pub fn fill(mut endpoint: Endpoint) {

@@ -20,15 +20,15 @@ const REMOVAL: Harm = [
 ];
 
 /// Undoes its harm on drop.
-struct Damage<'site> {
+pub struct Damage<'site> {
     host: &'site Host,
-    repair: &'static str,
+    repair: String,
 }
 
 impl<'site> Damage<'site> {
-    fn inflict(host: &'site Host, [harm, repair]: Harm) -> Self {
+    pub fn inflict(host: &'site Host, [harm, repair]: [&str; 2]) -> Self {
         host.sh("[[ -f /lab/.boot ]] || { echo only the lab may be damaged; exit 1; }").succeed();
-        let damage = Self { host, repair };
+        let damage = Self { host, repair: repair.into() };
         host.sh(harm).succeed();
         damage
     }
@@ -36,7 +36,7 @@ impl<'site> Damage<'site> {
 
 impl Drop for Damage<'_> {
     fn drop(&mut self) {
-        let output = self.host.sh(self.repair).run();
+        let output = self.host.sh(&self.repair).run();
         assert!(output.status == 0 || std::thread::panicking(), "{output}");
     }
 }

@@ -1,5 +1,6 @@
 //! Limits, failed set-up, dead peers, broken links and other users cost speed, and nothing else.
 
+mod adapters;
 mod deaths;
 mod leaks;
 mod limits;

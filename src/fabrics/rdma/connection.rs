@@ -1,38 +1,24 @@
 //! The steps from a dial or a request to a stream.
 
 use std::mem;
-use std::sync::{Arc, Weak};
 
 use rdma_sys::rdma_cm_event_type::*;
 use rsrust_rsocket::{Hello, Violation};
 use rsrust_status::{Failure, Reason, Step};
 
+use crate::devices::Devices;
 use crate::endpoint::Endpoint;
 use crate::event::extra_from;
 use crate::host::failure;
-use crate::sys::{CmEvent, Device, Id};
-use crate::{Extra, Sizes, Stream};
+use crate::path::Agreement;
+use crate::sys::{CmEvent, Id};
+use crate::{Extra, PathOptions, Sizes, Stream};
 
 /// InfiniBand's reasons for a rejection: nobody listens there, or the program said no.
 const REJECTED_NO_LISTENER: i32 = 8;
 pub(crate) const REJECTED_BY_PEER: i32 = 28;
-
-/// The devices that streams are using. Each closes with its last stream.
-#[derive(Default)]
-pub(crate) struct Devices(Vec<Weak<Device>>);
-
-impl Devices {
-    fn open(&mut self, id: &Id) -> Result<Arc<Device>, Failure> {
-        self.0.retain(|device| device.strong_count() > 0);
-        let mut open = self.0.iter().filter_map(Weak::upgrade);
-        if let Some(device) = open.find(|device| Some(device.key()) == id.device()) {
-            return Ok(device);
-        }
-        let device = Arc::new(Device::open(id)?);
-        self.0.push(Arc::downgrade(&device));
-        Ok(device)
-    }
-}
+/// A probe has no queue pair. This number is reserved, so no real connection is taken for stale.
+const NO_QUEUE_PAIR: u32 = 1;
 
 /// What the peer sent with its request or its answer.
 #[derive(Clone, Copy)]
@@ -54,9 +40,12 @@ impl Greeting {
 }
 
 pub(crate) enum Stage {
-    Resolving { sizes: Sizes, extra: Extra },
-    Connecting(Endpoint),
-    Ringing(Greeting),
+    /// A probe has nothing to offer.
+    Resolving(Option<(Sizes, Extra)>),
+    Probing,
+    /// With the MTU that we stated.
+    Connecting(Endpoint, u8),
+    Requested(Greeting),
     Accepting(Endpoint, Greeting),
     Established,
 }
@@ -64,23 +53,39 @@ pub(crate) enum Stage {
 pub(crate) struct CmConnection {
     pub id: Id,
     pub stage: Stage,
+    pub path: PathOptions,
 }
 
 impl CmConnection {
+    pub fn new(id: Id, stage: Stage) -> Self {
+        Self { id, stage, path: PathOptions::default() }
+    }
+
     pub fn accept(
         &mut self,
         devices: &mut Devices,
         sizes: Sizes,
         extra: Extra,
     ) -> Result<(), Failure> {
-        let Stage::Ringing(greeting) = self.stage else {
+        let Stage::Requested(greeting) = self.stage else {
             return Err(failure(Step::Accept, libc::EINVAL));
         };
-        let mut endpoint = Endpoint::new(&devices.open(&self.id)?, &self.id, sizes)?;
-        endpoint.queue_pair.connect(&self.id)?;
-        self.id.accept(endpoint.queue_pair.number(), &private_data(0, &endpoint, extra))?;
+        let (mut endpoint, mtu) = self.prepare(devices, sizes)?;
+        endpoint.queue_pair.connect(&self.id, self.agreement(mtu, greeting))?;
+        self.id.accept(endpoint.queue_pair.number(), &private_data(0, &endpoint, mtu, extra))?;
         self.stage = Stage::Accepting(endpoint, greeting);
         Ok(())
+    }
+
+    /// Returns whether it is still waiting for the dialler's last packet. Our own dialler writes at
+    /// once, and that write serves as well.
+    pub fn awaits_traffic(&mut self) -> bool {
+        let Stage::Accepting(endpoint, _) = &mut self.stage else { return false };
+        let has_come = endpoint.queue_pair.completions.has_any();
+        if has_come {
+            self.id.notify_of_traffic();
+        }
+        !has_come
     }
 
     /// Takes the next step. The last one yields the stream and the peer's extra bytes.
@@ -92,20 +97,24 @@ impl CmConnection {
         let id = &self.id;
         let (endpoint, greeting) =
             match (event.kind, mem::replace(&mut self.stage, Stage::Established)) {
-                (RDMA_CM_EVENT_ADDR_RESOLVED, stage @ Stage::Resolving { .. }) => {
+                (RDMA_CM_EVENT_ADDR_RESOLVED, stage @ Stage::Resolving(_)) => {
                     self.stage = stage;
-                    return id.resolve_route().map(|()| None);
+                    return id.resolve_route(self.path.tos).map(|()| None);
                 }
-                (RDMA_CM_EVENT_ROUTE_RESOLVED, Stage::Resolving { sizes, extra }) => {
-                    let endpoint = Endpoint::new(&devices.open(id)?, id, sizes)?;
-                    let request = private_data(id.space.request_header(), &endpoint, extra);
+                (RDMA_CM_EVENT_ROUTE_RESOLVED, Stage::Resolving(None)) => {
+                    self.stage = Stage::Probing;
+                    return id.connect(NO_QUEUE_PAIR, &[]).map(|()| None);
+                }
+                (RDMA_CM_EVENT_ROUTE_RESOLVED, Stage::Resolving(Some((sizes, extra)))) => {
+                    let (endpoint, mtu) = self.prepare(devices, sizes)?;
+                    let request = private_data(id.space.request_header(), &endpoint, mtu, extra);
                     id.connect(endpoint.queue_pair.number(), &request)?;
-                    self.stage = Stage::Connecting(endpoint);
+                    self.stage = Stage::Connecting(endpoint, mtu);
                     return Ok(None);
                 }
-                (RDMA_CM_EVENT_CONNECT_RESPONSE, Stage::Connecting(mut endpoint)) => {
+                (RDMA_CM_EVENT_CONNECT_RESPONSE, Stage::Connecting(mut endpoint, mtu)) => {
                     let greeting = Greeting::decode(&event.private_data)?;
-                    endpoint.queue_pair.connect(id)?;
+                    endpoint.queue_pair.connect(id, self.agreement(mtu, greeting))?;
                     id.establish()?;
                     (endpoint, greeting)
                 }
@@ -120,15 +129,28 @@ impl CmConnection {
             };
         Ok(Some((Stream::new(endpoint, greeting.hello), greeting.extra)))
     }
+
+    /// The endpoint, and the MTU to tell the peer.
+    fn prepare(&self, devices: &mut Devices, sizes: Sizes) -> Result<(Endpoint, u8), Failure> {
+        let device = devices.open(&self.id)?;
+        let mtu = self.path.mtu(self.id.port(&device)?);
+        Ok((Endpoint::new(&device, &self.id, sizes)?, mtu))
+    }
+
+    fn agreement(&self, own_mtu: u8, peer: Greeting) -> Agreement {
+        Agreement { tos: self.path.tos, own_mtu, peer_mtu: peer.hello.mtu }
+    }
 }
 
-fn private_data(header: usize, endpoint: &Endpoint, extra: Extra) -> Vec<u8> {
-    [&vec![0; header][..], &endpoint.config().hello().encode(), &extra].concat()
+fn private_data(header: usize, endpoint: &Endpoint, mtu: u8, extra: Extra) -> Vec<u8> {
+    let hello = Hello { mtu, ..endpoint.config().hello() };
+    [&vec![0; header][..], &hello.encode(), &extra].concat()
 }
 
 /// Why this event ends the connection, if it does.
 fn ending(event: &CmEvent, stage: &Stage) -> Option<Failure> {
-    let step = if matches!(stage, Stage::Connecting(_)) { Step::Connect } else { Step::Accept };
+    let has_dialled = matches!(stage, Stage::Connecting(..) | Stage::Probing);
+    let step = if has_dialled { Step::Connect } else { Step::Accept };
     let errno_or = |usual| if event.status < -1 { event.status.saturating_neg() } else { usual };
     Some(match event.kind {
         RDMA_CM_EVENT_ADDR_ERROR => failure(Step::ResolveAddr, errno_or(libc::ENODEV)),
@@ -136,7 +158,9 @@ fn ending(event: &CmEvent, stage: &Stage) -> Option<Failure> {
         RDMA_CM_EVENT_REJECTED if event.status == REJECTED_NO_LISTENER => {
             failure(step, libc::ECONNREFUSED).because(Reason::PlainPeer)
         }
-        RDMA_CM_EVENT_REJECTED => failure(step, libc::ECONNREFUSED),
+        RDMA_CM_EVENT_REJECTED | RDMA_CM_EVENT_CONNECT_RESPONSE => {
+            failure(step, libc::ECONNREFUSED)
+        }
         RDMA_CM_EVENT_UNREACHABLE => {
             failure(step, errno_or(libc::ETIMEDOUT)).because(Reason::PlainPeer)
         }

@@ -7,11 +7,8 @@ use rsrust_status::{Failure, Step};
 
 use crate::Sizes;
 use crate::host::explain_refusal;
+use crate::sizes::SPARE_RECEIVES;
 use crate::sys::{Device, Id, Memory, QueuePair};
-
-/// Receives beyond the credits: one batch may be waiting to be reposted, and control messages
-/// take a receive but no credit.
-const SPARE_RECEIVES: u32 = 2 * QueuePair::RECEIVE_BATCH;
 
 pub(crate) struct Endpoint {
     // First, so that traffic has stopped before the memory goes.
@@ -28,9 +25,8 @@ impl Endpoint {
         let most = device.max_queue().saturating_sub(SPARE_RECEIVES);
         let most = most.clamp(MIN_QUEUE.into(), u16::MAX.into()) as u16;
         let wish = Sizes { sq: wish.sq.min(most), rq: wish.rq.min(most), ..wish }.clamped();
-        let (memory, sizes) = register(device, wish)?;
-        let receives = u32::from(sizes.rq) + SPARE_RECEIVES;
-        let mut queue_pair = QueuePair::new(device, sizes.sq.into(), receives, sizes.inline)?;
+        let (memory, mut queue_pair, sizes) = allocate(device, id.token(), wish)?;
+        let (sizes, receives) = (Sizes { inline: queue_pair.inline(), ..sizes }, sizes.receives());
         queue_pair.initialise(id)?;
         let mut endpoint = Self { queue_pair, memory, sizes, missing_receives: receives };
         endpoint.replenish()?;
@@ -64,6 +60,26 @@ impl Endpoint {
             Payload::Entry { buffer, bytes } => Some(self.memory.entry_source(*buffer, *bytes)),
         };
         self.queue_pair.post_write(write, source)
+    }
+}
+
+/// An adapter pins its queues too, so they may not fit beside rings that did.
+fn allocate(
+    device: &Arc<Device>,
+    token: u64,
+    mut wish: Sizes,
+) -> Result<(Memory, QueuePair, Sizes), Failure> {
+    loop {
+        let (memory, sizes) = register(device, wish)?;
+        match QueuePair::new(device, token, sizes.sq.into(), sizes.receives(), sizes.inline) {
+            Ok(queue_pair) => return Ok((memory, queue_pair, sizes)),
+            Err(failure) if failure.errno == libc::ENOMEM => {
+                drop(memory);
+                let refusal = || explain_refusal(failure, sizes.locked_bytes());
+                wish = sizes.with_room_for_queues().ok_or_else(refusal)?;
+            }
+            Err(failure) => return Err(failure),
+        }
     }
 }
 

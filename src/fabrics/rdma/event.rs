@@ -12,28 +12,22 @@ pub type Extra = [u8; 16];
 
 /// Never reused within one connection manager.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct ListenerId(pub(crate) u64);
+pub struct ListenerId(pub u64);
 
 /// One connection, from its dial or request until it is hung up. Never reused within one
 /// connection manager.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct CmId(pub(crate) u64);
+pub struct CmId(pub u64);
 
-pub enum Event {
+pub enum Event<S = Stream> {
     /// Answer with `accept` or `reject`.
     Request { listener: ListenerId, cm_id: CmId, local: SocketAddr, peer: SocketAddr, extra: Extra },
     /// `extra` is the peer's: from its answer to our dial, or from the request that we accepted.
-    Established {
-        cm_id: CmId,
-        stream: Box<Stream>,
-        local: SocketAddr,
-        peer: SocketAddr,
-        extra: Extra,
-    },
+    Established { cm_id: CmId, stream: Box<S>, local: SocketAddr, peer: SocketAddr, extra: Extra },
     /// The connection ended before it was established, and is gone. `extra` is from the peer's `reject`.
     Failed { cm_id: CmId, failure: Failure, extra: Extra },
-    /// The peer hung up or died, and the connection is gone. Its stream does not notice by itself:
-    /// [`Stream::abort`] collects the last data.
+    /// The peer hung up or died, or the device reported an error, and the connection is gone. Its
+    /// stream does not notice by itself: [`Stream::abort`] collects the last data.
     Disconnected { cm_id: CmId },
     /// These connections and listeners are gone. The device is closed once its streams are dropped.
     DeviceRemoved { cm_ids: Vec<CmId>, listeners: Vec<ListenerId> },

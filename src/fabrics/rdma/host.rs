@@ -8,10 +8,10 @@ use rustix::io::Errno;
 use rustix::process::{Resource, geteuid, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
-use crate::Sizes;
-
 /// At this limit or below, libibverbs prints a warning as it starts. No stream fits in it anyway.
 const WARNING_MEMLOCK: u64 = 32 << 10;
+/// What the smallest rings register.
+const SMALLEST_STREAM: u64 = 40 << 10;
 
 /// Whether the kernel offers any verbs device.
 pub fn has_device() -> bool {
@@ -44,8 +44,7 @@ pub(crate) fn check_before_loading() -> Result<(), Failure> {
         Some(limit) if limit <= WARNING_MEMLOCK && !geteuid().is_root() => {
             // What the kernel answers to a registration under such a limit.
             let errno = if limit == 0 { libc::EPERM } else { libc::ENOMEM };
-            let wanted = Sizes::default().smallest().registered_bytes() as u64;
-            Err(Failure { wanted, limit, ..Failure::new(Step::RegMr, errno) }
+            Err(Failure { wanted: SMALLEST_STREAM, limit, ..Failure::new(Step::RegMr, errno) }
                 .because(Reason::Memlock))
         }
         _ => Ok(()),

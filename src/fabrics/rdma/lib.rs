@@ -9,10 +9,12 @@
 
 mod connection;
 mod descriptors;
+mod devices;
 mod endpoint;
 mod event;
 mod host;
 mod manager;
+mod path;
 mod sizes;
 mod space;
 mod stream;
@@ -23,6 +25,7 @@ pub use descriptors::{Descriptors, Untracked};
 pub use event::{CmId, Event, Extra, ListenerId};
 pub use host::{has_device, memlock_limit};
 pub use manager::ConnectionManager;
+pub use path::PathOptions;
 pub use sizes::Sizes;
 pub use space::Space;
 pub use stream::Stream;

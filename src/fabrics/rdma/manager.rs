@@ -3,18 +3,20 @@
 use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::net::SocketAddr;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 
 use rdma_sys::rdma_cm_event_type::{RDMA_CM_EVENT_DEVICE_REMOVAL, RDMA_CM_EVENT_REJECTED};
 use rsrust_status::{Failure, Reason, Step};
 
-use crate::connection::{CmConnection, Devices, Greeting, REJECTED_BY_PEER, Stage};
+use crate::connection::{CmConnection, Greeting, REJECTED_BY_PEER, Stage};
+use crate::devices::Devices;
 use crate::event::extra_from;
-use crate::sys::{Channel, CmEvent, Id};
-use crate::{CmId, Descriptors, Event, Extra, ListenerId, Sizes, Space};
+use crate::sys::{AsyncEvent, Channel, CmEvent, Id};
+use crate::{CmId, Descriptors, Event, Extra, ListenerId, PathOptions, Sizes, Space};
 
-/// A state machine: when [`fd`](Self::fd) is readable, [`poll`](Self::poll) until `None`.
+/// A state machine: when one of its [`fds`](Self::fds) is readable, [`poll`](Self::poll) until `None`.
+/// Poll now and then after an `accept` as well, in case the last packet of the handshake is lost.
 ///
 /// It keeps no timers, and a host that never answers fails a dial only after more than a minute.
 /// Methods that take the id of a connection or listener that is gone do nothing. A connection manager stops
@@ -22,6 +24,10 @@ use crate::{CmId, Descriptors, Event, Extra, ListenerId, Sizes, Space};
 pub struct ConnectionManager {
     connections: BTreeMap<CmId, CmConnection>,
     listeners: BTreeMap<ListenerId, Id>,
+    /// Accepted, and not known to be established.
+    accepted: Vec<CmId>,
+    /// Ended by an error of their device, and not yet reported.
+    broken: Vec<CmId>,
     devices: Devices,
     channel: Arc<Channel>,
     last_token: u64,
@@ -33,6 +39,8 @@ impl ConnectionManager {
         Ok(Self {
             connections: BTreeMap::new(),
             listeners: BTreeMap::new(),
+            accepted: Vec::new(),
+            broken: Vec::new(),
             devices: Devices::default(),
             channel: Channel::open(descriptors)?,
             last_token: 0,
@@ -46,6 +54,13 @@ impl ConnectionManager {
         self.channel.unload_library_when_unused();
     }
 
+    /// The channel, then the error events of each device in use. Good until a stream is dropped.
+    pub fn fds(&self) -> Vec<RawFd> {
+        let devices = self.devices.iter().map(|device| device.async_fd().as_raw_fd());
+        std::iter::once(self.fd().as_raw_fd()).chain(devices).collect()
+    }
+
+    /// The channel alone, for a caller that polls at intervals anyway.
     pub fn fd(&self) -> BorrowedFd<'_> {
         self.channel.fd()
     }
@@ -82,23 +97,29 @@ impl ConnectionManager {
         sizes: Sizes,
         extra: &[u8],
     ) -> Result<CmId, Failure> {
-        let cm_id = CmId(self.next_token());
-        let id = self.channel.create_id(space, cm_id.0)?;
-        id.resolve_address(source, destination)?;
-        let stage = Stage::Resolving { sizes, extra: extra_from(extra) };
-        self.connections.insert(cm_id, CmConnection { id, stage });
-        Ok(cm_id)
+        self.start(space, source, destination, Some((sizes, extra_from(extra))))
+    }
+
+    /// Asks whether anyone listens for lanes there, with no device, queue or memory of our own. It
+    /// ends in [`Event::Failed`]: ECONNREFUSED if the host answered, and then for the reason
+    /// `PlainPeer` if nobody listens. The listener reports nothing.
+    pub fn probe(&mut self, source: SocketAddr, destination: SocketAddr) -> Result<CmId, Failure> {
+        self.start(Space::Lane, Some(source), destination, None)
+    }
+
+    /// Call it right after `dial` or `probe`, or before `accept`.
+    pub fn set_path(&mut self, cm_id: CmId, path: PathOptions) {
+        self.connections.entry(cm_id).and_modify(|connection| connection.path = path);
     }
 
     /// Ends in [`Event::Established`] or [`Event::Failed`]. After an error here the request is
     /// still open: [`reject`](Self::reject) it.
     pub fn accept(&mut self, cm_id: CmId, sizes: Sizes, extra: &[u8]) -> Result<(), Failure> {
         let gone = Failure::new(Step::Accept, libc::ECONNABORTED).because(Reason::PeerLeft);
-        self.connections.get_mut(&cm_id).ok_or(gone)?.accept(
-            &mut self.devices,
-            sizes,
-            extra_from(extra),
-        )
+        let connection = self.connections.get_mut(&cm_id).ok_or(gone)?;
+        connection.accept(&mut self.devices, sizes, extra_from(extra))?;
+        self.accepted.push(cm_id);
+        Ok(())
     }
 
     pub fn reject(&mut self, cm_id: CmId, extra: &[u8]) {
@@ -118,7 +139,10 @@ impl ConnectionManager {
                 Ok(event) => event,
                 Err(failure) => {
                     self.failure = (failure.errno != libc::EAGAIN).then_some(failure);
-                    return None;
+                    self.accepted.retain(|cm_id| {
+                        self.connections.get_mut(cm_id).is_some_and(CmConnection::awaits_traffic)
+                    });
+                    return self.next_breakage();
                 }
             };
             let report = match event.request.take() {
@@ -139,6 +163,47 @@ impl ConnectionManager {
         self.last_token
     }
 
+    /// An overrun completion queue or a dead device need not fail any request, so their streams
+    /// would wait for ever.
+    fn next_breakage(&mut self) -> Option<Event> {
+        for device in self.devices.iter() {
+            while let Some(event) = device.next_async_event() {
+                match event {
+                    AsyncEvent::QueueFailed(token) => self.broken.push(CmId(token)),
+                    AsyncEvent::DeviceFailed => {
+                        let all = self.connections.iter();
+                        let lost = all.filter(|(_, each)| each.id.device() == Some(device.key()));
+                        self.broken.extend(lost.map(|(cm_id, _)| *cm_id));
+                    }
+                    AsyncEvent::Other => {}
+                }
+            }
+        }
+        loop {
+            let cm_id = self.broken.pop()?;
+            let Some(connection) = self.connections.remove(&cm_id) else { continue };
+            let failure = Failure::new(Step::Complete, libc::EIO).because(Reason::LinkFailed);
+            return Some(match connection.stage {
+                Stage::Established => Event::Disconnected { cm_id },
+                _ => Event::Failed { cm_id, failure, extra: Extra::default() },
+            });
+        }
+    }
+
+    fn start(
+        &mut self,
+        space: Space,
+        source: Option<SocketAddr>,
+        destination: SocketAddr,
+        offer: Option<(Sizes, Extra)>,
+    ) -> Result<CmId, Failure> {
+        let cm_id = CmId(self.next_token());
+        let id = self.channel.create_id(space, cm_id.0)?;
+        id.resolve_address(source, destination)?;
+        self.connections.insert(cm_id, CmConnection::new(id, Stage::Resolving(offer)));
+        Ok(cm_id)
+    }
+
     /// A request that is not rsocket version 1 is refused by dropping its id.
     fn handle_request(&mut self, mut id: Id, event: &CmEvent) -> Option<Event> {
         let listener = ListenerId(event.token);
@@ -147,7 +212,7 @@ impl ConnectionManager {
         let cm_id = CmId(self.next_token());
         id.assign(space, cm_id.0);
         let [local, peer] = id.addresses();
-        self.connections.insert(cm_id, CmConnection { id, stage: Stage::Ringing(greeting) });
+        self.connections.insert(cm_id, CmConnection::new(id, Stage::Requested(greeting)));
         Some(Event::Request { listener, cm_id, local, peer, extra: greeting.extra })
     }
 

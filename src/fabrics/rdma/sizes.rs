@@ -5,10 +5,13 @@ use std::ffi::CStr;
 use rsrust_rsocket::{MIN_QUEUE, Ring};
 
 use crate::host::read_text;
-use crate::sys::PAGE;
+use crate::sys::{PAGE, QueuePair, page_size};
 
 /// A refused registration is retried with halved rings, down to this size.
 const SMALLEST_RETRY: usize = 16 << 10;
+/// Receives beyond the credits: one batch may be waiting to be reposted, and control messages
+/// take a receive but no credit.
+pub(crate) const SPARE_RECEIVES: u32 = 2 * QueuePair::RECEIVE_BATCH;
 const MAX_QUEUE: u16 = 16_384;
 const MAX_INLINE: u32 = 1024;
 
@@ -55,11 +58,33 @@ impl Sizes {
         }
     }
 
-    /// What a stream of these sizes counts against RLIMIT_MEMLOCK.
+    /// What the rings count against RLIMIT_MEMLOCK.
     pub fn registered_bytes(self) -> usize {
         let Self { send_ring, recv_ring, .. } = self.clamped();
         // The page between the rings belongs to both regions.
-        send_ring + recv_ring + 2 * PAGE
+        [send_ring, recv_ring].iter().map(|ring| (ring + PAGE).next_multiple_of(page_size())).sum()
+    }
+
+    /// The rings and the queues. No call tells what a provider pins for queues, so this takes the
+    /// entry sizes of mlx5, whose send entries are among the largest.
+    pub fn locked_bytes(self) -> usize {
+        let Self { sq, inline, .. } = self.clamped();
+        let (sends, receives) = (usize::from(sq), self.clamped().receives() as usize);
+        let send_entry = (192 + (4 + inline as usize).max(16)).next_multiple_of(64);
+        let queues = [sends * send_entry, receives * 16, (sends + receives + 1) * 64];
+        let pinned = queues.map(|bytes| bytes.next_power_of_two().max(page_size()));
+        self.registered_bytes() + pinned.iter().sum::<usize>()
+    }
+
+    /// The entries of the receive queue.
+    pub(crate) fn receives(self) -> u32 {
+        u32::from(self.rq) + SPARE_RECEIVES
+    }
+
+    /// The next try when there was no memory for the queues: first the rings give way.
+    pub(crate) fn with_room_for_queues(self) -> Option<Self> {
+        let shorter = Self { sq: self.sq / 2, rq: self.rq / 2, ..self }.clamped();
+        self.halved().or((shorter != self).then_some(shorter))
     }
 
     pub(crate) fn halved(self) -> Option<Self> {
@@ -67,10 +92,6 @@ impl Sizes {
         let next =
             Self { send_ring: halve(self.send_ring), recv_ring: halve(self.recv_ring), ..self };
         (next != self).then_some(next)
-    }
-
-    pub(crate) fn smallest(self) -> Self {
-        self.halved().map_or(self, Self::smallest)
     }
 
     fn with_settings(
@@ -107,6 +128,13 @@ mod tests {
         let expected =
             Sizes { recv_ring: Ring::MAX, sq: 16, rq: 16_384, inline: 1024, ..Sizes::default() };
         assert_eq!(sizes, expected);
+    }
+
+    #[test]
+    fn the_usual_queues_lock_104_kib_on_small_pages() {
+        let sizes = Sizes::default();
+        let expected = if page_size() == 4096 { 104 << 10 } else { 3 * page_size() };
+        assert_eq!(sizes.locked_bytes() - sizes.registered_bytes(), expected);
     }
 
     #[test]

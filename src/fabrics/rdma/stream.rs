@@ -151,10 +151,20 @@ impl Stream {
         self.connection.consumed()
     }
 
-    /// The bytes from [`consumed`](Self::consumed) to [`received`](Self::received). A hostile
-    /// peer can still overwrite them: copy a value out before checking it.
-    pub fn readable(&self) -> [&[u8]; 2] {
-        self.endpoint.memory.incoming(self.consumed()..self.received())
+    /// Copies unread bytes, after the first `skip`, and returns how many. They stay unread.
+    #[inline]
+    pub fn peek(&self, skip: usize, into: &mut [u8]) -> usize {
+        let start = (self.consumed() + skip as u64).min(self.received());
+        let length = into.len().min((self.received() - start) as usize);
+        self.endpoint.memory.copy_incoming(start, &mut into[..length]);
+        length
+    }
+
+    /// A copy of all the bytes from [`consumed`](Self::consumed) to [`received`](Self::received).
+    pub fn unread(&self) -> Vec<u8> {
+        let mut bytes = vec![0; (self.received() - self.consumed()) as usize];
+        self.peek(0, &mut bytes);
+        bytes
     }
 
     /// Frees ring space, and grants it to the peer once there is enough.

@@ -31,6 +31,7 @@ impl Config {
             big_endian: BIG_ENDIAN,
             marks: true,
             credits: self.credits,
+            mtu: 0,
             target_list: target(self.target_list_address, TARGET_SLOTS),
             first_target: target(self.recv_address, self.recv_ring.size() / 2),
         }

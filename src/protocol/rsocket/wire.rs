@@ -95,6 +95,8 @@ pub struct Hello {
     /// The sender understands [`Message::Mark`].
     pub marks: bool,
     pub credits: u16,
+    /// The largest packet that the sender's path takes, as verbs numbers them; 0 if it does not say.
+    pub mtu: u8,
     /// Its length counts entries, not bytes.
     pub target_list: Target,
     pub first_target: Target,
@@ -108,6 +110,7 @@ impl Hello {
         bytes[0] = VERSION;
         bytes[1] = u8::from(self.big_endian) * FLAG_BIG_ENDIAN + u8::from(self.marks) * FLAG_MARKS;
         bytes[2..4].copy_from_slice(&self.credits.to_be_bytes());
+        bytes[4] = self.mtu;
         bytes[8..24].copy_from_slice(&self.target_list.encode(true));
         bytes[24..].copy_from_slice(&self.first_target.encode(true));
         bytes
@@ -120,9 +123,12 @@ impl Hello {
             return Err(Violation::Version(bytes[0]));
         }
         let target_at = |at: usize| Target::decode(std::array::from_fn(|i| bytes[at + i]), true);
+        let marks = bytes[1] & FLAG_MARKS != 0;
         let hello = Self {
             big_endian: bytes[1] & FLAG_BIG_ENDIAN != 0,
-            marks: bytes[1] & FLAG_MARKS != 0,
+            marks,
+            // To stock rsocket this byte is reserved.
+            mtu: if marks { bytes[4] } else { 0 },
             credits: u16::from_be_bytes([bytes[2], bytes[3]]),
             target_list: target_at(8),
             first_target: target_at(24),

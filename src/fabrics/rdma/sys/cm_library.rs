@@ -4,7 +4,6 @@
 //! reaches that device, and never closes it. That holds up the removal of the device, and in a
 //! forked child the context's descriptors are gone. Unloading the library is the only reset.
 
-use std::ffi::CStr;
 use std::ptr::NonNull;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -16,7 +15,7 @@ use super::device::{DeviceKey, DeviceList, adopt_context, release_context};
 use super::library::{Cm, Handle, Verbs};
 use crate::Descriptors;
 
-const NAME: &CStr = c"librdmacm.so.1";
+const NAME: &str = "librdmacm.so.1";
 
 static LOADED: Mutex<Option<Loaded>> = Mutex::new(None);
 

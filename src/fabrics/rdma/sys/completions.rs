@@ -37,21 +37,28 @@ pub(crate) struct Completions {
     pub(super) queue: *mut ibv_cq,
     /// An event has been asked for and not yet read. There is never more than one.
     is_armed: bool,
+    peeked: Option<Completion>,
 }
 
 impl Completions {
-    pub(super) fn new(device: &Arc<Device>, entries: u32) -> Result<Self, Failure> {
+    pub(super) fn new(device: &Arc<Device>, entries: u32, token: u64) -> Result<Self, Failure> {
         let (verbs, context) = (device.verbs, device.context.as_ptr());
         // SAFETY: the context is open, and nothing else knows the new channel yet.
         unsafe {
             let channel =
                 created(Step::CreateCompChannel, (verbs.ibv_create_comp_channel)(context))?;
-            let mut this =
-                Self { device: Arc::clone(device), channel, queue: null_mut(), is_armed: false };
+            let mut this = Self {
+                device: Arc::clone(device),
+                channel,
+                queue: null_mut(),
+                is_armed: false,
+                peeked: None,
+            };
             let channel = channel.as_ptr();
             (*channel).fd = device.descriptors.adopt((*channel).fd);
             set_nonblocking(Step::CreateCompChannel, (*channel).fd)?;
-            let queue = (verbs.ibv_create_cq)(context, entries as i32, null_mut(), channel, 0);
+            let vector = device.next_vector();
+            let queue = (verbs.ibv_create_cq)(context, entries as i32, token as _, channel, vector);
             this.queue = created(Step::CreateCq, queue)?.as_ptr();
             Ok(this)
         }
@@ -65,6 +72,7 @@ impl Completions {
     /// Hands over every completion that is waiting. That is bounded, since only our own posts
     /// make new ones possible.
     pub fn drain(&mut self, mut handle: impl FnMut(Completion)) -> Result<(), Failure> {
+        self.peeked.take().into_iter().for_each(&mut handle);
         let mut batch = [const { MaybeUninit::<ibv_wc>::uninit() }; BATCH];
         loop {
             // SAFETY: the queue is alive, and the batch has room for this many.
@@ -78,6 +86,18 @@ impl Completions {
                 return Ok(());
             }
         }
+    }
+
+    /// Whether the next `drain` has anything to hand over.
+    pub fn has_any(&mut self) -> bool {
+        let mut entry = MaybeUninit::<ibv_wc>::uninit();
+        // SAFETY: the queue is alive, and the entry is read only once the provider has filled it.
+        unsafe {
+            if self.peeked.is_none() && ibv_poll_cq(self.queue, 1, entry.as_mut_ptr()) == 1 {
+                self.peeked = Some(interpret(entry.as_ptr()));
+            }
+        }
+        self.peeked.is_some()
     }
 
     pub fn arm(&mut self) -> Result<(), Failure> {

@@ -2,13 +2,19 @@
 
 use std::ffi::CStr;
 use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
-use rdma_sys::{ibv_context, ibv_device, ibv_device_attr, ibv_pd, ibv_transport_type};
-use rsrust_status::{Failure, Reason, Step};
+use rdma_sys::{ibv_context, ibv_device, ibv_device_attr};
+use rdma_sys::{ibv_pd, ibv_port_attr};
+use rsrust_status::{Failure, Step};
 
 use super::library::Verbs;
-use super::{Id, created, succeeded};
+use super::{created, set_nonblocking, succeeded};
 use crate::Descriptors;
+use crate::path::Port;
+
+const IBV_LINK_LAYER_ETHERNET: u8 = 2;
 
 /// Names a device for as long as something holds it open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,34 +66,39 @@ pub(crate) struct Device {
     /// Null only while `open` is failing.
     pub(super) domain: *mut ibv_pd,
     max_queue: u32,
+    next_vector: AtomicU32,
 }
 
-// SAFETY: libibverbs is thread-safe, and these fields never change after `open`.
+// SAFETY: libibverbs is thread-safe, and the plain fields never change after `open`.
 unsafe impl Send for Device {}
 // SAFETY: as above.
 unsafe impl Sync for Device {}
 
 impl Device {
-    /// Opens the device that `id` is bound to. librdmacm's own context would stop working
-    /// after a fork or a change of credentials.
-    pub fn open(id: &Id) -> Result<Self, Failure> {
-        let no_device = |errno| Failure::new(Step::OpenDevice, errno).because(Reason::NoDevice);
-        let (verbs, descriptors) = (id.channel.library.verbs, id.channel.descriptors);
-        let shared = id.context().ok_or(no_device(libc::ENODEV))?;
-        // SAFETY: the id keeps its context and that context's device alive.
+    /// Opens the device of `shared`, librdmacm's context, which would stop working after a fork or
+    /// a change of credentials.
+    ///
+    /// # Safety
+    /// `shared` must be alive.
+    pub(super) unsafe fn open(
+        verbs: &'static Verbs,
+        descriptors: &'static dyn Descriptors,
+        shared: NonNull<ibv_context>,
+    ) -> Result<Self, Failure> {
+        // SAFETY: the context keeps its device alive.
         let context = unsafe {
             let device = (*shared.as_ptr()).device;
-            // iWARP has no RDMA write with immediate data.
-            if (*device).transport_type != ibv_transport_type::IBV_TRANSPORT_IB {
-                return Err(no_device(libc::EPROTONOSUPPORT));
-            }
             let context = created(Step::OpenDevice, (verbs.ibv_open_device)(device))?;
             adopt_context(context, descriptors);
             context
         };
-        let mut device = Self { verbs, descriptors, context, domain: null_mut(), max_queue: 0 };
+        // Processes with one lane each must not all start at the same vector.
+        let next_vector = AtomicU32::new(std::process::id());
+        let mut device =
+            Self { verbs, descriptors, context, domain: null_mut(), max_queue: 0, next_vector };
         // SAFETY: the context is open, and zero is valid for every field of the attributes.
         unsafe {
+            set_nonblocking(Step::OpenDevice, context.as_ref().async_fd)?;
             let mut limits: ibv_device_attr = std::mem::zeroed();
             succeeded(Step::OpenDevice, (verbs.ibv_query_device)(context.as_ptr(), &mut limits))?;
             device.max_queue = limits.max_qp_wr.unsigned_abs();
@@ -111,6 +122,25 @@ impl Device {
     /// The most entries that a work queue may have.
     pub fn max_queue(&self) -> u32 {
         self.max_queue
+    }
+
+    /// The port as it is now.
+    pub(super) fn port(&self, number: u8) -> Result<Port, Failure> {
+        // SAFETY: the context is open, and zero is valid for every field of the attributes.
+        unsafe {
+            let mut port: ibv_port_attr = std::mem::zeroed();
+            let status = (self.verbs.ibv_query_port)(self.context.as_ptr(), number, &mut port);
+            succeeded(Step::OpenDevice, status)?;
+            let is_ethernet = port.link_layer == IBV_LINK_LAYER_ETHERNET;
+            Ok(Port { mtu: port.active_mtu as u8, is_ethernet })
+        }
+    }
+
+    /// Takes the interrupt vectors in turn.
+    pub(super) fn next_vector(&self) -> i32 {
+        // SAFETY: the context is open.
+        let vectors = unsafe { self.context.as_ref() }.num_comp_vectors.max(1);
+        (self.next_vector.fetch_add(1, Relaxed) % vectors.unsigned_abs()) as i32
     }
 }
 

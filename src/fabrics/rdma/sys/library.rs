@@ -1,48 +1,43 @@
 //! The functions of both libraries, looked up at run time so that neither is needed to load us.
 
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
-use std::ptr::NonNull;
+use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::mem::ManuallyDrop;
 
 use libc::sockaddr;
+use libloading::os::unix::Library;
 use once_cell::race::OnceBox;
 use rdma_sys::*;
 use rsrust_status::{Failure, Reason, Step};
 
-/// One reference to a shared object. Dropping it leaves the object loaded.
-pub(super) struct Handle(NonNull<c_void>);
+const VERBS_NAME: &str = "libibverbs.so.1";
 
-// SAFETY: the dynamic loader's handles may be used from any thread.
-unsafe impl Send for Handle {}
+/// One reference to a shared object. Dropping it leaves the object loaded.
+pub(super) struct Handle(ManuallyDrop<Library>);
 
 impl Handle {
-    pub fn open(name: &CStr) -> Result<Self, Failure> {
-        Self::open_with(name, 0).ok_or(missing(libc::ENOENT))
+    pub fn open(name: &str) -> Result<Self, Failure> {
+        // SAFETY: both libraries may be loaded at any time.
+        let library = unsafe { Library::open(Some(name), libc::RTLD_NOW) };
+        library.map(|library| Self(ManuallyDrop::new(library))).or(Err(missing(libc::ENOENT)))
     }
 
-    pub fn is_loaded(name: &CStr) -> bool {
-        // SAFETY: nothing was looked up through this reference.
-        Self::open_with(name, libc::RTLD_NOLOAD).map(|handle| unsafe { handle.close() }).is_some()
+    pub fn is_loaded(name: &str) -> bool {
+        // SAFETY: this loads nothing, and so runs no initialiser.
+        unsafe { Library::open(Some(name), libc::RTLD_NOW | libc::RTLD_NOLOAD) }.is_ok()
     }
 
     /// # Safety
     /// Nothing that was looked up through this handle may be called afterwards.
     pub unsafe fn close(self) {
-        // SAFETY: the handle came from dlopen and is consumed.
-        unsafe { libc::dlclose(self.0.as_ptr()) };
+        drop(ManuallyDrop::into_inner(self.0));
     }
 
-    fn open_with(name: &CStr, flags: c_int) -> Option<Self> {
-        // SAFETY: the name is a C string, and both libraries may be loaded at any time.
-        let handle = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_NOW | flags) };
-        // SAFETY: no arguments. This keeps our failure out of the program's next dlerror.
-        unsafe { libc::dlerror() };
-        NonNull::new(handle).map(Self)
-    }
-
-    fn find(&self, name_with_nul: &str) -> Result<NonNull<c_void>, Failure> {
-        // SAFETY: the handle is open, and the one caller appends the NUL.
-        let symbol = unsafe { libc::dlsym(self.0.as_ptr(), name_with_nul.as_ptr().cast()) };
-        NonNull::new(symbol).ok_or(missing(libc::ENOSYS))
+    /// # Safety
+    /// `F` must be the type of that function.
+    unsafe fn find<F: Copy>(&self, name: &str) -> Result<F, Failure> {
+        // SAFETY: the caller vouches for the type.
+        let symbol = unsafe { self.0.get::<F>(name.as_bytes()) };
+        symbol.map(|function| *function).or(Err(missing(libc::ENOSYS)))
     }
 }
 
@@ -59,12 +54,8 @@ macro_rules! functions {
 
         impl $table {
             pub fn find_in(library: &Handle) -> Result<Self, Failure> {
-                Ok(Self {$($name: {
-                    type Function = unsafe extern "C" fn($($argument),*) $(-> $result)?;
-                    let symbol = library.find(concat!(stringify!($name), "\0"))?;
-                    // SAFETY: the signature is the one in the library's header.
-                    unsafe { std::mem::transmute::<NonNull<c_void>, Function>(symbol) }
-                },)*})
+                // SAFETY: each signature is the one in the library's header.
+                unsafe { Ok(Self { $($name: library.find(stringify!($name))?,)* }) }
             }
         }
     };
@@ -76,6 +67,10 @@ functions!(Verbs {
     ibv_open_device(*mut ibv_device) -> *mut ibv_context;
     ibv_close_device(*mut ibv_context) -> c_int;
     ibv_query_device(*mut ibv_context, *mut ibv_device_attr) -> c_int;
+    ibv_query_port(*mut ibv_context, u8, *mut ibv_port_attr) -> c_int;
+    ibv_get_async_event(*mut ibv_context, *mut ibv_async_event) -> c_int;
+    ibv_ack_async_event(*mut ibv_async_event);
+    ibv_fork_init() -> c_int;
     ibv_alloc_pd(*mut ibv_context) -> *mut ibv_pd;
     ibv_dealloc_pd(*mut ibv_pd) -> c_int;
     ibv_reg_mr(*mut ibv_pd, *mut c_void, usize, c_uint) -> *mut ibv_mr;
@@ -108,6 +103,7 @@ functions!(Cm {
     rdma_accept(*mut rdma_cm_id, *mut rdma_conn_param) -> c_int;
     rdma_reject(*mut rdma_cm_id, *const c_void, u8) -> c_int;
     rdma_establish(*mut rdma_cm_id) -> c_int;
+    rdma_notify(*mut rdma_cm_id, ibv_event_type) -> c_int;
     rdma_getaddrinfo(*const c_char, *const c_char, *const rdma_addrinfo, *mut *mut rdma_addrinfo) -> c_int;
     rdma_freeaddrinfo(*mut rdma_addrinfo);
 });
@@ -116,6 +112,29 @@ impl Verbs {
     /// Takes no lock, so a fork cannot leave it half done.
     pub fn load() -> Result<&'static Self, Failure> {
         static VERBS: OnceBox<Verbs> = OnceBox::new();
-        VERBS.get_or_try_init(|| Self::find_in(&Handle::open(c"libibverbs.so.1")?).map(Box::new))
+        VERBS.get_or_try_init(|| {
+            let is_foreign = Handle::is_loaded(VERBS_NAME);
+            let library = Handle::open(VERBS_NAME)?;
+            let verbs = Self::find_in(&library)?;
+            verbs.make_fork_safe(&library, is_foreign)?;
+            Ok(Box::new(verbs))
+        })
+    }
+
+    /// Before Linux 5.9, a write after a fork parts the parent from its pinned queues, unless the
+    /// providers were told to keep them from the child. On later kernels the call does nothing.
+    /// If the program uses libibverbs itself, the choice is the program's: it would take pages of
+    /// its own from its children.
+    fn make_fork_safe(&self, library: &Handle, is_foreign: bool) -> Result<(), Failure> {
+        type Query = unsafe extern "C" fn() -> ibv_fork_status;
+        // SAFETY: neither function takes an argument. The query came in rdma-core 35.
+        let errno = unsafe {
+            match library.find::<Query>("ibv_is_fork_initialized").map(|query| query()) {
+                Ok(IBV_FORK_ENABLED | IBV_FORK_UNNEEDED) => 0,
+                _ if is_foreign => libc::EOPNOTSUPP,
+                _ => (self.ibv_fork_init)(),
+            }
+        };
+        if errno == 0 { Ok(()) } else { Err(Failure::new(Step::LoadLibrary, errno)) }
     }
 }

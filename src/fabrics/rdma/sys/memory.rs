@@ -22,6 +22,12 @@ use crate::host::failure;
 pub(crate) const PAGE: usize = 4096;
 const LIST_BYTES: usize = TARGET_SLOTS * Target::SIZE;
 
+/// The unit in which the kernel pins memory.
+pub(crate) fn page_size() -> usize {
+    // SAFETY: it only reads a value of the process.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 struct Mapping {
     base: *mut u8,
     length: usize,
@@ -123,13 +129,20 @@ impl Memory {
         self.recv_address() + self.recv_ring.size() as u64
     }
 
-    /// The bytes at these positions of the incoming stream.
-    pub fn incoming(&self, span: Range<u64>) -> [&[u8]; 2] {
-        // SAFETY: `locate` stays within the ring. An honest peer writes only to granted space; a
-        // dishonest one can change what these bytes are, but not where they are.
-        self.recv_ring
-            .locate(span)
-            .map(|part| unsafe { slice::from_raw_parts(self.mapping.at(part.start), part.len()) })
+    /// Copies the incoming stream from `position` on, at most one ring of it. No reference is made
+    /// to the ring, since a dishonest peer can write to it at any time.
+    #[inline]
+    pub fn copy_incoming(&self, position: u64, into: &mut [u8]) {
+        let mut rest = into;
+        for part in self.recv_ring.locate(position..position + rest.len() as u64) {
+            let (now, later) = rest.split_at_mut(part.len());
+            // SAFETY: `locate` stays within the ring, `now` is as long as the part and lies
+            // elsewhere, and any bytes are valid.
+            unsafe {
+                self.mapping.at(part.start).copy_to_nonoverlapping(now.as_mut_ptr(), now.len())
+            };
+            rest = later;
+        }
     }
 
     /// The bytes at these positions of the outgoing stream.

@@ -3,7 +3,9 @@
 //! A child holds its parent, so objects are destroyed in the order that the libraries require.
 
 mod address;
+mod async_events;
 mod cm;
+mod cm_id;
 mod cm_library;
 mod completions;
 mod device;
@@ -17,16 +19,23 @@ use std::ptr::NonNull;
 use rsrust_status::{Failure, Step};
 use rustix::fs::{OFlags, fcntl_setfl};
 
-pub(crate) use cm::{Channel, CmEvent, Id};
+pub(crate) use async_events::AsyncEvent;
+pub(crate) use cm::{Channel, CmEvent};
+pub(crate) use cm_id::Id;
 pub(crate) use completions::Completion;
 pub(crate) use device::{Device, DeviceKey};
-pub(crate) use memory::{Memory, PAGE};
+pub(crate) use memory::{Memory, PAGE, page_size};
 pub(crate) use queue_pair::QueuePair;
 
 use crate::host::failure;
 
 fn last_errno() -> i32 {
     std::io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO)
+}
+
+fn set_errno(errno: i32) {
+    // SAFETY: the location is this thread's own.
+    unsafe { *libc::__errno_location() = errno };
 }
 
 /// For calls that return null and set errno.

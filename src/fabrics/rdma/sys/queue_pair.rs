@@ -10,7 +10,8 @@ use rsrust_status::{Failure, Step};
 
 use super::completions::{Completions, RECEIVE, SEND};
 use super::memory::Source;
-use super::{Device, Id, created, succeeded};
+use super::{Device, Id, created, set_errno, succeeded};
+use crate::path::Agreement;
 
 /// 0.64 ms. The connection manager's choice would stall a sender for 655 ms.
 const RECEIVER_NOT_READY_DELAY: u8 = 12;
@@ -32,15 +33,17 @@ impl QueuePair {
 
     pub fn new(
         device: &Arc<Device>,
+        token: u64,
         sends: u32,
         receives: u32,
         inline: u32,
     ) -> Result<Self, Failure> {
-        let completions = Completions::new(device, sends + receives)?;
+        let completions = Completions::new(device, sends + receives, token)?;
         // SAFETY: zero is valid for every field.
         let mut wish: ibv_qp_init_attr = unsafe { std::mem::zeroed() };
         (wish.send_cq, wish.recv_cq) = (completions.queue, completions.queue);
         wish.qp_type = ibv_qp_type::IBV_QPT_RC;
+        wish.qp_context = token as _;
         let mut inline = inline;
         loop {
             wish.cap = ibv_qp_cap {
@@ -50,10 +53,14 @@ impl QueuePair {
                 max_recv_sge: 1,
                 max_inline_data: inline,
             };
+            // bnxt_re refuses too much inline data without setting errno.
+            set_errno(libc::EINVAL);
             // SAFETY: the domain and the completion queue are alive.
             let raw = unsafe { (device.verbs.ibv_create_qp)(device.domain, &mut wish) };
             match created(Step::CreateQp, raw) {
                 Ok(raw) => {
+                    // hns grants less than was asked for, and says so only here.
+                    let inline = inline.min(wish.cap.max_inline_data);
                     let device = Arc::clone(device);
                     return Ok(Self { raw, inline, peer_number: 0, completions, device });
                 }
@@ -67,6 +74,10 @@ impl QueuePair {
     pub fn number(&self) -> u32 {
         // SAFETY: the queue pair is alive.
         unsafe { (*self.raw.as_ptr()).qp_num }
+    }
+
+    pub fn inline(&self) -> u32 {
+        self.inline
     }
 
     /// Known once connected.
@@ -86,10 +97,14 @@ impl QueuePair {
     }
 
     /// Joins the peer's queue pair, once `id` has its request or its answer.
-    pub fn connect(&mut self, id: &Id) -> Result<(), Failure> {
+    pub fn connect(&mut self, id: &Id, path: Agreement) -> Result<(), Failure> {
         self.initialise(id)?;
         let (mut attributes, mask) = id.queue_pair_attributes(IBV_QPS_RTR)?;
         self.peer_number = attributes.dest_qp_num;
+        attributes.path_mtu = path.mtu(attributes.path_mtu as u8, id.space)?.into();
+        // The connection manager gives both ends the class of the one that dialled.
+        let route = &mut attributes.ah_attr.grh;
+        route.traffic_class = path.tos.unwrap_or(route.traffic_class);
         attributes.min_rnr_timer = RECEIVER_NOT_READY_DELAY;
         attributes.max_dest_rd_atomic = 0;
         self.modify(attributes, mask)?;

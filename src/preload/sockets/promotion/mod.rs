@@ -154,6 +154,8 @@ impl Connection {
                 persistent,
                 proven,
                 required,
+                trusts_hosts: true,
+                path: Default::default(),
                 traffic: rdma::Traffic {
                     sent: self.common.tcp_sent,
                     received: self.common.tcp.read,

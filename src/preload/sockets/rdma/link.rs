@@ -177,18 +177,13 @@ impl Link {
     /// Copies payload that [`Self::next`] has announced.
     #[inline]
     pub fn copy(&self, position: u64, into: &mut [u8]) {
-        let parts = match (&self.recovery, &self.stream) {
-            (Some(recovery), _) => [recovery.rescued(self.received() - self.position), &[]],
-            (None, Some(stream)) => stream.readable(),
-            (None, None) => return,
-        };
-        let (mut skip, mut into) = ((position - self.position) as usize, into);
-        for part in parts {
-            let part_len = part.len();
-            let part = part.get(skip..).unwrap_or_default();
-            let (now, later) = into.split_at_mut(part.len().min(into.len()));
-            now.copy_from_slice(&part[..now.len()]);
-            (skip, into) = (skip.saturating_sub(part_len), later);
+        let skip = (position - self.position) as usize;
+        match (&self.recovery, &self.stream) {
+            (Some(recovery), _) => {
+                into.copy_from_slice(&recovery.rescued(self.received() - position)[..into.len()])
+            }
+            (None, Some(stream)) => drop(stream.peek(skip, into)),
+            (None, None) => {}
         }
     }
 

@@ -7,7 +7,6 @@ mod ending;
 mod flow;
 mod link;
 mod mailbox;
-mod proof;
 mod recovery;
 mod service;
 mod setup;

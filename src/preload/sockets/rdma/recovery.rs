@@ -131,7 +131,7 @@ impl Connection {
         link.live().map(rsrust_rdma::Stream::abort);
         let collected = link.advance();
         let Some(stream) = link.stream.as_deref() else { return };
-        let mut recovery = Recovery { rescued: stream.readable().concat(), ..Recovery::default() };
+        let mut recovery = Recovery { rescued: stream.unread(), ..Recovery::default() };
 
         // A closing peer says what it got, and must not be sent more unless bytes were lost to it.
         let (sent, confirmed) =

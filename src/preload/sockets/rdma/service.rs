@@ -86,7 +86,7 @@ impl Service {
                 }
                 drop(stream);
             }
-            Letter::Stock(Order::Unserve(_)) if self.setup.fd().is_none() => {}
+            Letter::Stock(Order::Unserve(_)) if self.setup.fds().is_empty() => {}
             Letter::Stock(order) => match self.setup.manager() {
                 Ok(manager) => self.desk.obey(order, manager),
                 Err(failure) => order.refuse(failure),
@@ -144,6 +144,7 @@ impl Service {
                     );
                 }
             }
+            News::NeedsOpening(handle) => self.setup.supply(handle, Default::default()),
             News::Cut(cm_id, errno) => {
                 if let Some(ward) = self.wards.get_mut(&cm_id) {
                     ward.cut(errno);
@@ -154,10 +155,10 @@ impl Service {
 
     fn sleep(&mut self, bell: &Hidden, until: Nanos) {
         let entry = |fd| pollfd { fd, events: POLLIN, revents: 0 };
-        let own = [bell.as_raw_fd(), self.setup.fd().unwrap_or(-1)];
+        let own = [vec![bell.as_raw_fd()], self.setup.fds()].concat();
         let channels = self.wards.values().map(|ward| ward.channel.unwrap_or(-1));
         let mut entries: Vec<pollfd> =
-            own.into_iter().chain(channels).map(entry).chain(self.desk.awaits()).collect();
+            own.iter().copied().chain(channels).map(entry).chain(self.desk.awaits()).collect();
         let _ = sys::poll(&mut entries, clock::milliseconds(clock::until(until)));
         for (ward, entry) in self.wards.values_mut().zip(&entries[own.len()..]) {
             if entry.revents != 0 {

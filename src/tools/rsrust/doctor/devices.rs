@@ -52,7 +52,8 @@ fn check_port(port: &Port, findings: &mut Findings) -> bool {
 fn fault_of(port: &Port) -> Option<(String, &'static str)> {
     if port.is_iwarp {
         let remedy = "Switch the adapter to RoCE, if it can do both.";
-        Some(("is iWARP, which lacks RDMA write with immediate data".into(), remedy))
+        let fault = "is iWARP, where a lane would need the TCP port that its connection holds";
+        Some((fault.into(), remedy))
     } else if port.state != "ACTIVE" {
         let remedy = "Check the cable and `ip link`. On InfiniBand, INIT means no subnet manager.";
         Some((format!("is {}", port.state), remedy))

@@ -25,7 +25,7 @@ pub fn check_memlock(settings: &Settings, findings: &mut Findings) {
         "{}; with rings of {}, RDMA lanes beyond number {} get smaller rings, or TCP",
         format_size(limit),
         format_size(sizes.recv_ring as u64),
-        limit / sizes.registered_bytes() as u64,
+        limit / sizes.locked_bytes() as u64,
     );
     let remedy = advice(Reason::Memlock).remedy;
     if limit < with_rings(SMALLEST_RING).registered_bytes() as u64 {

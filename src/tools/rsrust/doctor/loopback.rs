@@ -128,7 +128,7 @@ impl Loopback {
             thread::sleep(Duration::from_micros(100));
             sender.pump()?;
             receiver.pump()?;
-            let fresh = receiver.readable().concat();
+            let fresh = receiver.unread();
             receiver.consume(fresh.len());
             arrived.extend(fresh);
         }

@@ -128,11 +128,9 @@ impl Link for RsocketLink<'_, '_> {
                 self.stream.push();
                 self.wait(None, |stream| stream.received() > stream.consumed())?;
             }
-            let [arrived, _] = self.stream.readable();
-            let (filled, rest) = buffer.split_at_mut(arrived.len().min(buffer.len()));
-            filled.copy_from_slice(&arrived[..filled.len()]);
-            self.stream.consume(filled.len());
-            buffer = rest;
+            let filled = self.stream.peek(0, buffer);
+            self.stream.consume(filled);
+            buffer = &mut buffer[filled..];
         }
         Ok(())
     }

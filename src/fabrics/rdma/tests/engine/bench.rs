@@ -95,6 +95,6 @@ pub fn carry(from: &mut Stream, to: &mut Stream, bytes: &[u8]) {
         from.pump().and(to.pump()).unwrap();
         (to.received() == from.sent()).then_some(())
     });
-    assert_eq!(to.readable().concat(), bytes);
+    assert_eq!(to.unread(), bytes);
     to.consume(bytes.len());
 }

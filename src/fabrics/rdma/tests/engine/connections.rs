@@ -49,7 +49,7 @@ pub fn a_hang_up_reaches_the_peer(ip: IpAddr) {
     assert!(matches!(bench.next_event(), Event::Disconnected { cm_id } if cm_id == accepted));
     acceptor.abort();
     assert!(acceptor.peer_disconnected());
-    assert_eq!(acceptor.readable().concat(), b"bye");
+    assert_eq!(acceptor.unread(), b"bye");
 }
 
 /// Deletes the lab's device, and adds it again.

@@ -31,7 +31,7 @@ pub fn bytes_and_marks_arrive_in_order(ip: IpAddr) {
         while let Some(mark) = acceptor.next_mark() {
             assert_eq!(Some(mark), marks.pop_front());
         }
-        arrived.extend(acceptor.readable().concat());
+        arrived.extend(acceptor.unread());
         acceptor.consume(usize::MAX);
         (arrived.len() == data.len() && marks.is_empty()).then_some(())
     });

@@ -1,50 +1,43 @@
 //! Finds the peer over RDMA: the TCP client listens at its own address, and the server dials it.
 
+mod hosts;
 mod job;
+mod proving;
+mod request;
 mod rings;
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::RawFd;
 
 use rsrust_lane::greeting::Greeting;
+use rsrust_proof::Opening;
 use rsrust_rdma::{CmId, ConnectionManager, Event, ListenerId, Space};
 use rsrust_status::{Failure, Reason, Role, Step};
 
-use self::job::{Job, Phase};
+use self::hosts::Hosts;
+use self::job::Job;
+pub use self::request::Request;
 pub use self::rings::Traffic;
 use super::Link;
 use super::stock::Desk;
 use crate::runtime::leaf::Leaf;
 use crate::sockets::connection::Handle;
 use crate::sockets::descriptors::hidden;
-use crate::sys::clock::{self, NEVER, Nanos, SECOND};
+use crate::sys::clock::{self, NEVER, Nanos};
 
-/// Each dial holds registered memory before it knows whether anyone listens.
+/// To one host. Others need not wait for a host that never answers.
 const DIALS_AT_ONCE: usize = 8;
-const SILENCE_REMEMBERED: Nanos = 60 * SECOND;
 
-/// Hosts that did not answer at all, with the failure and until when it stands.
-static SILENT_HOSTS: Leaf<BTreeMap<IpAddr, (Failure, Nanos)>> = Leaf::new(BTreeMap::new());
-
-#[derive(Clone, Copy)]
-pub struct Request {
-    pub handle: Handle,
-    pub role: Role,
-    pub local: SocketAddr,
-    pub peer: SocketAddr,
-    /// Dial again for a while if nobody listens yet.
-    pub persistent: bool,
-    /// This connection has had a lane, so silence means a broken link and not a plain host.
-    pub proven: bool,
-    pub required: bool,
-    pub traffic: Traffic,
-}
+/// It outlives the service thread, which ends soon after its last job.
+static HOSTS: Leaf<Hosts> = Leaf::new(Hosts::new());
 
 pub enum News {
     Up(Handle, Box<Link>),
     Failed(Handle, Failure),
-    /// An established call ended, with this errno.
+    /// The peer is there. Answer with [`Setup::supply`]; it is asked again until that is enough.
+    NeedsOpening(Handle),
+    /// An established connection ended, with this errno.
     Cut(CmId, i32),
 }
 
@@ -61,25 +54,29 @@ impl Setup {
     pub fn add(&mut self, request: Request) {
         let now = clock::now();
         match self.prepare(&request, now) {
-            Ok(()) => self.jobs.push(Job::new(request, now)),
+            Ok(expected) => self.jobs.push(Job::new(request, expected, now)),
             Err(failure) => self.news.push(News::Failed(request.handle, failure)),
         }
     }
 
-    fn prepare(&mut self, request: &Request, now: Nanos) -> Result<(), Failure> {
-        let silence = SILENT_HOSTS.with(|hosts| {
-            hosts.retain(|_, (_, until)| *until > now);
-            hosts.get(&request.peer.ip()).map(|(failure, _)| *failure)
-        });
-        if let Some(failure) = silence.filter(|_| request.role == Role::Server && !request.proven) {
-            return Err(failure);
-        }
+    /// Returns whether the peer is expected to be listening.
+    fn prepare(&mut self, request: &Request, now: Nanos) -> Result<bool, Failure> {
+        let expected = request.role == Role::Server
+            && (request.proven
+                || HOSTS.with(|hosts| hosts.expect_listener(request.peer.ip(), now))?);
         self.manager()?;
         if request.role == Role::Client && !self.listeners.contains_key(&request.local) {
             let listener = self.manager()?.listen(Space::Lane, request.local)?;
             self.listeners.insert(request.local, listener);
         }
-        Ok(())
+        Ok(expected && request.persistent)
+    }
+
+    pub fn supply(&mut self, handle: Handle, opening: Opening) {
+        let job = self.jobs.iter_mut().find(|job| job.request.handle == handle);
+        if let Some(proving) = job.and_then(Job::proving) {
+            proving.supply(opening);
+        }
     }
 
     /// Opens it if need be.
@@ -98,8 +95,9 @@ impl Setup {
         self.jobs.iter().any(|job| job.is_under_way(now))
     }
 
-    pub fn fd(&self) -> Option<RawFd> {
-        self.manager.as_ref().map(|manager| manager.fd().as_raw_fd())
+    /// What to wait for. Empty while the connection manager is closed.
+    pub fn fds(&self) -> Vec<RawFd> {
+        self.manager.as_ref().map(ConnectionManager::fds).unwrap_or_default()
     }
 
     pub fn cancel(&mut self, handle: Handle) {
@@ -141,18 +139,61 @@ impl Setup {
             *desk = Desk::default();
             self.close();
         }
-        let mut free_dials =
-            DIALS_AT_ONCE.saturating_sub(self.jobs.iter().filter(|job| job.is_dialling()).count());
         let mut due = self.manager.as_mut().map_or(NEVER, |manager| desk.step(manager, now));
+        let mut dials = BTreeMap::<IpAddr, usize>::new();
+        for job in self.jobs.iter().filter(|job| job.is_dialling()) {
+            *dials.entry(job.request.peer.ip()).or_default() += 1;
+        }
         for index in (0..self.jobs.len()).rev() {
-            let Some(manager) = &mut self.manager else { break };
-            match self.jobs[index].step(manager, now, &mut free_dials) {
+            match self.step_job(index, &mut dials, now) {
                 Ok(None) => due = due.min(self.jobs[index].due(now)),
                 Ok(Some(link)) => self.finish(index, Ok(link)),
                 Err(failure) => self.finish(index, Err(failure)),
             }
         }
         (std::mem::take(&mut self.news), due)
+    }
+
+    fn step_job(
+        &mut self,
+        index: usize,
+        dials: &mut BTreeMap<IpAddr, usize>,
+        now: Nanos,
+    ) -> Result<Option<Box<Link>>, Failure> {
+        let job = &mut self.jobs[index];
+        let (Request { handle, proven, .. }, host) = (job.request, job.request.peer.ip());
+        if let Some(manager) = self.manager.as_mut().filter(|_| job.wants_to_dial(now)) {
+            HOSTS.with(|hosts| if proven { Ok(true) } else { hosts.expect_listener(host, now) })?;
+            let count = dials.entry(host).or_default();
+            if *count < DIALS_AT_ONCE {
+                *count += 1;
+                job.dial(manager, now)?;
+            }
+        }
+        let outcome = job.step(now);
+        match outcome {
+            Ok(Some(_)) => HOSTS.with(|hosts| hosts.note_lane(host, now)),
+            Ok(None) if job.proving().is_some_and(|proving| proving.needs_opening()) => {
+                self.news.push(News::NeedsOpening(handle))
+            }
+            Ok(None) => {}
+            Err(failure) => self.note_answer(index, failure, now),
+        }
+        outcome
+    }
+
+    /// Remembers how a dial ended.
+    fn note_answer(&self, index: usize, failure: Failure, now: Nanos) {
+        let job = &self.jobs[index];
+        let host = job.request.peer.ip();
+        let is_silent = failure.reason == Reason::NoRoute || failure.errno == libc::ETIMEDOUT;
+        HOSTS.with(|hosts| match job.is_dialling() {
+            true if is_silent && !job.request.proven => {
+                hosts.note_silence(host, failure, job.began, now)
+            }
+            true if failure.reason == Reason::PlainPeer => hosts.note_refusal(host),
+            _ => {}
+        });
     }
 
     fn handle(&mut self, event: Event, now: Nanos) {
@@ -163,11 +204,14 @@ impl Setup {
                 return self.answer(listener, cm_id, peer, &extra, now);
             }
             Event::Established { cm_id, stream, extra, .. } => match job_of(&self.jobs, cm_id) {
-                Some(index) => (index, self.jobs[index].established(stream, &extra)),
+                Some(index) => (index, self.jobs[index].established(stream, &extra, now)),
                 None => return self.hang_up(cm_id),
             },
             Event::Failed { cm_id, failure, extra } => match job_of(&self.jobs, cm_id) {
-                Some(index) => (index, self.jobs[index].refused(failure, &extra, now)),
+                Some(index) => {
+                    self.note_answer(index, failure, now);
+                    (index, self.jobs[index].refused(failure, &extra, now))
+                }
                 None => return,
             },
             Event::Disconnected { cm_id } => match job_of(&self.jobs, cm_id) {
@@ -197,7 +241,7 @@ impl Setup {
         let greeting = Greeting::decode(extra);
         let is_named = |job: &Job| {
             let Request { local, peer, role, .. } = job.request;
-            (role == Role::Client && matches!(job.phase, Phase::Waiting))
+            (role == Role::Client && job.is_waiting())
                 && self.listeners.get(&local) == Some(&listener)
                 && peer.ip() == from.ip().to_canonical()
                 && greeting.is_none_or(|greeting| greeting.server_port == peer.port())
@@ -210,17 +254,16 @@ impl Setup {
         }
     }
 
+    /// A failure after our proof was shown is put down to that step, whatever else it was, so that
+    /// a stranger's guesses can be counted.
     fn finish(&mut self, index: usize, outcome: Result<Box<Link>, Failure>) {
-        let Request { handle, role, peer, proven, .. } = self.remove(index);
-        if let Err(failure) = outcome
-            && (role == Role::Server && !proven)
-            && (failure.reason == Reason::NoRoute || failure.errno == libc::ETIMEDOUT)
-        {
-            SILENT_HOSTS
-                .with(|hosts| hosts.insert(peer.ip(), (failure, clock::after(SILENCE_REMEMBERED))));
-        }
+        let was_guess = self.jobs[index].proving().is_some_and(|proving| proving.has_shown_proof());
+        let Request { handle, .. } = self.remove(index);
         self.news.push(match outcome {
             Ok(link) => News::Up(handle, link),
+            Err(failure) if was_guess => {
+                News::Failed(handle, Failure { step: Step::Authenticate, ..failure })
+            }
             Err(failure) => News::Failed(handle, failure),
         });
     }

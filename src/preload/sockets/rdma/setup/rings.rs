@@ -1,17 +1,20 @@
 //! How large a new lane's rings are.
 
 use rsrust_rdma::Sizes;
+use rsrust_status::{Failure, Reason, Step};
 
 use crate::runtime::settings;
-use crate::sockets::lane::budget;
+use crate::sockets::descriptors::hidden;
+use crate::sockets::lane::budget::{self, Grant};
 
 const USUAL: usize = 256 << 10;
 /// As far as TCP lets a send buffer grow. With less, a bulk sender idles until the reader grants more.
 const BULK: usize = 4 << 20;
 /// A mark carries 26 bits of a position, which must tell any two within a ring apart.
 const LARGEST: usize = 32 << 20;
-/// A bulk ring takes at most this part of the locked memory that the process may have.
-const MEMLOCK_SHARE: u64 = 32;
+/// A bulk ring takes at most this part of the locked memory that is left. Under the usual limit of
+/// 8 MiB the first gets 2 MiB, which lasts 170 us at 100 Gb/s.
+const MEMLOCK_SHARE: u64 = 4;
 /// A direction is bulk once it has carried this much, and this many times as much as the other.
 const BULK_BYTES: u64 = 16 << 10;
 const BULK_RATIO: u64 = 64;
@@ -23,7 +26,18 @@ pub struct Traffic {
     pub received: u64,
 }
 
-pub fn sizes(Traffic { sent, received }: Traffic) -> Sizes {
+/// The sizes and the memory for one more lane.
+pub fn provide(traffic: Traffic) -> Result<(Sizes, Grant), Failure> {
+    if !hidden::may_grow() {
+        return Err(
+            Failure::new(Step::CreateCompChannel, libc::EMFILE).because(Reason::Descriptors)
+        );
+    }
+    let sizes = sizes(traffic);
+    Ok((sizes, Grant::take(sizes.locked_bytes() / 2)?))
+}
+
+fn sizes(Traffic { sent, received }: Traffic) -> Sizes {
     let usual = budget::ring_size(USUAL);
     let ring = |along: u64, against: u64| {
         let is_bulk = along >= BULK_BYTES && along / BULK_RATIO >= against;
@@ -39,6 +53,8 @@ pub fn sizes(Traffic { sent, received }: Traffic) -> Sizes {
 /// Only the first few lanes get one, so that most of the budget is left for the many.
 fn bulk_ring() -> usize {
     let spare = (settings().memory_budget / 16).saturating_sub(budget::used());
-    let lockable = rsrust_rdma::memlock_limit().map_or(u64::MAX, |limit| limit / MEMLOCK_SHARE);
+    let left = |limit: u64| limit.saturating_sub(budget::used() as u64);
+    let lockable =
+        rsrust_rdma::memlock_limit().map_or(u64::MAX, |limit| left(limit) / MEMLOCK_SHARE);
     lockable.min(BULK.min(spare) as u64) as usize
 }

@@ -48,7 +48,7 @@ pub struct Bridge {
 
 impl Bridge {
     pub fn new(stream: Box<Stream>, socket: Option<Socket>) -> Self {
-        let _grant = Grant::overdraw(stream.registered_bytes() / 2);
+        let _grant = Grant::overdraw(stream.sizes().locked_bytes() / 2);
         Self {
             stream,
             socket,
@@ -133,7 +133,9 @@ impl Bridge {
 
     fn deliver(&mut self, fd: RawFd) {
         while !self.program_gone && self.stream.received() > self.stream.consumed() {
-            match tcp::put(fd, self.stream.readable()[0]) {
+            let mut piece = [0; 32 << 10];
+            let length = self.stream.peek(0, &mut piece);
+            match tcp::put(fd, &piece[..length]) {
                 Ok(bytes) => self.stream.consume(bytes),
                 Err(Errno::AGAIN) => return,
                 Err(_) => self.program_gone = true,

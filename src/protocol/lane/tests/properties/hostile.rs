@@ -124,7 +124,10 @@ pub fn resume(bytes: &[u8]) -> bool {
 
 pub fn greeting(bytes: &[u8]) -> bool {
     let decoded = Greeting::decode(bytes);
-    assert_eq!(decoded.is_some(), bytes.len() >= greeting::SIZE && bytes[0] == greeting::VERSION);
+    assert_eq!(
+        decoded.is_some(),
+        bytes.len() >= greeting::SIZE && greeting::VERSIONS.contains(&bytes[0])
+    );
     let Some(greeting) = decoded else { return false };
     assert_eq!(greeting.encode()[2..], bytes[2..greeting::SIZE]);
     assert_eq!(Greeting::decode(&greeting.encode()), decoded);

@@ -15,6 +15,7 @@ fn connection_data_has_its_layout() {
         big_endian: false,
         marks: true,
         credits: 384,
+        mtu: 0,
         target_list: Target { address: 0x1000, key: 7, length: 2 },
         first_target: Target { address: 0x2000, key: 9, length: 65_536 },
     };

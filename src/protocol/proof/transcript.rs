@@ -1,4 +1,4 @@
-//! With a shared key, each end of a lane proves that it knows the key before any byte is trusted.
+//! The last step of every handshake: a proof of the key, which is good for this lane alone.
 
 use std::net::SocketAddr;
 
@@ -7,7 +7,11 @@ use rsrust_lane::greeting::Greeting;
 use rsrust_status::Role;
 use sha2::Sha256;
 
-pub const SIZE: usize = 32;
+pub(crate) const SIZE: usize = 32;
+
+pub(crate) fn label(speaker: Role) -> &'static [u8] {
+    if speaker == Role::Client { b"rsrust client" } else { b"rsrust server" }
+}
 
 /// What both ends must agree on. Each pair is the TCP client's, then the server's.
 pub struct Transcript {
@@ -18,20 +22,17 @@ pub struct Transcript {
 }
 
 impl Transcript {
-    pub fn prove(&self, key: &[u8], speaker: Role) -> Option<[u8; SIZE]> {
+    pub(crate) fn prove(&self, key: &[u8], speaker: Role) -> Option<[u8; SIZE]> {
         Some(self.mac(key, speaker)?.finalize().into_bytes().into())
     }
 
-    pub fn verify(&self, key: &[u8], speaker: Role, proof: &[u8]) -> bool {
+    pub(crate) fn verify(&self, key: &[u8], speaker: Role, proof: &[u8]) -> bool {
         self.mac(key, speaker).is_some_and(|mac| mac.verify_slice(proof).is_ok())
     }
 
     fn mac(&self, key: &[u8], speaker: Role) -> Option<Hmac<Sha256>> {
         let mut mac = Hmac::new_from_slice(key).ok()?;
-        Mac::update(
-            &mut mac,
-            if speaker == Role::Client { b"rsrust client" } else { b"rsrust server" },
-        );
+        Mac::update(&mut mac, label(speaker));
         for side in 0..2 {
             let address = self.addresses[side];
             let ip = match address {
