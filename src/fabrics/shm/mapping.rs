@@ -135,6 +135,7 @@ impl Ring<'_> {
             Word::Start => self.words + 8,
             Word::TcpSent => self.words + 16,
             Word::Finished => self.words + 24,
+            Word::LastRung => self.words + 32,
             Word::Head => self.words + LINE,
             Word::Progress => self.words + LINE + 8,
             Word::Record(position) => self.data + (self.offset(position) & !7),

@@ -34,6 +34,8 @@ pub enum Word {
     TcpSent,
     /// Non-zero once the sender has shut down on purpose, so its FIN is not a death.
     Finished,
+    /// Where the latest record with a wake byte begins, plus one. Only the sender's relatives read it.
+    LastRung,
     /// The position up to which the receiver has read.
     Head,
     /// Changes whenever the receiver reads from either path.

@@ -1,6 +1,6 @@
 //! The sending end of a ring.
 
-use super::{HEADER, Memory, RUNG, VOID, Word, footprint};
+use super::{HEADER, LENGTH, Memory, RUNG, VOID, Word, footprint};
 use crate::{Corrupt, gate::Gate};
 
 /// An empty ring restarts at its beginning once past this, so light traffic touches few pages.
@@ -89,6 +89,9 @@ impl Sender {
             }
             let rung = insist || self.gate.wants_bell();
             ring.store(Word::Record(self.tail + 8), span.len as u64 | if rung { RUNG } else { 0 });
+            if rung {
+                ring.store(Word::LastRung, self.tail + 1);
+            }
             let committed = self.gate.with_tail(tail);
             match ring.swap_gate(self.gate, committed) {
                 Ok(()) => {
@@ -104,6 +107,16 @@ impl Sender {
     /// Takes back a record whose bell could not be rung. The receiver cannot have begun it.
     pub fn revoke(&self, ring: &impl Memory, span: Span) {
         ring.store(Word::Record(span.position - 8), span.len as u64 | RUNG | VOID);
+    }
+
+    /// The last record, if it was committed and its byte is not among the `tcp_sent`.
+    pub fn unrung_record(ring: &impl Memory, tcp_sent: u64) -> Option<Span> {
+        let start = ring.load(Word::LastRung).checked_sub(1)?;
+        let (position, tail) = (start.checked_add(HEADER)?, ring.gate().tail());
+        let word = ring.load(Word::Record(position - 8));
+        let is_last = tail.checked_sub(start) == Some(footprint(word & LENGTH));
+        let is_unrung = word & (RUNG | VOID) == RUNG && ring.load(Word::Record(start)) >= tcp_sent;
+        (is_last && is_unrung).then_some(Span { position, len: (word & LENGTH) as usize })
     }
 
     /// Whether the receiver has read every record.

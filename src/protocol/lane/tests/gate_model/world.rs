@@ -59,7 +59,7 @@ impl Ring {
             Word::Head => &self.head,
             Word::Progress => &self.progress,
             Word::Record(position) => &self.slot(position).header[(position % RECORD / 8) as usize],
-            Word::Finished => unreachable!("no end shuts down"),
+            Word::Finished | Word::LastRung => unreachable!("no end shuts down or has relatives"),
         }
     }
 }
@@ -74,6 +74,9 @@ impl Memory for Ring {
     }
 
     fn store(&self, word: Word, value: u64) {
+        if matches!(word, Word::LastRung) {
+            return;
+        }
         self.word(word).store(value, Release);
     }
 

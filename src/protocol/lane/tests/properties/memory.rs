@@ -6,7 +6,7 @@ use rsrust_lane::gate::Gate;
 use rsrust_lane::ring::{Memory, Word};
 
 pub struct Ring {
-    shared: [Cell<u64>; 6],
+    shared: [Cell<u64>; 7],
     records: Vec<Cell<u64>>,
 }
 
@@ -23,6 +23,7 @@ impl Ring {
             Word::Finished => &self.shared[3],
             Word::Head => &self.shared[4],
             Word::Progress => &self.shared[5],
+            Word::LastRung => &self.shared[6],
             Word::Record(position) => {
                 assert!(position.is_multiple_of(8), "a header word at {position}");
                 &self.records[(position % self.capacity() / 8) as usize]

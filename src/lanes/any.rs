@@ -1,0 +1,79 @@
+//! A lane of any kind. It is an enum, so that the data path stays inlined.
+
+use rsrust_lane::{Corrupt, Next};
+use rsrust_os::time::Nanos;
+use rsrust_os::{Buffers, Interruption, Os};
+use rsrust_status::{Path, Reason};
+
+use crate::lane::{Carried, Cursor, Effects, Lane, Tending, Waiters, Wake};
+use crate::rdma::RdmaLane;
+use crate::remote::RemoteLane;
+use crate::shm::ShmLane;
+use crate::state::StreamState;
+
+pub enum AnyLane<O: Os> {
+    Shm(Box<ShmLane<O>>),
+    Rdma(Box<RdmaLane<O>>),
+    Remote(Box<RemoteLane<O>>),
+}
+
+macro_rules! forward {
+    ($(fn $name:ident([$($borrow:tt)*] $(, $arg:ident: $type:ty)*) $(-> $output:ty)?;)*) => {$(
+        #[inline(always)]
+        fn $name(self: $($borrow)* Self $(, $arg: $type)*) $(-> $output)? {
+            match self {
+                Self::Shm(lane) => lane.$name($($arg),*),
+                Self::Rdma(lane) => lane.$name($($arg),*),
+                Self::Remote(lane) => lane.$name($($arg),*),
+            }
+        }
+    )*};
+}
+
+impl<O: Os> Lane for AnyLane<O> {
+    forward! {
+        fn path([&]) -> Path;
+        fn ring_size([&]) -> usize;
+        fn device([&]) -> &str;
+        fn is_taken([&]) -> bool;
+        fn take_effects([&mut]) -> Option<Effects>;
+        fn refresh([&mut], state: &mut StreamState) -> bool;
+        fn cursor([&], state: &StreamState) -> Cursor;
+        fn next([&], state: &StreamState, cursor: &mut Cursor) -> Result<Next, Corrupt>;
+        fn copy([&], cursor: &mut Cursor, into: &mut Buffers<'_>, len: usize);
+        fn consume([&mut], cursor: &Cursor);
+        fn has_known_backlog([&], state: &StreamState) -> bool;
+        fn has_backlog([&], state: &StreamState) -> bool;
+        fn arrivals([&]) -> u64;
+        fn shares_cache_lines([&]) -> bool;
+        fn check_peer_if_due([&mut], state: &mut StreamState, now: Nanos, sending: bool);
+        fn window([&], state: &StreamState) -> usize;
+        fn room([&mut], state: &mut StreamState, wanted: usize) -> Option<usize>;
+        fn send([&mut], state: &mut StreamState, from: &mut Buffers<'_>, room: usize, now: Nanos) -> Carried;
+        fn yield_to_tcp([&mut], state: &mut StreamState) -> bool;
+        fn announce([&], state: &StreamState);
+        fn push([&mut]);
+        fn reader_progress([&], state: &StreamState) -> Option<(u64, Nanos)>;
+        fn unacknowledged([&mut], state: &mut StreamState) -> usize;
+        fn invite([&mut], state: &mut StreamState, waiters: Waiters);
+        fn can_wake_socket([&]) -> bool;
+        fn signals_room([&]) -> bool;
+        fn arm([&mut], state: &mut StreamState) -> Wake;
+        fn add_watcher([&mut]);
+        fn remove_watcher([&mut]);
+        fn channel_fired([&mut]);
+        fn heard_from_peer([&mut], now: Nanos);
+        fn check_peer([&mut], state: &mut StreamState);
+        fn saw_end([&mut], state: &mut StreamState, by_reset: bool);
+        fn retire([&mut], state: &mut StreamState, reason: Reason);
+        fn settle([&mut], state: &mut StreamState);
+        fn stop([&mut], state: &mut StreamState);
+        fn close([&mut], state: &mut StreamState, leaving: bool);
+        fn abandon([&mut]);
+        fn is_drained([&], state: &StreamState) -> bool;
+        fn recover_from([&mut], state: &mut StreamState, cause: Interruption);
+        fn sweep([&mut], state: &mut StreamState);
+        fn attend([&mut], urgent: bool);
+        fn tend([&mut], state: &mut StreamState, now: Nanos, shared: bool, watched: bool) -> Tending;
+    }
+}

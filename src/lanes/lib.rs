@@ -1,0 +1,35 @@
+//! Lanes: the ways round TCP, and how each is set up. The layers above see one interface, [`Lane`].
+//!
+//! A lane changes only itself, its connection's [`StreamState`] and the kernel's socket. What must
+//! happen above, it returns as [`Effects`].
+#![forbid(unsafe_code)]
+
+mod address;
+mod any;
+mod budget;
+mod hosts;
+mod lane;
+mod options;
+mod rdma;
+mod remote;
+mod resources;
+mod resume;
+pub mod rsocket;
+mod service;
+mod setup;
+mod shm;
+mod slot;
+mod state;
+mod worker;
+
+pub use address::unmapped;
+pub use any::AnyLane;
+pub use lane::{Carried, Cursor, Effects, IDLE_PERIOD, Lane, PEER_CHECK, Tending, Waiters, Wake};
+pub use options::Blocking;
+pub use resources::Resources;
+pub use resume::AwaitedResume;
+pub use service::{Mailbox, SocketId};
+pub use setup::{Attempt, Candidate, Outcome, Route, Setup};
+pub use slot::{Bequest, Proof, Slot};
+pub use state::StreamState;
+pub use worker::{Task, Worker};

@@ -1,0 +1,102 @@
+//! Socket options that a lane depends on or overrides.
+
+use std::ffi::c_int;
+use std::os::fd::RawFd;
+
+use libc::{IPPROTO_TCP, SO_LINGER, SOL_SOCKET, TCP_CORK, TCP_NODELAY};
+use rsrust_os::Os;
+use rsrust_os::time::Nanos;
+use rustix::fs::OFlags;
+
+const TINY_BUFFER: c_int = 32 << 10;
+
+/// When calls on the socket wait, and for how long: a copy of the kernel's state.
+#[derive(Clone, Copy, Default)]
+pub struct Blocking {
+    pub nonblocking: bool,
+    pub recv_timeout: Nanos,
+    pub send_timeout: Nanos,
+    /// The program has shrunk SO_SNDBUF, and counts on being held back early.
+    pub tiny_buffer: bool,
+}
+
+impl Blocking {
+    pub fn of<O: Os>(fd: RawFd) -> Self {
+        Self {
+            nonblocking: O::status_flags(fd).contains(OFlags::NONBLOCK),
+            recv_timeout: O::timeout(fd, libc::SO_RCVTIMEO),
+            send_timeout: O::timeout(fd, libc::SO_SNDTIMEO),
+            tiny_buffer: O::int_option(fd, SOL_SOCKET, libc::SO_SNDBUF) <= TINY_BUFFER,
+        }
+    }
+}
+
+/// The program's values of the options that a lane sets for itself. Wake bytes must not wait for
+/// Nagle or a cork, and a death with bytes in flight must show as a reset.
+#[derive(Clone, Copy)]
+pub struct Overridden {
+    nodelay: bool,
+    cork: bool,
+    linger: [c_int; 2],
+    resets_on_close: bool,
+}
+
+impl Overridden {
+    pub fn begin<O: Os>(fd: RawFd) -> Self {
+        let flag = |name| O::int_option(fd, IPPROTO_TCP, name) != 0;
+        let linger = O::option(fd, SOL_SOCKET, SO_LINGER).unwrap_or_default();
+        let (nodelay, cork) = (flag(TCP_NODELAY), flag(TCP_CORK));
+        let own = Self { nodelay, cork, linger, resets_on_close: false };
+        own.switch_flags::<O>(fd, true);
+        own
+    }
+
+    pub fn end<O: Os>(mut self, fd: RawFd) {
+        self.reset_on_close::<O>(fd, false);
+        self.switch_flags::<O>(fd, false);
+    }
+
+    fn switch_flags<O: Os>(&self, fd: RawFd, on: bool) {
+        if !self.nodelay {
+            O::set_option(fd, IPPROTO_TCP, TCP_NODELAY, [on.into()]);
+        }
+        if self.cork {
+            O::set_option(fd, IPPROTO_TCP, TCP_CORK, [(!on).into()]);
+        }
+    }
+
+    #[inline]
+    pub fn reset_on_close<O: Os>(&mut self, fd: RawFd, on: bool) {
+        if std::mem::replace(&mut self.resets_on_close, on) != on {
+            O::set_option(fd, SOL_SOCKET, SO_LINGER, if on { [1, 0] } else { self.linger });
+        }
+    }
+
+    /// The program's value: one int, or two for a linger.
+    pub fn get(&self, level: c_int, name: c_int) -> Option<([c_int; 2], usize)> {
+        match (level, name) {
+            (IPPROTO_TCP, TCP_NODELAY) => Some(([self.nodelay.into(), 0], 1)),
+            (IPPROTO_TCP, TCP_CORK) => Some(([self.cork.into(), 0], 1)),
+            (SOL_SOCKET, SO_LINGER) => Some((self.linger, 2)),
+            _ => None,
+        }
+    }
+
+    /// Returns whether the option is one of the flags, which the kernel must not be told of.
+    pub fn set_flag(&mut self, level: c_int, name: c_int, value: c_int) -> bool {
+        match (level, name) {
+            (IPPROTO_TCP, TCP_NODELAY) => self.nodelay = value != 0,
+            (IPPROTO_TCP, TCP_CORK) => self.cork = value != 0,
+            _ => return false,
+        }
+        true
+    }
+
+    /// The program has just given the kernel a new linger.
+    pub fn adopt_linger<O: Os>(&mut self, fd: RawFd) {
+        self.linger = O::option(fd, SOL_SOCKET, SO_LINGER).unwrap_or(self.linger);
+        if self.resets_on_close {
+            O::reset_on_close(fd);
+        }
+    }
+}

@@ -1,0 +1,433 @@
+//! An rsocket stream that carries segments of a connection's bytes, until it stops or breaks.
+
+use std::io::IoSlice;
+use std::sync::Arc;
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rsrust_lane::resume::{self, Token};
+use rsrust_lane::switch::{Inbound, Mark, Outbound, Route};
+use rsrust_lane::{Corrupt, Next, TcpView};
+use rsrust_os::time::Nanos;
+use rsrust_os::{Buffers, Os, Stream};
+use rsrust_rdma::CmId;
+use rsrust_status::{Failure, Reason, Step};
+use smallvec::SmallVec;
+
+use super::activity::Activity;
+use super::remains::{Outbox, concatenate, unread};
+use crate::lane::{Effects, begin_retiring};
+use crate::resume::AwaitedResume;
+use crate::service::Command;
+use crate::state::StreamState;
+
+enum Phase<O: Os> {
+    Live(Box<O::Stream>),
+    /// With the payload that was unread then. The stream is kept while its channel may be watched.
+    Stopped {
+        rescued: Vec<u8>,
+        stream: Option<Box<O::Stream>>,
+    },
+    /// The connection is being reset.
+    Lost(Option<Box<O::Stream>>),
+}
+
+pub struct Link<O: Os> {
+    cm_id: CmId,
+    phase: Phase<O>,
+    /// Stream bytes that came before the payload, in each direction.
+    preamble: u64,
+    token: Token,
+    outbound: Outbound,
+    inbound: Inbound,
+    /// Payload that the program has read.
+    position: u64,
+    /// Bytes accepted while a switch between the paths awaits its confirmation.
+    held: Vec<u8>,
+    outbox: Outbox,
+    /// The peer's last word, if it is closing.
+    farewell: Option<Mark>,
+    /// The errno with which the connection manager's connection ended, or 0. The service thread
+    /// sets it without our lock, which a thread that is waiting for the dead peer may hold.
+    cut: Arc<AtomicI32>,
+    pub(super) activity: Activity<O>,
+    pub(super) effects: Option<Effects>,
+}
+
+impl<O: Os> Link<O> {
+    pub fn new(cm_id: CmId, stream: Box<O::Stream>, token: Token, activity: Activity<O>) -> Self {
+        Self {
+            cm_id,
+            preamble: stream.consumed(),
+            phase: Phase::Live(stream),
+            token,
+            outbound: Outbound::default(),
+            inbound: Inbound::default(),
+            position: 0,
+            held: Vec::new(),
+            outbox: Outbox::default(),
+            farewell: None,
+            cut: Arc::default(),
+            activity,
+            effects: None,
+        }
+    }
+
+    pub fn identity(&self) -> (CmId, Arc<AtomicI32>) {
+        (self.cm_id, Arc::clone(&self.cut))
+    }
+
+    #[inline]
+    pub fn live(&self) -> Option<&O::Stream> {
+        if let Phase::Live(stream) = &self.phase { Some(stream) } else { None }
+    }
+
+    #[inline]
+    pub fn live_mut(&mut self) -> Option<&mut O::Stream> {
+        if let Phase::Live(stream) = &mut self.phase { Some(stream) } else { None }
+    }
+
+    pub fn mark(&mut self, mark: Mark) {
+        self.live_mut().into_iter().for_each(|stream| stream.send_mark(mark.encode()));
+    }
+
+    /// Takes in what has happened. Returns whether TCP can hold nothing that we do not know of.
+    #[inline]
+    pub fn pump(&mut self, state: &mut StreamState) -> bool {
+        if self.live().is_none() {
+            self.recover(state);
+            return false;
+        }
+        let working = self.advance();
+        if !self.held.is_empty() || self.outbox.owes_bytes() {
+            self.release_held(state);
+        }
+        let (open_at, cut) = (self.inbound.open_at(), self.cut.load(Relaxed));
+        let finished = self.inbound.is_retired() && self.outbound.is_retired();
+        match working {
+            Err(Corrupt) => self.lose(Reason::Protocol),
+            Ok(Err(failure)) if failure.reason == Reason::Protocol => self.lose(failure.reason),
+            Ok(_) if self.farewell.is_some() => self.stop(state, None),
+            Ok(Err(failure)) => self.stop(state, Some(failure)),
+            Ok(Ok(())) if cut != 0 => self.give_up(state, cut),
+            // TCP bytes inside an open segment: the sender has given up on the link.
+            Ok(Ok(())) if open_at.is_some_and(|offset| state.tcp.known > offset) => {
+                self.give_up(state, libc::ECONNRESET)
+            }
+            Ok(Ok(())) if finished && self.live().is_some_and(Stream::is_settled) => {
+                self.stop(state, None)
+            }
+            Ok(Ok(())) if self.inbound.is_retired() => self.retire(state, Reason::PeerLeft),
+            Ok(Ok(())) => return open_at.is_some(),
+        }
+        false
+    }
+
+    /// Takes in completions and marks, and sends the marks that they make due.
+    #[inline]
+    fn advance(&mut self) -> Result<Result<(), Failure>, Corrupt> {
+        let Phase::Live(stream) = &mut self.phase else { return Ok(Ok(())) };
+        let (working, before) = (stream.pump(), self.inbound.received());
+        while let Some((position, word)) = stream.next_mark() {
+            let mark = Mark::decode(word)?;
+            self.inbound.handle_mark(position.checked_sub(self.preamble).ok_or(Corrupt)?, mark)?;
+            match mark {
+                Mark::Admit => self.outbound.handle_admit(),
+                Mark::Leave(_) => self.farewell = Some(mark),
+                _ => {}
+            }
+            self.activity.note_movement();
+        }
+        self.inbound.handle_payload(stream.received() - self.preamble)?;
+        while working.is_ok() && self.outbound.awaits_settling() {
+            stream.flush();
+            let Some(mark) = stream.is_settled().then(|| self.outbound.handle_settled()).flatten()
+            else {
+                break;
+            };
+            stream.send_mark(mark.encode());
+            stream.flush();
+        }
+        if self.inbound.received() != before {
+            self.activity.note_movement();
+            self.effects.get_or_insert_default().arrived = true;
+        }
+        Ok(working)
+    }
+
+    /// Sends held bytes by whichever path the switch has opened.
+    #[cold]
+    fn release_held(&mut self, state: &mut StreamState) {
+        match (self.outbound.route(), &mut self.phase) {
+            (Route::Lane, Phase::Live(stream)) => {
+                let sent = stream.send(&[IoSlice::new(&self.held)]);
+                stream.push();
+                self.held = self.held.split_off(sent);
+            }
+            (Route::Tcp, _) if !self.outbox.add(&[&std::mem::take(&mut self.held)]) => {
+                self.lose(Reason::Budget)
+            }
+            _ => {}
+        }
+        self.outbox.flush::<O>(state);
+    }
+
+    /// As [`crate::Lane::room`], without a pump. At most `window` bytes are held.
+    #[inline]
+    pub fn room(&self, state: &StreamState, window: usize) -> Option<usize> {
+        let may_hold = window.saturating_sub(self.held.len());
+        let free = || self.live().map(|stream| stream.send_room().saturating_sub(self.held.len()));
+        match self.outbound.route() {
+            _ if self.outbox.owes_bytes() => Some(0),
+            _ if !state.is_open_for_sending() => None,
+            Route::Lane => free(),
+            Route::Wait => Some(may_hold),
+            Route::Tcp => {
+                free().filter(|_| self.outbound.can_start()).map(|free| free.min(may_hold))
+            }
+        }
+    }
+
+    /// Returns how many bytes it took.
+    #[inline]
+    pub fn send(
+        &mut self,
+        state: &StreamState,
+        from: &Buffers<'_>,
+        room: usize,
+        now: Nanos,
+    ) -> usize {
+        let joining = self.activity.note_send(now);
+        let runs = self.outbound.route() == Route::Lane && self.held.is_empty();
+        let Some(stream) = self.live_mut().filter(|_| runs) else {
+            return self.hold(state, from, room);
+        };
+        let sent = stream.send(&from.pieces(room).map(IoSlice::new).collect::<SmallVec<[_; 4]>>());
+        if !joining {
+            stream.push();
+        }
+        if stream.has_staged() {
+            self.activity.hurry();
+        }
+        sent
+    }
+
+    /// The receiver must know where a segment belongs before its first byte is sent, and that it
+    /// has ended before TCP is used. Each takes a round trip, for which no call may wait.
+    #[cold]
+    fn hold(&mut self, state: &StreamState, from: &Buffers<'_>, room: usize) -> usize {
+        let before = self.held.len();
+        if self.held.try_reserve(room).is_ok() {
+            self.outbound
+                .start(state.tcp_sent)
+                .into_iter()
+                .flatten()
+                .for_each(|mark| self.mark(mark));
+            self.live_mut().into_iter().for_each(Stream::flush);
+            from.pieces(room).for_each(|piece| self.held.extend_from_slice(piece));
+            self.activity.hurry();
+        }
+        self.held.len() - before
+    }
+
+    /// Ends the open segment.
+    pub fn head_for_tcp(&mut self) {
+        self.outbound.stop();
+    }
+
+    pub fn is_on_tcp(&self) -> bool {
+        self.outbound.route() == Route::Tcp && self.held.is_empty() && !self.owes_tcp()
+    }
+
+    #[inline]
+    pub fn owes_tcp(&self) -> bool {
+        self.outbox.owes_bytes()
+    }
+
+    /// Bytes that were accepted, and that neither the peer nor the kernel is known to have.
+    pub fn unconfirmed(&self) -> usize {
+        self.held.len()
+            + self.live().map_or(0, |stream| (stream.sent() - stream.confirmed()) as usize)
+    }
+
+    #[inline]
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    #[inline]
+    pub fn received(&self) -> u64 {
+        self.inbound.received()
+    }
+
+    #[inline]
+    pub fn next(&self, position: u64, tcp: TcpView) -> Result<Next, Corrupt> {
+        match self.phase {
+            Phase::Lost(_) => Err(Corrupt),
+            _ => Ok(self.inbound.next(position, tcp)),
+        }
+    }
+
+    /// Copies payload that [`Self::next`] has announced, from `skip` past [`Self::position`].
+    #[inline]
+    pub fn copy(&self, skip: usize, into: &mut [u8]) {
+        match self.live() {
+            Some(stream) => _ = stream.peek(skip, into),
+            None => into.copy_from_slice(&self.rescued()[skip..][..into.len()]),
+        }
+    }
+
+    /// What is still unread of the payload that was unread when the stream stopped.
+    fn rescued(&self) -> &[u8] {
+        let Phase::Stopped { rescued, .. } = &self.phase else { return &[] };
+        &rescued[rescued.len().saturating_sub((self.received() - self.position) as usize)..]
+    }
+
+    #[inline]
+    pub fn consume_to(&mut self, position: u64) {
+        let bytes = (position - std::mem::replace(&mut self.position, position)) as usize;
+        self.inbound.release(position);
+        self.activity.note_receive();
+        self.live_mut().into_iter().for_each(|stream| stream.consume(bytes));
+    }
+
+    /// Once only a backlog is left: its runs, each with its TCP offset.
+    pub fn backlog(&self) -> Option<Vec<(u64, &[u8])>> {
+        let stopped = matches!(self.phase, Phase::Stopped { .. });
+        let (mut position, mut rest, mut runs) = (self.position, self.rescued(), Vec::new());
+        for (tcp_offset, end) in self.inbound.segments().filter(|_| stopped) {
+            if end > position {
+                let (run, later) = rest.split_at_checked((end - position) as usize)?;
+                (position, rest) = (end, later);
+                runs.push((tcp_offset, run));
+            }
+        }
+        self.is_over().then_some(runs)
+    }
+
+    /// Whether it has stopped, and owes the peer nothing.
+    pub fn is_over(&self) -> bool {
+        matches!(self.phase, Phase::Stopped { .. })
+            && !self.owes_tcp()
+            && !self.outbox.owes_notice()
+    }
+
+    pub fn retire(&mut self, state: &mut StreamState, reason: Reason) {
+        if begin_retiring(state, &mut self.effects, reason) || !self.outbound.is_retiring() {
+            self.outbound.retire();
+            self.activity.note_movement();
+        }
+    }
+
+    pub fn give_up(&mut self, state: &mut StreamState, errno: i32) {
+        self.stop(state, Some(Failure::new(Step::Complete, errno)));
+    }
+
+    /// Stops the stream, because it failed or because it is no longer needed.
+    #[cold]
+    pub fn stop(&mut self, state: &mut StreamState, failure: Option<Failure>) {
+        if let Err(reason) = O::on_spare_stack(|| self.rescue(state, failure)) {
+            self.lose(reason);
+        }
+    }
+
+    fn rescue(&mut self, state: &mut StreamState, failure: Option<Failure>) -> Result<(), Reason> {
+        let Some(stream) = self.live_mut() else { return Ok(()) };
+        stream.abort();
+        self.advance().map_err(|Corrupt| Reason::Protocol)?.ok();
+        let Phase::Live(stream) = &self.phase else { return Ok(()) };
+        let rescued = unread(&**stream).ok_or(Reason::Budget)?;
+
+        // A closing peer says what it got, and must not be sent more unless bytes were lost to it.
+        let sent = stream.sent().checked_sub(self.preamble).ok_or(Reason::Protocol)?;
+        let confirmed = stream.confirmed().saturating_sub(self.preamble);
+        let lacking = if self.farewell == Some(Mark::leave(sent)) { 0 } else { sent - confirmed };
+        let header = resume::header(&self.token, confirmed, lacking as u32);
+        let expected = self.outbound.handle_break(lacking > 0);
+        if lacking > 0 {
+            // A resume record in the wrong place would be taken for data. After a reset the
+            // kernel's counts mean nothing, but nothing will be sent either.
+            if state.check_counts::<O>().contains(&Some(false)) && O::poll_now(state.fd, 0) == 0 {
+                return Err(Reason::Protocol);
+            }
+            let payload = concatenate(&stream.unconfirmed()).ok_or(Reason::Budget)?;
+            let start = payload.len().checked_sub(lacking as usize).ok_or(Reason::Protocol)?;
+            self.outbox.add(&[&header, &payload[start..]]).then_some(()).ok_or(Reason::Budget)?;
+            state.reset_on_close::<O>(true);
+        } else if expected && self.farewell.is_none() && !self.inbound.is_retired() {
+            self.outbox.plan_notice::<O>(state.tcp_sent, header);
+        }
+        if let Some(offset) = self.inbound.open_at() {
+            state.resume = Some((offset, AwaitedResume::new(self.token, self.received())));
+            self.inbound.end_segment();
+        }
+        self.phase = Phase::Stopped { rescued, stream: self.take_stream() };
+
+        let orderly = self.farewell.is_some() || self.inbound.is_retired();
+        let failure = failure.filter(|_| !orderly).map(|it| it.because(Reason::LinkFailed));
+        self.retire(state, failure.map_or(Reason::PeerLeft, |failure| failure.reason));
+        self.activity.note_movement();
+        let effects = self.effects.get_or_insert_default();
+        (effects.failure, effects.channel_closed, effects.arrived) = (failure, true, true);
+        self.recover(state);
+        Ok(())
+    }
+
+    #[cold]
+    fn recover(&mut self, state: &mut StreamState) {
+        if matches!(self.phase, Phase::Stopped { .. }) {
+            self.release_held(state);
+            state.look_for_resume::<O>().unwrap_or_else(|Corrupt| self.lose(Reason::Protocol));
+        }
+    }
+
+    /// Nobody will be left to send it later.
+    pub fn hasten_notice(&mut self) {
+        self.outbox.hasten_notice();
+    }
+
+    #[cold]
+    pub fn lose(&mut self, reason: Reason) {
+        self.phase = Phase::Lost(self.take_stream());
+        self.effects.get_or_insert_default().reset = Some(reason);
+    }
+
+    /// With every byte confirmed, the service thread can deliver the last mark.
+    pub fn finish_in_background(&mut self, state: &mut StreamState) {
+        let is_current = |stream: &&O::Stream| stream.received() == self.preamble + self.received();
+        let Some(rescued) = self.live().filter(is_current).and_then(unread) else {
+            return self.stop(state, None);
+        };
+        self.outbound.handle_break(false);
+        self.inbound.end_segment();
+        let stream = self.take_stream();
+        self.phase = Phase::Stopped { rescued, stream: None };
+        self.retire(state, Reason::PeerLeft);
+        self.effects.get_or_insert_default().channel_closed = true;
+        stream.into_iter().for_each(|it| self.activity.post(Command::Finish(self.cm_id, it)));
+    }
+
+    /// Hangs up a stream that has stopped.
+    pub fn release_stream(&mut self) {
+        if let Phase::Stopped { stream, .. } = &mut self.phase
+            && let Some(stream) = stream.take()
+        {
+            self.activity.post(Command::HangUp(self.cm_id, stream));
+        }
+    }
+
+    fn take_stream(&mut self) -> Option<Box<O::Stream>> {
+        match std::mem::replace(&mut self.phase, Phase::Lost(None)) {
+            Phase::Live(stream) => Some(stream),
+            Phase::Stopped { stream, .. } | Phase::Lost(stream) => stream,
+        }
+    }
+}
+
+impl<O: Os> Drop for Link<O> {
+    fn drop(&mut self) {
+        if let Some(stream) = self.take_stream() {
+            self.activity.post(Command::HangUp(self.cm_id, stream));
+        }
+    }
+}

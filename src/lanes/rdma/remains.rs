@@ -1,0 +1,93 @@
+//! What is left of a stream that has stopped: unread bytes, and bytes that TCP must carry instead.
+
+use rsrust_lane::resume::HEADER;
+use rsrust_os::time::{MILLISECOND, Nanos};
+use rsrust_os::{Errno, Os, Stream};
+
+use crate::state::StreamState;
+
+/// A stream also stops when the peer is killed, and a record sent then would turn its clean end
+/// of file into a reset. So one that carries nothing waits this long for the FIN.
+const NOTICE_DELAY: Nanos = 200 * MILLISECOND;
+
+/// `None` if there is no memory for it.
+pub fn concatenate(parts: &[&[u8]]) -> Option<Vec<u8>> {
+    let mut all = Vec::new();
+    all.try_reserve_exact(parts.iter().map(|part| part.len()).sum()).ok()?;
+    parts.iter().for_each(|part| all.extend_from_slice(part));
+    Some(all)
+}
+
+/// `None` if there is no memory for it.
+pub fn unread(stream: &impl Stream) -> Option<Vec<u8>> {
+    let (mut bytes, len) = (Vec::new(), (stream.received() - stream.consumed()) as usize);
+    bytes.try_reserve_exact(len).ok()?;
+    bytes.resize(len, 0);
+    stream.peek(0, &mut bytes);
+    Some(bytes)
+}
+
+/// Bytes that must go over TCP before any others.
+#[derive(Default)]
+pub struct Outbox {
+    bytes: Vec<u8>,
+    /// An empty resume record, which only tells the peer to stop waiting for one: when it is due,
+    /// and the TCP offset at which it is still of use.
+    notice: Option<(Nanos, u64, [u8; HEADER])>,
+}
+
+impl Outbox {
+    #[inline]
+    pub fn owes_bytes(&self) -> bool {
+        !self.bytes.is_empty()
+    }
+
+    pub fn owes_notice(&self) -> bool {
+        self.notice.is_some()
+    }
+
+    /// Returns false if there is no memory for them.
+    #[must_use]
+    pub fn add(&mut self, parts: &[&[u8]]) -> bool {
+        let fits = self.bytes.try_reserve(parts.iter().map(|part| part.len()).sum()).is_ok();
+        parts.iter().filter(|_| fits).for_each(|part| self.bytes.extend_from_slice(part));
+        fits
+    }
+
+    pub fn plan_notice<O: Os>(&mut self, tcp_offset: u64, header: [u8; HEADER]) {
+        self.notice = Some((O::after(NOTICE_DELAY), tcp_offset, header));
+    }
+
+    pub fn hasten_notice(&mut self) {
+        self.notice.iter_mut().for_each(|(due, ..)| *due = 0);
+    }
+
+    /// Gives the kernel what it takes now.
+    #[cold]
+    pub fn flush<O: Os>(&mut self, state: &mut StreamState) {
+        if let Some((due, offset, header)) = self.notice {
+            let needless =
+                offset != state.tcp_sent || self.owes_bytes() || !state.is_open_for_sending();
+            if needless || O::now() >= due {
+                self.notice = None;
+                if !needless && O::poll_now(state.fd, libc::POLLRDHUP) == 0 {
+                    self.bytes = header.to_vec();
+                }
+            }
+        }
+        while self.owes_bytes() {
+            match O::put(state.fd, &self.bytes) {
+                Ok(sent) => {
+                    self.bytes.drain(..sent);
+                    state.tcp_sent += sent as u64;
+                }
+                Err(Errno::AGAIN) => return,
+                Err(errno) => {
+                    self.bytes.clear();
+                    state.keep_error(errno);
+                }
+            }
+        }
+        self.bytes = Vec::new();
+    }
+}

@@ -1,0 +1,227 @@
+//! One connection's way from a request to a link.
+
+use rsrust_lane::greeting::Greeting;
+use rsrust_os::time::{MILLISECOND, Nanos, SECOND};
+use rsrust_os::{ConnectionManager, Os};
+use rsrust_rdma::{CmId, Space};
+use rsrust_status::{Failure, Reason, Role, Step};
+
+use super::proving::{self, Proving};
+use super::rings;
+use crate::budget::Grant;
+use crate::rdma::lane::RdmaLane;
+use crate::resources::Resources;
+use crate::service::Request;
+
+const LISTENER_LIFE: Nanos = 10 * SECOND;
+/// The milliseconds between dials to a client that may be about to listen.
+const RETRIES: [Nanos; 6] = [2, 8, 32, 96, 256, 600];
+/// A connection that would fail without a lane dials this often, for this long.
+const REQUIRED_RETRY: Nanos = 64 * MILLISECOND;
+const REQUIRED_LIFE: Nanos = 4 * SECOND;
+/// The kernel resends a lost packet within 6.1 s. It would go on for more than a minute with a
+/// host that has no RDMA device.
+const ATTEMPT_LIFE: Nanos = 7 * SECOND;
+/// An answer takes less than this, even on an emulated host.
+const PROMPT: Nanos = SECOND;
+const LONGEST_LOOK: Nanos = 50 * MILLISECOND;
+
+pub struct Job<O: Os> {
+    resources: Resources<O>,
+    pub request: Request,
+    phase: Phase<O>,
+    created: Nanos,
+    /// When the latest attempt began.
+    pub began: Nanos,
+    retry_at: Nanos,
+    refusals: usize,
+    /// The next dial is a real one, and not a probe.
+    expects_listener: bool,
+}
+
+#[derive(Default)]
+enum Phase<O: Os> {
+    #[default]
+    Waiting,
+    Probing(CmId),
+    Connecting(CmId, Grant, Greeting),
+    Proving(CmId, Grant, Box<Proving<O>>),
+}
+
+impl<O: Os> Job<O> {
+    pub fn new(
+        resources: Resources<O>,
+        request: Request,
+        expects_listener: bool,
+        now: Nanos,
+    ) -> Self {
+        let phase = Phase::Waiting;
+        Self {
+            resources,
+            request,
+            phase,
+            created: now,
+            began: now,
+            retry_at: now,
+            refusals: 0,
+            expects_listener,
+        }
+    }
+
+    pub fn cm_id(&self) -> Option<CmId> {
+        match self.phase {
+            Phase::Waiting => None,
+            Phase::Probing(id) | Phase::Connecting(id, ..) | Phase::Proving(id, ..) => Some(id),
+        }
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        matches!(self.phase, Phase::Waiting)
+    }
+
+    /// Whether a dial or a probe of ours has had no answer yet.
+    pub fn is_dialling(&self) -> bool {
+        self.request.role == Role::Server
+            && matches!(self.phase, Phase::Probing(_) | Phase::Connecting(..))
+    }
+
+    pub fn wants_to_dial(&self, now: Nanos) -> bool {
+        self.request.role == Role::Server && self.is_waiting() && now >= self.retry_at
+    }
+
+    /// Whether an attempt is in progress, and young enough that the peer is likely to be there.
+    pub fn is_under_way(&self, now: Nanos) -> bool {
+        (self.cm_id().is_some() || self.refusals == 0 && self.wants_to_dial(now))
+            && now < self.began + PROMPT
+    }
+
+    pub fn proving(&mut self) -> Option<&mut Proving<O>> {
+        match &mut self.phase {
+            Phase::Proving(_, _, proving) => Some(proving),
+            _ => None,
+        }
+    }
+
+    pub fn due(&self, now: Nanos) -> Nanos {
+        match &self.phase {
+            Phase::Waiting if self.request.role == Role::Client => self.created + LISTENER_LIFE,
+            Phase::Waiting if self.retry_at > now => self.retry_at,
+            // It waits for a free dial, and the end of another job runs every job's step.
+            Phase::Waiting => now + 10 * MILLISECOND,
+            _ if self.is_dialling() && self.is_under_way(now) => self.began + PROMPT,
+            _ if self.is_dialling() => self.began + ATTEMPT_LIFE,
+            // Nothing wakes us for the stream's traffic, so look often at first.
+            _ => now + ((now - self.began) / 32).clamp(MILLISECOND, LONGEST_LOOK),
+        }
+    }
+
+    /// Yields the link once the connection is established and any proof has come.
+    pub fn step(&mut self, now: Nanos) -> Result<Option<Box<RdmaLane<O>>>, Failure> {
+        let silence = |step, reason| Err(Failure::new(step, libc::ETIMEDOUT).because(reason));
+        let is_late = now >= self.began + ATTEMPT_LIFE;
+        match &mut self.phase {
+            Phase::Waiting if self.request.role == Role::Client => {
+                let is_over = now >= self.created + LISTENER_LIFE;
+                return if is_over { silence(Step::Accept, Reason::PlainPeer) } else { Ok(None) };
+            }
+            Phase::Proving(_, _, proving) => match proving.advance()? {
+                true => {}
+                false if is_late => return silence(Step::Accept, Reason::NotBusy),
+                false => return Ok(None),
+            },
+            Phase::Probing(_) | Phase::Connecting(..) if is_late => {
+                return silence(Step::Connect, Reason::PlainPeer);
+            }
+            _ => return Ok(None),
+        }
+        let Phase::Proving(cm_id, grant, proving) = std::mem::take(&mut self.phase) else {
+            return Ok(None);
+        };
+        let owner = (self.request.handle, &self.resources.mailbox);
+        Ok(Some(RdmaLane::new(owner, (cm_id, proving.stream), proving.token, grant)))
+    }
+
+    /// Memory and queues are made only for a client that is known to listen.
+    pub fn dial(&mut self, manager: &mut O::Manager, now: Nanos) -> Result<(), Failure> {
+        let Request { mut local, peer, path, traffic, .. } = self.request;
+        local.set_port(0);
+        self.began = now;
+        self.phase = if std::mem::take(&mut self.expects_listener) {
+            let (own, (sizes, grant)) = (
+                proving::greeting(&self.request, &self.resources)?,
+                rings::provide(traffic, &self.resources)?,
+            );
+            let cm_id = manager.dial(Space::Lane, Some(local), peer, sizes, &own.encode())?;
+            Phase::Connecting(cm_id, grant, own)
+        } else {
+            Phase::Probing(manager.probe(local, peer)?)
+        };
+        self.cm_id().into_iter().for_each(|cm_id| manager.set_path(cm_id, path));
+        Ok(())
+    }
+
+    /// A refusal that carries our greeting tells the dialler that we are here but cannot.
+    pub fn accept(
+        &mut self,
+        manager: &mut O::Manager,
+        cm_id: CmId,
+        peer: Option<Greeting>,
+        now: Nanos,
+    ) -> Result<(), Failure> {
+        let own = proving::greeting(&self.request, &self.resources)?;
+        manager.set_path(cm_id, self.request.path);
+        let accepted = proving::agree(own, peer)
+            .and_then(|_| rings::provide(self.request.traffic, &self.resources))
+            .and_then(|(sizes, grant)| manager.accept(cm_id, sizes, &own.encode()).map(|()| grant));
+        let grant = accepted.inspect_err(|_| manager.reject(cm_id, &own.encode()))?;
+        (self.phase, self.began) = (Phase::Connecting(cm_id, grant, own), now);
+        Ok(())
+    }
+
+    pub fn refused(&mut self, failure: Failure, extra: &[u8], now: Nanos) -> Result<(), Failure> {
+        if failure.errno != libc::ECONNREFUSED || self.request.role == Role::Client {
+            return Err(failure);
+        }
+        match std::mem::take(&mut self.phase) {
+            Phase::Probing(_) if failure.reason != Reason::PlainPeer => {
+                self.expects_listener = true;
+                return Ok(());
+            }
+            Phase::Connecting(_, _, own) if extra.iter().any(|byte| *byte != 0) => {
+                return proving::agree(own, Greeting::decode(extra))
+                    .and(Err(failure.because(Reason::PeerLeft)));
+            }
+            _ => {}
+        }
+        let usual = RETRIES.get(self.refusals).map(|delay| delay * MILLISECOND);
+        let delay = match self.request {
+            Request { required: true, .. } if now < self.created + REQUIRED_LIFE => {
+                Some(usual.unwrap_or(REQUIRED_RETRY).min(REQUIRED_RETRY))
+            }
+            Request { persistent, .. } => usual.filter(|_| persistent),
+        };
+        self.refusals += 1;
+        self.retry_at = now + delay.ok_or(failure.because(Reason::PlainPeer))?;
+        Ok(())
+    }
+
+    pub fn established(
+        &mut self,
+        stream: Box<O::Stream>,
+        extra: &[u8],
+        now: Nanos,
+    ) -> Result<(), Failure> {
+        let Phase::Connecting(_, _, own) = self.phase else { return Ok(()) };
+        let proving = Box::new(Proving::new(
+            &self.request,
+            &self.resources,
+            stream,
+            own,
+            Greeting::decode(extra),
+        )?);
+        if let Phase::Connecting(cm_id, grant, _) = std::mem::take(&mut self.phase) {
+            (self.phase, self.began) = (Phase::Proving(cm_id, grant, proving), now);
+        }
+        Ok(())
+    }
+}

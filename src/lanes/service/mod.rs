@@ -1,0 +1,7 @@
+//! How the program's threads reach the service thread, which runs only while there is RDMA work.
+
+mod command;
+mod mailbox;
+
+pub use self::command::{Arrivals, Command, Ends, Order, Reply, Request, SocketId, Traffic};
+pub use self::mailbox::Mailbox;

@@ -1,0 +1,7 @@
+//! Lanes in shared memory.
+
+mod end;
+mod lane;
+pub(crate) mod setup;
+
+pub use self::lane::ShmLane;

@@ -1,0 +1,88 @@
+//! Sets up a lane in shared memory: the client listens, and the server dials with an offer.
+
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, RawFd};
+
+use rsrust_os::time::{Nanos, SECOND};
+use rsrust_os::{Os, Rings};
+use rsrust_status::{Failure, Reason, Role, Step};
+
+use super::ShmLane;
+use crate::budget::Budget;
+use crate::lane::Lane;
+
+const LARGEST_RING: usize = 1 << 20;
+const LISTENER_LIFE: Nanos = 2 * SECOND;
+pub const NO_ANSWER: Failure =
+    Failure::new(Step::Accept, libc::ETIMEDOUT).because(Reason::PlainPeer);
+
+/// A lane that is not yet in use, with the file that relatives would need.
+pub struct NewLane<O: Os> {
+    pub lane: Box<ShmLane<O>>,
+    pub file: O::Transient,
+    /// The server's call to the client, on which it has yet to make its offer.
+    pub call: Option<O::Transient>,
+}
+
+pub struct Listener<O: Os> {
+    socket: O::Hidden,
+    /// A call whose offer has not come yet.
+    call: Option<O::Hidden>,
+    since: Nanos,
+}
+
+impl<O: Os> Listener<O> {
+    pub fn open(local: SocketAddr, peer: SocketAddr, now: Nanos) -> Result<Self, Failure> {
+        Ok(Self { socket: hide::<O>(O::listen(local, peer)?.as_raw_fd())?, call: None, since: now })
+    }
+
+    pub fn poll(
+        &mut self,
+        [local, peer]: [SocketAddr; 2],
+        now: Nanos,
+        budget: &Budget,
+    ) -> Result<Option<NewLane<O>>, Failure> {
+        if self.call.is_none() {
+            let call = O::answer(self.socket.as_raw_fd(), local, peer)?;
+            self.call = call.map(|call| hide::<O>(call.as_raw_fd())).transpose()?;
+        }
+        let offer = self.call.as_ref().map(|call| O::take_offer(call.as_raw_fd())).transpose()?;
+        let Some(file) = offer.flatten() else {
+            return if now - self.since > LISTENER_LIFE { Err(NO_ANSWER) } else { Ok(None) };
+        };
+        let rings = O::open_rings(file.as_raw_fd())?;
+        match budget.take(2 * rings.capacity()) {
+            Ok(grant) => {
+                let lane = ShmLane::new(rings, Role::Client, grant, None);
+                Ok(Some(NewLane { lane, file, call: None }))
+            }
+            Err(failure) => {
+                ShmLane::<O>::existing(rings, Role::Client, budget).abandon();
+                Err(failure)
+            }
+        }
+    }
+}
+
+/// The server's part. The reason is `PlainPeer` while nobody listens.
+pub fn dial<O: Os>(
+    [local, peer]: [SocketAddr; 2],
+    now: Nanos,
+    budget: &Budget,
+) -> Result<NewLane<O>, Failure> {
+    let call = O::dial(peer, local)?;
+    let capacity = budget.ring_size(LARGEST_RING);
+    let grant = budget.take(2 * capacity)?;
+    let (rings, file) = O::create_rings(capacity)?;
+    Ok(NewLane {
+        lane: ShmLane::new(rings, Role::Server, grant, Some(now)),
+        file,
+        call: Some(call),
+    })
+}
+
+fn hide<O: Os>(fd: RawFd) -> Result<O::Hidden, Failure> {
+    O::hide(fd).map_err(|errno| {
+        Failure::new(Step::Listen, errno.raw_os_error()).because(Reason::Descriptors)
+    })
+}

@@ -1,0 +1,305 @@
+//! Where a connection's stream stands, on TCP and on its lane.
+
+use std::ffi::c_int;
+use std::os::fd::RawFd;
+
+use rsrust_lane::ring::{Receiver, Sender};
+use rsrust_lane::{Corrupt, Next, TcpView};
+use rsrust_os::{Counts, Errno, Os, Result};
+use rsrust_status::{Reason, Role};
+
+use crate::options::{Blocking, Overridden};
+use crate::resume::AwaitedResume;
+
+/// Which processes can use the connection's lane.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Reach {
+    #[default]
+    NoLane,
+    AnyRelative,
+    /// A relative must ask this process to let go, and says so in `wanted`.
+    Owner {
+        process: i32,
+        wanted: bool,
+    },
+}
+
+/// Our ends of a shared-memory lane.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RingState {
+    pub sender: Sender,
+    pub receiver: Receiver,
+    /// The terms last set on the incoming gate.
+    pub terms: u64,
+    /// The latest record has a byte on TCP, so the kernel knows if it is never read.
+    pub last_rung: bool,
+    /// A relative was stopped between a record and its wake byte.
+    pub debtor: Option<i32>,
+}
+
+/// Plain data, so that forked relatives can share it.
+#[derive(Clone, Copy, Default)]
+pub struct StreamState {
+    /// The number that the process which holds the lock uses for its own calls.
+    pub(crate) fd: RawFd,
+    pub(crate) role: Option<Role>,
+    pub(crate) tcp: TcpView,
+    pub(crate) tcp_sent: u64,
+    /// Threads inside a real receive or send, whose bytes are not counted yet.
+    pub(crate) raw_readers: u32,
+    pub(crate) raw_writers: u32,
+    pub(crate) read_shut: bool,
+    pub(crate) write_shut: bool,
+    /// An error that we took from the kernel, or that a lane caused, and still owe the program.
+    pub(crate) error: Option<Errno>,
+
+    pub(crate) reach: Reach,
+    pub(crate) generation: u32,
+    /// The lane takes no new bytes, and ends once it has been read.
+    pub(crate) retiring: Option<Reason>,
+    pub(crate) ring: RingState,
+    /// The TCP offset at which a resume record may come.
+    pub(crate) resume: Option<(u64, AwaitedResume)>,
+    pub(crate) blocking: Blocking,
+    pub(crate) overridden: Option<Overridden>,
+}
+
+impl StreamState {
+    #[inline]
+    pub fn fd(&self) -> RawFd {
+        self.fd
+    }
+
+    #[inline]
+    pub fn set_fd(&mut self, fd: RawFd) {
+        self.fd = fd;
+    }
+
+    /// `None` until the socket connects.
+    #[inline]
+    pub fn role(&self) -> Option<Role> {
+        self.role
+    }
+
+    pub fn connect_as(&mut self, role: Role) {
+        self.role = Some(role);
+    }
+
+    #[inline]
+    pub fn tcp(&self) -> TcpView {
+        self.tcp
+    }
+
+    #[inline]
+    pub fn tcp_sent(&self) -> u64 {
+        self.tcp_sent
+    }
+
+    /// Whether any process has a lane for the connection.
+    #[inline]
+    pub fn has_lane(&self) -> bool {
+        self.reach != Reach::NoLane
+    }
+
+    /// Changes whenever the lane does.
+    #[inline]
+    pub fn generation(&self) -> u32 {
+        self.generation
+    }
+
+    pub fn has_had_lane(&self) -> bool {
+        self.generation != 0
+    }
+
+    /// Whether the lane belongs to one process, so that its relatives would have to ask for it.
+    pub fn has_private_lane(&self) -> bool {
+        matches!(self.reach, Reach::Owner { .. })
+    }
+
+    /// Asks the owner of a private lane to let go of it.
+    pub fn ask_for_lane(&mut self) {
+        if let Reach::Owner { wanted, .. } = &mut self.reach {
+            *wanted = true;
+        }
+    }
+
+    pub fn is_lane_wanted(&self) -> bool {
+        matches!(self.reach, Reach::Owner { wanted: true, .. })
+    }
+
+    /// Why the latest lane is ending, or ended.
+    #[inline]
+    pub fn retiring(&self) -> Option<Reason> {
+        self.retiring
+    }
+
+    /// Valid while there is a lane.
+    #[inline]
+    pub fn blocking(&self) -> Blocking {
+        self.blocking
+    }
+
+    pub fn options_may_have_changed<O: Os>(&mut self) {
+        if self.has_lane() {
+            self.blocking = Blocking::of::<O>(self.fd);
+        }
+    }
+
+    pub fn overridden(&mut self) -> Option<&mut Overridden> {
+        self.overridden.as_mut()
+    }
+
+    pub(crate) fn restore_options<O: Os>(&mut self) {
+        if let Some(own) = self.overridden.take() {
+            own.end::<O>(self.fd);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn reset_on_close<O: Os>(&mut self, on: bool) {
+        match &mut self.overridden {
+            Some(own) => own.reset_on_close::<O>(self.fd, on),
+            none if on => {
+                none.insert(Overridden::begin::<O>(self.fd)).reset_on_close::<O>(self.fd, on)
+            }
+            None => {}
+        }
+    }
+
+    pub fn is_read_shut(&self) -> bool {
+        self.read_shut
+    }
+
+    pub fn is_write_shut(&self) -> bool {
+        self.write_shut
+    }
+
+    pub fn shut(&mut self, read: bool, write: bool) {
+        self.read_shut |= read;
+        self.write_shut |= write;
+    }
+
+    /// Whether nothing about the connection itself rules a lane out for sending.
+    #[inline]
+    pub(crate) fn is_open_for_sending(&self) -> bool {
+        self.raw_writers == 0 && !self.write_shut && self.error.is_none()
+    }
+
+    #[inline]
+    pub fn has_error(&self) -> bool {
+        self.error.is_some()
+    }
+
+    /// The error that we owe the program, if any. It replaces the kernel's.
+    #[inline]
+    pub fn take_error<O: Os>(&mut self) -> Option<Errno> {
+        let errno = self.error.take()?;
+        let _: c_int = O::int_option(self.fd, libc::SOL_SOCKET, libc::SO_ERROR);
+        Some(errno)
+    }
+
+    /// Keeps an error that one of our own calls took from the kernel.
+    pub fn keep_error(&mut self, errno: Errno) {
+        if ![Errno::AGAIN, Errno::PIPE, Errno::INTR].contains(&errno) {
+            self.error.get_or_insert(errno);
+        }
+    }
+
+    /// As [`Self::keep_error`], for whatever a receive failed with.
+    pub fn keep_receive_error(&mut self, errno: Errno) {
+        self.error.get_or_insert(errno);
+    }
+
+    /// The kernel has said that this many bytes wait.
+    pub fn learn_waiting(&mut self, bytes: usize) {
+        self.tcp.known = self.tcp.known.max(self.tcp.read + bytes as u64);
+    }
+
+    pub fn begin_raw_read(&mut self) {
+        self.raw_readers += 1;
+    }
+
+    pub fn end_raw_read(&mut self, bytes: usize) {
+        self.raw_readers = self.raw_readers.saturating_sub(1);
+        self.tcp.read += bytes as u64;
+    }
+
+    pub fn begin_raw_write(&mut self) {
+        self.raw_writers += 1;
+    }
+
+    pub fn end_raw_write(&mut self, bytes: usize) {
+        self.raw_writers = self.raw_writers.saturating_sub(1);
+        self.tcp_sent += bytes as u64;
+    }
+
+    /// Whether every byte that was read, and every byte that was written, passed our hooks. `None`
+    /// for a direction in which a call is under way.
+    pub fn check_counts<O: Os>(&self) -> [Option<bool>; 2] {
+        let Ok(kernel) = O::counts(self.fd) else { return [Some(false); 2] };
+        let read = self.tcp.read as i64;
+        let reads_match =
+            kernel.read.contains(&read) || kernel.fin_received && kernel.read.contains(&(read + 1));
+        let writes_match = kernel.written.contains(&(self.tcp_sent as i64 + self.flags_sent()));
+        [
+            (self.raw_readers == 0).then_some(reads_match),
+            (self.raw_writers == 0).then_some(writes_match),
+        ]
+    }
+
+    /// Takes the kernel's word for both counts, because a relative may have left ours behind.
+    pub fn recount<O: Os>(&mut self) {
+        let is_exact = |Counts { written, read, .. }: &Counts| {
+            written.start() == written.end() && read.start() == read.end()
+        };
+        let answers = std::iter::repeat_with(|| O::counts(self.fd)).take(16);
+        let Some(kernel) = answers.map_while(Result::ok).find(is_exact) else { return };
+        let at_least = |ours: u64, theirs: i64| ours.max(theirs.max(0) as u64);
+        if self.raw_readers == 0 {
+            let read = kernel.read.start() - i64::from(kernel.fin_received);
+            self.tcp.read = at_least(self.tcp.read, read);
+        }
+        if self.raw_writers == 0 {
+            self.tcp_sent = at_least(self.tcp_sent, kernel.written.start() - self.flags_sent());
+        }
+    }
+
+    /// The SYN and FIN that the kernel counts among what was written.
+    fn flags_sent(&self) -> i64 {
+        i64::from(self.role == Some(Role::Client)) + i64::from(self.write_shut)
+    }
+
+    /// Whether the next TCP bytes may not be the program's.
+    #[inline]
+    pub fn is_at_resume(&self) -> bool {
+        self.resume.is_some_and(|(offset, _)| offset <= self.tcp.read)
+    }
+
+    /// For a relay, which has been given all that precedes it.
+    pub(crate) fn take_resume(&mut self) -> Option<AwaitedResume> {
+        self.resume.take().map(|(_, awaited)| awaited)
+    }
+
+    /// Keeps a reader at `at` from taking a resume record for data.
+    #[inline]
+    pub(crate) fn stop_at_resume(&self, next: Next, at: TcpView) -> Next {
+        match (next, &self.resume) {
+            (Next::Tcp(waiting), Some((offset, _))) => match offset.saturating_sub(at.read) {
+                0 => Next::Nothing,
+                before => Next::Tcp(waiting.min(before)),
+            },
+            _ => next,
+        }
+    }
+
+    pub(crate) fn look_for_resume<O: Os>(&mut self) -> std::result::Result<(), Corrupt> {
+        let read = &mut self.tcp.read;
+        let Some((_, awaited)) = self.resume.as_mut().filter(|(offset, _)| offset <= read) else {
+            return Ok(());
+        };
+        let searched = awaited.advance::<O>(self.fd, read)?;
+        self.resume.take_if(|(_, awaited)| awaited.is_done());
+        searched.unwrap_or_else(|errno| self.keep_error(errno));
+        Ok(())
+    }
+}

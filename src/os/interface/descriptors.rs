@@ -1,0 +1,53 @@
+//! Descriptors of any kind, and the files and pipes of sendfile and splice.
+
+use std::os::fd::{AsRawFd, RawFd};
+
+use rustix::fs::OFlags;
+
+use crate::Result;
+
+pub trait Descriptors {
+    /// One of ours that outlives a call. It has a high number, which may change, and the program
+    /// cannot close it. Closes on drop.
+    type Hidden: AsRawFd + Send + Sync;
+    /// One of ours that is closed before the call returns.
+    type Transient: AsRawFd;
+
+    /// Makes a hidden duplicate.
+    fn hide(fd: RawFd) -> Result<Self::Hidden>;
+    fn hidden_count() -> usize;
+    fn descriptor_limit() -> u64;
+    fn is_close_on_exec(fd: RawFd) -> Result<bool>;
+    fn inode(fd: RawFd) -> Result<u64>;
+    /// Empty if `fd` is not open.
+    fn status_flags(fd: RawFd) -> OFlags;
+    /// Makes `target` another name for `source`, as dup3 does.
+    fn replace(source: RawFd, target: RawFd, close_on_exec: bool) -> Result<()>;
+
+    /// A non-blocking eventfd.
+    fn eventfd(initial: u32) -> Result<Self::Hidden>;
+    fn notify(eventfd: RawFd);
+    fn drain(eventfd: RawFd);
+
+    /// A pair of non-blocking datagram sockets, which can carry descriptors.
+    fn socket_pair() -> Result<[Self::Hidden; 2]>;
+    fn send_descriptor(socket: RawFd, label: u64, content: RawFd) -> Result<()>;
+    /// With `peek` the message stays in the queue. Fails with EBADMSG if no number was free.
+    fn receive_descriptor(socket: RawFd, peek: bool) -> Result<(u64, Self::Transient)>;
+
+    /// Whether a few more hidden descriptors would leave the program all but a small share.
+    fn may_hide_more() -> bool {
+        Self::hidden_count() < (Self::descriptor_limit() as usize / 8).max(8)
+    }
+}
+
+pub trait Files {
+    fn is_pipe(fd: RawFd) -> bool;
+    fn pipe_size(pipe: RawFd) -> Result<usize>;
+    /// Does not wait, even on a blocking pipe.
+    fn read_pipe(pipe: RawFd, into: &mut [u8]) -> Result<usize>;
+    fn write_pipe(pipe: RawFd, bytes: &[u8]) -> Result<usize>;
+    fn position(file: RawFd) -> Result<u64>;
+    fn seek(file: RawFd, to: u64) -> Result<()>;
+    fn read_at(file: RawFd, into: &mut [u8], at: u64) -> Result<usize>;
+}

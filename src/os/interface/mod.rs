@@ -1,0 +1,37 @@
+//! The trait [`Os`], in parts. No function takes `self`: each acts for the calling thread.
+
+mod clock;
+mod descriptors;
+mod memory;
+mod processes;
+mod rendezvous;
+mod tcp;
+mod threads;
+mod verbs;
+mod waits;
+
+pub use clock::Clock;
+pub use descriptors::{Descriptors, Files};
+pub use memory::{Cells, Interruption, RingBytes, Rings, SharedMemory, Ticket};
+pub use processes::{Processes, RelayJob};
+pub use rendezvous::Rendezvous;
+pub use tcp::{Counts, Queue, Tcp};
+pub use threads::{Mutex, MutexGuard, Threads};
+pub use verbs::{CmEvent, ConnectionManager, Stream, Verbs};
+pub use waits::{Mask, Waits};
+
+pub trait Os:
+    Clock
+    + Threads
+    + Descriptors
+    + Files
+    + Tcp
+    + Waits
+    + SharedMemory
+    + Processes
+    + Rendezvous
+    + Verbs
+    + Sized
+    + 'static
+{
+}

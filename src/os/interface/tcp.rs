@@ -1,0 +1,97 @@
+//! The kernel's TCP socket.
+
+use std::ffi::c_int;
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::os::fd::RawFd;
+
+use rustix::net::Shutdown;
+
+use super::descriptors::Descriptors;
+use crate::time::Nanos;
+use crate::{Buffers, Result};
+
+/// The kernel's count of sequence numbers written to and read from a socket. Each is a range,
+/// because traffic moves while we ask, and each includes any SYN or FIN that the kernel counts.
+pub struct Counts {
+    pub written: RangeInclusive<i64>,
+    pub read: RangeInclusive<i64>,
+    pub fin_received: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Queue {
+    /// Also for a pipe.
+    Unread,
+    Unsent,
+    Unacknowledged,
+}
+
+/// Only the functions that say so may block. Those must be called outside the hook guard.
+pub trait Tcp: Descriptors {
+    /// How many bytes wait, up to `limit`. 0 is the end of the stream. Takes a pending error.
+    fn waiting(fd: RawFd, limit: usize) -> Result<usize>;
+    /// Takes up to `limit` bytes and advances `into`. If that has no memory, they are discarded.
+    fn take(fd: RawFd, into: &mut Buffers<'_>, limit: usize) -> Result<usize>;
+    fn peek(fd: RawFd, into: &mut [u8]) -> Result<usize>;
+    /// Raises no SIGPIPE.
+    fn put(fd: RawFd, bytes: &[u8]) -> Result<usize>;
+
+    /// Blocks, as a recv would, until the socket has a byte or has ended. Takes nothing.
+    fn await_bytes(fd: RawFd) -> Result<usize>;
+    /// May block. Fills up to `limit` of the next bytes, without advancing `into`. Returns the
+    /// outcome, and how many bytes it asked for.
+    fn recv(
+        fd: RawFd,
+        into: &mut Buffers<'_>,
+        limit: usize,
+        flags: c_int,
+    ) -> (Result<usize>, usize);
+    /// May block. Returns the outcome, and how many bytes it offered.
+    fn send(fd: RawFd, from: &Buffers<'_>, limit: usize, flags: c_int) -> (Result<usize>, usize);
+
+    /// Sends a reset now, whoever else holds the socket.
+    fn disconnect(fd: RawFd);
+    fn shutdown(fd: RawFd, how: Shutdown) -> Result<()>;
+    fn local_address(fd: RawFd) -> Result<SocketAddr>;
+    fn peer_address(fd: RawFd) -> Result<SocketAddr>;
+    fn queued(fd: RawFd, queue: Queue) -> Result<usize>;
+    fn counts(fd: RawFd) -> Result<Counts>;
+
+    /// An option of `N` ints.
+    fn option<const N: usize>(fd: RawFd, level: c_int, name: c_int) -> Result<[c_int; N]>;
+    fn set_option<const N: usize>(fd: RawFd, level: c_int, name: c_int, value: [c_int; N]);
+    /// SO_RCVTIMEO or SO_SNDTIMEO; [`crate::time::NEVER`] if there is none.
+    fn timeout(fd: RawFd, name: c_int) -> Nanos;
+
+    /// Whether a route reaches `peer` without a gateway.
+    fn is_on_link(peer: SocketAddr) -> bool;
+    /// A new socket, bound to a free port at this address's host.
+    fn bound_near(address: SocketAddr, nonblocking: bool) -> Result<Self::Transient>;
+    /// For local addresses, where it does not take long.
+    fn connect(fd: RawFd, to: SocketAddr) -> Result<()>;
+    /// Has `connect` join `caller` to a private listener at a local address. Returns the other end.
+    fn meet(
+        host: SocketAddr,
+        caller: RawFd,
+        connect: impl FnOnce(SocketAddr) -> Result<()>,
+    ) -> Result<Self::Transient>;
+    /// Gives `copy` the time-outs, flags and options by which a program would tell it from `model`.
+    fn imitate(model: RawFd, copy: RawFd) -> Result<()>;
+
+    /// 0 if the option cannot be read.
+    fn int_option(fd: RawFd, level: c_int, name: c_int) -> c_int {
+        Self::option(fd, level, name).map_or(0, |[value]| value)
+    }
+
+    /// The local and the peer's address.
+    fn addresses(fd: RawFd) -> Result<(SocketAddr, SocketAddr)> {
+        let peer = Self::peer_address(fd)?;
+        Ok((Self::local_address(fd)?, peer))
+    }
+
+    /// Makes the last close, even by a kill, send a reset.
+    fn reset_on_close(fd: RawFd) {
+        Self::set_option(fd, libc::SOL_SOCKET, libc::SO_LINGER, [1, 0]);
+    }
+}

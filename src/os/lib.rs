@@ -1,0 +1,16 @@
+//! The world beneath the core. The crates above reach it only through [`Os`], and own no statics.
+//!
+//! [`linux::Linux`] is the real one. The simulator is the other.
+
+#[allow(unsafe_code)]
+mod buffers;
+mod chunks;
+mod interface;
+pub mod time;
+
+pub use buffers::Buffers;
+pub use chunks::Chunks;
+pub use interface::*;
+pub use rustix::io::Errno;
+
+pub type Result<T> = std::result::Result<T, Errno>;

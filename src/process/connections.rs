@@ -1,0 +1,85 @@
+//! accept, connect and shutdown.
+
+use std::net::SocketAddr;
+use std::os::fd::RawFd;
+
+use rsrust_lanes::rsocket::Dialled;
+use rsrust_os::{Os, Result};
+use rsrust_readiness::{blocking, service};
+use rsrust_socket::SocketId;
+use rsrust_status::Role;
+
+use crate::descriptors::{self, IsUnseen};
+use crate::{Process, hand_over};
+
+pub fn is_internet(domain: i32) -> bool {
+    domain == libc::AF_INET || domain == libc::AF_INET6
+}
+
+/// `fd` came from `listener`, which may have been inherited.
+pub fn accepted<O: Os>(process: &Process<O>, listener: RawFd, fd: RawFd, is_unseen: IsUnseen) {
+    if !process.table().is_listener(listener) {
+        let option = |name| O::int_option(fd, libc::SOL_SOCKET, name);
+        if option(libc::SO_PROTOCOL) != libc::IPPROTO_TCP || !is_internet(option(libc::SO_DOMAIN)) {
+            return descriptors::forget(process, fd);
+        }
+        descriptors::add_listener(process, listener);
+    }
+    let Some(id) = descriptors::add_socket(process, fd, is_unseen) else { return };
+    let settings = process.context().settings();
+    if settings.has_stock_rules()
+        && let Some(lane) = process.table().rsocket_listener(listener).and_then(|it| it.adopt(fd))
+    {
+        process.with(id, |conn| conn.socket().bridged(Role::Server, lane));
+    }
+    connected(process, id, Role::Server);
+    if settings.may_require() {
+        blocking::greet(process, id);
+        service::start_if_needed(process);
+    }
+}
+
+/// The socket has connected, or begun to.
+pub fn connected<O: Os>(process: &Process<O>, id: SocketId, role: Role) {
+    if let Some(mut conn) = process.claim(id) {
+        conn.socket().connected(role);
+    }
+    service::start_if_needed(process);
+}
+
+/// The program dissolved the connection with AF_UNSPEC.
+pub fn disconnected<O: Os>(process: &Process<O>, id: SocketId) {
+    if let Some(mut conn) = process.claim(id) {
+        conn.socket().disconnected();
+    }
+}
+
+/// Connects to a stock rsocket server, if a rule asks for that. `None` leaves the call to TCP.
+pub fn connect_to_rsocket<O: Os>(
+    process: &Process<O>,
+    id: SocketId,
+    destination: SocketAddr,
+) -> Option<Result<()>> {
+    let state = process.with(id, |conn| *conn.socket().state()).filter(|it| it.role().is_none())?;
+    let start = || service::start_if_needed(process);
+    let Dialled { outcome, lane } =
+        Dialled::connect(state.fd(), destination, process.context().resources(), start)?;
+    lane.and_then(|lane| process.with(id, |conn| conn.socket().bridged(Role::Client, lane)));
+    Some(outcome)
+}
+
+/// Listens for stock clients again after the service thread was ended, as for a change of credentials.
+pub fn serve_rsocket_again<O: Os>(process: &Process<O>) {
+    if process.context().settings().has_stock_rules() && !process.context().in_borrowed_memory() {
+        let listeners =
+            process.table().numbers().filter_map(|fd| process.table().rsocket_listener(fd));
+        listeners.for_each(|listener| listener.serve(|| service::start_if_needed(process)));
+    }
+}
+
+/// Call before the real shutdown, whose FIN must follow every lane byte.
+pub fn before_shutdown<O: Os>(process: &Process<O>, id: SocketId, read: bool, write: bool) {
+    if let Some(mut conn) = hand_over::claim_wholly(process, id) {
+        conn.socket().prepare_shutdown(read, write);
+    }
+}

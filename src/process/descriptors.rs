@@ -1,0 +1,145 @@
+//! What each descriptor number means to us, and how that follows socket, dup and close.
+
+use std::ops::RangeInclusive;
+use std::os::fd::RawFd;
+use std::sync::Arc;
+
+use rsrust_lanes::rsocket::Listener;
+use rsrust_os::Os;
+use rsrust_readiness::{Entry, epoll, service};
+use rsrust_socket::SocketId;
+use rsrust_status::Reason;
+
+use crate::{Process, hand_over};
+
+/// Whether libc reads or writes this number without passing our hooks.
+pub type IsUnseen = fn(RawFd) -> bool;
+
+/// `fd` is a new TCP socket. One that is not tracked is simply the kernel's.
+pub fn add_socket<O: Os>(process: &Process<O>, fd: RawFd, is_unseen: IsUnseen) -> Option<SocketId> {
+    forget(process, fd);
+    let mut conn = (!O::is_short_of_memory()).then(|| process.add(fd))??;
+    let id = conn.socket().id();
+    if is_unseen(fd) {
+        conn.socket().pin(Reason::Stdio);
+    } else if process.context().is_forking() {
+        // Too late for the fork's own list, but its child may have the socket all the same.
+        O::on_spare_stack(|| {
+            conn.socket().sharing().share(1);
+            conn.socket().sharing().expect_child();
+        });
+    }
+    if !process.table().insert(fd, Entry::Socket(id)) {
+        conn.drop_descriptor(fd);
+        return None;
+    }
+    Some(id)
+}
+
+pub fn add_listener<O: Os>(process: &Process<O>, fd: RawFd) {
+    if !process.table().is_listener(fd) {
+        let watched_as = watched_as(process, fd);
+        forget(process, fd);
+        let listener = Listener::open(fd, process.context().resources()).map(Arc::new);
+        listener.iter().for_each(|it| it.serve(|| service::start_if_needed(process)));
+        process.table().insert(fd, Entry::Listener(listener));
+        watched_as.into_iter().for_each(|(set, data)| epoll::name_other(process, &set, fd, data));
+    }
+}
+
+/// The epoll sets that hold `fd`, each with its data there.
+fn watched_as<O: Os>(process: &Process<O>, fd: RawFd) -> Vec<(Arc<rsrust_readiness::Set<O>>, u64)> {
+    let sets = if process.table().is_tracked(fd) { process.sets() } else { Vec::new() };
+    let socket = process.table().socket(fd);
+    sets.into_iter().filter_map(|set| set.data_of(fd, socket).map(|data| (set, data))).collect()
+}
+
+pub fn add_epoll<O: Os>(process: &Process<O>, fd: RawFd) {
+    forget(process, fd);
+    if !O::is_short_of_memory() {
+        process.table().insert(fd, Entry::Epoll(process.add_set(fd, None)));
+    }
+}
+
+/// Call before `fd` is closed or replaced, while it still names its file.
+pub fn release<O: Os>(process: &Process<O>, fd: RawFd) {
+    if process.table().is_tracked(fd) && !process.context().in_borrowed_memory() {
+        forget(process, fd);
+    }
+}
+
+pub fn release_range<O: Os>(process: &Process<O>, range: RangeInclusive<RawFd>) {
+    if !process.context().in_borrowed_memory() {
+        process
+            .table()
+            .numbers()
+            .filter(|fd| range.contains(fd))
+            .for_each(|fd| forget(process, fd));
+    }
+}
+
+/// `fd` no longer means what we recorded, if anything.
+pub fn forget<O: Os>(process: &Process<O>, fd: RawFd) {
+    match process.table().remove(fd) {
+        None => {}
+        Some(Entry::Socket(id)) => _ = process.with(id, |conn| conn.drop_descriptor(fd)),
+        Some(other) => {
+            if let Entry::Epoll(set) = other {
+                epoll::close(process, &set, fd);
+            }
+            epoll::forget_other(process, fd);
+        }
+    }
+}
+
+/// Call before `source` is duplicated. `target` is the number asked for, if any.
+pub fn before_dup<O: Os>(
+    process: &Process<O>,
+    source: RawFd,
+    target: Option<RawFd>,
+    is_unseen: IsUnseen,
+) {
+    if process.table().affects_waits(source) && process.context().in_borrowed_memory() {
+        // We cannot record the new number, and its only use is after an exec.
+        hand_over::descriptor(process, source, Reason::Exec);
+    } else if let Some(id) =
+        process.table().socket(source).filter(|_| target.is_some_and(is_unseen))
+    {
+        hand_over::socket(process, id, Reason::Stdio);
+    }
+    target.into_iter().for_each(|target| release(process, target));
+}
+
+pub fn after_dup<O: Os>(process: &Process<O>, source: RawFd, target: RawFd, is_unseen: IsUnseen) {
+    if process.context().in_borrowed_memory() {
+        return;
+    }
+    forget(process, target);
+    let Some(entry) = process.table().get(source) else { return };
+    let is_tracked = process.table().insert(target, entry.clone());
+    match entry {
+        Entry::Socket(id) => {
+            process.with(id, |conn| conn.add_descriptor(target));
+            if !is_tracked || is_unseen(target) {
+                let reason = if is_tracked { Reason::Stdio } else { Reason::Descriptors };
+                hand_over::socket(process, id, reason);
+            }
+        }
+        Entry::Epoll(set) if is_tracked => set.add_descriptor(target),
+        Entry::Epoll(set) => epoll::expose(process, &set),
+        Entry::Listener(_) | Entry::Watched => {}
+    }
+}
+
+/// The program ran out of descriptors: give ours back. Returns whether trying again may help.
+pub fn shed<O: Os>(process: &Process<O>) -> bool {
+    let before = O::hidden_count();
+    if before > 0 {
+        process.each().for_each(|mut conn| conn.socket().promoter().postpone());
+        // That would reset connections with stock peers.
+        if !process.context().settings().has_stock_rules() {
+            service::stop(process, Reason::Descriptors);
+        }
+    }
+    O::hidden_count() < before
+}

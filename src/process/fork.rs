@@ -1,0 +1,175 @@
+//! fork and vfork.
+//!
+//! No lock is held across a fork, since libc and other libraries take theirs in the midst of it. So
+//! the child cannot trust its copy of our state, which another thread may have been changing. It
+//! starts afresh, from a [`Plan`] that nothing changes and from the table's lock-free front.
+
+use std::collections::BTreeMap;
+use std::os::fd::RawFd;
+use std::sync::Arc;
+
+use rsrust_lanes::rsocket::Listener;
+use rsrust_os::Os;
+use rsrust_readiness::{Connection, Entry, MemberBequest, Set, epoll};
+use rsrust_socket::{Bequest, Context, Heir, SocketId};
+
+use crate::Process;
+
+/// What the child of one fork takes over. It keeps all that it names alive.
+pub struct Plan<O: Os> {
+    sockets: BTreeMap<SocketId, SocketPlan<O>>,
+    sets: Vec<SetPlan>,
+    listeners: BTreeMap<RawFd, Arc<Listener<O>>>,
+}
+
+struct SocketPlan<O: Os> {
+    socket: Bequest<O>,
+    members: Vec<MemberBequest>,
+}
+
+struct SetPlan {
+    name: u32,
+    numbers: Vec<RawFd>,
+    is_exposed: bool,
+    others: Vec<(RawFd, u64)>,
+}
+
+impl<O: Os> SocketPlan<O> {
+    fn of(conn: &mut Connection<O>) -> Self {
+        let (socket, members) = conn.parts();
+        Self { socket: socket.sharing().bequeath(), members: members.bequeath() }
+    }
+}
+
+/// Call before the fork, and [`finish`] in the parent afterwards. Without memory for a plan, the
+/// child makes do as after a fork that we did not see.
+pub fn prepare<O: Os>(process: &Process<O>) -> Plan<O> {
+    process.context().note_fork(true);
+    let sets = process.sets();
+    sets.iter().for_each(|set| set.note_fork());
+    let (mut sockets, mut listening) = (BTreeMap::new(), Vec::new());
+    let mut left = process.ids().count();
+    for mut conn in process.each() {
+        // A listener left with the idle relative would swallow the busy one's offer.
+        conn.socket().promoter().postpone();
+        share(&mut conn, left, &mut listening);
+        left = left.saturating_sub(1);
+        conn.socket().sharing().expect_child();
+        sockets.insert(conn.socket().id(), SocketPlan::of(&mut conn));
+    }
+    let plan_set = |set: &Arc<Set<O>>| {
+        let (name, numbers, others) = (set.name(), set.descriptors(), set.others());
+        SetPlan { name, numbers, is_exposed: set.is_exposed(), others }
+    };
+    let table = process.table();
+    let listeners = table.numbers().filter(|fd| table.is_listener(*fd));
+    let listeners = listeners.filter_map(|fd| Some((fd, table.rsocket_listener(fd)?))).collect();
+    process.context().resources().mailbox().begin_fork();
+    Plan { sockets, sets: sets.iter().map(plan_set).collect(), listeners }
+}
+
+pub fn finish<O: Os>(process: &Process<O>, _: Plan<O>) {
+    process.context().resources().mailbox().end_fork();
+    process.context().note_fork(false);
+}
+
+/// A child of vfork shares our memory but not our descriptors, so it needs a way to leave us one.
+pub fn before_vfork<O: Os>(process: &Process<O>) {
+    let (left, mut listening) = (process.ids().count(), Vec::new());
+    for mut conn in process.each() {
+        if conn.socket().state().has_lane() {
+            share(&mut conn, left, &mut listening);
+        }
+    }
+}
+
+fn share<O: Os>(conn: &mut Connection<O>, left: usize, listening: &mut Vec<(u32, RawFd)>) {
+    let (socket, members) = conn.parts();
+    members.catch_up(socket);
+    if !socket.sharing().is_shared() {
+        socket.sharing().share(left);
+        socket.sharing().doorbell().inspect(|it| members.listen_to_relatives(*it, listening));
+    }
+}
+
+/// Builds a child's state. `parent` is its copy of the parent's, which must never be used or dropped
+/// again. There is no `plan` after a fork that we did not see coming.
+pub fn adopt<O: Os>(
+    proof: &O::Forked,
+    parent: &Process<O>,
+    plan: Option<&Plan<O>>,
+) -> Arc<Process<O>> {
+    let context = Context::new(parent.context().settings(), Some(parent.context()));
+    let child = Process::new(context);
+    if !child.context().is_active() {
+        return child;
+    }
+    let sets = plan.map(|plan| adopt_sets(&child, parent, plan)).unwrap_or_default();
+    let (mut heir, mut adopted) = (Heir::new(proof), BTreeMap::new());
+    let mut listeners = BTreeMap::new();
+    for fd in parent.table().numbers() {
+        if let Some(old) = parent.table().socket(fd) {
+            let id = match adopted.get(&old) {
+                Some(&id) => child.with(id, |conn| conn.add_descriptor(fd)).map(|()| id),
+                None => {
+                    let planned = plan.and_then(|plan| plan.sockets.get(&old));
+                    let found =
+                        planned.is_none().then(|| parent.inspect(old, SocketPlan::of)).flatten();
+                    let expected = planned.is_some();
+                    adopt_socket(
+                        &child,
+                        &mut heir,
+                        fd,
+                        (planned.or(found.as_ref()), expected),
+                        &sets,
+                    )
+                }
+            };
+            adopted.extend(id.map(|id| (old, id)));
+            id.map(|id| child.table().insert(fd, Entry::Socket(id)));
+        } else if parent.table().is_listener(fd) {
+            let listener = plan.and_then(|plan| plan.listeners.get(&fd)).map(|old| {
+                let inherit = || Arc::new(old.inherit(proof, child.context().resources()));
+                Arc::clone(listeners.entry(Arc::as_ptr(old)).or_insert_with(inherit))
+            });
+            child.table().insert(fd, Entry::Listener(listener));
+        }
+    }
+    O::close_uninherited(proof);
+    child
+}
+
+fn adopt_sets<O: Os>(child: &Process<O>, parent: &Process<O>, plan: &Plan<O>) -> Vec<Arc<Set<O>>> {
+    let adopt = |old: &SetPlan| {
+        let mut numbers = old.numbers.iter().copied().filter(|fd| parent.table().is_epoll(*fd));
+        let set = child.add_set(numbers.next()?, Some(old.name));
+        set.note_fork();
+        numbers.for_each(|fd| set.add_descriptor(fd));
+        for fd in set.descriptors() {
+            child.table().insert(fd, Entry::Epoll(Arc::clone(&set)));
+        }
+        old.others.iter().for_each(|(fd, data)| epoll::name_other(child, &set, *fd, *data));
+        if old.is_exposed {
+            set.expose_later();
+        }
+        Some(set)
+    };
+    plan.sets.iter().filter_map(adopt).collect()
+}
+
+fn adopt_socket<O: Os>(
+    child: &Process<O>,
+    heir: &mut Heir<'_, O>,
+    fd: RawFd,
+    (plan, expected): (Option<&SocketPlan<O>>, bool),
+    sets: &[Arc<Set<O>>],
+) -> Option<SocketId> {
+    child.add_inherited(fd, |conn| {
+        let (socket, members) = conn.parts();
+        socket.sharing().inherit(heir, plan.map(|plan| &plan.socket), expected);
+        for member in plan.iter().flat_map(|plan| &plan.members) {
+            let set = sets.iter().find(|set| set.name() == member.set);
+            set.into_iter().for_each(|set| members.inherit(socket, set, *member));
+        }
+    })
+}

@@ -1,0 +1,63 @@
+//! Delivers a lane's backlog to a reader that can see only the kernel's socket.
+//!
+//! Nothing can put bytes back into a TCP socket. So a small process takes over the real one, and
+//! every holder gets a loopback connection in its place, on which the backlog comes first.
+
+mod run;
+
+use std::os::fd::{AsRawFd, RawFd};
+
+use log::info;
+use rsrust_lanes::AwaitedResume;
+use rsrust_os::{Errno, Os, RelayJob, Result};
+use rsrust_readiness::Connection;
+use rustix::net::Shutdown;
+
+pub use self::run::run;
+
+/// In `borrowed` memory, only the caller's own descriptors are replaced at once.
+pub(crate) fn start<O: Os>(conn: &mut Connection<O>, borrowed: bool) -> Result<()> {
+    // In a child of vfork, our own number may be closed already.
+    let (own, mut numbers) = (conn.socket().fd(), conn.descriptors().into_iter());
+    let real = numbers.find(|fd| conn.socket().sharing().is_named_by(*fd)).ok_or(Errno::BADF)?;
+    let addresses = O::addresses(real);
+    let local = O::local_address(real)?;
+    let theirs = O::bound_near(local, false)?;
+    let stand_in = theirs.as_raw_fd();
+    let ours = O::meet(local, stand_in, |at| O::connect(stand_in, at))?;
+    O::reset_on_close(ours.as_raw_fd());
+    O::imitate(real, stand_in)?;
+    if conn.socket().state().is_write_shut() {
+        O::shutdown(stand_in, Shutdown::Write)?;
+    }
+
+    conn.socket().set_fd(real);
+    let taken = conn.socket().reader().take_backlog();
+    conn.socket().set_fd(own);
+    let (backlog, resume) = taken?;
+    let orders = orders::<O>(ours.as_raw_fd(), &backlog, resume)?;
+    // From here on, the relay's death must not look like the end of the stream.
+    O::reset_on_close(real);
+    O::start_relay(RelayJob { sockets: [real, ours.as_raw_fd()], orders: &orders }, run::<O>)?;
+    info!("fd {own}: relaying {} unread bytes", backlog.len());
+
+    conn.socket().sharing().note_relayed(addresses.unwrap_or((local, local)), stand_in)?;
+    conn.swap(stand_in, borrowed)
+}
+
+/// What was readable a moment ago must be readable when we return, so the socket gets what it takes
+/// now. The orders are the search for a resume record, and the rest.
+fn orders<O: Os>(
+    socket: RawFd,
+    mut backlog: &[u8],
+    resume: Option<AwaitedResume>,
+) -> Result<Vec<u8>> {
+    while let Some(Ok(sent)) = (!backlog.is_empty()).then(|| O::put(socket, backlog)) {
+        backlog = &backlog[sent..];
+    }
+    let mut orders = Vec::new();
+    orders.try_reserve_exact(AwaitedResume::ENCODED + backlog.len()).or(Err(Errno::NOMEM))?;
+    orders.extend_from_slice(&AwaitedResume::encode(resume));
+    orders.extend_from_slice(backlog);
+    Ok(orders)
+}

@@ -1,0 +1,244 @@
+//! One call's hold on a connection, across the times when it must let go of the lock.
+
+use std::ffi::c_int;
+
+use libc::{MSG_DONTWAIT, POLLIN, POLLOUT, pollfd};
+use rsrust_lanes::Blocking;
+use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
+use rsrust_os::{Errno, Os, Result};
+use rsrust_socket::{Socket, SocketId, Watch, Writable};
+use rsrust_status::Reason;
+
+use crate::caller::Caller;
+use crate::connection::Connection;
+use crate::registry::Guard;
+
+/// A call that would wait for ever moves no more than this on TCP at a time while a lane may come,
+/// so that the lane can start in the midst of it.
+pub const TCP_PIECE: usize = 256 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    In,
+    Out,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Awaited {
+    /// That this many bytes wait.
+    Bytes(usize),
+    LaneRoom,
+    KernelRoom,
+}
+
+pub struct Call<'a, O: Os> {
+    pub caller: Caller<'a, O>,
+    id: SocketId,
+    guard: Option<Guard<'a, O>>,
+    /// Counted among the connection's calls.
+    counted: bool,
+    direction: Direction,
+    flags: c_int,
+    /// When its time-out ends, once it has had to wait.
+    deadline: Option<Nanos>,
+}
+
+impl<'a, O: Os> Call<'a, O> {
+    #[inline]
+    pub fn new(caller: Caller<'a, O>, id: SocketId, direction: Direction, flags: c_int) -> Self {
+        Self { caller, id, guard: None, counted: false, direction, flags, deadline: None }
+    }
+
+    /// Takes the lock if need be. Fails with EBADF if the socket has been closed.
+    #[inline(always)]
+    pub fn conn(&mut self) -> Result<&mut Connection<O>> {
+        if self.guard.is_none() {
+            self.guard = self.caller.registry.claim(self.id);
+        }
+        self.guard.as_deref_mut().ok_or(Errno::BADF)
+    }
+
+    #[inline(always)]
+    pub fn socket(&mut self) -> Result<&mut Socket<O>> {
+        self.conn().map(Connection::socket)
+    }
+
+    #[inline]
+    pub fn unlock(&mut self) {
+        if let Some(mut conn) = self.guard.take()
+            && !self.counted
+            && conn.socket().has_lane()
+        {
+            conn.begin_call();
+            self.counted = true;
+        }
+    }
+
+    /// How long the call may wait in all; `None` if it must not. Without a lane this asks the kernel.
+    pub fn timeout(&mut self) -> Result<Option<Nanos>> {
+        let (flags, direction, socket) = (self.flags, self.direction, self.socket()?);
+        if flags & MSG_DONTWAIT != 0 {
+            return Ok(None);
+        }
+        let state = socket.state();
+        let mode = if state.has_lane() { state.blocking() } else { Blocking::of::<O>(state.fd()) };
+        let timeout =
+            if direction == Direction::In { mode.recv_timeout } else { mode.send_timeout };
+        Ok((!mode.nonblocking).then_some(timeout))
+    }
+
+    /// Starts the time-out, unless it is running. Returns when it ends, or 0 if the call must not wait.
+    #[inline]
+    pub fn deadline(&mut self) -> Result<Nanos> {
+        match self.deadline {
+            Some(deadline) => Ok(deadline),
+            None => {
+                self.timeout().map(|timeout| *self.deadline.insert(timeout.map_or(0, O::after)))
+            }
+        }
+    }
+
+    /// Whether the program's own call would still do, time-out and all.
+    #[inline]
+    pub fn has_waited(&self) -> bool {
+        self.deadline.is_some()
+    }
+
+    /// Runs `work` without the lock. It gets what must be done if it never returns: `undo`, and
+    /// the end of this call.
+    pub fn unlocked<T>(
+        &mut self,
+        undo: impl Fn(&mut Socket<O>),
+        work: impl FnOnce(&dyn Fn()) -> T,
+    ) -> T {
+        self.unlock();
+        let (registry, id, counted) = (self.caller.registry, self.id, self.counted);
+        work(&|| {
+            registry.with(id, |conn| {
+                undo(conn.socket());
+                if counted {
+                    conn.end_call();
+                }
+            });
+        })
+    }
+
+    /// Makes a real call that reads the socket, and counts its bytes if it `consumes` them.
+    pub fn read_raw(
+        &mut self,
+        consumes: bool,
+        read: impl FnOnce() -> Result<usize>,
+    ) -> Result<usize> {
+        self.socket()?.reader().begin_raw();
+        let abandon = |socket: &mut Socket<O>| socket.reader().end_raw(0);
+        let received = self.unlocked(abandon, |undo| O::outside(undo, read));
+        let Ok(socket) = self.socket() else { return received };
+        let bytes = if consumes { received.unwrap_or(0) } else { 0 };
+        socket.reader().end_raw(bytes);
+        socket.promoter().note_traffic(bytes);
+        socket.waiting().invite();
+        match received {
+            Ok(1..) => received,
+            _ => socket.take_error().map_or(received, Err),
+        }
+    }
+
+    /// Makes a real call that writes to the socket, and counts its bytes. `write` returns its outcome
+    /// and how many bytes it offered. The lane must have yielded to TCP.
+    pub fn write_raw(
+        &mut self,
+        write: impl FnOnce() -> (Result<usize>, usize),
+    ) -> (Result<usize>, usize) {
+        if let Ok(socket) = self.socket() {
+            socket.writer().begin_raw();
+        }
+        // An abandoned send has written an unknown number of bytes.
+        let abandon = |socket: &mut Socket<O>| socket.pin(Reason::UnseenIo);
+        let (sent, offered) = self.unlocked(abandon, |undo| O::outside(undo, write));
+        if let Ok(socket) = self.socket() {
+            socket.writer().end_raw(sent.unwrap_or(0), offered);
+            socket.promoter().note_traffic(sent.unwrap_or(0));
+        }
+        (sent, offered)
+    }
+
+    /// Sleeps until the call may get further. Fails as a blocking call on TCP would: with EAGAIN when
+    /// its time-out ends, or with EINTR. `restart` is false once the call has moved bytes.
+    #[inline(never)]
+    pub fn sleep(&mut self, awaited: Awaited, restart: bool) -> Result<()> {
+        let deadline = self.deadline()?;
+        let mut span = O::until(deadline);
+        if span == 0 {
+            return Err(Errno::AGAIN);
+        }
+        let socket = self.socket()?;
+        let watch = socket.waiting().watch(matches!(awaited, Awaited::Bytes(_)));
+        let (events, nap) = match awaited {
+            Awaited::Bytes(1) if socket.reader().lane_is_readable() => (0, 0),
+            Awaited::Bytes(1) => (POLLIN, NEVER),
+            Awaited::Bytes(_) => (0, MILLISECOND),
+            Awaited::KernelRoom => (POLLOUT, NEVER),
+            Awaited::LaneRoom => match socket.writer().writable() {
+                Writable::NotFor(nap) => (0, nap),
+                _ => (0, 0),
+            },
+        };
+        let nap = nap.min(watch.longest_sleep());
+        if nap == 0 || socket.state().has_error() {
+            socket.waiting().unwatch(watch, false);
+            return Ok(());
+        }
+        span = span.min(nap);
+        let fd = socket.fd();
+        // The kernel's own recv gives exact time-outs and restarts, and outlives a close.
+        let in_recv = events == POLLIN && nap == NEVER && watch.channel().is_none() && restart;
+        let mut entries = [pollfd { fd, events, revents: 0 }, watch.entry()];
+        let undo = |socket: &mut Socket<O>| socket.waiting().unwatch(watch, true);
+        let slept = self.unlocked(undo, |undo| {
+            O::sleep(undo, || match in_recv {
+                true => O::await_bytes(fd),
+                false => O::blocking_poll(&mut entries, span, None).or(Err(Errno::RESTART)),
+            })
+        });
+        self.wake(watch, &entries, in_recv, slept, restart && deadline == NEVER)
+    }
+
+    fn wake(
+        &mut self,
+        watch: Watch,
+        entries: &[pollfd; 2],
+        in_recv: bool,
+        slept: Result<usize>,
+        restart: bool,
+    ) -> Result<()> {
+        let socket = self.socket()?;
+        socket.waiting().unwatch(watch, entries[1].revents != 0);
+        match slept {
+            Err(Errno::RESTART) if restart && O::handlers_restart() => {}
+            Err(Errno::RESTART | Errno::INTR) => return Err(Errno::INTR),
+            Err(Errno::AGAIN) => return Err(Errno::AGAIN),
+            // The count is stale if another thread read meanwhile, so only an error is news.
+            Err(errno) if in_recv && errno != Errno::BADF => _ = socket.reader().learn(Err(errno)),
+            Ok(1..) if in_recv => socket.heard_from_peer(),
+            _ => {}
+        }
+        if in_recv || entries[0].revents != 0 {
+            socket.reader().note_kernel_event();
+        }
+        if entries[0].revents & (libc::POLLHUP | libc::POLLERR) != 0 {
+            socket.check_peer();
+        }
+        Ok(())
+    }
+}
+
+impl<O: Os> Drop for Call<'_, O> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.counted
+            && let Ok(conn) = self.conn()
+        {
+            conn.end_call();
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! The program's sends and receives, which wait as TCP's would.
+
+mod call;
+mod pacing;
+mod recv;
+mod send;
+pub mod splice;
+
+pub use self::pacing::greet;
+pub use self::recv::recv;
+pub use self::send::send;

@@ -1,0 +1,105 @@
+//! The waits that a lane's set-up may cause.
+//!
+//! In `require` mode a connection gets a lane before its first byte, or fails. Otherwise only a bulk
+//! transfer waits, so as not to outrun its set-up, and only in a call that could block for ever.
+
+use rsrust_os::time::{MILLISECOND, NEVER, Nanos, SECOND};
+use rsrust_os::{Os, Result};
+use rsrust_socket::SocketId;
+
+use super::call::Call;
+use crate::registry::Registry;
+use crate::service;
+
+const REQUIRED_WITHIN: Nanos = 5 * SECOND;
+/// How long an accept waits for the client, whose connect has only just returned, to listen.
+const GREETING: Nanos = 100 * MILLISECOND;
+/// The longest that one call gives way to the service thread.
+const GIVE_WAY: Nanos = 200 * MILLISECOND;
+/// After waiting in vain, the whole process does not wait for this many times as long.
+const DISCOURAGEMENT: Nanos = 400;
+
+/// Call before each send or receive on a socket without a lane. Fails only in `require` mode.
+#[inline(never)]
+pub fn advance<O: Os>(call: &mut Call<'_, O>) -> Result<()> {
+    let mut promoter = call.socket()?.promoter();
+    promoter.promote_if_due();
+    let (overdue, in_background) = (promoter.is_overdue(), promoter.is_in_background());
+    if in_background {
+        start_service(call);
+        give_way(call)?;
+    }
+    if overdue { insist(call) } else { Ok(()) }
+}
+
+fn start_service<O: Os>(call: &mut Call<'_, O>) {
+    if call.caller.registry.context().resources().mailbox().needs_thread() {
+        call.unlock();
+        service::start_if_needed(call.caller.registry);
+    }
+}
+
+/// The client will send nothing before it has a lane, so a server in `require` mode cannot wait for
+/// a reason to make its next call.
+pub fn greet<O: Os>(registry: &Registry<O>, id: SocketId) {
+    O::wait_until(GREETING, || {
+        registry.claim(id).is_none_or(|mut conn| {
+            let mut promoter = conn.socket().promoter();
+            promoter.insist() || promoter.is_in_background()
+        })
+    });
+}
+
+#[cold]
+fn insist<O: Os>(call: &mut Call<'_, O>) -> Result<()> {
+    O::wait_until(REQUIRED_WITHIN, || {
+        let settled = call.socket().map_or(true, |socket| socket.promoter().insist());
+        call.unlock();
+        start_service(call);
+        settled
+    });
+    let mut promoter = call.socket()?.promoter();
+    if promoter.is_overdue() { Err(O::on_spare_stack(|| promoter.refuse())) } else { Ok(()) }
+}
+
+/// With no spare core, a bulk transfer on TCP starves the very work that would take it off TCP.
+fn give_way<O: Os>(call: &mut Call<'_, O>) -> Result<()> {
+    let mailbox = call.caller.registry.context().resources().mailbox();
+    let starves = mailbox.is_setting_up() && call.socket()?.promoter().is_in_bulk();
+    if starves && O::cores() <= 2 && call.timeout()? == Some(NEVER) {
+        call.unlock();
+        O::wait_until(GIVE_WAY, || !mailbox.is_setting_up() || O::signal_is_deferred());
+    }
+    Ok(())
+}
+
+/// Call before a send on TCP. Returns whether it waited, so that the lane must be asked again.
+#[inline]
+pub fn let_reader_catch_up<O: Os>(call: &mut Call<'_, O>) -> Result<bool> {
+    match call.socket()?.promoter().lead_over_reader() {
+        Some(patience) if !O::signal_is_deferred() => catch_up(call, patience),
+        _ => Ok(false),
+    }
+}
+
+#[cold]
+fn catch_up<O: Os>(call: &mut Call<'_, O>, patience: Nanos) -> Result<bool> {
+    if call.timeout()? != Some(NEVER) || call.socket()?.writer().room(1).is_some() {
+        return Ok(false);
+    }
+    let start = O::now();
+    let caught_up = O::wait_until(patience, || {
+        let ahead = call.socket().is_ok_and(|socket| {
+            socket.promoter().promote_if_due();
+            socket.writer().room(1).is_none() && socket.promoter().lead_over_reader().is_some()
+        });
+        call.unlock();
+        start_service(call);
+        !ahead || O::signal_is_deferred()
+    });
+    if !caught_up {
+        call.caller.registry.context().discourage_until(O::after(DISCOURAGEMENT * patience));
+    }
+    call.socket()?.promoter().note_waited(O::now() - start + 1);
+    Ok(true)
+}

@@ -1,0 +1,141 @@
+//! recv and its family.
+
+use std::ffi::c_int;
+
+use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL};
+use rsrust_os::time::NEVER;
+use rsrust_os::{Buffers, Errno, Os, Result};
+use rsrust_socket::{Receive, SocketId};
+
+use super::call::{Awaited, Call, Direction, TCP_PIECE};
+use super::pacing;
+use crate::caller::Caller;
+use crate::spin::Turn;
+
+type Real<'a> = Option<&'a dyn Fn() -> Result<usize>>;
+
+/// `real` is used when the whole call can be left to the kernel. Under MSG_TRUNC, `into` must
+/// only be [counting](Buffers::counting).
+#[inline]
+pub fn recv<O: Os>(
+    caller: Caller<'_, O>,
+    id: SocketId,
+    into: &mut Buffers<'_>,
+    flags: c_int,
+    real: Real<'_>,
+) -> Result<usize> {
+    let call = &mut Call::new(caller, id, Direction::In, flags);
+    let outcome = loop {
+        let finished = match call.socket()?.has_lane() {
+            true if into.left() > 0 => from_lane(call, into, flags),
+            true => await_bytes(call, flags),
+            false => from_tcp(call, into, flags, real),
+        };
+        if finished != Ok(false) {
+            break finished;
+        }
+    };
+    match outcome {
+        Err(errno) if into.done() == 0 => Err(errno),
+        _ => Ok(into.done()),
+    }
+}
+
+/// An empty receive waits like any other, and takes nothing.
+#[cold]
+#[inline(never)]
+fn await_bytes<O: Os>(call: &mut Call<'_, O>, flags: c_int) -> Result<bool> {
+    from_lane(call, &mut Buffers::counting(1), flags | MSG_PEEK)
+}
+
+/// Returns false if the lane ended before the call did.
+#[inline(always)]
+fn from_lane<O: Os>(call: &mut Call<'_, O>, into: &mut Buffers<'_>, flags: c_int) -> Result<bool> {
+    let mut spinner = call.caller.spinner();
+    loop {
+        let (socket, members) = call.conn()?.parts();
+        let blocks = flags & MSG_DONTWAIT == 0 && !socket.state().blocking().nonblocking;
+        let (before, how) =
+            (into.done(), if flags & MSG_PEEK == 0 { Receive::Take } else { Receive::Peek });
+        let ended = socket.reader().receive(into, how, blocks);
+        let seen = into.done();
+        if seen == 0 && !blocks && !members.is_empty() {
+            // An event loop reads until it finds nothing, and then has other work.
+            socket.reader().end_streak();
+        }
+        members.after_read(socket);
+
+        if into.left() == 0 || seen > 0 && (ended || !blocks || flags & MSG_WAITALL == 0) {
+            return Ok(true);
+        } else if ended {
+            return socket.take_error().map_or(Ok(true), Err);
+        }
+        // A peek starts from the front each time.
+        let peeked = if how == Receive::Peek { seen - before } else { 0 };
+        if peeked > 0 {
+            into.rewind(peeked);
+        }
+        if !socket.has_lane() {
+            return Ok(false);
+        }
+        socket.waiting().before_waiting();
+        if !blocks {
+            return Err(Errno::AGAIN);
+        }
+        call.deadline()?;
+        if into.done() > before {
+            spinner = call.caller.spinner();
+        }
+        call.unlock();
+        if spinner.turn::<O>(call.caller.spin_limit()) == Turn::Stop {
+            call.sleep(Awaited::Bytes(1 + peeked), seen == 0)
+                .inspect_err(|_| into.advance(peeked))?;
+        }
+    }
+}
+
+/// Returns false if the call wants more, or a lane has come.
+#[inline(never)]
+fn from_tcp<O: Os>(
+    call: &mut Call<'_, O>,
+    into: &mut Buffers<'_>,
+    flags: c_int,
+    real: Real<'_>,
+) -> Result<bool> {
+    pacing::advance(call)?;
+    let socket = call.socket()?;
+    if socket.has_lane() {
+        return Ok(false);
+    }
+    let (consumes, wants_all) =
+        (flags & MSG_PEEK == 0, flags & (MSG_WAITALL | MSG_PEEK) == MSG_WAITALL);
+    let (fd, may_split) = (socket.fd(), wants_all && socket.promoter().may_get_lane());
+    let (moved, is_fresh) = (into.done() > 0, into.done() == 0 && !call.has_waited());
+    if let Some(real) = real.filter(|_| is_fresh)
+        && !(may_split && into.left() > TCP_PIECE && call.timeout()? == Some(NEVER))
+    {
+        into.advance(call.read_raw(consumes, real)?);
+        return Ok(true);
+    }
+    // In the midst of a call, a signal ends it as soon as it would wait, and a time-out runs on.
+    let deadline = call.deadline()?;
+    let interrupted = moved && (O::signal_is_deferred() || O::handler_ran());
+    let hurry = if interrupted || deadline != NEVER { MSG_DONTWAIT } else { 0 };
+    let (limit, mut asked) = (if may_split { TCP_PIECE } else { usize::MAX }, 0);
+    let received = call.read_raw(consumes, || {
+        let received;
+        (received, asked) = O::recv(fd, into, limit, flags | hurry);
+        received
+    });
+    if let (Err(errno), true) = (received, moved) {
+        call.socket()?.keep_error(errno);
+    }
+    let may_wait = hurry != 0 && !interrupted && deadline != 0;
+    if received == Err(Errno::AGAIN) && may_wait {
+        return call.sleep(Awaited::Bytes(1), false).map(|()| false);
+    }
+    let received = received?;
+    into.advance(received);
+    let is_cut_short = received == 0 || received < asked && !may_wait;
+    Ok(is_cut_short || into.left() == 0 || !wants_all)
+}

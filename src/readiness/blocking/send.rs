@@ -1,0 +1,129 @@
+//! send and its family.
+
+use std::ffi::c_int;
+
+use libc::{MSG_DONTWAIT, MSG_NOSIGNAL};
+use rsrust_os::time::NEVER;
+use rsrust_os::{Buffers, Errno, Os, Result};
+use rsrust_socket::{Sent, SocketId};
+
+use super::call::{Awaited, Call, Direction, TCP_PIECE};
+use super::pacing;
+use crate::caller::Caller;
+use crate::spin::Turn;
+
+type Real<'a> = Option<&'a dyn Fn() -> Result<usize>>;
+
+/// `real` is used when the whole call can be left to the kernel.
+#[inline]
+pub fn send<O: Os>(
+    caller: Caller<'_, O>,
+    id: SocketId,
+    from: &mut Buffers<'_>,
+    flags: c_int,
+    real: Real<'_>,
+) -> Result<usize> {
+    send_in(&mut Call::new(caller, id, Direction::Out, flags), from, flags, real)
+}
+
+#[inline(always)]
+pub(super) fn send_in<O: Os>(
+    call: &mut Call<'_, O>,
+    from: &mut Buffers<'_>,
+    flags: c_int,
+    real: Real<'_>,
+) -> Result<usize> {
+    let socket = call.socket()?;
+    socket.reader().end_streak();
+    let first = (socket.has_lane() && from.left() > 0).then(|| socket.writer().send(from));
+    let outcome =
+        if first == Some(Sent::All) { Ok(()) } else { drain(call, first, from, flags, real) };
+    match outcome {
+        Err(errno) if from.done() == 0 => Err(errno),
+        _ => Ok(from.done()),
+    }
+}
+
+/// `tried` is the outcome of a step on the lane that has just been taken.
+#[inline(never)]
+fn drain<O: Os>(
+    call: &mut Call<'_, O>,
+    mut tried: Option<Sent>,
+    from: &mut Buffers<'_>,
+    flags: c_int,
+    real: Real<'_>,
+) -> Result<()> {
+    let (mut spinner, mut done) = (call.caller.spinner(), from.done());
+    loop {
+        if tried.is_none() && !call.socket()?.has_lane() {
+            pacing::advance(call)?;
+        }
+        let (socket, members) = call.conn()?.parts();
+        let sent = match tried.take() {
+            Some(sent) => sent,
+            // An empty send only reports the socket's state.
+            None if socket.has_lane() && from.left() > 0 => socket.writer().send(from),
+            None => Sent::UseTcp,
+        };
+        if sent == Sent::All {
+            return Ok(());
+        } else if socket.state().has_error() {
+            return if from.done() == 0 { socket.take_error().map_or(Ok(()), Err) } else { Ok(()) };
+        } else if sent == Sent::UseTcp {
+            let waited = from.left() > 0 && pacing::let_reader_catch_up(call)?;
+            if !waited && to_tcp(call, from, flags, real)? {
+                return Ok(());
+            }
+        } else if flags & MSG_DONTWAIT != 0 || socket.state().blocking().nonblocking {
+            members.after_short_send(socket);
+            return Err(Errno::AGAIN);
+        } else {
+            socket.writer().note_lane_full();
+            call.deadline()?;
+            if std::mem::replace(&mut done, from.done()) < from.done() {
+                spinner = call.caller.spinner();
+            }
+            call.unlock();
+            if spinner.turn::<O>(call.caller.spin_limit()) == Turn::Stop {
+                call.sleep(Awaited::LaneRoom, from.done() == 0)?;
+            }
+        }
+    }
+}
+
+/// Returns false if there is more to send. The lock must have been held since the lane yielded.
+#[inline(never)]
+fn to_tcp<O: Os>(
+    call: &mut Call<'_, O>,
+    from: &mut Buffers<'_>,
+    flags: c_int,
+    real: Real<'_>,
+) -> Result<bool> {
+    let socket = call.socket()?;
+    let (fd, may_split) = (socket.fd(), socket.promoter().may_get_lane());
+    if let Some(real) = real.filter(|_| from.done() == 0 && !call.has_waited())
+        && !(may_split && from.left() > TCP_PIECE && call.timeout()? == Some(NEVER))
+    {
+        from.advance(call.write_raw(|| (real(), from.left())).0?);
+        return Ok(true);
+    }
+    // In the midst of a call, a signal ends it as soon as it would wait, and a time-out runs on.
+    let (deadline, moved) = (call.deadline()?, from.done() > 0);
+    let interrupted = moved && (O::signal_is_deferred() || O::handler_ran());
+    let hurry = if interrupted || deadline != NEVER { MSG_DONTWAIT } else { 0 };
+    // The kernel raises no SIGPIPE from a call that has sent something.
+    let flags = flags | hurry | if moved { MSG_NOSIGNAL } else { 0 };
+    let limit = if may_split && hurry == 0 { TCP_PIECE } else { usize::MAX };
+    let (sent, offered) = call.write_raw(|| O::send(fd, from, limit, flags));
+    if let (Err(errno), true) = (sent, moved) {
+        call.socket()?.keep_error(errno);
+    }
+    let may_wait = hurry != 0 && !interrupted && deadline != 0;
+    let sent = if sent == Err(Errno::AGAIN) && may_wait { 0 } else { sent? };
+    from.advance(sent);
+    if sent < offered && may_wait {
+        call.sleep(Awaited::KernelRoom, false)?;
+        return Ok(false);
+    }
+    Ok(sent < offered || from.left() == 0)
+}

@@ -1,0 +1,52 @@
+//! The thread on whose behalf a call is served.
+
+use std::cell::Cell;
+
+use rsrust_os::Os;
+
+use crate::patience::Patience;
+use crate::registry::Registry;
+use crate::spin::{Habit, Spinner};
+
+/// What a thread has learnt about waiting. Each has its own.
+pub struct Habits {
+    spin: Cell<Habit>,
+    pub(crate) patience: Cell<Patience>,
+}
+
+impl Habits {
+    pub const fn new() -> Self {
+        Self { spin: Cell::new(Habit::NEW), patience: Cell::new(Patience::NEW) }
+    }
+}
+
+impl Default for Habits {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+pub struct Caller<'a, O: Os> {
+    pub registry: &'a Registry<O>,
+    pub habits: &'a Habits,
+}
+
+impl<O: Os> Clone for Caller<'_, O> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<O: Os> Copy for Caller<'_, O> {}
+
+impl<'a, O: Os> Caller<'a, O> {
+    #[inline]
+    pub(crate) fn spinner(self) -> Spinner<'a> {
+        Spinner::new(&self.habits.spin)
+    }
+
+    #[inline]
+    pub(crate) fn spin_limit(self) -> std::time::Duration {
+        self.registry.context().settings().spin
+    }
+}

@@ -1,0 +1,145 @@
+//! A socket with its descriptors, the calls that are using it, and its places in epoll sets.
+
+use std::os::fd::{AsRawFd, RawFd};
+
+use rsrust_os::{Errno, Os, Result};
+use rsrust_socket::Socket;
+use rsrust_status::Reason;
+
+use crate::sets::{Members, Membership, Set};
+
+pub struct Connection<O: Os> {
+    socket: Socket<O>,
+    members: Members<O>,
+    /// The socket's numbers beside the one that it uses itself.
+    aliases: Vec<RawFd>,
+    /// Calls that have let go of the lock but still need the lane.
+    calls: u32,
+    life: Life<O>,
+}
+
+enum Life<O: Os> {
+    Open,
+    /// The program closed the socket under those calls. As in the kernel, it lives until they end.
+    Closing {
+        _kept: O::Hidden,
+    },
+    Closed,
+}
+
+impl<O: Os> Connection<O> {
+    pub(crate) fn new(socket: Socket<O>) -> Self {
+        Self {
+            socket,
+            members: Members::default(),
+            aliases: Vec::new(),
+            calls: 0,
+            life: Life::Open,
+        }
+    }
+
+    #[inline(always)]
+    pub fn socket(&mut self) -> &mut Socket<O> {
+        &mut self.socket
+    }
+
+    #[inline(always)]
+    pub fn parts(&mut self) -> (&mut Socket<O>, &mut Members<O>) {
+        (&mut self.socket, &mut self.members)
+    }
+
+    /// Visits its places in `set`.
+    #[inline(always)]
+    pub(crate) fn each_in(&mut self, set: &Set<O>, visit: impl FnMut(&mut Membership<'_, O>)) {
+        self.members.each(&mut self.socket, Some(set), visit);
+    }
+
+    /// Tells the epoll sets what the socket's last steps mean for them.
+    #[inline(always)]
+    pub(crate) fn apply_effects(&mut self) {
+        while let Some(effects) = self.socket.take_effects() {
+            self.members.apply(&mut self.socket, &effects);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_closed(&self) -> bool {
+        matches!(self.life, Life::Closed)
+    }
+
+    pub fn descriptors(&self) -> Vec<RawFd> {
+        [&[self.socket.fd()], &self.aliases[..]].concat()
+    }
+
+    pub fn add_descriptor(&mut self, fd: RawFd) {
+        self.aliases.push(fd);
+    }
+
+    /// `fd` is about to be closed.
+    pub fn drop_descriptor(&mut self, fd: RawFd) {
+        self.members.catch_up(&mut self.socket);
+        self.aliases.retain(|alias| *alias != fd);
+        if fd != self.socket.fd() {
+        } else if let Some(other) = self.aliases.pop() {
+            self.socket.set_fd(other);
+        } else if let Some(kept) = (self.calls > 0).then(|| O::hide(fd).ok()).flatten() {
+            self.socket.set_fd(kept.as_raw_fd());
+            self.life = Life::Closing { _kept: kept };
+        } else {
+            self.close();
+        }
+    }
+
+    #[inline]
+    pub(crate) fn begin_call(&mut self) {
+        self.calls += 1;
+    }
+
+    #[inline]
+    pub(crate) fn end_call(&mut self) {
+        self.calls = self.calls.saturating_sub(1);
+        if self.calls == 0 && matches!(self.life, Life::Closing { .. }) {
+            self.close();
+        }
+    }
+
+    #[inline(never)]
+    fn close(&mut self) {
+        let is_light = !self.socket.state().has_lane();
+        let mut close = || {
+            self.members.each(&mut self.socket, None, |it| it.leave());
+            self.socket.close(false);
+        };
+        if is_light {
+            close()
+        } else {
+            O::on_spare_stack(close)
+        }
+        self.life = Life::Closed;
+    }
+
+    /// Puts the socket that leads to a relay in place of the real one. In `borrowed` memory that
+    /// changes only the caller's own descriptors.
+    pub fn swap(&mut self, stand_in: RawFd, borrowed: bool) -> Result<()> {
+        let mut numbers = self.descriptors();
+        numbers.retain(|fd| self.socket.sharing().is_named_by(*fd));
+        let swap = || {
+            numbers.iter().try_for_each(|fd| O::replace(stand_in, *fd, O::is_close_on_exec(*fd)?))
+        };
+        if borrowed {
+            return swap();
+        }
+        self.socket.sharing().note_swapped();
+        self.members.across_swap(&mut self.socket, swap)
+    }
+
+    /// A relative has given the real socket to a relay.
+    #[cold]
+    pub(crate) fn follow_relay(&mut self, borrowed: bool) {
+        let stand_in = self.socket.sharing().fetch_stand_in().ok_or(Errno::NOENT);
+        if stand_in.and_then(|socket| self.swap(socket.as_raw_fd(), borrowed)).is_err() {
+            self.socket.sharing().note_swapped();
+            self.socket.reset(Reason::Shared);
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! epoll_ctl, and the other ways in which a set changes.
+
+use std::ffi::c_int;
+use std::os::fd::RawFd;
+
+use libc::epoll_event;
+use rsrust_os::{Os, Result};
+use rsrust_status::Reason;
+
+use crate::connection::Connection;
+use crate::registry::Registry;
+use crate::sets::{Owner, Set, SocketIds};
+use crate::table::Entry;
+
+/// An epoll_ctl. There is no `event` for a deletion, or if it was null.
+#[derive(Clone, Copy)]
+pub struct Control {
+    pub set: RawFd,
+    pub operation: c_int,
+    pub fd: RawFd,
+    pub event: Option<epoll_event>,
+}
+
+/// `real` makes the program's call. Nothing is done, and `None` returned, for a set that we did not
+/// see being made.
+#[inline]
+pub fn control<O: Os>(
+    registry: &Registry<O>,
+    call: Control,
+    real: impl FnOnce() -> Result<usize>,
+) -> Option<Result<usize>> {
+    let defer = |conn: &mut Connection<O>| {
+        let (socket, members) = conn.parts();
+        members.defer(socket, [call.set, call.fd], call.operation, call.event)
+    };
+    if registry.table().socket(call.fd).and_then(|id| registry.with(id, defer)) == Some(true) {
+        return Some(Ok(0));
+    }
+    change(registry, call, real)
+}
+
+#[inline(never)]
+fn change<O: Os>(
+    registry: &Registry<O>,
+    Control { set, fd, event, .. }: Control,
+    real: impl FnOnce() -> Result<usize>,
+) -> Option<Result<usize>> {
+    let (table, set) = (registry.table(), registry.table().epoll(set)?);
+    // A member whose deletion was deferred still has its data in the kernel's set.
+    if let Some(owner) = event.and_then(|event| set.owner(event.u64)) {
+        registry.with(owner, |conn| conn.each_in(&set, |it| _ = it.catch_up()));
+    }
+    table.is_epoll(fd).then(|| table.epoll(fd).inspect(|inner| expose(registry, inner)));
+    let Some(mut conn) = table.socket(fd).and_then(|id| registry.claim(id)) else {
+        return Some(change_other(registry, &set, fd, event, real));
+    };
+    let (socket, members) = conn.parts();
+    let (outcome, ambiguous) = members.control(socket, (&set, fd), event, real);
+    drop(conn);
+    pin(registry, &ambiguous);
+    Some(outcome)
+}
+
+/// Events that cannot be told apart cannot be corrected, so the kernel must be right alone.
+fn pin<O: Os>(registry: &Registry<O>, ambiguous: &SocketIds) {
+    for mut conn in ambiguous.iter().filter_map(|id| registry.lock(*id)) {
+        let (socket, members) = conn.parts();
+        socket.pin(Reason::Unsupported);
+        members.restore(socket);
+    }
+}
+
+fn change_other<O: Os>(
+    registry: &Registry<O>,
+    set: &Set<O>,
+    fd: RawFd,
+    event: Option<epoll_event>,
+    real: impl FnOnce() -> Result<usize>,
+) -> Result<usize> {
+    let name = |event: epoll_event| name_other(registry, set, fd, event.u64);
+    // If that is a socket's data, it must be known before the kernel can report it.
+    let named = event.filter(|event| set.owner(event.u64).is_some()).map(name);
+    real().inspect(|_| match event {
+        Some(event) => named.unwrap_or_else(|| name(event)),
+        None => set.unname_other(fd),
+    })
+}
+
+/// The data of other files is followed so that their events are never taken for a socket's.
+pub fn name_other<O: Os>(registry: &Registry<O>, set: &Set<O>, fd: RawFd, data: u64) {
+    set.unname_other(fd);
+    if !registry.table().is_tracked(fd) {
+        registry.table().insert(fd, Entry::Watched);
+    }
+    pin(registry, &set.name_entry(data, Owner::Other(fd)));
+}
+
+/// A file that is no socket of ours is being closed.
+pub fn forget_other<O: Os>(registry: &Registry<O>, fd: RawFd) {
+    registry.sets().iter().for_each(|set| set.unname_other(fd));
+}
+
+/// The set is waited on from outside, so from now on the kernel must always know when it is ready.
+pub fn expose<O: Os>(registry: &Registry<O>, set: &Set<O>) {
+    if set.expose() {
+        for mut conn in set.members().into_iter().filter_map(|id| registry.claim(id)) {
+            conn.each_in(set, |it| {
+                if it.catch_up() {
+                    it.reconsider();
+                }
+            });
+        }
+    }
+}
+
+/// One of the set's descriptors is being closed.
+pub fn close<O: Os>(registry: &Registry<O>, set: &Set<O>, fd: RawFd) {
+    if set.drop_descriptor(fd) {
+        for mut conn in set.members().into_iter().filter_map(|id| registry.lock(id)) {
+            conn.each_in(set, |it| it.leave());
+        }
+    }
+}

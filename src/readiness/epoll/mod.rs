@@ -1,0 +1,7 @@
+//! The program's epoll calls.
+
+mod control;
+mod wait;
+
+pub use self::control::{Control, close, control, expose, forget_other, name_other};
+pub use self::wait::{Request, wait};

@@ -1,0 +1,232 @@
+//! poll and ppoll.
+
+use libc::{POLLERR, POLLHUP, POLLIN, POLLOUT, POLLRDNORM, POLLWRNORM, pollfd};
+use rsrust_os::time::{NEVER, Nanos};
+use rsrust_os::{Errno, Mask, Os, Result};
+use rsrust_socket::{SocketId, Watch, Writable};
+use smallvec::SmallVec;
+
+use crate::caller::Caller;
+use crate::epoll;
+use crate::registry::Registry;
+use crate::spin::Turn;
+use crate::survey::survey;
+
+const READ: i16 = POLLIN | POLLRDNORM;
+const WRITE: i16 = POLLOUT | POLLWRNORM;
+
+/// The program's own call, which fills in these entries.
+pub type Real<'a> = &'a dyn Fn(&mut [pollfd]) -> Result<usize>;
+
+/// One of the program's entries that names a socket of ours.
+struct Polled {
+    index: u32,
+    /// Events that the lane vouches for.
+    ready: i16,
+    id: SocketId,
+    watch: Option<Watch>,
+}
+
+type Sockets = SmallVec<[Polled; 2]>;
+
+pub fn poll<O: Os>(
+    caller: Caller<'_, O>,
+    entries: &mut [pollfd],
+    span: Nanos,
+    mask: Mask<'_>,
+    real: Real<'_>,
+) -> Result<usize> {
+    ask_kernel_alone(caller, entries, span, real)
+        .unwrap_or_else(|| with_lanes(caller, entries, span, mask))
+}
+
+/// Makes the program's own call, unless a socket has a lane. One that gets a lane meanwhile will
+/// wake the caller through TCP.
+#[inline(never)]
+pub(crate) fn ask_kernel_alone<O: Os>(
+    Caller { registry, .. }: Caller<'_, O>,
+    entries: &mut [pollfd],
+    span: Nanos,
+    real: Real<'_>,
+) -> Option<Result<usize>> {
+    let mut sockets = Sockets::new();
+    for (index, entry) in (0..).zip(&*entries) {
+        let Some(id) = find_socket(registry, entry) else { continue };
+        let Some(mut conn) = registry.claim(id) else { continue };
+        let (socket, reading) = (conn.socket(), entry.events & READ != 0);
+        if socket.has_lane() || socket.state().has_error() || sockets.try_reserve(1).is_err() {
+            drop(conn);
+            unwatch(registry, &sockets, |_| false);
+            return None;
+        }
+        survey(socket, reading, false);
+        if reading && span > 0 {
+            sockets.push(Polled { index, ready: 0, id, watch: Some(socket.waiting().watch(true)) });
+        }
+    }
+    let answer = O::outside(&|| unwatch(registry, &sockets, |_| true), || real(entries));
+    unwatch(registry, &sockets, |_| false);
+    Some(answer)
+}
+
+fn find_socket<O: Os>(registry: &Registry<O>, entry: &pollfd) -> Option<SocketId> {
+    if registry.table().is_epoll(entry.fd) {
+        registry.table().epoll(entry.fd).inspect(|set| epoll::expose(registry, set));
+    }
+    registry.table().socket(entry.fd)
+}
+
+/// `fired` is asked about each channel in turn.
+fn unwatch<O: Os>(registry: &Registry<O>, sockets: &Sockets, mut fired: impl FnMut(Watch) -> bool) {
+    for (id, watch) in sockets.iter().filter_map(|socket| Some((socket.id, socket.watch?))) {
+        let fired = watch.channel().is_some() && fired(watch);
+        registry.with(id, |conn| conn.socket().waiting().unwatch(watch, fired));
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Findings {
+    lanes: usize,
+    ready: bool,
+    ask_kernel: bool,
+    /// The longest sleep that misses nothing.
+    nap: Nanos,
+}
+
+struct Poll<'a, O: Os> {
+    registry: &'a Registry<O>,
+    asked: &'a mut [pollfd],
+    /// What we ask the kernel: `asked` less what lanes answer, then the lanes' channels.
+    kernel: SmallVec<[pollfd; 8]>,
+    sockets: Sockets,
+}
+
+#[inline(never)]
+pub(crate) fn with_lanes<O: Os>(
+    caller: Caller<'_, O>,
+    entries: &mut [pollfd],
+    span: Nanos,
+    mask: Mask<'_>,
+) -> Result<usize> {
+    let (kernel, sockets) = Default::default();
+    let mut poll = Poll { registry: caller.registry, asked: entries, kernel, sockets };
+    poll.prepare().or(Err(Errno::NOMEM))?;
+    let (mut spinner, deadline, patience) =
+        (caller.spinner(), O::after(span), &caller.habits.patience);
+    loop {
+        poll.kernel.iter_mut().for_each(|entry| entry.revents = 0);
+        let (found, now) = (poll.survey(false), O::now());
+        let expired = now >= deadline;
+        let turn = match () {
+            () if found.ready || expired && mask.is_none() => None,
+            () if found.lanes == 0 || expired => Some(Turn::Stop),
+            () => Some(spinner.turn::<O>(caller.spin_limit())),
+        };
+        let lanes_suffice = found.ready || found.lanes == poll.asked.len();
+        match turn {
+            Some(Turn::Stop) => poll.sleep(deadline, mask)?,
+            Some(Turn::Again) if !found.ask_kernel => continue,
+            None if lanes_suffice && !found.ask_kernel && patience.get().may_skip(now) => {}
+            _ => patience.set(patience.get().after_answer(O::poll(&mut poll.kernel, 0)? == 0, now)),
+        }
+        match poll.answer() {
+            0 if !expired => {}
+            ready => return Ok(ready),
+        }
+    }
+}
+
+impl<O: Os> Poll<'_, O> {
+    fn prepare(&mut self) -> std::result::Result<(), smallvec::CollectionAllocErr> {
+        for (index, entry) in (0..).zip(&*self.asked) {
+            if let Some(id) = find_socket(self.registry, entry) {
+                self.sockets.try_reserve(1)?;
+                self.sockets.push(Polled { index, ready: 0, id, watch: None });
+            }
+        }
+        self.kernel.try_reserve(self.asked.len() + self.sockets.len())?;
+        self.kernel.extend_from_slice(self.asked);
+        Ok(())
+    }
+
+    /// With `watch`, each socket is first made to wake us.
+    #[inline(never)]
+    fn survey(&mut self, watch: bool) -> Findings {
+        let mut found = Findings { lanes: 0, ready: false, ask_kernel: false, nap: NEVER };
+        for polled in &mut self.sockets {
+            let (wanted, kernel) =
+                (self.asked[polled.index as usize].events, &mut self.kernel[polled.index as usize]);
+            (polled.ready, kernel.events) = (0, wanted);
+            let Some(mut conn) = self.registry.claim(polled.id) else { continue };
+            let (socket, reading) = (conn.socket(), wanted & READ != 0);
+            if watch {
+                found.nap = found
+                    .nap
+                    .min(polled.watch.insert(socket.waiting().watch(reading)).longest_sleep());
+            }
+            if let Some(lane) = survey(socket, reading, wanted & WRITE != 0) {
+                found.lanes += 1;
+                found.ask_kernel |= lane.ask_kernel;
+                polled.ready = if lane.readable { wanted & READ } else { 0 };
+                match lane.writable {
+                    Writable::Yes => polled.ready |= wanted & WRITE,
+                    Writable::NotFor(nap) => found.nap = found.nap.min(nap),
+                    Writable::AskKernel => {}
+                }
+                if lane.writable != Writable::AskKernel {
+                    kernel.events &= !WRITE;
+                }
+            }
+            if socket.state().has_error() {
+                (polled.ready, found.ask_kernel) = (polled.ready | POLLERR, true);
+            }
+            found.ready |= polled.ready != 0;
+        }
+        found
+    }
+
+    #[inline(never)]
+    fn sleep(&mut self, deadline: Nanos, mask: Mask<'_>) -> Result<()> {
+        let span = O::until(deadline).min(self.registry.sweep());
+        let found = self.survey(true);
+        let Self { registry, asked, kernel, sockets } = self;
+        let watches = sockets.iter().filter_map(|socket| socket.watch);
+        kernel.extend(watches.filter(|watch| watch.channel().is_some()).map(Watch::entry));
+        let slept = match found.ready {
+            true => O::poll(kernel, 0),
+            false => O::sleep(&|| unwatch(registry, sockets, |_| true), || {
+                O::blocking_poll(kernel, span.min(found.nap), mask)
+            }),
+        };
+        let mut channels = kernel[asked.len()..].iter();
+        unwatch(registry, sockets, |_| channels.next().is_some_and(|entry| entry.revents != 0));
+        sockets.iter_mut().for_each(|socket| socket.watch = None);
+        kernel.truncate(asked.len());
+        if let Err(errno) = slept {
+            asked.iter_mut().for_each(|entry| entry.revents = 0);
+            return Err(if errno == Errno::RESTART { Errno::INTR } else { errno });
+        } else if found.lanes > 0 {
+            self.survey(false);
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self) -> usize {
+        for (asked, kernel) in self.asked.iter_mut().zip(&self.kernel) {
+            asked.revents = kernel.revents;
+        }
+        for polled in &self.sockets {
+            let (entry, kernel) =
+                (&mut self.asked[polled.index as usize], self.kernel[polled.index as usize]);
+            entry.revents |= polled.ready;
+            if kernel.revents & !WRITE != 0 {
+                self.registry.with(polled.id, |conn| conn.socket().reader().note_kernel_event());
+            }
+            // A dead socket is writable, so that the sender finds out.
+            if kernel.revents & (POLLHUP | POLLERR) != 0 && kernel.events != entry.events {
+                entry.revents |= entry.events & WRITE;
+            }
+        }
+        self.asked.iter().filter(|entry| entry.revents != 0).count()
+    }
+}

@@ -1,0 +1,89 @@
+//! select and pselect, in terms of poll.
+
+use std::cell::Cell;
+use std::os::fd::RawFd;
+
+use libc::{POLLERR, POLLHUP, POLLIN, POLLNVAL, POLLOUT, POLLPRI, pollfd};
+use rsrust_os::time::Nanos;
+use rsrust_os::{Errno, Mask, Os, Result};
+use smallvec::SmallVec;
+
+use crate::caller::Caller;
+use crate::poll;
+
+const BITS: usize = u64::BITS as usize;
+/// For the read, write and exception sets: what to ask poll, and which answers count.
+const MEANING: [(i16, i16); 3] =
+    [(POLLIN, POLLIN | POLLHUP | POLLERR), (POLLOUT, POLLOUT | POLLERR), (POLLPRI, POLLPRI)];
+
+/// The program's three sets, which may be one and the same. An absent one is empty.
+pub struct Sets<'a> {
+    pub count: usize,
+    pub words: [&'a [Cell<u64>]; 3],
+}
+
+impl Sets<'_> {
+    pub fn any(&self, chosen: impl Fn(RawFd) -> bool) -> bool {
+        self.entries().any(|entry| chosen(entry.fd))
+    }
+
+    fn entries(&self) -> impl Iterator<Item = pollfd> {
+        (0..self.count.div_ceil(BITS)).flat_map(move |word| {
+            let bits = self.words.map(|set| set.get(word).map_or(0, Cell::get));
+            let mut left = bits[0] | bits[1] | bits[2];
+            std::iter::from_fn(move || {
+                let bit = left.trailing_zeros() as usize;
+                let fd = word * BITS + bit;
+                (left != 0 && fd < self.count).then(|| {
+                    left &= left - 1;
+                    let asked = bits.iter().zip(MEANING).filter(|(set, _)| *set >> bit & 1 != 0);
+                    pollfd {
+                        fd: fd as RawFd,
+                        events: asked.map(|(_, (ask, _))| ask).sum(),
+                        revents: 0,
+                    }
+                })
+            })
+        })
+    }
+}
+
+/// `real` makes the program's call, if the kernel alone can answer it.
+pub fn select<O: Os>(
+    caller: Caller<'_, O>,
+    sets: &Sets<'_>,
+    span: Nanos,
+    mask: Mask<'_>,
+    real: &dyn Fn() -> Result<usize>,
+) -> Result<usize> {
+    let mut entries: SmallVec<[pollfd; 8]> = SmallVec::new();
+    entries.try_reserve(sets.entries().count()).or(Err(Errno::NOMEM))?;
+    entries.extend(sets.entries());
+    if let Some(answer) = poll::ask_kernel_alone(caller, &mut entries, span, &|_| real()) {
+        return answer;
+    }
+    let deadline = O::after(span);
+    let holds = |entry: &pollfd, (ask, answers): (i16, i16)| {
+        entry.events & ask != 0 && entry.revents & answers != 0
+    };
+    while poll::with_lanes(caller, &mut entries, O::until(deadline), mask)? > 0 {
+        if entries.iter().any(|entry| entry.revents & POLLNVAL != 0) {
+            return Err(Errno::BADF);
+        } else if entries.iter().any(|entry| MEANING.into_iter().any(|set| holds(entry, set))) {
+            break;
+        }
+        // poll always reports a hang-up, which is nothing to some sets and will not go away.
+        entries.retain(|entry| entry.revents == 0);
+    }
+    let mut ready = 0;
+    for (words, meaning) in sets.words.into_iter().zip(MEANING) {
+        words.iter().for_each(|word| word.set(0));
+        for fd in
+            entries.iter().filter(|entry| holds(entry, meaning)).map(|entry| entry.fd as usize)
+        {
+            words[fd / BITS].update(|word| word | 1 << (fd % BITS));
+            ready += 1;
+        }
+    }
+    Ok(ready)
+}

@@ -1,0 +1,97 @@
+//! The service thread, which sets RDMA lanes up and waits on those that the program is not calling on.
+
+use std::sync::Arc;
+
+use rsrust_lanes::{Task, Tending, Worker};
+use rsrust_os::Os;
+use rsrust_status::Reason;
+
+use crate::registry::Registry;
+
+/// Call, with no lock held, after a step that may have given the thread its first work.
+#[inline]
+pub fn start_if_needed<O: Os>(registry: &Registry<O>) {
+    if registry.context().resources().mailbox().needs_thread() {
+        O::on_spare_stack(|| start(registry));
+    }
+}
+
+fn start<O: Os>(registry: &Registry<O>) {
+    let Some(shared) = registry.share() else { return };
+    let mailbox = registry.context().resources().mailbox();
+    if let Err((failure, waiting)) = mailbox.start_thread(move |doorbell| run(&shared, doorbell)) {
+        for id in waiting {
+            registry.with(id, |conn| conn.socket().promoter().conclude(Err(failure)));
+        }
+    }
+}
+
+/// Retires every lane that needs the thread, and ends it. Verbs objects do not survive a change of
+/// credentials, and some calls fail in a process with more than one thread. Busy lanes come back.
+pub fn stop<O: Os>(registry: &Registry<O>, reason: Reason) {
+    let mailbox = registry.context().resources().mailbox();
+    if mailbox.has_started() && !registry.context().in_borrowed_memory() {
+        start_if_needed(registry);
+        stop_lanes(registry, reason);
+        mailbox.end_thread(reason);
+    }
+}
+
+/// Starts to end them all at once, so that the peers' delays do not add up.
+pub fn retire_lanes<O: Os>(registry: &Registry<O>, reason: Reason) {
+    for mut conn in registry.each() {
+        if conn.socket().has_private_lane() {
+            conn.socket().retire(reason);
+        }
+    }
+}
+
+fn stop_lanes<O: Os>(registry: &Registry<O>, reason: Reason) {
+    retire_lanes(registry, reason);
+    registry.each().for_each(|mut conn| conn.socket().spill(reason));
+}
+
+fn run<O: Os>(registry: &Registry<O>, doorbell: Arc<O::Hidden>) {
+    let mut worker = Worker::new(registry.context().resources(), doorbell);
+    loop {
+        for task in worker.work() {
+            let (id, outcome) = match task {
+                Task::Install(id, candidate) => (id, Ok(candidate)),
+                Task::Fail(id, failure) => (id, Err(failure)),
+                Task::Visit(id, fired) => {
+                    worker.visited(id, fired, visit(registry, id, fired));
+                    continue;
+                }
+                Task::RetireAll => {
+                    stop_lanes(registry, Reason::Idle);
+                    continue;
+                }
+            };
+            registry.with(id, |conn| {
+                conn.socket().promoter().conclude(outcome);
+                conn.socket().waiting().invite();
+            });
+        }
+        if !worker.sleep() {
+            return;
+        }
+    }
+}
+
+/// `None` if the program has the connection's lock.
+fn visit<O: Os>(
+    registry: &Registry<O>,
+    id: rsrust_socket::SocketId,
+    fired: bool,
+) -> Option<Tending> {
+    let Some(mut conn) = registry.try_lock(id)? else { return Some(Tending::Done) };
+    let (socket, members) = conn.parts();
+    if fired {
+        socket.waiting().channel_fired();
+    }
+    socket.refresh();
+    let watched = members.any_exposed();
+    // The lane may hang up now, so its channel must have left the epoll sets.
+    conn.apply_effects();
+    Some(conn.socket().tend(O::now(), watched))
+}

@@ -1,0 +1,196 @@
+//! All of one socket's places in epoll sets.
+
+use std::ffi::c_int;
+use std::os::fd::RawFd;
+use std::sync::Arc;
+
+use libc::{EPOLL_CTL_DEL, epoll_event};
+use rsrust_os::{Os, Result};
+use rsrust_socket::{Effects, Socket};
+
+use super::member::{Member, Membership};
+use super::set::{Owner, Set, SocketIds};
+
+pub struct Members<O: Os>(Vec<Member<O>>);
+
+/// What a child of fork needs to know of one.
+#[derive(Clone, Copy)]
+pub struct MemberBequest {
+    /// The [`Set::name`].
+    pub set: u32,
+    fd: RawFd,
+    event: epoll_event,
+}
+
+impl<O: Os> Default for Members<O> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<O: Os> Members<O> {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether a set that is waited on from outside holds the socket.
+    pub fn any_exposed(&self) -> bool {
+        self.0.iter().any(|member| member.set.is_exposed())
+    }
+
+    /// Visits those in `set`, or all.
+    #[inline(always)]
+    pub fn each(
+        &mut self,
+        socket: &mut Socket<O>,
+        set: Option<&Set<O>>,
+        mut visit: impl FnMut(&mut Membership<'_, O>),
+    ) {
+        for at in (0..self.0.len()).rev() {
+            let member = &mut self.0[at];
+            if set.is_none_or(|set| std::ptr::eq(&*member.set, set)) {
+                visit(&mut Membership { member, socket });
+                if member.is_gone() {
+                    self.remove(at);
+                }
+            }
+        }
+    }
+
+    #[cold]
+    fn remove(&mut self, at: usize) {
+        self.0.swap_remove(at);
+    }
+
+    #[inline(never)]
+    pub fn apply(&mut self, socket: &mut Socket<O>, effects: &Effects<O>) {
+        self.each(socket, None, |it| {
+            if effects.channel_closed {
+                it.member.set_channel(None, 0);
+            }
+            if effects.look_again {
+                it.look_again();
+            }
+            if effects.arrived {
+                it.note_arrival();
+            }
+        });
+    }
+
+    #[inline]
+    pub fn after_read(&mut self, socket: &mut Socket<O>) {
+        self.each(socket, None, |it| it.after_read());
+        socket.waiting().invite();
+    }
+
+    pub fn after_short_send(&mut self, socket: &mut Socket<O>) {
+        socket.writer().note_lane_full();
+        self.each(socket, None, |it| it.after_short_send());
+    }
+
+    pub fn catch_up(&mut self, socket: &mut Socket<O>) {
+        self.each(socket, None, |it| _ = it.catch_up());
+    }
+
+    pub fn restore(&mut self, socket: &mut Socket<O>) {
+        self.each(socket, None, |it| it.restore());
+    }
+
+    /// Returns whether an epoll_ctl is done without the kernel.
+    #[inline]
+    pub fn defer(
+        &mut self,
+        socket: &mut Socket<O>,
+        [set_fd, fd]: [RawFd; 2],
+        operation: c_int,
+        event: Option<epoll_event>,
+    ) -> bool {
+        let member = self.0.iter_mut().find(|member| member.fd == fd && member.set.fd() == set_fd);
+        member.is_some_and(|member| Membership { member, socket }.defer(operation, event))
+    }
+
+    /// An epoll_ctl, which `real` makes. Also returns the sockets whose events can no longer be told
+    /// from another entry's.
+    pub fn control(
+        &mut self,
+        socket: &mut Socket<O>,
+        (set, fd): (&Arc<Set<O>>, RawFd),
+        event: Option<epoll_event>,
+        real: impl FnOnce() -> Result<usize>,
+    ) -> (Result<usize>, SocketIds) {
+        self.catch_up(socket);
+        let known = self.0.iter().position(|it| Arc::ptr_eq(&it.set, set) && it.fd == fd);
+        let (id, old_data) = (socket.id(), known.map(|at| self.0[at].data));
+        // The socket is named before the kernel can report it, and locked until we have caught up.
+        let new_data = event.map(|event| event.u64).filter(|data| old_data != Some(*data));
+        let ambiguous = new_data.map(|data| set.name_entry(data, Owner::Socket(id)));
+        let outcome = real();
+        match (outcome, known, event) {
+            (Err(_), ..) => {
+                new_data.into_iter().for_each(|data| set.unname_socket(data, id));
+                return (outcome, SocketIds::new());
+            }
+            (Ok(_), Some(at), None) => {
+                Membership { member: &mut self.0[at], socket }.leave();
+                self.remove(at);
+            }
+            (Ok(_), _, Some(event)) => {
+                new_data.and(old_data).into_iter().for_each(|data| set.unname_socket(data, id));
+                if known.is_none() {
+                    self.0.reserve_exact(1);
+                    self.0.push(Member::new(Arc::clone(set), fd, event));
+                    socket.sharing().doorbell().inspect(|it| set.listen_to_relatives(*it));
+                }
+                let at = known.unwrap_or(self.0.len() - 1);
+                Membership { member: &mut self.0[at], socket }.renew(event);
+            }
+            (Ok(_), None, None) => {}
+        }
+        (outcome, ambiguous.unwrap_or_default())
+    }
+
+    /// The socket has just come to be shared with relatives, who may replace it.
+    pub fn listen_to_relatives(&self, doorbell: RawFd, done: &mut Vec<(u32, RawFd)>) {
+        for set in self.0.iter().map(|member| &member.set) {
+            if !done.contains(&(set.name(), doorbell)) {
+                done.push((set.name(), doorbell));
+                set.listen_to_relatives(doorbell);
+            }
+        }
+    }
+
+    /// This process is leaving, and must not hold up a relative. If it stays after all, its next
+    /// wait looks at these members again.
+    pub fn depart(&mut self, socket: &mut Socket<O>) {
+        self.each(socket, None, |it| {
+            if it.unwatch() {
+                it.member.set_channel(None, 0);
+                it.look_again();
+            }
+        });
+    }
+
+    /// Runs `swap`, after which the descriptors name another socket.
+    pub fn across_swap<T>(&mut self, socket: &mut Socket<O>, swap: impl FnOnce() -> T) -> T {
+        self.catch_up(socket);
+        self.0.iter().for_each(|member| _ = member.control(EPOLL_CTL_DEL, 0));
+        let outcome = swap();
+        self.each(socket, None, |it| it.rejoin());
+        outcome
+    }
+
+    pub fn bequeath(&self) -> Vec<MemberBequest> {
+        let event = |member: &Member<O>| epoll_event { events: member.events, u64: member.data };
+        self.0
+            .iter()
+            .map(|it| MemberBequest { set: it.set.name(), fd: it.fd, event: event(it) })
+            .collect()
+    }
+
+    /// The parent's watches stay the parent's.
+    pub fn inherit(&mut self, socket: &Socket<O>, set: &Arc<Set<O>>, bequest: MemberBequest) {
+        set.name_entry(bequest.event.u64, Owner::Socket(socket.id()));
+        self.0.push(Member::new(Arc::clone(set), bequest.fd, bequest.event));
+    }
+}

@@ -1,0 +1,304 @@
+//! One epoll set.
+
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
+
+use libc::{EPOLL_CTL_ADD, EPOLL_CTL_MOD, EPOLLET, EPOLLIN, EPOLLONESHOT};
+use rsrust_os::{Errno, Mutex, Os};
+use rsrust_socket::SocketId;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::patience::Patience;
+
+pub type SocketIds = SmallVec<[SocketId; 8]>;
+
+/// An entry of ours in one of the program's sets.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OwnEvent {
+    /// The channel of the connection with this index fired.
+    Channel(u32),
+    /// A member was activated.
+    Kick,
+    /// A relative has replaced a socket.
+    Replaced,
+}
+
+impl OwnEvent {
+    const MARK: u64 = 0xd15e_a5ed_7200_0000;
+    const KICK: u64 = 0xff_ffff;
+    const REPLACED: u64 = Self::KICK - 1;
+
+    pub fn data(self) -> u64 {
+        Self::MARK
+            | match self {
+                Self::Channel(index) => index.into(),
+                Self::Kick => Self::KICK,
+                Self::Replaced => Self::REPLACED,
+            }
+    }
+
+    #[inline]
+    pub fn from_data(data: u64) -> Option<Self> {
+        match data ^ Self::MARK {
+            Self::KICK => Some(Self::Kick),
+            Self::REPLACED => Some(Self::Replaced),
+            index => (index < Self::REPLACED).then_some(Self::Channel(index as u32)),
+        }
+    }
+}
+
+/// Whose entry carries some data.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Owner {
+    Socket(SocketId),
+    Other(RawFd),
+}
+
+/// An eventfd that is always readable. Arming it in a set wakes whoever sleeps there.
+pub type Waker<O> = Mutex<O, Option<<O as rsrust_os::Descriptors>::Hidden>>;
+
+pub struct Set<O: Os> {
+    /// The same in every relative, and never 0.
+    name: u32,
+    /// One of its numbers, or -1 once the last is closed.
+    fd: AtomicI32,
+    /// It is waited on from outside, so the kernel must always know when it is ready.
+    exposed: AtomicBool,
+    /// A relative may use the kernel's set too.
+    forked: AtomicBool,
+    /// It has not been waited on in this process, so it may be in ways that we do not see.
+    dormant: AtomicBool,
+    rounds: AtomicU64,
+    waker: Arc<Waker<O>>,
+    state: Mutex<O, State>,
+}
+
+#[derive(Default)]
+struct State {
+    aliases: Vec<RawFd>,
+    active: Vec<SocketId>,
+    by_data: FxHashMap<u64, SmallVec<[Owner; 1]>>,
+    /// The data of entries that are not sockets.
+    others: FxHashMap<RawFd, u64>,
+    sleepers: u32,
+    patience: Patience,
+}
+
+impl<O: Os> Set<O> {
+    pub fn new(fd: RawFd, name: u32, waker: Arc<Waker<O>>) -> Self {
+        let (exposed, forked, rounds) = Default::default();
+        let (fd, dormant) = (AtomicI32::new(fd), AtomicBool::new(true));
+        let state = Mutex::<O, _>::new(State::default());
+        Self { name, fd, exposed, forked, dormant, rounds, waker, state }
+    }
+
+    #[inline]
+    pub fn name(&self) -> u32 {
+        self.name
+    }
+
+    #[inline]
+    pub fn fd(&self) -> RawFd {
+        self.fd.load(Relaxed)
+    }
+
+    pub fn descriptors(&self) -> Vec<RawFd> {
+        [&[self.fd()], &self.state.lock().aliases[..]].concat()
+    }
+
+    pub fn add_descriptor(&self, fd: RawFd) {
+        self.state.lock().aliases.push(fd);
+    }
+
+    /// Returns whether that was the last.
+    pub fn drop_descriptor(&self, fd: RawFd) -> bool {
+        let mut state = self.state.lock();
+        state.aliases.retain(|alias| *alias != fd);
+        if self.fd() == fd {
+            self.fd.store(state.aliases.pop().unwrap_or(-1), Relaxed);
+        }
+        self.fd() < 0
+    }
+
+    #[inline]
+    pub fn is_exposed(&self) -> bool {
+        self.exposed.load(Relaxed)
+    }
+
+    /// Returns whether the members must be told.
+    pub fn expose(&self) -> bool {
+        !self.exposed.swap(true, Relaxed) | self.dormant.swap(false, Relaxed)
+    }
+
+    /// For an inherited set: it was exposed, but its members have not been told in this process.
+    pub fn expose_later(&self) {
+        self.exposed.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub fn is_forked(&self) -> bool {
+        self.forked.load(Relaxed)
+    }
+
+    pub fn note_fork(&self) {
+        self.forked.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub fn is_dormant(&self) -> bool {
+        self.dormant.load(Relaxed)
+    }
+
+    /// A wait begins. Returns whether it is the first.
+    #[inline]
+    pub fn wake_if_dormant(&self) -> bool {
+        self.is_dormant() && self.dormant.swap(false, Relaxed)
+    }
+
+    /// A number for one harvest of events, so that no member is reported twice in it.
+    #[inline]
+    pub fn next_round(&self) -> u64 {
+        self.rounds.fetch_add(1, Relaxed) + 1
+    }
+
+    /// Records whose events carry `data`. Returns the sockets whose events can no longer be told
+    /// from another entry's.
+    pub fn name_entry(&self, data: u64, owner: Owner) -> SocketIds {
+        let mut state = self.state.lock();
+        if let Owner::Other(fd) = owner {
+            state.others.insert(fd, data);
+        }
+        let owners = state.by_data.entry(data).or_default();
+        owners.push(owner);
+        let newly_shared = match owners.len() {
+            1 => &[][..],
+            2 => &owners[..],
+            len => &owners[len - 1..],
+        };
+        newly_shared.iter().filter_map(Owner::socket).collect()
+    }
+
+    pub fn unname_socket(&self, data: u64, socket: SocketId) {
+        self.state.lock().unname(data, Owner::Socket(socket));
+    }
+
+    pub fn unname_other(&self, fd: RawFd) {
+        let mut state = self.state.lock();
+        if let Some(data) = state.others.remove(&fd) {
+            state.unname(data, Owner::Other(fd));
+        }
+    }
+
+    /// The data of this descriptor's entry, which is a `socket` of ours or another file.
+    pub fn data_of(&self, fd: RawFd, socket: Option<SocketId>) -> Option<u64> {
+        let state = self.state.lock();
+        let Some(socket) = socket.map(Owner::Socket) else { return state.others.get(&fd).copied() };
+        state.by_data.iter().find(|(_, owners)| owners.contains(&socket)).map(|(data, _)| *data)
+    }
+
+    pub fn others(&self) -> Vec<(RawFd, u64)> {
+        self.state.lock().others.iter().map(|(fd, data)| (*fd, *data)).collect()
+    }
+
+    /// The socket whose events, and no other's, carry `data`.
+    #[inline]
+    pub fn owner(&self, data: u64) -> Option<SocketId> {
+        match self.state.lock().by_data.get(&data)?[..] {
+            [owner] => owner.socket(),
+            _ => None,
+        }
+    }
+
+    pub fn members(&self) -> Vec<SocketId> {
+        self.state.lock().by_data.values().flatten().filter_map(Owner::socket).collect()
+    }
+
+    /// Puts a socket on the active list, unless it is there already, or `only_if_awake` and a thread
+    /// sleeps on the set. Returns whether one does.
+    #[inline]
+    pub(super) fn list(&self, socket: SocketId, listed: &mut bool, only_if_awake: bool) -> bool {
+        let mut state = self.state.lock();
+        let asleep = state.sleepers > 0;
+        if !(asleep && only_if_awake) && !std::mem::replace(listed, true) {
+            state.active.push(socket);
+        }
+        asleep
+    }
+
+    /// Takes one entry off the active list. Returns whether the list is now empty.
+    pub(super) fn unlist(&self, socket: SocketId) -> bool {
+        let mut state = self.state.lock();
+        if let Some(index) = state.active.iter().rposition(|active| *active == socket) {
+            state.active.remove(index);
+        }
+        state.active.is_empty()
+    }
+
+    /// Copies the active list. A caller that is `going_to_sleep` is counted until [`Self::wake`].
+    #[inline]
+    pub fn active(&self, into: &mut SocketIds, going_to_sleep: bool) -> Patience {
+        let mut state = self.state.lock();
+        state.sleepers += u32::from(going_to_sleep);
+        into.clear();
+        into.extend_from_slice(&state.active);
+        state.patience
+    }
+
+    pub fn wake(&self) {
+        self.state.lock().sleepers -= 1;
+    }
+
+    pub fn set_patience(&self, patience: Patience) {
+        self.state.lock().patience = patience;
+    }
+
+    /// Moves this socket, and those after it, to the front of the active list.
+    pub fn serve_first(&self, socket: SocketId) {
+        let mut state = self.state.lock();
+        let first = state.active.iter().position(|active| *active == socket);
+        state.active.rotate_left(first.unwrap_or(0));
+    }
+
+    /// Makes the kernel's set ready once, or takes that back.
+    pub fn kick(&self, on: bool) {
+        let mut waker = self.waker.lock();
+        if waker.is_none() && on {
+            *waker = O::eventfd(1).ok();
+        }
+        let Some(fd) = waker.as_ref().map(AsRawFd::as_raw_fd) else { return };
+        drop(waker);
+        let events = (EPOLLONESHOT | if on { EPOLLIN } else { 0 }) as u32;
+        let control =
+            |operation| O::epoll_control(self.fd(), operation, fd, events, OwnEvent::Kick.data());
+        if control(EPOLL_CTL_MOD) == Err(Errno::NOENT) && on {
+            let _ = control(EPOLL_CTL_ADD);
+        }
+    }
+
+    /// Has the kernel's set report each time that a relative rings this doorbell.
+    pub(super) fn listen_to_relatives(&self, doorbell: RawFd) {
+        let (events, data) = ((EPOLLIN | EPOLLET) as u32, OwnEvent::Replaced.data());
+        let _ = O::epoll_control(self.fd(), EPOLL_CTL_ADD, doorbell, events, data);
+    }
+}
+
+impl Owner {
+    fn socket(&self) -> Option<SocketId> {
+        if let Self::Socket(socket) = self { Some(*socket) } else { None }
+    }
+}
+
+impl State {
+    fn unname(&mut self, data: u64, owner: Owner) {
+        let Some(owners) = self.by_data.get_mut(&data) else { return };
+        if let Some(at) = owners.iter().rposition(|known| *known == owner) {
+            owners.swap_remove(at);
+        }
+        if owners.is_empty() {
+            self.by_data.remove(&data);
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Spins briefly before a sleep, and learns when not to.
+//!
+//! Spinning pays only while the peer runs on another core. On a shared core we yield to it, and
+//! when neither helps, each thread backs off until it almost always sleeps at once.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use rsrust_os::Os;
+use rsrust_os::time::{self, MICROSECOND, MILLISECOND, Nanos, SECOND};
+
+/// The time between yields, and between looks at the kernel.
+const SLICE: Nanos = 2 * MICROSECOND;
+/// A yield this long ran someone else.
+const SWITCHED: Nanos = 3 * MICROSECOND / 2;
+/// A yield this long may have gone to a thread that is not our peer.
+const WASTED: Nanos = MILLISECOND;
+/// The thread then does not yield for this many times as long, and longer if it happens again.
+const PENALTY: Nanos = 32;
+/// After this many harmless yields, a long one is put down to chance, as when a hypervisor steals time.
+const FORGIVING: u32 = 128;
+/// A long yield paid off if a call followed, without a wait, for each such part of it.
+const CALL_WORTH: Nanos = MICROSECOND / 2;
+const MAX_SKIPS: u32 = 256;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Turn {
+    Again,
+    /// Again, and look at the kernel too.
+    LookAround,
+    Stop,
+}
+
+/// What one thread has learnt.
+#[derive(Clone, Copy)]
+pub struct Habit {
+    /// Waits that will sleep at once, and how many the next failure adds.
+    skips: u32,
+    backoff: u32,
+    shares_core: bool,
+    harmless_yields: u32,
+    unjudged: Option<LongYield>,
+    no_yield_until: Nanos,
+    penalty: Nanos,
+}
+
+#[derive(Clone, Copy)]
+struct LongYield {
+    began: Nanos,
+    ended: Nanos,
+    /// The thread's count of calls at the time.
+    calls: u32,
+}
+
+impl Habit {
+    pub const NEW: Self = Self {
+        skips: 0,
+        backoff: 0,
+        shares_core: false,
+        harmless_yields: 0,
+        unjudged: None,
+        no_yield_until: 0,
+        penalty: 0,
+    };
+
+    /// A peer on the same core needs a long turn to fill a ring with small messages.
+    fn judge(&mut self, LongYield { began, ended, calls }: LongYield, calls_now: u32) {
+        if Nanos::from(calls_now.wrapping_sub(calls)) * CALL_WORTH < ended - began {
+            let repeated = began < self.no_yield_until + self.penalty;
+            let penalty = if repeated { 4 * self.penalty } else { PENALTY * (ended - began) };
+            self.penalty = penalty.min(8 * SECOND);
+            self.no_yield_until = ended + self.penalty;
+        }
+    }
+}
+
+/// One wait. Dropping it before [`Turn::Stop`] counts as a success.
+pub struct Spinner<'a> {
+    habit: &'a Cell<Habit>,
+    spin: Option<Spin>,
+    stopped: bool,
+}
+
+struct Spin {
+    calls: u32,
+    ends: Nanos,
+    slice_ends: Nanos,
+    habit: Habit,
+}
+
+impl<'a> Spinner<'a> {
+    #[inline]
+    pub fn new(habit: &'a Cell<Habit>) -> Self {
+        Self { habit, spin: None, stopped: false }
+    }
+
+    /// `limit` is the longest that the whole wait may spin.
+    #[inline]
+    pub fn turn<O: Os>(&mut self, limit: Duration) -> Turn {
+        if self.stopped || O::signal_is_deferred() {
+            return Turn::Stop;
+        }
+        let now = O::now();
+        if self.spin.is_none() {
+            self.spin = Spin::begin(self.habit, now, time::span(limit), O::hook_calls());
+        }
+        let turn = self.spin.as_mut().map_or(Turn::Stop, |spin| spin.turn::<O>(now));
+        self.stopped = turn == Turn::Stop;
+        turn
+    }
+}
+
+impl Drop for Spinner<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let Some(Spin { mut habit, .. }) = self.spin else { return };
+        if self.stopped {
+            habit.skips = habit.backoff;
+            habit.backoff = (2 * habit.backoff + 1).min(MAX_SKIPS);
+        } else {
+            habit.backoff /= 2;
+        }
+        self.habit.set(habit);
+    }
+}
+
+impl Spin {
+    fn begin(own: &Cell<Habit>, now: Nanos, limit: Nanos, calls: u32) -> Option<Self> {
+        let mut habit = own.get();
+        if let Some(long_yield) = habit.unjudged.take() {
+            habit.judge(long_yield, calls);
+        }
+        if habit.skips > 0 {
+            own.set(Habit { skips: habit.skips - 1, ..habit });
+            return None;
+        }
+        let slice_ends = if habit.shares_core { now } else { now + SLICE };
+        Some(Self { calls, ends: now + limit, slice_ends, habit })
+    }
+
+    #[inline]
+    fn turn<O: Os>(&mut self, now: Nanos) -> Turn {
+        if now >= self.ends {
+            return Turn::Stop;
+        } else if now < self.slice_ends {
+            O::relax();
+            return Turn::Again;
+        }
+        let habit = &mut self.habit;
+        let after = if now < habit.no_yield_until {
+            now
+        } else {
+            habit.harmless_yields = habit.harmless_yields.saturating_add(1);
+            O::yield_now();
+            O::now()
+        };
+        habit.shares_core = after - now >= SWITCHED;
+        self.slice_ends = if habit.shares_core { after } else { after + SLICE };
+        if after - now >= WASTED && std::mem::take(&mut habit.harmless_yields) < FORGIVING {
+            habit.unjudged = Some(LongYield { began: now, ended: after, calls: self.calls });
+        }
+        if habit.shares_core { Turn::Again } else { Turn::LookAround }
+    }
+}

@@ -1,0 +1,143 @@
+//! The concurrent table from descriptor numbers to what we know of them.
+//!
+//! A lock-free array stands in front of the map, so that other files and the data path take no
+//! lock, and a signal handler or a forked child can always ask.
+
+use std::os::fd::RawFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use dashmap::DashMap;
+use rsrust_lanes::rsocket::Listener;
+use rsrust_os::time::MICROSECOND;
+use rsrust_os::{Chunks, Os};
+use rsrust_socket::SocketId;
+use rustc_hash::FxBuildHasher;
+
+use crate::sets::Set;
+
+/// Codes in the array. Anything larger names a socket.
+const NOTHING: u64 = 0;
+const WATCHED: u64 = 1;
+const LISTENER: u64 = 2;
+const EPOLL: u64 = 3;
+
+pub enum Entry<O: Os> {
+    Socket(SocketId),
+    /// What it accepts is TCP. It may take stock rsocket clients too.
+    Listener(Option<Arc<Listener<O>>>),
+    Epoll(Arc<Set<O>>),
+    /// Any other file that is in an epoll set.
+    Watched,
+}
+
+impl<O: Os> Clone for Entry<O> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Socket(socket) => Self::Socket(*socket),
+            Self::Listener(listener) => Self::Listener(listener.clone()),
+            Self::Epoll(set) => Self::Epoll(Arc::clone(set)),
+            Self::Watched => Self::Watched,
+        }
+    }
+}
+
+pub struct Table<O: Os> {
+    front: Chunks<AtomicU64, 1024, 1024>,
+    map: DashMap<RawFd, Option<Entry<O>>, FxBuildHasher>,
+}
+
+impl<O: Os> Table<O> {
+    pub(crate) fn new() -> Self {
+        // The default shard count would be read from a file, through our own hooks.
+        Self { front: Chunks::new(), map: DashMap::with_hasher_and_shard_amount(FxBuildHasher, 16) }
+    }
+
+    #[inline(always)]
+    fn code(&self, fd: RawFd) -> u64 {
+        self.front.get(fd as usize).map_or(NOTHING, |code| code.load(Acquire))
+    }
+
+    #[inline(always)]
+    pub fn socket(&self, fd: RawFd) -> Option<SocketId> {
+        let code = self.code(fd);
+        (code > EPOLL).then_some(SocketId { index: code as u32, serial: (code >> 32) as u32 })
+    }
+
+    #[inline]
+    pub fn is_epoll(&self, fd: RawFd) -> bool {
+        self.code(fd) == EPOLL
+    }
+
+    #[inline]
+    pub fn is_listener(&self, fd: RawFd) -> bool {
+        self.code(fd) == LISTENER
+    }
+
+    #[inline]
+    pub fn is_tracked(&self, fd: RawFd) -> bool {
+        self.code(fd) != NOTHING
+    }
+
+    /// Whether the kernel alone may be wrong about when `fd` is ready.
+    #[inline]
+    pub fn affects_waits(&self, fd: RawFd) -> bool {
+        self.code(fd) >= EPOLL
+    }
+
+    /// Every number that is tracked, in order.
+    pub fn numbers(&self) -> impl Iterator<Item = RawFd> {
+        self.front
+            .iter()
+            .filter(|(_, code)| code.load(Acquire) != NOTHING)
+            .map(|(fd, _)| fd as RawFd)
+    }
+
+    pub fn get(&self, fd: RawFd) -> Option<Entry<O>> {
+        self.is_tracked(fd).then(|| self.with_entry(fd, |entry| entry.clone()))?
+    }
+
+    #[inline]
+    pub fn epoll(&self, fd: RawFd) -> Option<Arc<Set<O>>> {
+        if let Entry::Epoll(set) = self.get(fd)? { Some(set) } else { None }
+    }
+
+    pub fn rsocket_listener(&self, fd: RawFd) -> Option<Arc<Listener<O>>> {
+        if let Entry::Listener(listener) = self.get(fd)? { listener } else { None }
+    }
+
+    /// Returns false if the number is beyond the table.
+    pub fn insert(&self, fd: RawFd, entry: Entry<O>) -> bool {
+        let code = match &entry {
+            Entry::Socket(socket) => u64::from(socket.serial) << 32 | u64::from(socket.index),
+            Entry::Listener(_) => LISTENER,
+            Entry::Epoll(_) => EPOLL,
+            Entry::Watched => WATCHED,
+        };
+        let Some(front) = self.front.get_or_grow(fd as usize) else { return false };
+        self.with_entry(fd, |slot| {
+            front.store(code, Release);
+            slot.replace(entry)
+        });
+        true
+    }
+
+    pub fn remove(&self, fd: RawFd) -> Option<Entry<O>> {
+        let front = self.front.get(fd as usize).filter(|code| code.load(Acquire) != NOTHING)?;
+        self.with_entry(fd, |slot| {
+            front.store(NOTHING, Release);
+            slot.take()
+        })
+    }
+
+    /// Never parks on the map's own locks: that would call the program's malloc.
+    fn with_entry<T>(&self, fd: RawFd, work: impl FnOnce(&mut Option<Entry<O>>) -> T) -> T {
+        loop {
+            match self.map.try_entry(fd) {
+                Some(entry) => return work(&mut entry.or_insert(None)),
+                None => O::nap(MICROSECOND),
+            }
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! The time, for a caller that may ask every few nanoseconds.
+
+use rsrust_os::Os;
+use rsrust_os::time::{MICROSECOND, Nanos};
+
+/// In a burst it is read only now and then, and is never older than a kernel tick.
+#[derive(Default)]
+pub struct BurstClock {
+    time: Nanos,
+    tick: u64,
+    reuses: u32,
+}
+
+impl BurstClock {
+    const REUSES: u32 = 31;
+
+    #[inline]
+    pub fn now<O: Os>(&mut self) -> Nanos {
+        if self.reuses > 1 && self.tick == O::tick() {
+            self.reuses -= 1;
+            return self.time;
+        }
+        let (before, after) = (self.time, O::now());
+        let calls = if self.reuses == 0 { 1 } else { Self::REUSES };
+        let in_burst = after - before < Nanos::from(calls) * MICROSECOND / 4;
+        (self.time, self.reuses) = (after, if in_burst { Self::REUSES } else { 0 });
+        if in_burst {
+            self.tick = O::tick();
+        }
+        after
+    }
+}

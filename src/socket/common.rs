@@ -1,0 +1,91 @@
+//! The part of a connection that forked relatives share. Plain data: no pointers, no descriptors.
+
+use std::net::SocketAddr;
+
+use rsrust_lanes::StreamState;
+use rsrust_lanes::rsocket::RsocketLane;
+use rsrust_os::time::Nanos;
+use rsrust_status::Reason;
+
+use crate::loan::Loan;
+
+#[derive(Clone, Copy, Default)]
+pub struct Common {
+    pub stream: StreamState,
+    pub standing: Standing,
+    pub waiters: Waiters,
+    pub sending: Sending,
+    pub stand_in: StandIn,
+    /// Whether the reads, and the writes, are still to be checked against the kernel's counts,
+    /// because a call was under way when the lane came.
+    pub unchecked: [bool; 2],
+    /// A relative that was stopped in mid-step may read from TCP without our knowledge.
+    pub counts_in_doubt: bool,
+    /// Whether receives are stamped, and whether they say how much is left; `None` if not known.
+    pub control_data: Option<[bool; 2]>,
+    /// The socket's, once it has had a lane.
+    pub inode: u64,
+    /// Processes that hold the socket. One that is killed stays counted.
+    pub holders: u32,
+    /// How many descriptors have been left with the group for this socket, and whether one is there.
+    pub deposits: (u32, bool),
+    /// The epoll sets in which a one-shot has fired.
+    pub spent_in: [u32; 2],
+}
+
+/// Whether the socket may get a lane.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Standing {
+    #[default]
+    Eligible,
+    Lent(Loan),
+    /// Never again.
+    Pinned(Reason),
+}
+
+/// Whether the kernel's socket stands in for something else.
+#[derive(Clone, Copy, Default)]
+pub enum StandIn {
+    #[default]
+    No,
+    Rsocket(RsocketLane),
+    /// A relay has the real socket, with these addresses. `unswapped` holders still have it too.
+    Relay {
+        addresses: (SocketAddr, SocketAddr),
+        unswapped: u32,
+    },
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Waiters {
+    pub evidence: Evidence,
+    /// Threads that are asleep until there is something to read.
+    pub threads: u32,
+    /// Memberships of epoll sets that count on the kernel to report the socket.
+    pub members: u32,
+    /// How many of both also watch the channel of the lane with this generation.
+    pub on_channel: (u32, u32),
+    pub threads_on_channel: u32,
+}
+
+/// What shows that the program waits in ways that we see.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Evidence {
+    #[default]
+    None,
+    /// It makes receives that would block.
+    Likely,
+    /// It has waited for bytes in one of our hooks.
+    Seen,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Sending {
+    /// The latest send ended because TCP's own buffer was full, so the kernel decides when the
+    /// socket is writable.
+    pub kernel_was_full: bool,
+    /// Since when the lane has been full, and the reader's progress then.
+    pub full_since: Option<(Nanos, u64)>,
+    /// The present lane has carried some of our bytes.
+    pub used_lane: bool,
+}

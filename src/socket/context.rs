@@ -1,0 +1,128 @@
+//! What the sockets of one process share.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Arc, Weak};
+
+use rsrust_lanes::Resources;
+use rsrust_os::time::{Nanos, SECOND};
+use rsrust_os::{Mutex, Os};
+use rsrust_settings::Settings;
+use rsrust_status::Board;
+
+use crate::group::{ForkGroup, SharedSlot};
+
+/// Spare slots, so that a process that forks again and again needs few groups.
+const LEAST_SLOTS: usize = 16;
+
+pub struct Context<O: Os> {
+    resources: Resources<O>,
+    process: i32,
+    active: AtomicBool,
+    forks: AtomicU32,
+    /// An exec has begun. If we are still here at this time, it failed.
+    exec_until: AtomicU64,
+    /// A sender has waited in vain for its reader, and none will wait before this time.
+    discouraged_until: AtomicU64,
+    board: Mutex<O, Option<(Arc<Board>, O::Hidden)>>,
+    latest_group: Mutex<O, Weak<ForkGroup<O>>>,
+}
+
+impl<O: Os> Context<O> {
+    /// `parent` is that of the process which forked this one, as it was at that instant.
+    pub fn new(settings: &'static Settings, parent: Option<&Self>) -> Arc<Self> {
+        Arc::new(Self {
+            resources: Resources::new(settings, parent.map(Self::resources)),
+            process: O::process_id(),
+            active: AtomicBool::new(parent.is_none_or(Self::is_active)),
+            forks: AtomicU32::new(0),
+            exec_until: AtomicU64::new(0),
+            discouraged_until: AtomicU64::new(0),
+            board: Mutex::<O, _>::new(None),
+            latest_group: Mutex::<O, _>::new(Weak::new()),
+        })
+    }
+
+    #[inline]
+    pub fn resources(&self) -> &Resources<O> {
+        &self.resources
+    }
+
+    #[inline]
+    pub fn settings(&self) -> &'static Settings {
+        self.resources.settings()
+    }
+
+    /// The process that our state describes.
+    pub fn process_id(&self) -> i32 {
+        self.process
+    }
+
+    /// Whether the caller shares our memory but not our descriptors, as a child of vfork does.
+    pub fn in_borrowed_memory(&self) -> bool {
+        self.is_active() && O::process_id() != self.process
+    }
+
+    #[inline]
+    pub fn is_active(&self) -> bool {
+        self.active.load(Acquire)
+    }
+
+    /// From now on we make no system call that the program did not ask for.
+    pub fn stand_down(&self) {
+        self.active.store(false, Release);
+    }
+
+    pub fn note_fork(&self, begins: bool) {
+        self.forks.fetch_add(if begins { 1 } else { u32::MAX }, SeqCst);
+    }
+
+    /// Whether a thread is between preparing a fork and finishing it.
+    #[inline]
+    pub fn is_forking(&self) -> bool {
+        self.forks.load(SeqCst) > 0
+    }
+
+    pub fn note_exec(&self) {
+        self.exec_until.store(O::after(SECOND), SeqCst);
+    }
+
+    /// Whether a lane that came now could escape a fork or an exec that is under way.
+    pub(crate) fn is_changing(&self, now: Nanos) -> bool {
+        self.is_forking() || now < self.exec_until.load(SeqCst)
+    }
+
+    pub fn discourage_until(&self, time: Nanos) {
+        self.discouraged_until.store(time, Relaxed);
+    }
+
+    pub fn is_discouraged(&self) -> bool {
+        O::now() < self.discouraged_until.load(Relaxed)
+    }
+
+    pub(crate) fn board(&self) -> Option<Arc<Board>> {
+        let mut board = self.board.lock();
+        if board.is_none() && !self.in_borrowed_memory() {
+            *board = O::on_spare_stack(|| O::create_board().map(|(it, file)| (Arc::new(it), file)));
+        }
+        board.as_ref().map(|(board, _)| Arc::clone(board))
+    }
+
+    /// Adds this process's totals to the file that `rsrust run --summary` reads.
+    pub fn write_summary(&self) {
+        if let (Some(path), Some((board, _))) = (&self.settings().summary_file, &*self.board.lock())
+        {
+            O::append_to(path, &board.summary_line());
+        }
+    }
+
+    /// `expected` is how many more may be asked for soon.
+    pub(crate) fn take_slot(&self, expected: usize) -> Option<SharedSlot<O>> {
+        let mut latest = self.latest_group.lock();
+        latest.upgrade().and_then(|group| group.take_slot()).or_else(|| {
+            let group = Arc::new(ForkGroup::new(expected.max(LEAST_SLOTS)).ok()?);
+            *latest = Arc::downgrade(&group);
+            group.take_slot()
+        })
+    }
+}

@@ -1,0 +1,38 @@
+//! One TCP connection, as one process sees it. Nothing here sleeps on the program's behalf.
+//!
+//! The program's descriptor is always the real TCP socket. A busy connection gains a lane beside
+//! it, and whatever a lane cannot serve retires the lane and makes the real call.
+//!
+//! A [`Socket`] is used through views, each with one job: [`Reader`], [`Writer`], [`Waiting`],
+//! [`Options`], [`Promoter`] and [`Sharing`]. What they need of the layers above, they leave as
+//! [`Effects`].
+#![forbid(unsafe_code)]
+
+mod clock;
+mod common;
+mod context;
+mod fd_store;
+mod group;
+mod loan;
+mod options;
+mod promotion;
+mod reader;
+mod report;
+mod schedule;
+mod sharing;
+mod socket;
+mod stream;
+mod waiting;
+mod writer;
+
+pub use clock::BurstClock;
+pub use context::Context;
+pub use options::{ControlData, Options, needs_kernel};
+pub use promotion::Promoter;
+pub use reader::{Reader, Receive};
+pub use rsrust_lanes::SocketId;
+pub use sharing::{Bequest, Heir, Sharing};
+pub use socket::Socket;
+pub use stream::Effects;
+pub use waiting::{Waiting, Watch};
+pub use writer::{Sent, Writable, Writer};

@@ -1,0 +1,267 @@
+//! Decides when a connection should have a lane, and drives its set-up from the program's calls.
+
+use rsrust_lanes::{Attempt, Candidate, Outcome, Route, Setup, unmapped};
+use rsrust_os::time::Nanos;
+use rsrust_os::{Errno, Os, Queue};
+use rsrust_settings::{Mode, Settings};
+use rsrust_status::{Failure, Reason, Step};
+
+use crate::common::Standing;
+use crate::options::has_kernel_option;
+use crate::schedule::Schedule;
+use crate::stream::{Stream, cannot_share};
+
+/// A transfer is bulk after this much, and ahead of its reader if this much is unsent.
+const BULK: u64 = 256 << 10;
+/// A peer that has not come by now is plain.
+const TOO_LATE: u64 = 4 << 20;
+
+pub struct Promotion<O: Os> {
+    schedule: Schedule,
+    /// Boxed, like the rest of what only a busy connection needs.
+    setup: Option<Box<Setup<O>>>,
+    /// Time that sends have spent letting the reader catch up.
+    waited: Nanos,
+}
+
+impl<O: Os> Promotion<O> {
+    pub fn new(settings: &Settings) -> Self {
+        Self { schedule: Schedule::new(settings), setup: None, waited: 0 }
+    }
+}
+
+pub struct Promoter<'a, O: Os> {
+    pub(crate) stream: &'a mut Stream<O>,
+    pub(crate) own: &'a mut Promotion<O>,
+}
+
+impl<O: Os> Promoter<'_, O> {
+    #[inline]
+    pub fn may_get_lane(&self) -> bool {
+        let state = self.stream.state();
+        state.role().is_some() && self.stream.pinned().is_none() && !state.is_read_shut()
+    }
+
+    #[inline]
+    pub fn note_traffic(&mut self, bytes: usize) {
+        self.own.schedule.note_traffic(bytes);
+    }
+
+    /// Counts one of the program's calls.
+    #[inline]
+    pub fn promote_if_due(&mut self) {
+        if self.stream.state().has_lane() {
+            return;
+        } else if !self.may_get_lane() {
+            return self.cancel();
+        }
+        if let Some((reason, lived, ended)) = self.stream.take_ending() {
+            self.own.schedule.lane_ended(reason, lived, ended);
+        }
+        if let Some(now) = self.own.schedule.is_due::<O>() {
+            self.attempt(now);
+        }
+    }
+
+    #[cold]
+    fn attempt(&mut self, now: Nanos) {
+        O::on_spare_stack(|| {
+            let Some(mode) = self.mode() else { return };
+            let (schedule, context) = (&mut self.own.schedule, &self.stream.context);
+            if mode == Mode::Auto && !schedule.is_busy() {
+                return schedule.wait_until_busy();
+            } else if context.is_changing(now) {
+                return;
+            }
+            let count = schedule.note_attempt(now, mode != Mode::Auto);
+            if count == 2 && self.stream.failure().is_none() && !self.stream.state().has_had_lane()
+            {
+                self.stream.report.on_tcp(Reason::Connecting);
+            }
+            if O::is_short_of_memory() {
+                self.fail(Failure::new(Step::Map, libc::ENOMEM));
+            } else if context.is_active() && self.is_wholly_ours() {
+                self.step(now, count);
+            } else {
+                self.own.schedule.set_back(now);
+            }
+        })
+    }
+
+    fn step(&mut self, now: Nanos, count: u32) {
+        let Some(setup) = &mut self.own.setup else { return };
+        let is_first_round = self.own.schedule.is_first_round();
+        let attempt = Attempt { socket: self.stream.id, now, count, is_first_round };
+        match setup.step(attempt, self.stream.state(), self.stream.context.resources()) {
+            Outcome::Pending(doubt) => {
+                doubt.into_iter().for_each(|it| self.stream.note_failure(it))
+            }
+            Outcome::Ready(candidate) => self.install(candidate),
+            Outcome::Failed(failure) => self.fail(failure),
+            Outcome::Impossible(failure) => {
+                self.stream.note_failure(failure);
+                self.stream.pin(failure.reason);
+            }
+        }
+    }
+
+    /// `None` while the socket is not connected, or if a rule keeps it on TCP.
+    fn mode(&mut self) -> Option<Mode> {
+        if self.own.setup.is_none() {
+            let (role, (local, peer)) =
+                (self.stream.state().role()?, O::addresses(self.stream.fd()).ok()?);
+            let (local, peer) = (unmapped(local), unmapped(peer));
+            let policy = self.stream.context.settings().policy(role, local, peer);
+            self.own.setup = Some(Box::new(Setup::new(Route { role, local, peer, policy })));
+        }
+        let mode = self.own.setup.as_ref()?.route().policy.mode;
+        if mode == Mode::Off {
+            self.stream.pin(Reason::Rule);
+        }
+        Some(mode).filter(|mode| *mode != Mode::Off)
+    }
+
+    /// False while a program that inherited the socket through an exec still holds it.
+    fn is_wholly_ours(&mut self) -> bool {
+        let Standing::Lent(loan) = self.stream.common.standing else { return true };
+        let (own, shared) = (self.stream.context.process_id(), &self.stream.shared);
+        let is_known =
+            |id| id == own || shared.as_ref().is_some_and(|it| it.place().0.is_enrolled(id));
+        let repaid = O::inode(self.stream.fd()).is_ok_and(|it| loan.is_repaid::<O>(it, is_known));
+        match repaid {
+            true => self.stream.common.standing = Standing::Eligible,
+            false => self.stream.report.on_tcp(Reason::Exec),
+        }
+        repaid
+    }
+
+    /// The last check before a lane comes up: only a socket that is wholly seen may have one.
+    fn is_eligible(&mut self) -> bool {
+        let matches = self.stream.state().check_counts::<O>();
+        self.stream.common.unchecked = matches.map(|known| known.is_none());
+        if has_kernel_option::<O>(self.stream.fd()) {
+            self.stream.pin(Reason::Unsupported);
+        } else if matches.contains(&Some(false)) {
+            self.stream.pin(Reason::UnseenIo);
+        }
+        let is_free = self.stream.common.standing == Standing::Eligible;
+        is_free && self.may_get_lane() && !self.stream.state().has_lane()
+    }
+
+    fn install(&mut self, mut candidate: Candidate<O>) {
+        if !self.is_eligible() {
+            return self.own.schedule.set_back(O::now());
+        }
+        let has_relatives = self.stream.common.holders > 1;
+        let shared = self.stream.shared.as_ref().filter(|_| has_relatives);
+        if let Some((shared, file)) = shared.zip(candidate.file())
+            && let Err(errno) = shared.deposit(&mut self.stream.common, file)
+        {
+            return self.fail(cannot_share(errno));
+        }
+        if candidate.take_lane().is_some_and(|lane| self.stream.install(lane))
+            && let Err(failure) = candidate.offer()
+        {
+            self.stream.retire(failure.reason);
+            self.fail(failure);
+        }
+    }
+
+    /// Records why there is no lane, and tries again later.
+    fn fail(&mut self, failure: Failure) {
+        self.stream.note_failure(failure);
+        self.own.schedule.set_back(O::now());
+    }
+
+    /// Whether the service thread is at work on a lane for the socket.
+    #[inline]
+    pub fn is_in_background(&self) -> bool {
+        self.own.setup.as_ref().is_some_and(|setup| setup.is_in_background())
+    }
+
+    /// The service thread's work is done.
+    pub fn conclude(&mut self, outcome: Result<Candidate<O>, Failure>) {
+        if let Some(setup) = self.own.setup.as_mut().filter(|setup| setup.is_in_background()) {
+            setup.finish();
+            match outcome {
+                Ok(candidate) => self.install(candidate),
+                Err(failure) => self.fail(failure),
+            }
+        }
+    }
+
+    #[inline]
+    pub fn cancel(&mut self) {
+        if let Some(setup) = &mut self.own.setup {
+            setup.cancel(self.stream.id, self.stream.context.resources());
+        }
+    }
+
+    /// Gives up a listener's descriptor, but first takes an offer that is waiting there.
+    pub fn postpone(&mut self) {
+        if self.own.setup.as_ref().is_some_and(|setup| setup.is_listening()) {
+            self.step(O::now(), 0);
+            self.cancel();
+        }
+    }
+
+    /// Whether the connection must have a lane and has never had one. A socket that the program
+    /// itself put beyond a lane's reach is let off.
+    #[inline]
+    pub fn is_overdue(&self) -> bool {
+        self.own.setup.as_ref().is_some_and(|setup| setup.route().policy.mode == Mode::Require)
+            && !self.stream.state().has_had_lane()
+            && self.stream.pinned().is_none_or(|pinned| {
+                self.stream.failure().is_some_and(|failure| failure.reason == pinned)
+            })
+    }
+
+    /// Makes an attempt now. Returns whether there is no point in waiting any longer.
+    pub fn insist(&mut self) -> bool {
+        if !self.stream.state().has_lane() && self.may_get_lane() {
+            self.attempt(O::now());
+        }
+        let failure = self.stream.failure();
+        !self.is_overdue() || failure.is_some_and(|failure| failure.reason != Reason::PlainPeer)
+    }
+
+    /// Resets a connection that is overdue, and returns the program's error.
+    pub fn refuse(&mut self) -> Errno {
+        let silence = Failure::new(Step::Connect, libc::ETIMEDOUT).because(Reason::PlainPeer);
+        let failure = self.stream.failure().unwrap_or(silence);
+        let hint = match failure.reason {
+            Reason::PlainPeer => " (the peer must be preloaded, in eager or require mode)",
+            _ => "",
+        };
+        self.cancel();
+        if let Some(&Route { local, peer, .. }) = self.own.setup.take().as_deref().map(Setup::route)
+        {
+            O::complain(format_args!(
+                "RSRUST_MODE=require: no lane from {local} to {peer}: {failure}{hint}"
+            ));
+        }
+        let errno = Errno::from_raw_os_error(failure.errno);
+        self.stream.reset(failure.reason, errno);
+        self.stream.common.stream.take_error::<O>().unwrap_or(errno)
+    }
+
+    /// Whether so much has gone by that set-up could be starved by it.
+    pub fn is_in_bulk(&self) -> bool {
+        self.stream.state().tcp_sent() + self.stream.state().tcp().read > BULK
+    }
+
+    /// How much longer a send may wait for its reader, if the kernel is queueing megabytes before
+    /// that reader has even run. The lane must not be taking bytes.
+    #[inline]
+    pub fn lead_over_reader(&self) -> Option<Nanos> {
+        let (state, setup) = (self.stream.state(), self.own.setup.as_ref()?);
+        ((BULK..TOO_LATE).contains(&state.tcp_sent()) && self.may_get_lane()).then_some(())?;
+        let left = setup.patience(state.has_lane()).checked_sub(self.own.waited + 1)?;
+        let is_ahead = O::queued(state.fd(), Queue::Unsent).is_ok_and(|bytes| bytes as u64 >= BULK);
+        (is_ahead && !self.stream.context.is_discouraged()).then_some(left)
+    }
+
+    pub fn note_waited(&mut self, span: Nanos) {
+        self.own.waited += span;
+    }
+}

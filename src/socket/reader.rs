@@ -1,0 +1,341 @@
+//! Merges the lane and TCP into one stream for the reader.
+
+use rsrust_lane::{Corrupt, Next, TcpView};
+use rsrust_lanes::{AnyLane, AwaitedResume, Cursor, Lane, PEER_CHECK};
+use rsrust_os::time::{MICROSECOND, Nanos, SECOND};
+use rsrust_os::{Buffers, Errno, Os, Result};
+use rsrust_status::{Path, Reason};
+
+use crate::common::Evidence;
+use crate::stream::Stream;
+
+/// A program that finds nothing this often in a row is polling the socket itself.
+const POLLING: u32 = 8;
+/// This many receives of at most this size, with no send between, are a stream of small messages.
+const STREAM: u32 = 64;
+const SMALL: usize = 512;
+const DISTANCE: Nanos = 2 * MICROSECOND;
+/// More than the largest ring and TCP's buffers hold: the peer has reopened a closed gate.
+const MOST_BACKLOG: usize = 128 << 20;
+/// How long TCP bytes that a backlog is waiting for may be on their way.
+const IN_FLIGHT: Nanos = 5 * SECOND;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Receive {
+    Take,
+    Peek,
+}
+
+/// How this process has been reading.
+#[derive(Default)]
+pub struct Habits {
+    /// When the kernel was last asked about the peer.
+    checked: Nanos,
+    /// A wait saw an event on the kernel's socket, which the next receive must look at.
+    kernel_has_news: bool,
+    /// Receives in a row that found nothing.
+    empty_reads: u32,
+    /// Receives since the last send.
+    streak: u32,
+}
+
+impl Habits {
+    #[inline]
+    pub fn end_streak(&mut self) {
+        self.streak = 0;
+    }
+}
+
+pub struct Reader<'a, O: Os> {
+    pub(crate) stream: &'a mut Stream<O>,
+    pub(crate) habits: &'a mut Habits,
+}
+
+impl<O: Os> Reader<'_, O> {
+    /// One step of the program's receive: moves what has arrived. Returns whether the stream has
+    /// ended; an error is left for [`crate::Socket::take_error`].
+    #[inline(always)]
+    pub fn receive(&mut self, into: &mut Buffers<'_>, how: Receive, blocks: bool) -> bool {
+        let ask =
+            std::mem::take(&mut self.habits.kernel_has_news) || !blocks && self.check_is_due();
+        let before = into.done();
+        self.keep_distance(into.left());
+        let ended = self.fill(into, how, ask);
+
+        let (habits, found) = (&mut *self.habits, into.done() > before);
+        habits.empty_reads = if found { 0 } else { habits.empty_reads.saturating_add(1) };
+        habits.streak = habits.streak.saturating_add(found.into());
+        let evidence = &mut self.stream.common.waiters.evidence;
+        if *evidence != Evidence::Seen && (blocks || habits.empty_reads >= POLLING) {
+            *evidence = if found { Evidence::Likely } else { Evidence::Seen };
+        }
+        ended || self.stream.state().has_error()
+    }
+
+    /// Asks the kernel only if `ask` says so or the lane cannot tell.
+    #[inline(always)]
+    fn fill(&mut self, into: &mut Buffers<'_>, how: Receive, ask: bool) -> bool {
+        let (start, state) = (into.done(), self.stream.state());
+        if how == Receive::Take
+            && self.stream.lane().is_some_and(|lane| lane.has_known_backlog(state))
+        {
+            self.gather(into, how);
+            if into.left() == 0 {
+                return false;
+            }
+        }
+        let exact = self.stream.refresh();
+        // A peek starts from the front each time, so it must know everything first.
+        if how == Receive::Take {
+            self.gather(into, how);
+            if into.left() == 0 || exact && !(ask && into.done() == start) {
+                return false;
+            }
+        }
+        self.fill_with_kernel(into, how)
+    }
+
+    #[inline(never)]
+    fn fill_with_kernel(&mut self, into: &mut Buffers<'_>, how: Receive) -> bool {
+        if self.stream.slot.is_remote() {
+            return false;
+        }
+        let ended = self.learn(O::waiting(self.stream.fd(), into.left()));
+        self.gather(into, how);
+        if how == Receive::Take && self.stream.state().is_at_resume() {
+            // The reader has just reached a resume record, and there may be more behind it.
+            self.stream.refresh();
+            self.gather(into, how);
+        }
+        ended && into.left() > 0
+    }
+
+    /// Takes in the kernel's answer to a peek. Returns whether the stream has ended.
+    pub fn learn(&mut self, waiting: Result<usize>) -> bool {
+        let state = &mut self.stream.common.stream;
+        match waiting {
+            Ok(bytes) => state.learn_waiting(bytes),
+            Err(Errno::AGAIN) => {}
+            Err(errno) => state.keep_receive_error(errno),
+        }
+        let ended = !matches!(waiting, Ok(1..) | Err(Errno::AGAIN));
+        if ended {
+            self.stream.step(|lane, state| lane.saw_end(state, waiting.is_err()));
+        }
+        self.stream.refresh();
+        ended
+    }
+
+    /// Whether a receive would get lane bytes now.
+    #[inline]
+    pub fn lane_is_readable(&self) -> bool {
+        matches!(self.next(&mut self.cursor()), Ok(Next::Lane(_)) | Err(Corrupt))
+    }
+
+    /// FIONREAD.
+    pub fn unread(&mut self) -> usize {
+        let mut counted = Buffers::counting(i32::MAX as usize);
+        self.fill(&mut counted, Receive::Peek, true);
+        counted.done()
+    }
+
+    #[inline]
+    pub fn note_kernel_event(&mut self) {
+        self.habits.kernel_has_news = true;
+    }
+
+    /// An event loop reads until it finds nothing, and then has other work.
+    #[inline]
+    pub fn end_streak(&mut self) {
+        self.habits.end_streak();
+    }
+
+    /// Call around a real receive. `end` gets the bytes that it consumed.
+    pub fn begin_raw(&mut self) {
+        self.stream.common.stream.begin_raw_read();
+    }
+
+    pub fn end_raw(&mut self, bytes: usize) {
+        self.stream.common.stream.end_raw_read(bytes);
+        self.stream.report.received(self.stream.kernel_path(), bytes);
+        self.stream.check_late(0);
+    }
+
+    /// Reads a stopped lane to its end, and all TCP bytes that come before that.
+    pub fn take_backlog(&mut self) -> Result<(Vec<u8>, Option<AwaitedResume>)> {
+        const PIECE: usize = 64 << 10;
+        let (mut backlog, deadline) = (Vec::new(), O::after(IN_FLIGHT));
+        while self.stream.lane().is_some() {
+            let start = backlog.len();
+            if start > MOST_BACKLOG || backlog.try_reserve(PIECE).is_err() {
+                return Err(Errno::NOBUFS);
+            }
+            backlog.resize(start + PIECE, 0);
+            let (ended, len) = Buffers::over(&mut backlog[start..], |into| {
+                (self.fill(into, Receive::Take, true), into.done())
+            });
+            backlog.truncate(start + len);
+            let state = &mut self.stream.common.stream;
+            if let Some((proof, resume)) = self.stream.slot.drained_up_to_resume(state) {
+                self.stream.remove(proof);
+                return Ok((backlog, Some(resume)));
+            } else if len == 0 && self.stream.lane().is_some() {
+                // A record is waiting for TCP bytes, which will never come once TCP has ended.
+                if ended || O::until(deadline) == 0 {
+                    return Err(Errno::CONNRESET);
+                }
+                O::nap(100 * MICROSECOND);
+            }
+        }
+        Ok((backlog, None))
+    }
+
+    #[inline(always)]
+    fn cursor(&self) -> Cursor {
+        let state = self.stream.state();
+        self.stream.lane().map_or_else(|| Cursor::of(state), |lane| lane.cursor(state))
+    }
+
+    #[inline(always)]
+    fn next(&self, cursor: &mut Cursor) -> std::result::Result<Next, Corrupt> {
+        match self.stream.lane() {
+            Some(lane) => lane.next(self.stream.state(), cursor),
+            None => Ok(cursor.tcp.next()),
+        }
+    }
+
+    /// Fills `into` across the boundaries between the paths: programs take a short read to mean
+    /// that the socket is drained.
+    #[inline]
+    fn gather(&mut self, into: &mut Buffers<'_>, how: Receive) {
+        if self.stream.common.counts_in_doubt {
+            self.stream.common.stream.recount::<O>();
+        }
+        let (mut cursor, mut start) = (self.cursor(), into.done());
+        loop {
+            let next = if into.left() > 0 { self.next(&mut cursor) } else { Ok(Next::Nothing) };
+            let waiting = match (next, self.stream.lane()) {
+                (Ok(Next::Lane(waiting)), Some(lane)) => {
+                    lane.copy(&mut cursor, into, waiting.min(into.left()));
+                    continue;
+                }
+                (Ok(Next::Tcp(waiting)), _) => into.left().min(waiting as usize),
+                (Ok(_), _) => 0,
+                (Err(Corrupt), _) => return self.reset(),
+            };
+            // Bytes taken from TCP cannot be given back, so a relative must not find us between.
+            if how == Receive::Take && (waiting == 0 || self.stream.shared.is_some()) {
+                let saved = self.commit(cursor, into, start, waiting > 0);
+                (cursor, start) = (self.cursor(), into.done());
+                if !saved {
+                    return self.gather_again(into);
+                }
+            }
+            match if waiting > 0 { self.copy_tcp(cursor.tcp, into, waiting, how) } else { return } {
+                0 => break,
+                bytes => cursor.tcp.read += bytes as u64,
+            }
+        }
+        if how == Receive::Take {
+            self.commit(cursor, into, start, false);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn gather_again(&mut self, into: &mut Buffers<'_>) {
+        self.gather(into, Receive::Take);
+    }
+
+    #[cold]
+    fn reset(&mut self) {
+        self.stream.reset(Reason::Protocol, Errno::CONNRESET);
+    }
+
+    #[inline(never)]
+    fn copy_tcp(
+        &mut self,
+        at: TcpView,
+        into: &mut Buffers<'_>,
+        limit: usize,
+        how: Receive,
+    ) -> usize {
+        let (fd, skip) = (self.stream.fd(), (at.read - self.stream.state().tcp().read) as usize);
+        let copied = match how {
+            Receive::Take => O::take(fd, into, limit),
+            Receive::Peek => peek_past::<O>(fd, skip, into, limit),
+        };
+        copied.unwrap_or_else(|errno| {
+            self.stream.common.stream.keep_error(errno);
+            0
+        })
+    }
+
+    /// Moves the reader to `cursor`. What `into` got since `start` is TCP's bytes, and then the
+    /// lane's. Returns false if a relative took our turn, and so may have had the lane's.
+    #[inline(always)]
+    fn commit(&mut self, cursor: Cursor, into: &mut Buffers<'_>, start: usize, more: bool) -> bool {
+        let (stream, bytes) = (&mut *self.stream, into.done() - start);
+        if bytes == 0 && !more && stream.state().retiring().is_none() {
+            return true;
+        }
+        let by_tcp = (cursor.tcp.read - stream.state().tcp().read) as usize;
+        cursor.apply(&mut stream.common.stream);
+        if by_tcp > 0 {
+            stream.report.received(Path::Tcp, by_tcp);
+        }
+        if !stream.save() {
+            into.rewind(bytes - by_tcp);
+            return false;
+        }
+        if let Some(path) = stream.step(|lane, _| (lane.consume(&cursor), lane.path()).1) {
+            stream.report.received(path, bytes - by_tcp);
+        }
+        if !more {
+            stream.remove_if_drained();
+        }
+        true
+    }
+
+    /// A reader on the sender's heels makes each small message cost two cache misses. So in a
+    /// one-way stream of them it lets a few gather.
+    #[inline]
+    fn keep_distance(&self, wanted: usize) {
+        let streaming = self.habits.streak >= STREAM && self.habits.empty_reads == 0;
+        let state = self.stream.state();
+        let has_caught_up =
+            |lane: &AnyLane<O>| lane.shares_cache_lines() && !lane.has_known_backlog(state);
+        if streaming && wanted <= SMALL && self.stream.slot.get().is_some_and(has_caught_up) {
+            let until = O::after(DISTANCE);
+            while O::now() < until {
+                O::relax();
+            }
+        }
+    }
+
+    /// A killed peer shows only in the kernel, so an empty lane is not believed for long.
+    fn check_is_due(&mut self) -> bool {
+        if self.lane_is_readable() {
+            return false;
+        }
+        let now = O::now();
+        let due = now - self.habits.checked >= PEER_CHECK;
+        if due {
+            self.habits.checked = now;
+        }
+        due
+    }
+}
+
+/// Copies up to `limit` bytes that wait in the kernel's socket behind the first `skip`.
+fn peek_past<O: Os>(fd: i32, skip: usize, into: &mut Buffers<'_>, limit: usize) -> Result<usize> {
+    let (mut waiting, mut front) = (O::waiting(fd, skip + limit)?, Vec::new());
+    if into.has_memory() && waiting > skip {
+        front.try_reserve_exact(waiting).or(Err(Errno::AGAIN))?;
+        front.resize(waiting, 0);
+        waiting = O::peek(fd, &mut front)?;
+    }
+    let len = waiting.saturating_sub(skip);
+    into.fill(len, |offset, piece| piece.copy_from_slice(&front[skip + offset..][..piece.len()]));
+    Ok(len)
+}

@@ -1,0 +1,111 @@
+//! When to try for a lane. Short connections never pay, and plain peers cost less and less.
+
+use rsrust_os::Os;
+use rsrust_os::time::{MILLISECOND, Nanos, SECOND};
+use rsrust_settings::{Mode, Settings};
+use rsrust_status::Reason;
+
+/// Work is one for each call, and one for each of this many bytes.
+const BYTES_PER_UNIT: usize = 8 << 10;
+/// Eight round trips, or 128 KiB.
+const BUSY: u64 = 16;
+/// Attempts come after ever more work, up to this much.
+const LONGEST_STEP: u64 = 4096;
+/// An eager connection tries at each of its first calls.
+const EAGER_ATTEMPTS: u32 = 64;
+/// A slow connection tries this often. It must be less than a listener's life.
+const RETRY: Nanos = 250 * MILLISECOND;
+const FIRST_PAUSE: Nanos = 10 * MILLISECOND;
+/// Less than an RDMA listener's life.
+const LONGEST_PAUSE: Nanos = 8 * SECOND;
+/// A link that has worked is expected back.
+const LONGEST_PAUSE_AFTER_BREAK: Nanos = SECOND / 2;
+
+pub struct Schedule {
+    work: u64,
+    next_work: u64,
+    next_time: Nanos,
+    paused_until: Nanos,
+    longest_pause: Nanos,
+    attempts: u32,
+    setbacks: u32,
+}
+
+impl Schedule {
+    pub fn new(settings: &Settings) -> Self {
+        // Where rules or the mode may say otherwise, the first call finds out.
+        let at_once = settings.has_rules() || settings.mode != Mode::Auto;
+        let next_work = if at_once { 0 } else { BUSY };
+        Self {
+            work: 0,
+            next_work,
+            next_time: 0,
+            paused_until: 0,
+            longest_pause: LONGEST_PAUSE,
+            attempts: 0,
+            setbacks: 0,
+        }
+    }
+
+    #[inline]
+    pub fn note_traffic(&mut self, bytes: usize) {
+        self.work += (bytes / BYTES_PER_UNIT) as u64;
+    }
+
+    /// Counts a call. Returns the time if an attempt is due.
+    #[inline]
+    pub fn is_due<O: Os>(&mut self) -> Option<Nanos> {
+        self.work += 1;
+        if self.attempts == 0 && self.work < self.next_work {
+            return None;
+        }
+        let now = O::now();
+        (now >= self.paused_until && (self.work >= self.next_work || now >= self.next_time))
+            .then_some(now)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.work >= BUSY
+    }
+
+    pub fn is_first_round(&self) -> bool {
+        self.setbacks <= 1
+    }
+
+    pub fn wait_until_busy(&mut self) {
+        self.next_work = BUSY;
+    }
+
+    /// Returns the number of attempts since the last pause, with this one.
+    pub fn note_attempt(&mut self, now: Nanos, eager: bool) -> u32 {
+        self.attempts = self.attempts.saturating_add(1);
+        let step = if eager && self.attempts < EAGER_ATTEMPTS {
+            0
+        } else {
+            u64::from(self.attempts).pow(2) / 4
+        };
+        self.next_work = self.work + 1 + step.min(LONGEST_STEP);
+        self.next_time = now + RETRY;
+        self.attempts
+    }
+
+    pub fn set_back(&mut self, now: Nanos) {
+        self.paused_until =
+            now + (FIRST_PAUSE << (2 * self.setbacks.min(8))).min(self.longest_pause);
+        self.setbacks = self.setbacks.saturating_add(1);
+        (self.attempts, self.work, self.next_work) = (0, BUSY, BUSY);
+    }
+
+    pub fn lane_ended(&mut self, reason: Reason, lived: Nanos, now: Nanos) {
+        if lived > SECOND {
+            self.setbacks = 0;
+        }
+        if reason == Reason::LinkFailed {
+            self.longest_pause = LONGEST_PAUSE_AFTER_BREAK;
+        }
+        self.set_back(now);
+        if reason == Reason::Idle {
+            self.work = 0;
+        }
+    }
+}

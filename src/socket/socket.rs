@@ -1,0 +1,292 @@
+//! The socket as a whole: its views, and the beginning and end of its life.
+
+use std::net::SocketAddr;
+use std::os::fd::RawFd;
+use std::sync::Arc;
+
+use log::info;
+use rsrust_lanes::rsocket::RsocketLane;
+use rsrust_lanes::{Lane, SocketId, StreamState, Tending};
+use rsrust_os::time::Nanos;
+use rsrust_os::{Errno, Os};
+use rsrust_status::{Reason, Role};
+use rustix::net::Shutdown;
+
+use crate::clock::BurstClock;
+use crate::common::{StandIn, Standing};
+use crate::context::Context;
+use crate::options::Options;
+use crate::promotion::{Promoter, Promotion};
+use crate::reader::{Habits, Reader};
+use crate::sharing::{Holding, Sharing};
+use crate::stream::{Effects, Stream};
+use crate::waiting::Waiting;
+use crate::writer::Writer;
+
+/// Use it only between [`Self::check_out`] and [`Self::check_in`].
+pub struct Socket<O: Os> {
+    stream: Stream<O>,
+    promotion: Promotion<O>,
+    habits: Habits,
+    clock: BurstClock,
+    holding: Holding,
+    own_members: u32,
+}
+
+impl<O: Os> Socket<O> {
+    pub fn new(context: &Arc<Context<O>>, id: SocketId, fd: RawFd) -> Self {
+        let (habits, clock, holding) = Default::default();
+        let (stream, promotion) =
+            (Stream::new(Arc::clone(context), id, fd), Promotion::new(context.settings()));
+        Self { stream, promotion, habits, clock, holding, own_members: 0 }
+    }
+
+    #[inline(always)]
+    pub fn reader(&mut self) -> Reader<'_, O> {
+        Reader { stream: &mut self.stream, habits: &mut self.habits }
+    }
+
+    #[inline(always)]
+    pub fn writer(&mut self) -> Writer<'_, O> {
+        Writer { stream: &mut self.stream, clock: &mut self.clock }
+    }
+
+    #[inline(always)]
+    pub fn waiting(&mut self) -> Waiting<'_, O> {
+        Waiting { stream: &mut self.stream, own_members: &mut self.own_members }
+    }
+
+    pub fn options(&mut self) -> Options<'_, O> {
+        Options { stream: &mut self.stream }
+    }
+
+    #[inline(always)]
+    pub fn promoter(&mut self) -> Promoter<'_, O> {
+        Promoter { stream: &mut self.stream, own: &mut self.promotion }
+    }
+
+    #[inline(always)]
+    pub fn sharing(&mut self) -> Sharing<'_, O> {
+        Sharing { stream: &mut self.stream, own: &mut self.holding }
+    }
+
+    /// Takes this process's turn among its relatives.
+    #[inline(always)]
+    pub fn check_out(&mut self) {
+        if self.stream.shared.is_some() {
+            self.stream.check_out();
+        }
+    }
+
+    #[inline(always)]
+    pub fn check_in(&mut self) {
+        if self.stream.shared.is_some() {
+            self.stream.check_in();
+        }
+    }
+
+    #[inline(always)]
+    pub fn take_effects(&mut self) -> Option<Effects<O>> {
+        self.stream.take_effects()
+    }
+
+    #[inline]
+    pub fn id(&self) -> SocketId {
+        self.stream.id
+    }
+
+    #[inline]
+    pub fn state(&self) -> &StreamState {
+        self.stream.state()
+    }
+
+    /// The number that we use for our own calls.
+    #[inline]
+    pub fn fd(&self) -> RawFd {
+        self.stream.fd()
+    }
+
+    pub fn set_fd(&mut self, fd: RawFd) {
+        self.stream.common.stream.set_fd(fd);
+        self.stream.report.set_fd(fd);
+    }
+
+    /// Whether this process has a lane at hand.
+    #[inline(always)]
+    pub fn has_lane(&self) -> bool {
+        self.stream.lane().is_some()
+    }
+
+    /// Whether it has one that depends on this process's service thread and credentials.
+    pub fn has_private_lane(&self) -> bool {
+        self.stream.slot.is_private()
+    }
+
+    #[inline]
+    pub fn has_backlog(&self) -> bool {
+        self.stream.has_backlog()
+    }
+
+    /// A number that changes whenever more bytes arrive by a lane.
+    #[inline]
+    pub fn arrivals(&self) -> u64 {
+        self.stream.arrivals()
+    }
+
+    /// Takes in what the lane has to say. Returns whether TCP holds nothing but what is known.
+    #[inline]
+    pub fn refresh(&mut self) -> bool {
+        self.stream.refresh()
+    }
+
+    /// The error that we owe the program, if any. It replaces the kernel's.
+    #[inline]
+    pub fn take_error(&mut self) -> Option<Errno> {
+        self.stream.common.stream.take_error::<O>()
+    }
+
+    /// Keeps an error that the program could not be given at once.
+    pub fn keep_error(&mut self, errno: Errno) {
+        self.stream.common.stream.keep_error(errno);
+    }
+
+    /// Asks the kernel whether the peer has died, which a lane may not show.
+    pub fn check_peer(&mut self) {
+        self.stream.step(|lane, state| lane.check_peer(state));
+    }
+
+    pub fn heard_from_peer(&mut self) {
+        self.stream.step(|lane, _| lane.heard_from_peer(O::now()));
+    }
+
+    /// The socket has connected, or begun to.
+    pub fn connected(&mut self, role: Role) {
+        if self.state().role().is_none() {
+            self.stream.common.stream.connect_as(role);
+            self.stream.open_report();
+            self.promoter().promote_if_due();
+        }
+    }
+
+    /// It has connected to a bridge to a stock rsocket peer.
+    pub fn bridged(&mut self, role: Role, lane: RsocketLane) {
+        info!("fd {}: stock rsocket peer {}", self.fd(), lane.addresses().1);
+        let common = &mut self.stream.common;
+        (common.standing, common.stand_in) =
+            (Standing::Pinned(Reason::Rule), StandIn::Rsocket(lane));
+        self.connected(role);
+    }
+
+    /// The program dissolved the connection with AF_UNSPEC, so our counts no longer hold.
+    pub fn disconnected(&mut self) {
+        self.stream.common.stand_in = StandIn::No;
+        self.stream.dissolve(Reason::Unsupported, None);
+        self.promoter().cancel();
+    }
+
+    /// The local and peer addresses to show, where the kernel's socket is a stand-in.
+    pub fn shown_addresses(&self) -> Option<(SocketAddr, SocketAddr)> {
+        match self.stream.common.stand_in {
+            StandIn::No => None,
+            StandIn::Rsocket(lane) => Some(lane.addresses()),
+            StandIn::Relay { addresses, .. } => Some(addresses),
+        }
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.stream.pinned().is_some()
+    }
+
+    /// Keeps the socket on TCP for good. Unread lane bytes are still delivered.
+    pub fn pin(&mut self, reason: Reason) {
+        self.promoter().cancel();
+        self.stream.pin(reason);
+    }
+
+    /// Starts to bring both directions back to TCP.
+    pub fn retire(&mut self, reason: Reason) {
+        self.stream.retire(reason);
+    }
+
+    /// Retires the lane, and waits until the kernel's socket can be written directly and only a
+    /// backlog is left.
+    pub fn stop(&mut self, reason: Reason) {
+        self.promoter().cancel();
+        self.stream.stop(reason);
+    }
+
+    /// Stops a private lane, and leaves its backlog where it needs no service thread.
+    pub fn spill(&mut self, reason: Reason) {
+        if self.has_private_lane() {
+            self.stream.stop(reason);
+            self.stream.spill();
+        }
+    }
+
+    pub fn reset(&mut self, reason: Reason) {
+        self.stream.reset(reason, Errno::CONNRESET);
+    }
+
+    /// Call before the real shutdown, whose FIN must follow every lane byte.
+    pub fn prepare_shutdown(&mut self, read: bool, write: bool) {
+        if write {
+            self.stream.step(|lane, state| lane.settle(state));
+            self.stream.audit_writes();
+        }
+        self.stream.common.stream.shut(read, write);
+        self.stream.step(|lane, state| lane.announce(state));
+        if read {
+            // Only the kernel knows what becomes of bytes that arrive now.
+            self.promoter().cancel();
+            self.retire(Reason::Unsupported);
+        }
+    }
+
+    /// This process is closing its last descriptor for the socket. If it is `leaving`, the kernel
+    /// will do that, and the program may yet use the socket.
+    pub fn close(&mut self, leaving: bool) {
+        if !leaving {
+            self.stream.report.close();
+        }
+        if !self.stream.context.is_active() {
+            return;
+        }
+        self.promoter().cancel();
+        if self.sharing().has_relatives() {
+            return self.sharing().depart();
+        }
+        if leaving && matches!(self.stream.common.stand_in, StandIn::Rsocket(_)) {
+            // The bridge must see the end of the stream while it can still pass it on.
+            let _ = O::shutdown(self.fd(), Shutdown::Write);
+        }
+        self.stream.fetch_lane();
+        self.stream.audit_writes();
+        self.stream.step(|lane, state| lane.close(state, leaving));
+        self.stream.slot.reset_if_unread(&mut self.stream.common.stream);
+        self.stream.shared.iter().for_each(|shared| shared.withdraw(&mut self.stream.common));
+    }
+
+    /// This process is about to become another program, unless that fails.
+    pub fn depart(&mut self) {
+        self.promoter().cancel();
+        self.sharing().depart();
+    }
+
+    /// Retires a lane that has carried nothing since the last sweep.
+    pub fn sweep(&mut self) {
+        self.stream.step(|lane, state| lane.sweep(state));
+        self.stream.remove_if_drained();
+    }
+
+    /// The service thread's visit. If `watched`, it must also wake for whatever arrives.
+    pub fn tend(&mut self, now: Nanos, watched: bool) -> Tending {
+        let shared = self.sharing().has_relatives();
+        self.stream.refresh();
+        let tending = self.stream.step(|lane, state| lane.tend(state, now, shared, watched));
+        if matches!(tending, Some(Tending::HandOver)) {
+            self.stream.spill();
+        }
+        self.stream.remove_if_drained();
+        tending.filter(|_| self.has_private_lane()).unwrap_or(Tending::Done)
+    }
+}

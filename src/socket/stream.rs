@@ -1,0 +1,393 @@
+//! A connection's stream and its lane: how the lane comes and goes, and how relatives take turns.
+
+use std::os::fd::RawFd;
+use std::sync::Arc;
+
+use log::{debug, info};
+use rsrust_lanes::{self as lanes, AnyLane, Lane, Proof, Slot, SocketId, StreamState};
+use rsrust_os::time::Nanos;
+use rsrust_os::{Errno, Interruption, Os};
+use rsrust_status::{Failure, Path, Reason, Step};
+
+use crate::common::{Common, Sending, StandIn, Standing};
+use crate::context::Context;
+use crate::group::SharedSlot;
+use crate::report::Report;
+
+/// What those who wait on a socket must be told.
+pub struct Effects<O: Os> {
+    /// Bytes arrived, of which the kernel's socket shows nothing.
+    pub arrived: bool,
+    /// A sleeper may miss something unless it looks at the lane again.
+    pub look_again: bool,
+    /// The lane's channel must be taken out of every epoll set, before these effects are dropped.
+    pub channel_closed: bool,
+    ended: Vec<AnyLane<O>>,
+}
+
+pub struct Stream<O: Os> {
+    pub(crate) context: Arc<Context<O>>,
+    pub(crate) id: SocketId,
+    pub(crate) common: Common,
+    pub(crate) slot: Slot<O>,
+    /// Where `common` lives while forked relatives hold the socket too.
+    pub(crate) shared: Option<SharedSlot<O>>,
+    pub(crate) report: Report,
+    effects: Option<Effects<O>>,
+    /// The arrivals of earlier lanes.
+    arrivals: u64,
+    /// Why there is no lane.
+    failure: Option<Failure>,
+    /// The latest lane's birth, and until promotion has heard of it, its end.
+    life: (Nanos, Option<(Reason, Nanos)>),
+}
+
+impl<O: Os> Stream<O> {
+    pub fn new(context: Arc<Context<O>>, id: SocketId, fd: RawFd) -> Self {
+        let mut common = Common { holders: 1, ..Common::default() };
+        common.stream.set_fd(fd);
+        let (slot, report) = Default::default();
+        let (shared, effects, failure, life) = (None, None, None, (0, None));
+        Self { context, id, common, slot, shared, report, effects, arrivals: 0, failure, life }
+    }
+
+    #[inline]
+    pub fn state(&self) -> &StreamState {
+        &self.common.stream
+    }
+
+    #[inline]
+    pub fn fd(&self) -> RawFd {
+        self.state().fd()
+    }
+
+    #[inline(always)]
+    pub fn lane(&self) -> Option<&impl Lane> {
+        self.slot.get()
+    }
+
+    /// Runs one step of the lane, if there is one, and carries out its effects.
+    #[inline(always)]
+    pub fn step<T>(
+        &mut self,
+        step: impl FnOnce(&mut AnyLane<O>, &mut StreamState) -> T,
+    ) -> Option<T> {
+        let (result, effects) = self.slot.step(&mut self.common.stream, step)?;
+        if let Some(effects) = effects {
+            self.apply(effects);
+        }
+        Some(result)
+    }
+
+    #[inline(never)]
+    fn apply(&mut self, effects: lanes::Effects) {
+        let lanes::Effects { taken, arrived, channel_drained, channel_closed, retired, .. } =
+            effects;
+        if arrived || channel_drained || channel_closed {
+            let own = self.effects();
+            own.arrived |= arrived;
+            own.look_again |= channel_drained || channel_closed;
+            own.channel_closed |= channel_closed;
+        }
+        if taken || retired || effects.failure.is_some() || effects.reset.is_some() {
+            O::on_spare_stack(|| self.follow_lane(effects));
+        }
+    }
+
+    fn follow_lane(&mut self, effects: lanes::Effects) {
+        let fd = self.fd();
+        if let Some(reason) = effects.reset {
+            return self.reset(reason, Errno::CONNRESET);
+        }
+        if let Some(reason) = self.state().retiring().filter(|_| effects.retired) {
+            info!("fd {fd}: lane retiring: {}", reason.name());
+            self.audit_writes();
+        }
+        self.report_path();
+        if let Some(failure) = effects.failure {
+            info!("fd {fd}: carrying on over TCP: {failure}");
+            self.note_failure(failure);
+        }
+        self.remove_if_drained();
+    }
+
+    fn effects(&mut self) -> &mut Effects<O> {
+        let none = || Effects {
+            arrived: false,
+            look_again: false,
+            channel_closed: false,
+            ended: Vec::new(),
+        };
+        self.effects.get_or_insert_with(none)
+    }
+
+    #[inline]
+    pub fn take_effects(&mut self) -> Option<Effects<O>> {
+        self.effects.take_if(|_| true)
+    }
+
+    /// Takes in what the lane has to say. Returns whether TCP holds nothing but what is known.
+    #[inline]
+    pub fn refresh(&mut self) -> bool {
+        let exact = self.step(|lane, state| lane.refresh(state)).unwrap_or(false);
+        if !exact {
+            self.remove_if_drained();
+        }
+        exact
+    }
+
+    #[inline]
+    pub fn has_backlog(&self) -> bool {
+        self.lane().is_some_and(|lane| lane.has_backlog(self.state()))
+    }
+
+    /// A number that changes whenever more bytes arrive by a lane.
+    #[inline]
+    pub fn arrivals(&self) -> u64 {
+        self.arrivals.wrapping_add(self.lane().map_or(0, Lane::arrivals))
+    }
+
+    pub fn install(&mut self, lane: AnyLane<O>) -> bool {
+        info!("fd {}: lane up: {}", self.fd(), lane.path().name());
+        self.common.inode = O::inode(self.fd()).unwrap_or(0);
+        self.common.sending = Sending::default();
+        self.slot.install(lane, &mut self.common.stream);
+        (self.failure, self.life) = (None, (O::now(), None));
+        // Until relatives can know of the lane, the peer must not use it.
+        let saved = self.save();
+        self.report_path();
+        self.step(|lane, state| lane.announce(state));
+        self.effects().look_again |= self.lane().is_some_and(|lane| !lane.can_wake_socket());
+        saved
+    }
+
+    /// Starts to bring both directions back to TCP.
+    pub fn retire(&mut self, reason: Reason) {
+        self.step(|lane, state| lane.retire(state, reason));
+    }
+
+    /// Retires the lane, and waits until the kernel's socket can be written directly and only a
+    /// backlog is left.
+    pub fn stop(&mut self, reason: Reason) {
+        self.retire(reason);
+        self.step(|lane, state| lane.stop(state));
+        self.remove_if_drained();
+    }
+
+    #[inline]
+    pub fn remove_if_drained(&mut self) {
+        if let Some(proof) = self.slot.drained(&self.common.stream) {
+            self.remove(proof);
+        }
+    }
+
+    #[cold]
+    pub fn remove(&mut self, proof: Proof) {
+        O::on_spare_stack(|| {
+            self.arrivals = self.arrivals();
+            self.life.1 = self.state().retiring().map(|reason| (reason, O::now()));
+            let lane = self.slot.remove(proof, &mut self.common.stream);
+            self.common.sending = Sending::default();
+            self.discard(lane);
+            if let (true, Some(shared)) = (self.save(), &self.shared) {
+                shared.withdraw(&mut self.common);
+            }
+        })
+    }
+
+    fn discard(&mut self, lane: Option<AnyLane<O>>) {
+        let effects = self.effects();
+        effects.channel_closed = true;
+        effects.ended.extend(lane);
+    }
+
+    /// The reason and the length of life of a lane that has ended since the last call, and when.
+    #[inline]
+    pub fn take_ending(&mut self) -> Option<(Reason, Nanos, Nanos)> {
+        let (reason, ended) = self.life.1.take_if(|_| true)?;
+        Some((reason, ended.saturating_sub(self.life.0), ended))
+    }
+
+    /// Moves what is left of a private lane that has stopped to where relatives can read it.
+    pub fn spill(&mut self) {
+        self.remove_if_drained();
+        let (arrivals, mut common) = (self.arrivals(), self.common);
+        let publish = |file| match &self.shared {
+            Some(shared) => shared.deposit(&mut common, file).map_err(cannot_share),
+            None => Ok(()),
+        };
+        let spilled = self.slot.spill(&mut self.common.stream, self.context.resources(), publish);
+        self.common.deposits = common.deposits;
+        match spilled {
+            Ok(None) if !self.slot.is_private() => {}
+            Ok(None) | Err(_) => self.reset(Reason::Shared, Errno::CONNRESET),
+            Ok(old) => {
+                self.discard(old);
+                self.arrivals = arrivals.wrapping_sub(self.lane().map_or(0, Lane::arrivals));
+                self.save();
+            }
+        }
+    }
+
+    /// Bytes are lost or cannot be trusted: both ends get an error, never a clean end of file.
+    #[cold]
+    pub fn reset(&mut self, reason: Reason, errno: Errno) {
+        info!("fd {}: reset: {}", self.fd(), reason.name());
+        self.dissolve(reason, Some(errno));
+    }
+
+    /// The TCP connection is gone, or with an `errno` must go, and the lane goes with it.
+    pub fn dissolve(&mut self, reason: Reason, errno: Option<Errno>) {
+        let proof = self.slot.reset(&mut self.common.stream, errno);
+        self.remove(proof);
+        self.pin(reason);
+    }
+
+    /// Checks the reads (0) or the writes (1), if a call kept that from being done before.
+    #[inline]
+    pub fn check_late(&mut self, direction: usize) {
+        if self.common.unchecked[direction] && self.state().has_lane() {
+            let matches = self.state().check_counts::<O>()[direction];
+            self.common.unchecked[direction] = matches.is_none();
+            if matches == Some(false) {
+                self.pin(Reason::UnseenIo);
+            }
+        }
+    }
+
+    /// Bytes that went round our hooks have no place among the lane's.
+    pub fn audit_writes(&mut self) {
+        let (state, sent) = (&self.common.stream, self.common.sending.used_lane);
+        let can_tell = sent && !state.is_write_shut() && !self.common.counts_in_doubt;
+        if can_tell
+            && state.check_counts::<O>()[1] == Some(false)
+            && O::poll_now(state.fd(), 0) == 0
+        {
+            self.reset(Reason::UnseenIo, Errno::CONNRESET);
+        }
+    }
+
+    #[inline]
+    pub fn pinned(&self) -> Option<Reason> {
+        if let Standing::Pinned(reason) = self.common.standing { Some(reason) } else { None }
+    }
+
+    /// Keeps the socket on TCP for good. Unread lane bytes are still delivered.
+    pub fn pin(&mut self, reason: Reason) {
+        if self.pinned().is_none() {
+            self.common.standing = Standing::Pinned(reason);
+            if self.state().role().is_some() {
+                info!("fd {}: kept on TCP: {}", self.fd(), reason.name());
+            }
+            self.report_path();
+        }
+        self.retire(reason);
+    }
+
+    pub fn open_report(&mut self) {
+        if let Some(role) = self.state().role() {
+            self.report = Report::open(self.context.board(), self.id.index, self.fd(), role);
+            self.report_path();
+        }
+    }
+
+    pub fn report_path(&self) {
+        let on =
+            |lane: &dyn Lane| self.report.on_lane(lane.path(), lane.ring_size(), lane.device());
+        match (&self.common.stand_in, self.pinned().or(self.state().retiring()), self.lane()) {
+            (StandIn::Rsocket(lane), ..) => on(lane),
+            (_, Some(reason), _) => self.report.on_tcp(reason),
+            (_, None, Some(lane)) if lane.is_taken() => on(lane),
+            (_, None, Some(_)) => self.report.on_tcp(Reason::Connecting),
+            (_, None, None) => {}
+        }
+    }
+
+    /// The path of bytes that pass through the kernel's socket.
+    #[inline]
+    pub fn kernel_path(&self) -> Path {
+        if let StandIn::Rsocket(lane) = &self.common.stand_in { lane.path() } else { Path::Tcp }
+    }
+
+    pub fn failure(&self) -> Option<Failure> {
+        self.failure
+    }
+
+    pub fn note_failure(&mut self, failure: Failure) {
+        if self.failure.replace(failure) != Some(failure) {
+            debug!("fd {}: on TCP: {failure}", self.fd());
+        }
+        self.report.failed(failure);
+    }
+
+    /// Takes our turn among the relatives.
+    #[inline(never)]
+    pub fn check_out(&mut self) {
+        let Some(shared) = &mut self.shared else { return };
+        let fd = self.common.stream.fd();
+        let interruption = shared.lock(&mut self.common);
+        self.common.stream.set_fd(fd);
+        if let Some(mut stale) = self.slot.take_stale(&self.common.stream) {
+            // Only a lane that is over, or that relatives never heard of, can be left behind.
+            stale.abandon();
+            self.arrivals = self.arrivals.wrapping_add(stale.arrivals() + 1);
+            self.discard(Some(stale));
+        }
+        if let Some(cause) = interruption {
+            O::on_spare_stack(|| self.recover_from(cause));
+        }
+    }
+
+    #[inline(never)]
+    pub fn check_in(&mut self) {
+        self.shared.iter_mut().for_each(|shared| shared.unlock(&self.common));
+    }
+
+    /// Lets relatives count on all that we have done so far. Returns false if we were stopped for so
+    /// long that one has taken our turn: all since the last save is then undone.
+    #[inline]
+    pub fn save(&mut self) -> bool {
+        let saved = self.shared.as_mut().is_none_or(|shared| shared.save(&self.common));
+        if !saved {
+            self.check_out();
+            self.fetch_lane();
+        }
+        saved
+    }
+
+    /// Takes up a lane that a relative made.
+    #[inline]
+    pub fn fetch_lane(&mut self) {
+        if self.slot.is_missing(&self.common.stream) {
+            O::on_spare_stack(|| {
+                let file = || self.shared.as_ref()?.fetch(&self.common);
+                match self.slot.fetch(&self.common.stream, self.context.resources(), file) {
+                    Some(()) => self.report_path(),
+                    None => self.reset(Reason::Shared, Errno::CONNRESET),
+                }
+            })
+        }
+    }
+
+    /// A relative was cut short, and its last step is not in the counts.
+    fn recover_from(&mut self, cause: Interruption) {
+        if matches!(cause, Interruption::Stopped(_)) {
+            // When it goes on, its stale picture of this lane must find no new one.
+            self.common.counts_in_doubt = true;
+            self.common.standing = Standing::Pinned(self.pinned().unwrap_or(Reason::Shared));
+            self.report_path();
+        }
+        if self.state().has_lane() && !self.state().has_private_lane() {
+            self.common.sending.used_lane = false;
+            self.fetch_lane();
+            self.common.stream.recount::<O>();
+            self.step(|lane, state| lane.recover_from(state, cause));
+            self.remove_if_drained();
+        }
+        self.save();
+    }
+}
+
+pub fn cannot_share(errno: Errno) -> Failure {
+    Failure::new(Step::Memfd, errno.raw_os_error()).because(Reason::Shared)
+}

@@ -1,0 +1,187 @@
+//! Keeps the peer told how to wake those who wait for the socket.
+//!
+//! A thread that is about to sleep first [watches](Waiting::watch) the socket, so that the peer's
+//! next bytes wake it, and then looks at the lane once more.
+
+use std::os::fd::RawFd;
+
+use libc::{POLLIN, pollfd};
+use rsrust_lanes::{Lane, Waiters, Wake};
+use rsrust_os::Os;
+use rsrust_os::time::{NEVER, Nanos};
+
+use crate::common::Evidence;
+use crate::stream::Stream;
+
+/// One waiter's claim on a socket.
+#[derive(Clone, Copy)]
+pub struct Watch {
+    kind: Kind,
+    generation: u32,
+    channel: Option<RawFd>,
+    longest_sleep: Nanos,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Reader,
+    /// A thread that waits for something else.
+    Other,
+    /// A membership of an epoll set.
+    Member,
+}
+
+impl Watch {
+    /// What to sleep on beside the socket.
+    pub fn channel(self) -> Option<RawFd> {
+        self.channel
+    }
+
+    pub fn entry(self) -> pollfd {
+        pollfd { fd: self.channel.unwrap_or(-1), events: POLLIN, revents: 0 }
+    }
+
+    /// After this long, look again although nothing has woken the sleeper.
+    pub fn longest_sleep(self) -> Nanos {
+        self.longest_sleep
+    }
+}
+
+pub struct Waiting<'a, O: Os> {
+    pub(crate) stream: &'a mut Stream<O>,
+    /// How many of the counted members are in this process.
+    pub(crate) own_members: &'a mut u32,
+}
+
+impl<O: Os> Waiting<'_, O> {
+    /// The program waits for bytes in a way that we see.
+    #[inline]
+    pub fn note_seen(&mut self) {
+        self.stream.common.waiters.evidence = Evidence::Seen;
+    }
+
+    /// Tells the lane who waits. After asking to be woken, look at the lane again before sleeping.
+    #[inline(always)]
+    pub fn invite(&mut self) {
+        let (counts, generation) = (&self.stream.common.waiters, self.stream.state().generation());
+        let current = counts.on_channel.0 == generation;
+        let on_channel = if current { counts.on_channel.1 } else { 0 };
+        let blind_threads = counts.threads - if current { counts.threads_on_channel } else { 0 };
+        let waiters = Waiters {
+            on_socket: counts.threads + counts.members > on_channel
+                || counts.evidence != Evidence::Seen,
+            on_channel: on_channel > 0,
+            all_reachable: counts.evidence != Evidence::None
+                && blind_threads == 0
+                && counts.members == *self.own_members,
+        };
+        self.stream.step(|lane, state| lane.invite(state, waiters));
+    }
+
+    /// For a thread that is about to sleep.
+    pub fn watch(&mut self, reading: bool) -> Watch {
+        let watch = self.begin(if reading { Kind::Reader } else { Kind::Other }, true);
+        if watch.channel.is_some() {
+            self.stream.step(|lane, _| lane.add_watcher());
+        }
+        self.stream.refresh();
+        watch
+    }
+
+    /// For a member that its epoll set will no longer look at. Without `with_channel` the set watches
+    /// only the kernel's socket.
+    pub fn park(&mut self, with_channel: bool) -> Watch {
+        self.begin(Kind::Member, with_channel)
+    }
+
+    fn begin(&mut self, kind: Kind, with_channel: bool) -> Watch {
+        let wake = with_channel.then(|| self.stream.step(|lane, state| lane.arm(state))).flatten();
+        let (channel, longest_sleep) = match wake {
+            Some(Wake::Channel(channel)) => (Some(channel), NEVER),
+            Some(Wake::After(span)) => (None, span),
+            Some(Wake::SocketSuffices) | None => (None, NEVER),
+        };
+        let watch =
+            Watch { kind, generation: self.stream.state().generation(), channel, longest_sleep };
+        self.count(watch, 1);
+        self.invite();
+        watch
+    }
+
+    pub fn unwatch(&mut self, watch: Watch, channel_fired: bool) {
+        self.count(watch, -1);
+        if watch.channel.is_some() && watch.generation == self.stream.state().generation() {
+            self.stream.step(|lane, _| {
+                if watch.kind != Kind::Member {
+                    lane.remove_watcher();
+                }
+                if channel_fired {
+                    lane.channel_fired();
+                }
+            });
+        }
+        self.invite();
+    }
+
+    fn count(&mut self, watch: Watch, change: i32) {
+        let add = |count: &mut u32| *count = count.saturating_add_signed(change);
+        let generation = self.stream.state().generation();
+        let counts = &mut self.stream.common.waiters;
+        match watch.kind {
+            Kind::Other => return,
+            Kind::Reader => add(&mut counts.threads),
+            Kind::Member => [&mut counts.members, self.own_members].into_iter().for_each(add),
+        }
+        if counts.on_channel.0 != generation {
+            (counts.on_channel, counts.threads_on_channel) = ((generation, 0), 0);
+        }
+        if watch.channel.is_some() && watch.generation == generation {
+            add(&mut counts.on_channel.1);
+            if watch.kind == Kind::Reader {
+                add(&mut counts.threads_on_channel);
+            }
+        }
+        counts.threads_on_channel = counts.threads_on_channel.min(counts.threads);
+    }
+
+    /// Whether a thread of any relative is asleep until there is something to read.
+    pub fn has_sleeping_reader(&self) -> bool {
+        self.stream.common.waiters.threads > 0
+    }
+
+    pub fn channel_fired(&mut self) {
+        self.stream.step(|lane, _| lane.channel_fired());
+    }
+
+    /// Whether a waiter must watch the lane's channel, or look by itself, to learn of new bytes.
+    #[inline]
+    pub fn needs_channel(&self) -> bool {
+        self.stream.lane().is_some_and(|lane| !lane.can_wake_socket())
+    }
+
+    /// Has the service thread look at the lane, at once if `urgent`.
+    pub fn attend(&mut self, urgent: bool) {
+        self.stream.step(|lane, _| lane.attend(urgent));
+    }
+
+    /// The program has nothing more to say for now, so sends that were being joined must go.
+    #[inline]
+    pub fn before_waiting(&mut self) {
+        self.stream.step(|lane, _| lane.push());
+    }
+
+    /// Whether a one-shot has fired in this epoll set, at the call of any relative.
+    #[inline]
+    pub fn is_spent_in(&self, set: u32) -> bool {
+        self.stream.common.spent_in.contains(&set)
+    }
+
+    pub fn note_spent_in(&mut self, set: u32, spent: bool) {
+        let sets = &mut self.stream.common.spent_in;
+        sets.iter_mut().filter(|known| **known == set).for_each(|known| *known = 0);
+        if spent {
+            sets.sort_unstable();
+            sets[0] = set;
+        }
+    }
+}

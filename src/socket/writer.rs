@@ -1,0 +1,150 @@
+//! Puts a sender's bytes on the lane, and decides when a full lane gives way to TCP.
+
+use rsrust_lanes::{Carried, Lane};
+use rsrust_os::time::{MICROSECOND, MILLISECOND, NEVER, Nanos};
+use rsrust_os::{Buffers, Os};
+use rsrust_status::Path;
+
+use crate::clock::BurstClock;
+use crate::stream::Stream;
+
+/// A send up to this size is never split by a full lane, so that writers do not interleave.
+const WHOLE: usize = 16 << 10;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sent {
+    All,
+    /// There will be room.
+    Full,
+    /// The next bytes must go over TCP.
+    UseTcp,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Writable {
+    Yes,
+    /// Look again within this time: nothing else may wake a sleeper.
+    NotFor(Nanos),
+    AskKernel,
+}
+
+pub struct Writer<'a, O: Os> {
+    pub(crate) stream: &'a mut Stream<O>,
+    pub(crate) clock: &'a mut BurstClock,
+}
+
+impl<O: Os> Writer<'_, O> {
+    /// One step of the program's send.
+    #[inline]
+    pub fn send(&mut self, from: &mut Buffers<'_>) -> Sent {
+        let now = self.clock.now::<O>();
+        self.stream.step(|lane, state| lane.check_peer_if_due(state, now, true));
+        while from.left() > 0 {
+            let Some(room) = self.room(from.left()) else { return self.leave_lane() };
+            if room < from.left() && room < self.least_room() {
+                let now = O::now();
+                return if self.stall_ends(now) > now { Sent::Full } else { self.leave_lane() };
+            }
+            let sent =
+                self.stream.step(|lane, state| (lane.send(state, from, room, now), lane.path()));
+            let Some((Carried { by_lane, by_tcp }, path)) = sent else { return Sent::UseTcp };
+            if by_lane + by_tcp == 0 {
+                return self.leave_lane();
+            }
+            let sending = &mut self.stream.common.sending;
+            (sending.kernel_was_full, sending.used_lane) = (false, true);
+            self.stream.report.sent(path, by_lane);
+            if by_tcp > 0 {
+                self.stream.report.sent(Path::Tcp, by_tcp);
+            }
+        }
+        Sent::All
+    }
+
+    pub fn writable(&mut self) -> Writable {
+        let state = self.stream.state();
+        let window = self.stream.lane().map(|lane| lane.window(state));
+        let Some(window) = window.filter(|_| !self.stream.common.sending.kernel_was_full) else {
+            return Writable::AskKernel;
+        };
+        // As on TCP, a third must be free. Two programs that each follow a poll with a blocking
+        // write would otherwise block on each other.
+        let enough = self.least_room().max(window / 3);
+        match self.room(enough) {
+            None => Writable::AskKernel,
+            Some(room) if room >= enough => Writable::Yes,
+            Some(_) => {
+                let now = O::now();
+                self.stream.step(|lane, state| lane.check_peer_if_due(state, now, false));
+                match self.stall_ends(now).saturating_sub(now) {
+                    0 => Writable::AskKernel,
+                    left => Writable::NotFor(left.min(self.nap(now))),
+                }
+            }
+        }
+    }
+
+    /// How many of `wanted` bytes the lane takes now; `None` if it is not in use for sending.
+    #[inline(always)]
+    pub fn room(&mut self, wanted: usize) -> Option<usize> {
+        self.stream.step(|lane, state| lane.room(state, wanted))?
+    }
+
+    /// The sender wants to use TCP. Returns whether it may now.
+    pub fn yield_to_tcp(&mut self) -> bool {
+        self.stream.step(|lane, state| lane.yield_to_tcp(state)).unwrap_or(true)
+    }
+
+    /// The sender is going to wait for the lane, and not for TCP.
+    pub fn note_lane_full(&mut self) {
+        self.stream.common.sending.kernel_was_full = false;
+    }
+
+    /// Call around a real send, once TCP may be used.
+    pub fn begin_raw(&mut self) {
+        self.stream.common.stream.begin_raw_write();
+        self.stream.step(|lane, state| lane.announce(state));
+    }
+
+    pub fn end_raw(&mut self, bytes: usize, offered: usize) {
+        self.stream.common.stream.end_raw_write(bytes);
+        self.stream.common.sending.kernel_was_full = bytes < offered;
+        self.stream.check_late(1);
+        self.stream.step(|lane, state| lane.announce(state));
+        self.stream.report.sent(self.stream.kernel_path(), bytes);
+    }
+
+    /// Lane bytes for SIOCOUTQ.
+    pub fn unacknowledged(&mut self) -> usize {
+        self.stream.step(|lane, state| lane.unacknowledged(state)).unwrap_or(0)
+    }
+
+    fn least_room(&self) -> usize {
+        self.stream.lane().map_or(0, |lane| WHOLE.min(lane.ring_size() / 4))
+    }
+
+    /// The lane is full. When will its reader count as stalled?
+    fn stall_ends(&mut self, now: Nanos) -> Nanos {
+        let Some(lane) = self.stream.lane() else { return now };
+        let Some((progress, patience)) = lane.reader_progress(self.stream.state()) else {
+            return NEVER;
+        };
+        let full_since = &mut self.stream.common.sending.full_since;
+        let unchanged = full_since.filter(|(_, then)| *then == progress);
+        full_since.insert(unchanged.unwrap_or((now, progress))).0 + patience
+    }
+
+    fn nap(&self, now: Nanos) -> Nanos {
+        if self.stream.lane().is_some_and(Lane::signals_room) {
+            return 10 * MILLISECOND;
+        }
+        let full_since = self.stream.common.sending.full_since;
+        let waited = full_since.map_or(MILLISECOND, |(since, _)| now.saturating_sub(since));
+        (waited / 2).clamp(20 * MICROSECOND, MILLISECOND)
+    }
+
+    #[inline(never)]
+    fn leave_lane(&mut self) -> Sent {
+        if self.yield_to_tcp() { Sent::UseTcp } else { Sent::Full }
+    }
+}
