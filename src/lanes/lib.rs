@@ -28,8 +28,10 @@ pub use lane::{Carried, Cursor, Effects, IDLE_PERIOD, Lane, PEER_CHECK, Tending,
 pub use options::Blocking;
 pub use resources::Resources;
 pub use resume::AwaitedResume;
+pub use rsrust_shm::folder::Tagging;
 pub use service::{Mailbox, SocketId};
 pub use setup::{Attempt, Candidate, Outcome, Route, Setup};
+pub use shm::folder::Syn;
 pub use slot::{Bequest, Proof, Slot};
 pub use state::StreamState;
 pub use worker::{Task, Worker};

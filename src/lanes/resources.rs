@@ -8,6 +8,7 @@ use rsrust_settings::Settings;
 use crate::budget::Budget;
 use crate::hosts::Hosts;
 use crate::service::Mailbox;
+use crate::shm::folder::Lease;
 
 pub struct Resources<O: Os> {
     pub(crate) settings: &'static Settings,
@@ -15,6 +16,7 @@ pub struct Resources<O: Os> {
     pub(crate) mailbox: Arc<Mailbox<O>>,
     /// They outlive the service thread, which ends soon after its last job.
     hosts: Arc<Mutex<O, Hosts>>,
+    pub(crate) lease: Arc<Mutex<O, Option<Lease<O>>>>,
 }
 
 impl<O: Os> Resources<O> {
@@ -22,7 +24,8 @@ impl<O: Os> Resources<O> {
     pub fn new(settings: &'static Settings, parent: Option<&Self>) -> Self {
         let mailbox = Arc::new(Mailbox::new(parent.map(|parent| &*parent.mailbox)));
         let hosts = Arc::new(Mutex::<O, _>::new(Hosts::new()));
-        Self { settings, budget: Budget::new(settings), mailbox, hosts }
+        let lease = Arc::new(Mutex::<O, _>::new(None));
+        Self { settings, budget: Budget::new(settings), mailbox, hosts, lease }
     }
 
     pub(crate) fn with_hosts<T>(&self, work: impl FnOnce(&mut Hosts) -> T) -> T {
@@ -48,6 +51,7 @@ impl<O: Os> Resources<O> {
 impl<O: Os> Clone for Resources<O> {
     fn clone(&self) -> Self {
         let (budget, mailbox) = (self.budget.clone(), Arc::clone(&self.mailbox));
-        Self { settings: self.settings, budget, mailbox, hosts: Arc::clone(&self.hosts) }
+        let (hosts, lease) = (Arc::clone(&self.hosts), Arc::clone(&self.lease));
+        Self { settings: self.settings, budget, mailbox, hosts, lease }
     }
 }

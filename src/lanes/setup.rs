@@ -5,6 +5,7 @@ use std::os::fd::{AsRawFd, RawFd};
 
 use rsrust_os::Os;
 use rsrust_os::time::{MILLISECOND, Nanos, SECOND};
+use rsrust_proof::Opening;
 use rsrust_settings::{Mode, Policy};
 use rsrust_status::{Failure, Reason, Role, Step};
 
@@ -12,6 +13,7 @@ use crate::any::AnyLane;
 use crate::lane::Lane;
 use crate::resources::Resources;
 use crate::service::{Command, Request, SocketId, Traffic};
+use crate::shm::folder::{Pairing, Syn};
 use crate::shm::setup::{self as shm, Listener, NewLane};
 use crate::state::StreamState;
 
@@ -25,6 +27,7 @@ pub struct Route {
     pub local: SocketAddr,
     pub peer: SocketAddr,
     pub policy: Policy,
+    pub syn: Syn,
 }
 
 #[derive(Clone, Copy)]
@@ -50,12 +53,16 @@ pub enum Outcome<O: Os> {
 pub struct Candidate<O: Os> {
     lane: Option<AnyLane<O>>,
     file: Option<O::Transient>,
-    call: Option<O::Transient>,
+    call: Option<Box<dyn AsRawFd>>,
 }
 
 impl<O: Os> Candidate<O> {
     pub(crate) fn private(lane: AnyLane<O>) -> Self {
         Self { lane: Some(lane), file: None, call: None }
+    }
+
+    fn shared(NewLane { lane, file, call }: NewLane<O>) -> Self {
+        Self { lane: Some(AnyLane::Shm(lane)), file: Some(file), call }
     }
 
     /// What relatives need in order to use the lane, if they can.
@@ -84,6 +91,8 @@ impl<O: Os> Drop for Candidate<O> {
 pub struct Setup<O: Os> {
     route: Route,
     stage: Stage<O>,
+    /// Beside the stage, as a peer outside this network namespace may or may not be on this host.
+    pairing: Option<Box<Pairing<O>>>,
 }
 
 enum Stage<O: Os> {
@@ -93,11 +102,13 @@ enum Stage<O: Os> {
     Rdma {
         requested: bool,
     },
+    /// Only the pairing can reach the peer. The failure explains its silence.
+    Folder(Failure),
 }
 
 impl<O: Os> Setup<O> {
     pub fn new(route: Route) -> Self {
-        Self { route, stage: Stage::Undecided }
+        Self { route, stage: Stage::Undecided, pairing: None }
     }
 
     pub fn route(&self) -> &Route {
@@ -108,18 +119,20 @@ impl<O: Os> Setup<O> {
         &mut self,
         attempt: Attempt,
         state: &StreamState,
+        opening: &mut dyn FnMut() -> Opening,
         resources: &Resources<O>,
     ) -> Outcome<O> {
-        let Route { role, local, peer, policy } = self.route;
+        let Route { role, local, peer, policy, .. } = self.route;
         let (now, doubted) = (attempt.now, attempt.count >= BENEFIT_OF_DOUBT);
+        if let Some(outcome) = self.pair(attempt, opening, resources) {
+            return outcome;
+        }
         let found = match &mut self.stage {
-            Stage::Undecided => match choose(&self.route) {
-                Ok(stage) => {
-                    self.stage = stage;
-                    return self.step(attempt, state, resources);
-                }
+            Stage::Undecided => match self.decide(resources) {
+                Ok(()) => return self.step(attempt, state, opening, resources),
                 Err(failure) => return Outcome::Impossible(failure),
             },
+            Stage::Folder(silence) => return Outcome::Pending(doubted.then_some(*silence)),
             Stage::Shm(_) if role == Role::Server => {
                 match shm::dial([local, peer], now, &resources.budget) {
                     Err(failure) if failure.reason == Reason::PlainPeer => {
@@ -161,14 +174,74 @@ impl<O: Os> Setup<O> {
         };
         match found {
             Ok(None) => Outcome::Pending(None),
-            Ok(Some(NewLane { lane, file, call })) => {
+            Ok(Some(lane)) => {
                 self.finish();
-                Outcome::Ready(Candidate { lane: Some(AnyLane::Shm(lane)), file: Some(file), call })
+                Outcome::Ready(Candidate::shared(lane))
             }
             Err(failure) => {
                 self.finish();
                 Outcome::Failed(failure)
             }
+        }
+    }
+
+    fn decide(&mut self, resources: &Resources<O>) -> Result<(), Failure> {
+        let Route { local, peer, policy, syn, .. } = self.route;
+        let folder = resources.settings.rendezvous.as_deref();
+        // NAT can give both ends one address, so only the kernel's table is believed.
+        let is_outside = || policy.fabrics.shm && !O::is_same_host(local, peer);
+        let Some(folder) = folder.filter(|_| syn != Syn::Untagged && is_outside()) else {
+            self.stage = choose(&self.route).map_err(|failure| self.explain(failure))?;
+            return Ok(());
+        };
+        self.pairing = Some(Box::new(Pairing::new(folder, syn)));
+        self.stage = choose_rdma(&self.route).unwrap_or_else(|failure| {
+            Stage::Folder(if O::is_behind_virtual_link(peer.ip()) {
+                shm::NO_ANSWER
+            } else {
+                failure
+            })
+        });
+        Ok(())
+    }
+
+    /// `None` leaves the attempt to the stage.
+    fn pair(
+        &mut self,
+        attempt: Attempt,
+        opening: &mut dyn FnMut() -> Opening,
+        resources: &Resources<O>,
+    ) -> Option<Outcome<O>> {
+        let (pairing, Route { local, peer, .. }) = (self.pairing.as_mut()?, self.route);
+        match (pairing.step([local, peer], attempt.now, opening, resources), &self.stage) {
+            (Ok(None), _) => pairing.has_call().then_some(Outcome::Pending(None)),
+            (Ok(Some(lane)), _) => {
+                self.cancel(attempt.socket, resources);
+                Some(Outcome::Ready(Candidate::shared(lane)))
+            }
+            (Err(failure), &Stage::Folder(silence)) => {
+                // A peer in this namespace is not in the table until it has been accepted.
+                (self.stage, self.pairing) = (Stage::Undecided, None);
+                Some(Outcome::Failed(if failure == shm::NO_ANSWER { silence } else { failure }))
+            }
+            (Err(_), _) => None,
+        }
+    }
+
+    /// RDMA is no remedy for a peer that is likely to be a container on this host.
+    pub fn explain(&self, failure: Failure) -> Failure {
+        let is_out_of_reach = matches!(failure.reason, Reason::NoDevice | Reason::NoRoute);
+        match is_out_of_reach && O::is_behind_virtual_link(self.route.peer.ip()) {
+            true => failure.because(Reason::OtherNamespace),
+            false => failure,
+        }
+    }
+
+    /// Outside this namespace a close looks like a shutdown, so it counts only from the main sender.
+    pub fn has_peer_closed(&self, state: &StreamState) -> bool {
+        match self.stage {
+            Stage::Shm(_) => O::has_peer_closed(self.route.local, self.route.peer),
+            _ => state.tcp.read > state.tcp_sent && O::poll_now(state.fd, libc::POLLRDHUP) != 0,
         }
     }
 
@@ -181,12 +254,13 @@ impl<O: Os> Setup<O> {
     /// Whether it holds a descriptor, at which an offer may be waiting.
     pub fn is_listening(&self) -> bool {
         matches!(self.stage, Stage::Shm(Some(_)))
+            || self.pairing.as_ref().is_some_and(|pairing| pairing.holds_descriptor())
     }
 
     /// The outcome has come.
     pub fn finish(&mut self) {
         match &mut self.stage {
-            Stage::Undecided => {}
+            Stage::Undecided | Stage::Folder(_) => {}
             Stage::Shm(listener) => *listener = None,
             Stage::Rdma { requested } => *requested = false,
         }
@@ -196,27 +270,32 @@ impl<O: Os> Setup<O> {
         if self.is_in_background() {
             resources.mailbox.post(Command::Cancel(socket));
         }
+        self.pairing.iter_mut().for_each(|pairing| pairing.reset());
         self.finish();
     }
 
     /// The longest that a bulk sender should wait, in all, for its reader to come to the lane.
     pub fn patience(&self, has_lane: bool) -> Nanos {
         match self.stage {
-            Stage::Shm(_) => 25 * MILLISECOND,
+            Stage::Shm(_) | Stage::Folder(_) => 25 * MILLISECOND,
             Stage::Rdma { requested } if (requested || has_lane) && O::cores() <= 2 => SECOND,
             _ => 0,
         }
     }
 }
 
-fn choose<O: Os>(&Route { role, local, peer, policy }: &Route) -> Result<Stage<O>, Failure> {
-    let refuse = |step, errno, reason| Err(Failure::new(step, errno).because(reason));
-    let off = if policy.by_rule { Reason::Rule } else { Reason::FabricOff };
+fn choose<O: Os>(route: &Route) -> Result<Stage<O>, Failure> {
+    let Route { local, peer, policy, .. } = *route;
     let same_host =
         || local.ip() == peer.ip() || peer.ip().is_loopback() || O::is_same_host(local, peer);
-    if policy.fabrics.shm && same_host() {
-        Ok(Stage::Shm(None))
-    } else if !policy.fabrics.rdma || peer.ip().is_loopback() {
+    if policy.fabrics.shm && same_host() { Ok(Stage::Shm(None)) } else { choose_rdma(route) }
+}
+
+fn choose_rdma<O: Os>(route: &Route) -> Result<Stage<O>, Failure> {
+    let Route { role, local, peer, policy, .. } = *route;
+    let refuse = |step, errno, reason| Err(Failure::new(step, errno).because(reason));
+    let off = if policy.by_rule { Reason::Rule } else { Reason::FabricOff };
+    if !policy.fabrics.rdma || peer.ip().is_loopback() {
         refuse(Step::ResolveAddr, libc::ENETUNREACH, off)
     } else if !O::has_device() {
         refuse(Step::OpenDevice, libc::ENODEV, Reason::NoDevice)

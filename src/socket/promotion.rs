@@ -1,10 +1,10 @@
 //! Decides when a connection should have a lane, and drives its set-up from the program's calls.
 
-use rsrust_lanes::{Attempt, Candidate, Outcome, Route, Setup, unmapped};
+use rsrust_lanes::{Attempt, Candidate, Outcome, Route, Setup, Syn, unmapped};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Errno, Os, Queue};
 use rsrust_settings::{Mode, Settings};
-use rsrust_status::{Failure, Reason, Step};
+use rsrust_status::{Failure, Reason, Role, Step};
 
 use crate::common::Standing;
 use crate::options::has_kernel_option;
@@ -92,10 +92,9 @@ impl<O: Os> Promoter<'_, O> {
         let Some(setup) = &mut self.own.setup else { return };
         let is_first_round = self.own.schedule.is_first_round();
         let attempt = Attempt { socket: self.stream.id, now, count, is_first_round };
-        match setup.step(attempt, self.stream.state(), self.stream.context.resources()) {
-            Outcome::Pending(doubt) => {
-                doubt.into_iter().for_each(|it| self.stream.note_failure(it))
-            }
+        let (stream, opening) = (&mut *self.stream, &mut Default::default);
+        match setup.step(attempt, &stream.common.stream, opening, stream.context.resources()) {
+            Outcome::Pending(doubt) => doubt.into_iter().for_each(|it| self.note_failure(it)),
             Outcome::Ready(candidate) => self.install(candidate),
             Outcome::Failed(failure) => self.fail(failure),
             Outcome::Impossible(failure) => {
@@ -112,7 +111,12 @@ impl<O: Os> Promoter<'_, O> {
                 (self.stream.state().role()?, O::addresses(self.stream.fd()).ok()?);
             let (local, peer) = (unmapped(local), unmapped(peer));
             let policy = self.stream.context.settings().policy(role, local, peer);
-            self.own.setup = Some(Box::new(Setup::new(Route { role, local, peer, policy })));
+            let has_folder = self.stream.context.settings().rendezvous.is_some();
+            if has_folder && role == Role::Server && self.stream.common.syn == Syn::Untagged {
+                self.stream.common.syn = Syn::received::<O>(self.stream.fd());
+            }
+            let route = Route { role, local, peer, policy, syn: self.stream.common.syn };
+            self.own.setup = Some(Box::new(Setup::new(route)));
         }
         let mode = self.own.setup.as_ref()?.route().policy.mode;
         if mode == Mode::Off {
@@ -169,8 +173,23 @@ impl<O: Os> Promoter<'_, O> {
 
     /// Records why there is no lane, and tries again later.
     fn fail(&mut self, failure: Failure) {
-        self.stream.note_failure(failure);
+        self.note_failure(failure);
         self.own.schedule.set_back(O::now());
+    }
+
+    /// A peer that had closed when we first missed it may well have the library.
+    fn note_failure(&mut self, failure: Failure) {
+        let Some(setup) = &self.own.setup else { return self.stream.note_failure(failure) };
+        let (state, earlier) = (self.stream.state(), self.stream.failure());
+        let is_absent = matches!(failure.reason, Reason::PlainPeer | Reason::PeerLeft)
+            || failure.step == Step::CheckOwner;
+        let has_closed = is_absent
+            && match earlier {
+                Some(earlier) => earlier.reason == Reason::PeerClosed,
+                None => !state.has_had_lane() && setup.has_peer_closed(state),
+            };
+        let closed = Failure::new(failure.step, libc::EPIPE).because(Reason::PeerClosed);
+        self.stream.note_failure(if has_closed { closed } else { setup.explain(failure) });
     }
 
     /// Whether the service thread is at work on a lane for the socket.
@@ -184,7 +203,10 @@ impl<O: Os> Promoter<'_, O> {
         if let Some(setup) = self.own.setup.as_mut().filter(|setup| setup.is_in_background()) {
             setup.finish();
             match outcome {
-                Ok(candidate) => self.install(candidate),
+                Ok(candidate) => {
+                    self.cancel();
+                    self.install(candidate);
+                }
                 Err(failure) => self.fail(failure),
             }
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use log::info;
 use rsrust_lanes::rsocket::RsocketLane;
-use rsrust_lanes::{Lane, SocketId, StreamState, Tending};
+use rsrust_lanes::{Lane, SocketId, StreamState, Syn, Tending};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Errno, Os};
 use rsrust_status::{Reason, Role};
@@ -157,6 +157,11 @@ impl<O: Os> Socket<O> {
 
     pub fn heard_from_peer(&mut self) {
         self.stream.step(|lane, _| lane.heard_from_peer(O::now()));
+    }
+
+    /// The socket has sent its SYN, or tried to.
+    pub fn sent_syn(&mut self, syn: Syn) {
+        self.stream.common.syn = syn;
     }
 
     /// The socket has connected, or begun to.

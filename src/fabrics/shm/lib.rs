@@ -1,5 +1,7 @@
 //! Lanes in shared memory: the mapping, and how two processes on one host come to share it.
 
+pub mod folder;
+mod link;
 #[allow(unsafe_code)]
 mod mapping;
 mod owner;
@@ -8,12 +10,19 @@ pub mod rendezvous;
 #[allow(unsafe_code)]
 mod sys;
 
+pub use link::is_behind_virtual_link;
 pub use mapping::{MAX_RING, MIN_RING, Mapping, Ring};
-pub use owner::owner_of_peer;
+pub use owner::{has_peer_closed, owner_of_peer};
 
-use rsrust_status::{Failure, Step};
+use rsrust_status::{Failure, Reason, Step};
 use rustix::io::Errno;
 
 fn failed(step: Step) -> impl Fn(Errno) -> Failure {
-    move |errno| Failure::new(step, errno.raw_os_error())
+    move |errno| {
+        let failure = Failure::new(step, errno.raw_os_error());
+        match errno {
+            Errno::MFILE | Errno::NFILE => failure.because(Reason::Descriptors),
+            _ => failure,
+        }
+    }
 }

@@ -19,7 +19,8 @@ pub fn send(socket: impl AsFd, label: u64, content: impl AsFd) -> Result<(), Err
     net::sendmsg(socket, &[IoSlice::new(&label.to_le_bytes())], &mut control, flags).map(drop)
 }
 
-/// Fails with EBADMSG if what came is not a parcel, or no descriptor was free for it.
+/// Fails with EBADMSG if what came is not a parcel, or no descriptor was free for it, and with
+/// ECONNRESET if the sender has hung up.
 pub fn receive(socket: impl AsFd) -> Result<(u64, OwnedFd), Errno> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -32,6 +33,7 @@ pub fn receive(socket: impl AsFd) -> Result<(u64, OwnedFd), Errno> {
     });
     match content {
         Some(content) if message.bytes == label.len() => Ok((u64::from_le_bytes(label), content)),
+        None if message.bytes == 0 => Err(Errno::CONNRESET),
         _ => Err(Errno::BADMSG),
     }
 }

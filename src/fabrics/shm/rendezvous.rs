@@ -15,7 +15,7 @@ use crate::{failed, owner_of_peer, parcel, sys};
 
 /// The label of the parcel: the version of the lane's layout and protocol.
 const VERSION: u64 = 1;
-const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+pub(crate) const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
 pub fn listen(client: SocketAddr, server: SocketAddr) -> Result<OwnedFd, Failure> {
     let socket = unix_socket().map_err(failed(Step::Listen))?;
@@ -30,8 +30,13 @@ pub fn answer(
     client: SocketAddr,
     server: SocketAddr,
 ) -> Result<Option<OwnedFd>, Failure> {
+    accept(listener)?.map(|call| vouch(&call, client, server).map(|()| call)).transpose()
+}
+
+/// As [`answer`], from anyone.
+pub fn accept(listener: impl AsFd) -> Result<Option<OwnedFd>, Failure> {
     match net::accept_with(listener, FLAGS) {
-        Ok(call) => vouch(&call, client, server).map(|()| Some(call)),
+        Ok(call) => Ok(Some(call)),
         Err(Errno::AGAIN) => Ok(None),
         Err(errno) => Err(failed(Step::Accept)(errno)),
     }
@@ -48,7 +53,7 @@ pub fn dial(client: SocketAddr, server: SocketAddr) -> Result<OwnedFd, Failure> 
 }
 
 pub fn offer(call: impl AsFd, memory: impl AsFd) -> Result<(), Failure> {
-    parcel::send(call, VERSION, memory).map_err(failed(Step::Connect))
+    parcel::send(call, VERSION, memory).map_err(failed_call(Step::Connect))
 }
 
 /// The memory offered on `call`, once it has come.
@@ -57,7 +62,15 @@ pub fn take_offer(call: impl AsFd) -> Result<Option<OwnedFd>, Failure> {
         Ok((VERSION, memory)) => Ok(Some(memory)),
         Ok(_) => Err(Failure::new(Step::Accept, libc::EPROTONOSUPPORT).because(Reason::Version)),
         Err(Errno::AGAIN) => Ok(None),
-        Err(errno) => Err(failed(Step::Accept)(errno)),
+        Err(errno) => Err(failed_call(Step::Accept)(errno)),
+    }
+}
+
+/// A peer that hangs up has its own reason.
+fn failed_call(step: Step) -> impl Fn(Errno) -> Failure {
+    move |errno| match errno {
+        Errno::CONNRESET | Errno::PIPE => failed(step)(errno).because(Reason::PeerLeft),
+        _ => failed(step)(errno),
     }
 }
 
@@ -71,11 +84,11 @@ fn vouch(call: &OwnedFd, local: SocketAddr, peer: SocketAddr) -> Result<(), Fail
         Ok(owner) if owner == caller => Ok(()),
         Ok(_) => refuse(Errno::PERM, Reason::Untrusted),
         Err(Errno::OVERFLOW) => refuse(Errno::OVERFLOW, Reason::UnmappedUser),
-        Err(errno) => refuse(errno, Reason::SetupFailed),
+        Err(errno) => Err(failed(Step::CheckOwner)(errno)),
     }
 }
 
-fn unix_socket() -> Result<OwnedFd, Errno> {
+pub(crate) fn unix_socket() -> Result<OwnedFd, Errno> {
     net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)
 }
 

@@ -1,6 +1,8 @@
 //! Lanes in shared memory.
 
+mod call;
 mod end;
+pub(crate) mod folder;
 mod lane;
 pub(crate) mod setup;
 

@@ -12,7 +12,7 @@ use crate::budget::Budget;
 use crate::lane::Lane;
 
 const LARGEST_RING: usize = 1 << 20;
-const LISTENER_LIFE: Nanos = 2 * SECOND;
+pub const LISTENER_LIFE: Nanos = 2 * SECOND;
 pub const NO_ANSWER: Failure =
     Failure::new(Step::Accept, libc::ETIMEDOUT).because(Reason::PlainPeer);
 
@@ -21,7 +21,7 @@ pub struct NewLane<O: Os> {
     pub lane: Box<ShmLane<O>>,
     pub file: O::Transient,
     /// The server's call to the client, on which it has yet to make its offer.
-    pub call: Option<O::Transient>,
+    pub call: Option<Box<dyn AsRawFd>>,
 }
 
 pub struct Listener<O: Os> {
@@ -50,16 +50,19 @@ impl<O: Os> Listener<O> {
         let Some(file) = offer.flatten() else {
             return if now - self.since > LISTENER_LIFE { Err(NO_ANSWER) } else { Ok(None) };
         };
-        let rings = O::open_rings(file.as_raw_fd())?;
-        match budget.take(2 * rings.capacity()) {
-            Ok(grant) => {
-                let lane = ShmLane::new(rings, Role::Client, grant, None);
-                Ok(Some(NewLane { lane, file, call: None }))
-            }
-            Err(failure) => {
-                ShmLane::<O>::existing(rings, Role::Client, budget).abandon();
-                Err(failure)
-            }
+        accept_offer(file, budget).map(Some)
+    }
+}
+
+pub fn accept_offer<O: Os>(file: O::Transient, budget: &Budget) -> Result<NewLane<O>, Failure> {
+    let rings = O::open_rings(file.as_raw_fd())?;
+    match budget.take(2 * rings.capacity()) {
+        Ok(grant) => {
+            Ok(NewLane { lane: ShmLane::new(rings, Role::Client, grant, None), file, call: None })
+        }
+        Err(failure) => {
+            ShmLane::<O>::existing(rings, Role::Client, budget).abandon();
+            Err(failure)
         }
     }
 }
@@ -70,18 +73,25 @@ pub fn dial<O: Os>(
     now: Nanos,
     budget: &Budget,
 ) -> Result<NewLane<O>, Failure> {
-    let call = O::dial(peer, local)?;
+    prepare_offer(O::dial(peer, local)?, now, budget)
+}
+
+pub fn prepare_offer<O: Os>(
+    call: impl AsRawFd + 'static,
+    now: Nanos,
+    budget: &Budget,
+) -> Result<NewLane<O>, Failure> {
     let capacity = budget.ring_size(LARGEST_RING);
     let grant = budget.take(2 * capacity)?;
     let (rings, file) = O::create_rings(capacity)?;
     Ok(NewLane {
         lane: ShmLane::new(rings, Role::Server, grant, Some(now)),
         file,
-        call: Some(call),
+        call: Some(Box::new(call)),
     })
 }
 
-fn hide<O: Os>(fd: RawFd) -> Result<O::Hidden, Failure> {
+pub fn hide<O: Os>(fd: RawFd) -> Result<O::Hidden, Failure> {
     O::hide(fd).map_err(|errno| {
         Failure::new(Step::Listen, errno.raw_os_error()).because(Reason::Descriptors)
     })

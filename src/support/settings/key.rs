@@ -18,10 +18,11 @@ pub enum Key {
     Memory,
     KeyFile,
     Summary,
+    Rendezvous,
 }
 
 impl Key {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Mode,
         Self::Fabric,
         Self::Log,
@@ -31,6 +32,7 @@ impl Key {
         Self::Memory,
         Self::KeyFile,
         Self::Summary,
+        Self::Rendezvous,
     ];
 
     /// Its name in the file.
@@ -53,6 +55,7 @@ impl Key {
             Self::Memory => ("memory", "RSRUST_MEMORY"),
             Self::KeyFile => ("key_file", "RSRUST_KEY_FILE"),
             Self::Summary => ("summary", "RSRUST_SUMMARY"),
+            Self::Rendezvous => ("rendezvous", "RSRUST_RENDEZVOUS"),
         }
     }
 
@@ -65,6 +68,7 @@ impl Key {
             Self::RingSize => "auto, or a power of two from 16 KiB to 64 MiB",
             Self::Memory => "a size up to 1 TiB, such as 256 MiB",
             Self::LogFile | Self::KeyFile | Self::Summary => "the path of a file",
+            Self::Rendezvous => "the path of a folder",
         }
     }
 }
@@ -103,6 +107,7 @@ impl Settings {
             Key::Memory => self.memory_budget = size(|bytes| *bytes <= 1 << 40)?,
             Key::KeyFile => self.key_file = Some(locate(text)?),
             Key::Summary => self.summary_file = Some(locate(text)?),
+            Key::Rendezvous => self.rendezvous = Some(locate(text)?),
         }
         Some(())
     }
@@ -120,6 +125,7 @@ impl Settings {
             Key::Memory => format_size(self.memory_budget as u64),
             Key::KeyFile => path(&self.key_file)?,
             Key::Summary => path(&self.summary_file)?,
+            Key::Rendezvous => path(&self.rendezvous)?,
         })
     }
 }

@@ -41,6 +41,8 @@ pub struct Settings {
     pub memory_budget: usize,
     pub key_file: Option<PathBuf>,
     pub summary_file: Option<PathBuf>,
+    /// The folder in which programs in different network namespaces meet.
+    pub rendezvous: Option<PathBuf>,
     /// The configuration file that was read.
     pub file: Option<PathBuf>,
     secret: Option<Secret>,
@@ -61,6 +63,7 @@ impl Default for Settings {
             memory_budget: 256 << 20,
             key_file: None,
             summary_file: None,
+            rendezvous: None,
             file: None,
             secret: None,
             rules: Vec::new(),

@@ -81,6 +81,7 @@ vocabulary! {
         UnmappedUser = 27, "unmapped-user";
         PeerClosed = 28, "peer-closed";
         Overflow = 29, "overflow";
+        Rendezvous = 30, "rendezvous";
     }
 }
 
@@ -110,6 +111,8 @@ vocabulary! {
         Memfd = 21, "memfd";
         CheckOwner = 22, "check_owner";
         StartThread = 23, "start_thread";
+        OpenFolder = 24, "open_folder";
+        Probe = 25, "probe";
     }
 }
 

@@ -58,10 +58,16 @@ impl Slot {
 
     /// Records the failure, and its reason as the connection's.
     ///
-    /// A peer that has had a lane is not plain. Its silence leaves standing the reason for which
-    /// the lane ended, unless that has passed.
+    /// A peer that has had a lane, or has answered, is not plain. Its silence leaves standing the
+    /// reason that came of that, unless it has passed.
     pub fn set_failure(&self, failure: Failure) {
-        if failure.reason == Reason::PlainPeer && self.get(at::ROUTE) >> 8 & 0xff != 0 {
+        use Reason::{Budget, PeerLeft, Protocol, UnmappedUser, Untrusted, Version};
+        let has_answered = matches!(
+            self.charged_reason(),
+            Some(Budget | PeerLeft | Protocol | UnmappedUser | Untrusted | Version)
+        );
+        let has_had_lane = self.get(at::ROUTE) >> 8 & 0xff != 0;
+        if failure.reason == Reason::PlainPeer && (has_answered || has_had_lane) {
             if matches!(self.charged_reason(), Some(Reason::Idle | Reason::Connecting)) {
                 self.set_reason(Reason::PeerLeft);
             }

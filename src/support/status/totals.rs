@@ -124,6 +124,13 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// For a process that could make no board.
+    pub fn of_failure(pid: u32, failure: Failure) -> Self {
+        let mut totals = Totals::default();
+        totals.failures[failure.reason as usize] = Some(failure);
+        Self { pid, board: u64::MAX - u64::from(pid), totals }
+    }
+
     /// Skips words it does not know, so that a later release may add some.
     pub fn parse(line: &str) -> Option<Self> {
         let mut words = line.split_whitespace().filter_map(|word| word.split_once('='));

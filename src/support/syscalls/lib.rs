@@ -17,7 +17,7 @@ macro_rules! calls {
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod arch;
 
-/// What a call is first needed for. Each purpose also needs the calls of those before it.
+/// What a call is first needed for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Purpose {
     /// Every program, with or without a socket.
@@ -26,6 +26,8 @@ pub enum Purpose {
     Lane,
     /// Sharing a lane with a relative, or handing it to another program.
     Handover,
+    /// Meeting in a rendezvous folder.
+    Folder,
     Rdma,
 }
 
@@ -53,11 +55,21 @@ const COMMON: &[Call] = calls! {
         SYS_sendmsg SYS_sendto SYS_setsockopt SYS_shutdown SYS_socket SYS_tgkill;
     Handover: SYS_clone SYS_close_range SYS_getdents64 SYS_kill SYS_pidfd_open SYS_pipe2 SYS_prctl
         SYS_setsid SYS_socketpair SYS_wait4;
+    Folder: SYS_fchmodat SYS_renameat SYS_unlinkat;
     Rdma: SYS_clone3 SYS_rseq SYS_set_robust_list;
 };
 
 pub fn calls() -> impl Iterator<Item = &'static Call> {
     COMMON.iter().chain(arch::CALLS)
+}
+
+/// Those that a process may come to make.
+pub fn needed(has_folder: bool, has_rdma: bool) -> impl Iterator<Item = &'static Call> {
+    calls().filter(move |call| match call.purpose {
+        Purpose::Folder => has_folder,
+        Purpose::Rdma => has_rdma,
+        _ => true,
+    })
 }
 
 /// Those that it makes sockets in. It can do without `AF_NETLINK`.

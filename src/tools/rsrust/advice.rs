@@ -25,9 +25,11 @@ pub fn advice(reason: Reason) -> Advice {
             "Nothing. If it lasts on a busy connection, run `rsrust doctor HOST`.",
         ),
         Reason::PlainPeer => (
-            "The peer did not answer the offer of a lane.",
+            "The peer did not answer the offer of a lane: it lacks the library, cannot use it, or \
+             made no call meanwhile.",
             "Preload the library at the other end too. If it is there, run `rsrust ss` on that \
-             side, and look for a proxy or NAT in between.",
+             side, and look for a proxy or NAT in between. Containers must name the same \
+             rendezvous folder.",
         ),
         Reason::Rule => (
             "A rule, or the mode `off`, excludes this connection.",
@@ -67,13 +69,16 @@ pub fn advice(reason: Reason) -> Advice {
              for RDMA `rsrust doctor HOST`.",
         ),
         Reason::Untrusted => (
-            "Whoever answered did not own the peer's socket, or did not prove the shared key.",
-            "Give both hosts the same RSRUST_KEY_FILE. On one host, look for a program that \
-             changed its user after it connected, or a stranger in `ss -xlp | grep rsrust`.",
+            "Whoever answered did not own the peer's socket, or did not prove the shared key or the \
+             stream's first bytes.",
+            "Give both ends the same RSRUST_KEY_FILE, or neither. In one network namespace, look \
+             for a program that changed its user after it connected, or a stranger in \
+             `ss -xlp | grep rsrust`.",
         ),
         Reason::Version => (
             "The peer speaks another version of the lane protocol.",
-            "Install the same release at both ends.",
+            "Install the same release at both ends. An RDMA peer of an older release needs a key at \
+             both ends, or RSRUST_TRUST_HOSTS=on here.",
         ),
         Reason::UnseenIo => (
             "Bytes moved on this socket without passing through libc.",
@@ -104,9 +109,10 @@ pub fn advice(reason: Reason) -> Advice {
             "Forked relatives use the socket in turn.",
             "Close the socket in the processes that do not need it.",
         ),
-        Reason::PeerLeft => {
-            ("The peer went back to TCP.", "Run `rsrust ss` at the other end for its reason.")
-        }
+        Reason::PeerLeft => (
+            "The peer went back to TCP, or turned a lane down.",
+            "Run `rsrust ss` at the other end for its reason.",
+        ),
         Reason::LinkFailed => (
             "The RDMA link failed under the connection.",
             "Check the port, cable and switch, then run `rsrust doctor HOST`.",
@@ -130,8 +136,8 @@ pub fn advice(reason: Reason) -> Advice {
         Reason::OtherNamespace => (
             "The peer is in another network namespace, behind a veth or a bridge, as in a \
              container.",
-            "Put both programs in one network namespace: one pod, `--network container:NAME` or \
-             `--network host`. If the peer is on another host, this one needs an RDMA device.",
+            "Preload both ends, mount one folder at both and name it in RSRUST_RENDEZVOUS; or share \
+             one network namespace. If the peer is on another host, this one needs an RDMA device.",
         ),
         Reason::UnmappedUser => (
             "The peer's user is not mapped in this user namespace, so it cannot be told from a \
@@ -141,12 +147,18 @@ pub fn advice(reason: Reason) -> Advice {
         ),
         Reason::PeerClosed => (
             "The peer closed the connection before a lane was set up.",
-            "Keep connections open for longer, or set RSRUST_MODE=eager at both ends.",
+            "Keep connections open for longer, or preload both ends with RSRUST_MODE=eager.",
         ),
         Reason::Overflow => (
             "The connection had a lane, but these bytes were already on their way, or the reader \
              had stopped taking from it.",
             "If they are many, find what holds the reader up, or raise RSRUST_RING_SIZE.",
+        ),
+        Reason::Rendezvous => (
+            "The rendezvous folder cannot be used, or this connection cannot prove itself there.",
+            "Make RSRUST_RENDEZVOUS a writable folder, sticky if anyone may write there, with at \
+             most 44 clients' namespaces. Keep the default TTL and TCP timestamps. At authenticate, \
+             too few bytes were seen: set a key, or close the folder to others.",
         ),
     };
     Advice { meaning, remedy }

@@ -128,6 +128,9 @@ pub struct Overrides {
     /// A secret that RDMA peers must share
     #[arg(long, value_name = "FILE")]
     pub key_file: Option<PathBuf>,
+    /// A folder in which containers on one host meet
+    #[arg(long, value_name = "DIR")]
+    pub rendezvous: Option<PathBuf>,
     /// off, error, warn, info, debug or trace
     #[arg(long, value_name = "LEVEL")]
     pub log: Option<String>,

@@ -31,6 +31,7 @@ impl Overrides {
             (Key::RingSize.variable(), text(&self.ring_size)),
             (Key::Memory.variable(), text(&self.memory)),
             (Key::KeyFile.variable(), file(&self.key_file)),
+            (Key::Rendezvous.variable(), file(&self.rendezvous)),
             (Key::Log.variable(), text(&self.log)),
             (Key::LogFile.variable(), file(&self.log_file)),
             (RULES_VARIABLE, text(&rules)),

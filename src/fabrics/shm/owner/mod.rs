@@ -10,6 +10,8 @@ use rustix::io::Errno;
 
 /// ESTABLISHED, FIN_WAIT1, FIN_WAIT2 and CLOSE_WAIT: at least one direction still flows.
 const LIVE_STATES: [u8; 4] = [1, 4, 5, 8];
+/// ESTABLISHED, SYN_RECV and CLOSE_WAIT, in which a socket with no inode waits to be accepted.
+const UNACCEPTED_STATES: [u8; 3] = [1, 3, 8];
 /// What every unmapped user reads as inside a user namespace.
 const OVERFLOW_UID: u32 = 65534;
 
@@ -18,11 +20,7 @@ const OVERFLOW_UID: u32 = 65534;
 /// Fails with ENOENT if no such socket is in this network namespace, with EAGAIN if no process
 /// has accepted it yet, and with EOVERFLOW if its user cannot be told from others.
 pub fn owner_of_peer(local: SocketAddr, peer: SocketAddr) -> Result<u32, Errno> {
-    // A sandbox may forbid netlink.
-    let (state, inode, user) = match diag::look_up(peer, local) {
-        Err(errno) if errno != Errno::NOENT => table::look_up(peer, local)?,
-        found => found?,
-    };
+    let (state, inode, user) = look_up(peer, local)?;
     match inode {
         _ if !LIVE_STATES.contains(&state) => Err(Errno::NOENT),
         0 => Err(Errno::AGAIN),
@@ -31,8 +29,25 @@ pub fn owner_of_peer(local: SocketAddr, peer: SocketAddr) -> Result<u32, Errno> 
     }
 }
 
+/// Whether a peer in this network namespace has closed its socket, and not just shut it down. Its FIN
+/// may still be queued behind data.
+pub fn has_peer_closed(local: SocketAddr, peer: SocketAddr) -> bool {
+    match look_up(peer, local) {
+        Ok((state, inode, _)) => inode == 0 && !UNACCEPTED_STATES.contains(&state),
+        Err(errno) => errno == Errno::NOENT,
+    }
+}
+
+fn look_up(source: SocketAddr, destination: SocketAddr) -> Result<(u8, u32, u32), Errno> {
+    match diag::look_up(source, destination) {
+        // A sandbox may forbid netlink.
+        Err(errno) if errno != Errno::NOENT => table::look_up(source, destination),
+        found => found,
+    }
+}
+
 /// Whether this id may stand for any user that our namespace does not map.
-pub fn is_unmapped(user: u32) -> bool {
+fn is_unmapped(user: u32) -> bool {
     let mut map = [0; 64];
     user == OVERFLOW_UID
         && !open(c"/proc/self/uid_map", OFlags::CLOEXEC, Mode::empty())
@@ -42,9 +57,22 @@ pub fn is_unmapped(user: u32) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use std::net::{TcpListener, TcpStream};
+    use std::net::{Shutdown, TcpListener, TcpStream};
 
     use super::*;
+
+    #[test]
+    fn only_a_close_counts_as_closed() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let stream = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let (local, peer) = (stream.local_addr().unwrap(), stream.peer_addr().unwrap());
+        assert!(!has_peer_closed(local, peer));
+        let (accepted, _) = listener.accept().unwrap();
+        accepted.shutdown(Shutdown::Write).unwrap();
+        assert!(!has_peer_closed(local, peer));
+        drop(accepted);
+        assert!(has_peer_closed(local, peer));
+    }
 
     #[test]
     fn the_table_agrees_with_sock_diag() {

@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::Path;
 
+use procfs::process::Process;
+use procfs::{Current, Meminfo};
 use rsrust_rdma::Sizes;
 use rsrust_settings::{Settings, format_size};
 use rsrust_status::Reason;
@@ -44,14 +46,12 @@ pub fn safe_to_register(wanted: u64) -> u64 {
 }
 
 fn available_on_host() -> Option<u64> {
-    let report = fs::read_to_string("/proc/meminfo").ok()?;
-    let kibibytes = report.split_once("MemAvailable:")?.1.split_whitespace().next()?;
-    kibibytes.parse::<u64>().ok()?.checked_mul(1024)
+    Meminfo::current().ok()?.mem_available
 }
 
 fn available_in_cgroup() -> Option<u64> {
-    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let own = groups.lines().find_map(|line| line.strip_prefix("0::/"))?;
+    let groups = Process::myself().ok()?.cgroups().ok()?.0;
+    let own = groups.iter().find(|group| group.hierarchy == 0)?.pathname.strip_prefix('/')?;
     let room = |group: &Path| {
         let folder = Path::new("/sys/fs/cgroup").join(group);
         let number = |file| fs::read_to_string(folder.join(file)).ok()?.trim().parse::<u64>().ok();

@@ -78,7 +78,8 @@ impl Report {
 
     fn print_text(&self, out: &mut impl Write) -> io::Result<()> {
         if Path::ALL.iter().all(|path| self.totals.connections(*path) == 0) {
-            return writeln!(out, "rsrust summary: the library saw no TCP connection");
+            writeln!(out, "rsrust summary: the library saw no TCP connection")?;
+            return self.print_reasons(out);
         }
         let noun = if self.processes == 1 { "process" } else { "processes" };
         writeln!(out, "rsrust summary of {} {noun}", self.processes)?;
@@ -93,13 +94,18 @@ impl Report {
             ]);
         }
         table.print(out)?;
+        self.print_reasons(out)
+    }
+
+    fn print_reasons(&self, out: &mut impl Write) -> io::Result<()> {
         for reason in self.totals.reasons_worth_telling() {
-            let bytes = self.totals.tcp_bytes(reason);
-            let mut text =
-                format!("{} ({:.1}%), ", short_size(bytes), 100.0 * self.totals.share_of(bytes));
-            text += &match self.totals.kept_on_tcp(reason) {
-                0 => format!("for a time, {}: ", reason.name()),
-                count => format!("{count} {}: ", reason.name()),
+            let (bytes, name) = (self.totals.tcp_bytes(reason), reason.name());
+            let cost =
+                format!("{} ({:.1}%)", short_size(bytes), 100.0 * self.totals.share_of(bytes));
+            let mut text = match (bytes, self.totals.kept_on_tcp(reason)) {
+                (0, 0) => format!("{name}: "),
+                (_, 0) => format!("{cost}, for a time, {name}: "),
+                (_, count) => format!("{cost}, {count} {name}: "),
             };
             text += advice(reason).meaning;
             if let Some(failure) = self.totals.last_failure(reason) {

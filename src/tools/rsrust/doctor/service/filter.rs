@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::process::Command;
 
 use anyhow::{Context, ensure};
-use rsrust_syscalls::Purpose;
 
 use super::{DropIn, Unit};
 
@@ -55,7 +54,7 @@ pub fn check_families(unit: &Unit, drop_in: &mut DropIn<'_>) {
     }
 }
 
-pub fn check_calls(unit: &Unit, has_rdma: bool, drop_in: &mut DropIn<'_>) {
+pub fn check_calls(unit: &Unit, has_folder: bool, has_rdma: bool, drop_in: &mut DropIn<'_>) {
     const CHECK: &str = "system-calls";
     let lines = unit.values("SystemCallFilter");
     if lines.is_empty() {
@@ -69,7 +68,7 @@ pub fn check_calls(unit: &Unit, has_rdma: bool, drop_in: &mut DropIn<'_>) {
         }
     };
     let list = List::read(&lines, |name| members(&groups, name), &["@default"]);
-    let needed = rsrust_syscalls::calls().filter(|call| has_rdma || call.purpose != Purpose::Rdma);
+    let needed = rsrust_syscalls::needed(has_folder, has_rdma);
     let missing: BTreeSet<_> =
         needed.map(|call| call.name()).filter(|n| !list.permits(n)).collect();
     if missing.is_empty() {

@@ -32,7 +32,7 @@ pub fn check_unit(name: &str, findings: &mut Findings) -> anyhow::Result<()> {
     let drop_in = &mut DropIn::new(findings);
     preload::check(&unit, &environment, drop_in);
     filter::check_families(&unit, drop_in);
-    filter::check_calls(&unit, has_rdma, drop_in);
+    filter::check_calls(&unit, settings.rendezvous.is_some(), has_rdma, drop_in);
     sandbox::check_namespaces(&unit, drop_in);
     if has_rdma {
         sandbox::check_rdma(&unit, &settings, drop_in);

@@ -1,0 +1,130 @@
+//! Socket files in a folder that strangers may write to.
+//!
+//! Paths go through /proc, so that no link is followed and the folder's own path may be of any length.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rsrust_status::{Failure, Reason, Step};
+use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags};
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
+
+use crate::failed;
+use crate::rendezvous::FLAGS;
+
+const PREFIX: &str = "rsrust-";
+/// A stranger who fills the folder must not hold up a program's `connect`.
+const LONGEST_SWEEP: usize = 1024;
+
+pub struct Folder {
+    fd: OwnedFd,
+    path: PathBuf,
+    mode: Mode,
+}
+
+/// A listener's file, removed on drop.
+pub struct Name(PathBuf);
+
+impl Drop for Name {
+    fn drop(&mut self) {
+        let _ = fs::unlinkat(fs::CWD, &self.0, AtFlags::empty());
+    }
+}
+
+pub fn unusable(errno: Errno) -> Failure {
+    failed(Step::OpenFolder)(errno).because(Reason::Rendezvous)
+}
+
+impl Folder {
+    /// Refuses one in which anyone may replace our files.
+    pub fn open(path: &Path) -> Result<Self, Failure> {
+        let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let fd = fs::open(path, flags, Mode::empty()).map_err(unusable)?;
+        let mode = Mode::from_raw_mode(fs::fstat(&fd).map_err(unusable)?.st_mode);
+        if mode.contains(Mode::WOTH) && !mode.contains(Mode::SVTX) {
+            return Err(unusable(Errno::PERM));
+        }
+        Ok(Self { fd, path: path.into(), mode })
+    }
+
+    pub fn is_open_to_others(&self) -> bool {
+        self.mode.intersects(Mode::RWXO)
+    }
+
+    /// Binds to `label`, which callers can then read, and moves the file to `name`. Also returns
+    /// its inode.
+    pub fn listen(
+        &self,
+        socket: &OwnedFd,
+        label: &str,
+        name: &str,
+    ) -> Result<(Name, u64), Failure> {
+        let refused = |errno| failed(Step::Bind)(errno).because(Reason::Rendezvous);
+        let [label, name] = [label, name].map(|text| format!("{PREFIX}{text}"));
+        let address = SocketAddrUnix::new(format!("{}/{label}", through_proc(&self.fd)));
+        address.and_then(|address| net::bind(socket, &address)).map_err(refused)?;
+        let mut file = Name(self.path.join(&label));
+        let (handle, inode) = self.socket_file(&label).map_err(refused)?;
+        fs::chmodat(fs::CWD, through_proc(&handle), Mode::from_raw_mode(0o666), AtFlags::empty())
+            .and_then(|()| net::listen(socket, 4))
+            .and_then(|()| fs::renameat(self, &label, self, &name))
+            .map_err(refused)?;
+        file.0.set_file_name(name);
+        Ok((file, inode))
+    }
+
+    /// Returns the listener's label and inode.
+    pub fn connect(&self, socket: &OwnedFd, name: &str) -> Result<(String, u64), Errno> {
+        let inode = self.connect_to_file(socket, &format!("{PREFIX}{name}"))?;
+        let bound = SocketAddrUnix::try_from(net::getpeername(socket)?.ok_or(Errno::NOTCONN)?)?;
+        let path = String::from_utf8_lossy(bound.path_bytes().unwrap_or_default());
+        Ok((path.rsplit_once(PREFIX).unwrap_or_default().1.into(), inode))
+    }
+
+    /// Removes our kind of file wherever no socket stands behind it. A socket of another type can
+    /// tell that without disturbing a listener.
+    pub fn sweep(&self) {
+        let probe = net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, FLAGS, None);
+        let (Ok(probe), Ok(entries)) = (probe, Dir::read_from(self)) else { return };
+        for entry in entries.map_while(Result::ok).take(LONGEST_SWEEP) {
+            if let Ok(name) = entry.file_name().to_str()
+                && name.starts_with(PREFIX)
+                && self.connect_to_file(&probe, name) == Err(Errno::CONNREFUSED)
+            {
+                let _ = fs::unlinkat(self, name, AtFlags::empty());
+            }
+        }
+    }
+
+    fn connect_to_file(&self, socket: &OwnedFd, name: &str) -> Result<u64, Errno> {
+        let (file, inode) = self.socket_file(name)?;
+        net::connect(socket, &SocketAddrUnix::new(through_proc(&file))?).map(|()| inode)
+    }
+
+    fn socket_file(&self, name: &str) -> Result<(OwnedFd, u64), Errno> {
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let file = fs::openat(self, name, flags, Mode::empty())?;
+        let stat = fs::fstat(&file)?;
+        match (FileType::from_raw_mode(stat.st_mode), stat.st_nlink) {
+            (FileType::Socket, 1) => Ok((file, stat.st_ino)),
+            _ => Err(Errno::NOTSOCK),
+        }
+    }
+}
+
+impl AsFd for Folder {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+impl From<Folder> for OwnedFd {
+    fn from(folder: Folder) -> Self {
+        folder.fd
+    }
+}
+
+fn through_proc(file: &OwnedFd) -> String {
+    format!("/proc/thread-self/fd/{}", file.as_raw_fd())
+}
