@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::origin::bad_value;
-use crate::value::{format_size, parse_duration, parse_size};
+use crate::value::{TOS_ACCEPTED, parse_switch, parse_tos};
+use crate::value::{format_size, format_switch, format_tos, parse_duration, parse_size};
 use crate::{Fabrics, Mode, Settings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,12 +18,14 @@ pub enum Key {
     RingSize,
     Memory,
     KeyFile,
+    TrustHosts,
+    Tos,
     Summary,
     Rendezvous,
 }
 
 impl Key {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 12] = [
         Self::Mode,
         Self::Fabric,
         Self::Log,
@@ -31,6 +34,8 @@ impl Key {
         Self::RingSize,
         Self::Memory,
         Self::KeyFile,
+        Self::TrustHosts,
+        Self::Tos,
         Self::Summary,
         Self::Rendezvous,
     ];
@@ -54,6 +59,8 @@ impl Key {
             Self::RingSize => ("ring_size", "RSRUST_RING_SIZE"),
             Self::Memory => ("memory", "RSRUST_MEMORY"),
             Self::KeyFile => ("key_file", "RSRUST_KEY_FILE"),
+            Self::TrustHosts => ("trust_hosts", "RSRUST_TRUST_HOSTS"),
+            Self::Tos => ("tos", "RSRUST_TOS"),
             Self::Summary => ("summary", "RSRUST_SUMMARY"),
             Self::Rendezvous => ("rendezvous", "RSRUST_RENDEZVOUS"),
         }
@@ -67,6 +74,8 @@ impl Key {
             Self::Spin => "a time from 0 to 10ms, such as 50us",
             Self::RingSize => "auto, or a power of two from 16 KiB to 64 MiB",
             Self::Memory => "a size up to 1 TiB, such as 256 MiB",
+            Self::TrustHosts => "on or off",
+            Self::Tos => TOS_ACCEPTED,
             Self::LogFile | Self::KeyFile | Self::Summary => "the path of a file",
             Self::Rendezvous => "the path of a folder",
         }
@@ -106,6 +115,8 @@ impl Settings {
             }
             Key::Memory => self.memory_budget = size(|bytes| *bytes <= 1 << 40)?,
             Key::KeyFile => self.key_file = Some(locate(text)?),
+            Key::TrustHosts => self.trust_hosts = parse_switch(text)?,
+            Key::Tos => self.tos = parse_tos(text)?,
             Key::Summary => self.summary_file = Some(locate(text)?),
             Key::Rendezvous => self.rendezvous = Some(locate(text)?),
         }
@@ -124,6 +135,8 @@ impl Settings {
             Key::RingSize => self.ring_size.map_or("auto".into(), |n| format_size(n as u64)),
             Key::Memory => format_size(self.memory_budget as u64),
             Key::KeyFile => path(&self.key_file)?,
+            Key::TrustHosts => format_switch(self.trust_hosts),
+            Key::Tos => format_tos(self.tos),
             Key::Summary => path(&self.summary_file)?,
             Key::Rendezvous => path(&self.rendezvous)?,
         })

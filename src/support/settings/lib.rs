@@ -40,6 +40,10 @@ pub struct Settings {
     /// The most memory that a process may hold in rings.
     pub memory_budget: usize,
     pub key_file: Option<PathBuf>,
+    /// With no key, give an RDMA lane to a peer that proves nothing.
+    pub trust_hosts: bool,
+    /// The traffic class of RDMA lanes, or `None` for each socket's own.
+    pub tos: Option<u8>,
     pub summary_file: Option<PathBuf>,
     /// The folder in which programs in different network namespaces meet.
     pub rendezvous: Option<PathBuf>,
@@ -62,6 +66,8 @@ impl Default for Settings {
             ring_size: None,
             memory_budget: 256 << 20,
             key_file: None,
+            trust_hosts: false,
+            tos: None,
             summary_file: None,
             rendezvous: None,
             file: None,

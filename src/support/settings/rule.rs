@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use crate::key::normal_name;
 use crate::origin::{bad_value, quoted};
-use crate::value::parse_switch;
+use crate::value::{TOS_ACCEPTED, format_switch, format_tos, parse_switch, parse_tos};
 use crate::{Fabrics, Mode, Origin, Role, subnet};
 
 /// Every condition given must hold; a list holds if any of its items does.
@@ -23,6 +23,8 @@ pub struct Rule {
     pub(crate) fabrics: Option<Fabrics>,
     pub(crate) stock: Option<bool>,
     pub(crate) dial_public: Option<bool>,
+    pub(crate) trust_hosts: Option<bool>,
+    pub(crate) tos: Option<Option<u8>>,
     for_this_program: bool,
 }
 
@@ -38,6 +40,8 @@ impl Rule {
             fabrics: None,
             stock: None,
             dial_public: None,
+            trust_hosts: None,
+            tos: None,
             for_this_program: true,
         }
     }
@@ -88,10 +92,12 @@ impl Rule {
             }
             "stock" => self.stock = Some(switch()?),
             "dial_public" => self.dial_public = Some(switch()?),
+            "trust_hosts" => self.trust_hosts = Some(switch()?),
+            "tos" => self.tos = Some(parse_tos(text).ok_or_else(|| bad(TOS_ACCEPTED))?),
             _ => {
                 return Err(format!(
-                    "a rule has no {}; expected program, role, subnet, port, mode, fabric, stock \
-                     or dial_public (other settings go above the first rule)",
+                    "a rule has no {}; expected program, role, subnet, port, mode, fabric, stock, \
+                     dial_public, trust_hosts or tos (other settings go above the first rule)",
                     quoted(name)
                 ));
             }
@@ -100,10 +106,10 @@ impl Rule {
     }
 
     pub(crate) fn check(&self) -> Result<(), String> {
-        match (self.mode, self.fabrics, self.stock, self.dial_public) {
-            (None, None, None, None) => {
-                Err("the rule sets nothing; expected mode, fabric, stock or dial_public".into())
-            }
+        match (self.mode, self.fabrics, self.stock, self.dial_public, self.trust_hosts, self.tos) {
+            (None, None, None, None, None, None) => Err("the rule sets nothing; expected mode, \
+                fabric, stock, dial_public, trust_hosts or tos"
+                .into()),
             _ => Ok(()),
         }
     }
@@ -153,20 +159,21 @@ fn without_spaces_around(mark: char, text: &str) -> String {
 
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let switch = |on: bool| if on { "on" } else { "off" }.to_owned();
         let ports = |range: &RangeInclusive<u16>| match (range.start(), range.end()) {
             (first, last) if first == last => first.to_string(),
             (first, last) => format!("{first}-{last}"),
         };
-        let fields: [(&str, Vec<String>); 8] = [
+        let fields: [(&str, Vec<String>); 10] = [
             ("program", self.programs.clone()),
             ("role", self.role.iter().map(|role| role.name().into()).collect()),
             ("subnet", self.subnets.iter().map(IpNet::to_string).collect()),
             ("port", self.ports.iter().map(ports).collect()),
             ("mode", self.mode.iter().map(|mode| mode.name().into()).collect()),
             ("fabric", self.fabrics.iter().map(Fabrics::to_string).collect()),
-            ("stock", self.stock.into_iter().map(switch).collect()),
-            ("dial_public", self.dial_public.into_iter().map(switch).collect()),
+            ("stock", self.stock.into_iter().map(format_switch).collect()),
+            ("dial_public", self.dial_public.into_iter().map(format_switch).collect()),
+            ("trust_hosts", self.trust_hosts.into_iter().map(format_switch).collect()),
+            ("tos", self.tos.into_iter().map(format_tos).collect()),
         ];
         let given = fields.iter().filter(|(_, items)| !items.is_empty());
         let words: Vec<_> =

@@ -76,6 +76,23 @@ pub(crate) fn parse_switch(text: &str) -> Option<bool> {
     }
 }
 
+pub(crate) fn format_switch(on: bool) -> String {
+    if on { "on" } else { "off" }.into()
+}
+
+pub(crate) const TOS_ACCEPTED: &str = "auto, or a number from 0 to 255, such as 106 or 0x6a";
+
+/// The inner `None` is `auto`.
+pub(crate) fn parse_tos(text: &str) -> Option<Option<u8>> {
+    let text = text.to_ascii_lowercase();
+    let (digits, radix) = text.strip_prefix("0x").map_or((&*text, 10), |digits| (digits, 16));
+    if text == "auto" { Some(None) } else { u8::from_str_radix(digits, radix).ok().map(Some) }
+}
+
+pub(crate) fn format_tos(tos: Option<u8>) -> String {
+    tos.map_or("auto".into(), |tos| tos.to_string())
+}
+
 /// Bytes from `65536`, `64k`, `64 KiB` or `1.5G`. Every unit is a power of 1024.
 pub fn parse_size(text: &str) -> Option<u64> {
     scaled(text, |unit| match unit {

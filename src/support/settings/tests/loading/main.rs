@@ -108,6 +108,8 @@ fn a_bad_variable_is_named_with_what_it_accepts() {
         ("RSRUST_SPIN", "11ms"),
         ("RSRUST_SPIN", "-1"),
         ("RSRUST_LOG", "loud"),
+        ("RSRUST_TOS", "256"),
+        ("RSRUST_TRUST_HOSTS", "some"),
         ("RSRUST_CONFIG", "/no/such/file"),
         ("RSRUST_CONFIG", "/dev/zero"),
         ("RSRUST_KEY_FILE", "/no/such/file"),
@@ -209,6 +211,15 @@ fn each_field_comes_from_the_first_rule_that_sets_it() {
         to(&rules("port=80 mode=eager; mode=off fabric=rdma dial_public=on;"), "10.0.0.2:80");
     assert_eq!((policy.mode, policy.fabrics.shm, policy.dial_public), (Mode::Eager, false, true));
     assert!(!policy.stock);
+}
+
+#[test]
+fn a_rule_overrides_the_traffic_class_and_the_trust() {
+    let rules = "port=80 tos=0x6A trust_hosts=on; port=81 tos=auto";
+    let settings = good("tos = 32", &[("RSRUST_RULES", rules)]);
+    let policies = ["10.0.0.2:80", "10.0.0.2:81", "10.0.0.2:82"].map(|at| to(&settings, at));
+    assert_eq!(policies.map(|policy| policy.tos), [Some(106), None, Some(32)]);
+    assert_eq!(policies.map(|policy| policy.trust_hosts), [true, false, false]);
 }
 
 #[test]
