@@ -1,6 +1,8 @@
 //! What the lanes of one process share.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rsrust_os::{Mutex, Os};
 use rsrust_settings::Settings;
@@ -10,6 +12,8 @@ use crate::hosts::Hosts;
 use crate::service::Mailbox;
 use crate::shm::folder::Lease;
 
+const UNKNOWN: u8 = 2;
+
 pub struct Resources<O: Os> {
     pub(crate) settings: &'static Settings,
     pub(crate) budget: Budget,
@@ -17,6 +21,8 @@ pub struct Resources<O: Os> {
     /// They outlive the service thread, which ends soon after its last job.
     hosts: Arc<Mutex<O, Hosts>>,
     pub(crate) lease: Arc<Mutex<O, Option<Lease<O>>>>,
+    /// 1 if the host had an RDMA device when we last looked, 0 if not.
+    had_device: Arc<AtomicU8>,
 }
 
 impl<O: Os> Resources<O> {
@@ -25,7 +31,27 @@ impl<O: Os> Resources<O> {
         let mailbox = Arc::new(Mailbox::new(parent.map(|parent| &*parent.mailbox)));
         let hosts = Arc::new(Mutex::<O, _>::new(Hosts::new()));
         let lease = Arc::new(Mutex::<O, _>::new(None));
-        Self { settings, budget: Budget::new(settings), mailbox, hosts, lease }
+        let had_device = Arc::new(parent.map_or(UNKNOWN, |it| it.had_device.load(Relaxed)).into());
+        Self { settings, budget: Budget::new(settings), mailbox, hosts, lease, had_device }
+    }
+
+    pub(crate) fn look_for_device(&self) -> bool {
+        let found = O::has_device();
+        self.had_device.store(found.into(), Relaxed);
+        found
+    }
+
+    /// Whether a lane may have to be proved by its connection's first bytes.
+    #[inline]
+    pub fn needs_openings(&self) -> bool {
+        let settings = self.settings;
+        let has_device = || match self.had_device.load(Relaxed) {
+            UNKNOWN => O::on_spare_stack(|| self.look_for_device()),
+            known => known == 1,
+        };
+        let may_use_rdma = settings.fabrics.rdma || settings.has_rules();
+        settings.secret().is_none()
+            && (settings.rendezvous.is_some() || may_use_rdma && has_device())
     }
 
     pub(crate) fn with_hosts<T>(&self, work: impl FnOnce(&mut Hosts) -> T) -> T {
@@ -52,6 +78,13 @@ impl<O: Os> Clone for Resources<O> {
     fn clone(&self) -> Self {
         let (budget, mailbox) = (self.budget.clone(), Arc::clone(&self.mailbox));
         let (hosts, lease) = (Arc::clone(&self.hosts), Arc::clone(&self.lease));
-        Self { settings: self.settings, budget, mailbox, hosts, lease }
+        Self {
+            settings: self.settings,
+            budget,
+            mailbox,
+            hosts,
+            lease,
+            had_device: Arc::clone(&self.had_device),
+        }
     }
 }

@@ -11,6 +11,8 @@ use rsrust_status::{Failure, Reason, Role, Step};
 
 use crate::any::AnyLane;
 use crate::lane::Lane;
+use crate::opening::{MISSED, Recorded};
+use crate::rdma::PathSource;
 use crate::resources::Resources;
 use crate::service::{Command, Request, SocketId, Traffic};
 use crate::shm::folder::{Pairing, Syn};
@@ -37,6 +39,9 @@ pub struct Attempt {
     /// The number of attempts since the last pause, with this one.
     pub count: u32,
     pub is_first_round: bool,
+    pub opening: Recorded,
+    /// The peer has answered over RDMA before.
+    pub has_met_peer: bool,
 }
 
 pub enum Outcome<O: Os> {
@@ -127,6 +132,8 @@ impl<O: Os> Setup<O> {
         if let Some(outcome) = self.pair(attempt, opening, resources) {
             return outcome;
         }
+        let needs_opening = resources.settings.secret().is_none() && !policy.trust_hosts;
+        let lacks_proof = needs_opening && attempt.opening != Recorded::Enough;
         let found = match &mut self.stage {
             Stage::Undecided => match self.decide(resources) {
                 Ok(()) => return self.step(attempt, state, opening, resources),
@@ -154,7 +161,15 @@ impl<O: Os> Setup<O> {
                 None
             }),
             Stage::Rdma { requested: true } => Ok(None),
+            Stage::Rdma { .. } if lacks_proof && attempt.opening == Recorded::Gap => Err(MISSED),
+            // Queues would only stand idle, though an eager connection gets them ready once.
+            Stage::Rdma { .. }
+                if lacks_proof && (policy.mode == Mode::Auto || attempt.has_met_peer) =>
+            {
+                return Outcome::Pending(doubted.then_some(MISSED.because(Reason::NotBusy)));
+            }
             Stage::Rdma { requested } => {
+                let source = PathSource { is_ipv6: peer.is_ipv6(), tos: policy.tos };
                 let request = Request {
                     handle: attempt.socket,
                     role,
@@ -163,8 +178,9 @@ impl<O: Os> Setup<O> {
                     persistent: attempt.is_first_round,
                     proven: state.has_had_lane(),
                     required: policy.mode == Mode::Require,
-                    trusts_hosts: true,
-                    path: Default::default(),
+                    trusts_hosts: policy.trust_hosts,
+                    source,
+                    path: source.read::<O>(state.fd),
                     traffic: Traffic { sent: state.tcp_sent, received: state.tcp.read },
                 };
                 let submitted = resources.mailbox.submit(Command::Connect(request));
@@ -191,11 +207,11 @@ impl<O: Os> Setup<O> {
         // NAT can give both ends one address, so only the kernel's table is believed.
         let is_outside = || policy.fabrics.shm && !O::is_same_host(local, peer);
         let Some(folder) = folder.filter(|_| syn != Syn::Untagged && is_outside()) else {
-            self.stage = choose(&self.route).map_err(|failure| self.explain(failure))?;
+            self.stage = choose(&self.route, resources).map_err(|failure| self.explain(failure))?;
             return Ok(());
         };
         self.pairing = Some(Box::new(Pairing::new(folder, syn)));
-        self.stage = choose_rdma(&self.route).unwrap_or_else(|failure| {
+        self.stage = choose_rdma(&self.route, resources).unwrap_or_else(|failure| {
             Stage::Folder(if O::is_behind_virtual_link(peer.ip()) {
                 shm::NO_ANSWER
             } else {
@@ -284,20 +300,24 @@ impl<O: Os> Setup<O> {
     }
 }
 
-fn choose<O: Os>(route: &Route) -> Result<Stage<O>, Failure> {
+fn choose<O: Os>(route: &Route, resources: &Resources<O>) -> Result<Stage<O>, Failure> {
     let Route { local, peer, policy, .. } = *route;
     let same_host =
         || local.ip() == peer.ip() || peer.ip().is_loopback() || O::is_same_host(local, peer);
-    if policy.fabrics.shm && same_host() { Ok(Stage::Shm(None)) } else { choose_rdma(route) }
+    if policy.fabrics.shm && same_host() {
+        Ok(Stage::Shm(None))
+    } else {
+        choose_rdma(route, resources)
+    }
 }
 
-fn choose_rdma<O: Os>(route: &Route) -> Result<Stage<O>, Failure> {
+fn choose_rdma<O: Os>(route: &Route, resources: &Resources<O>) -> Result<Stage<O>, Failure> {
     let Route { role, local, peer, policy, .. } = *route;
     let refuse = |step, errno, reason| Err(Failure::new(step, errno).because(reason));
     let off = if policy.by_rule { Reason::Rule } else { Reason::FabricOff };
     if !policy.fabrics.rdma || peer.ip().is_loopback() {
         refuse(Step::ResolveAddr, libc::ENETUNREACH, off)
-    } else if !O::has_device() {
+    } else if !resources.look_for_device() {
         refuse(Step::OpenDevice, libc::ENODEV, Reason::NoDevice)
     } else if role == Role::Server && !policy.dial_public && !is_near::<O>(local, peer) {
         refuse(Step::ResolveAddr, libc::ENETUNREACH, Reason::NoRoute)

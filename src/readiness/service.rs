@@ -58,6 +58,11 @@ fn run<O: Os>(registry: &Registry<O>, doorbell: Arc<O::Hidden>) {
             let (id, outcome) = match task {
                 Task::Install(id, candidate) => (id, Ok(candidate)),
                 Task::Fail(id, failure) => (id, Err(failure)),
+                Task::FetchOpening(id) => {
+                    let opening = registry.with(id, |conn| conn.socket().promoter().meet_peer());
+                    worker.supply(id, opening.unwrap_or_default());
+                    continue;
+                }
                 Task::Visit(id, fired) => {
                     worker.visited(id, fired, visit(registry, id, fired));
                     continue;

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::os::fd::RawFd;
 
 use libc::{IPPROTO_TCP, SO_LINGER, SOL_SOCKET};
-use rsrust_lanes::Lane;
+use rsrust_lanes::{Lane, is_traffic_class};
 use rsrust_os::{Os, Result};
 use rustix::fs::OFlags;
 
@@ -78,6 +78,7 @@ impl<O: Os> Options<'_, O> {
         real()?;
         match state.overridden() {
             Some(own) if (level, name) == (SOL_SOCKET, SO_LINGER) => own.adopt_linger::<O>(fd),
+            _ if is_traffic_class(level, name) => _ = self.stream.step(|lane, _| lane.attend(true)),
             _ => self.may_have_changed(),
         }
         Ok(0)

@@ -1,6 +1,6 @@
 //! Decides when a connection should have a lane, and drives its set-up from the program's calls.
 
-use rsrust_lanes::{Attempt, Candidate, Outcome, Route, Setup, Syn, unmapped};
+use rsrust_lanes::{Attempt, Candidate, MISSED, Opening, Outcome, Route, Setup, Syn, unmapped};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Errno, Os, Queue};
 use rsrust_settings::{Mode, Settings};
@@ -15,6 +15,8 @@ use crate::stream::{Stream, cannot_share};
 const BULK: u64 = 256 << 10;
 /// A peer that has not come by now is plain.
 const TOO_LATE: u64 = 4 << 20;
+/// Each proof that is shown in vain may have been a stranger's guess at the opening.
+const GUESSES: u8 = 8;
 
 pub struct Promotion<O: Os> {
     schedule: Schedule,
@@ -22,11 +24,20 @@ pub struct Promotion<O: Os> {
     setup: Option<Box<Setup<O>>>,
     /// Time that sends have spent letting the reader catch up.
     waited: Nanos,
+    /// The peer has answered, and asked for the opening.
+    has_met_peer: bool,
+    guesses: u8,
 }
 
 impl<O: Os> Promotion<O> {
     pub fn new(settings: &Settings) -> Self {
-        Self { schedule: Schedule::new(settings), setup: None, waited: 0 }
+        Self {
+            schedule: Schedule::new(settings),
+            setup: None,
+            waited: 0,
+            has_met_peer: false,
+            guesses: 0,
+        }
     }
 }
 
@@ -91,9 +102,12 @@ impl<O: Os> Promoter<'_, O> {
     fn step(&mut self, now: Nanos, count: u32) {
         let Some(setup) = &mut self.own.setup else { return };
         let is_first_round = self.own.schedule.is_first_round();
-        let attempt = Attempt { socket: self.stream.id, now, count, is_first_round };
-        let (stream, opening) = (&mut *self.stream, &mut Default::default);
-        match setup.step(attempt, &stream.common.stream, opening, stream.context.resources()) {
+        let (socket, has_met_peer) = (self.stream.id, self.own.has_met_peer);
+        let opening = self.stream.opening.recorded(self.stream.state());
+        let attempt = Attempt { socket, now, count, is_first_round, opening, has_met_peer };
+        let Stream { common, opening, context, .. } = &mut *self.stream;
+        let opening = &mut || opening.for_handshake::<O>(&common.stream);
+        match setup.step(attempt, &common.stream, opening, context.resources()) {
             Outcome::Pending(doubt) => doubt.into_iter().for_each(|it| self.note_failure(it)),
             Outcome::Ready(candidate) => self.install(candidate),
             Outcome::Failed(failure) => self.fail(failure),
@@ -198,17 +212,35 @@ impl<O: Os> Promoter<'_, O> {
         self.own.setup.as_ref().is_some_and(|setup| setup.is_in_background())
     }
 
+    /// The service thread has found the peer. Returns what we can prove ourselves with.
+    pub fn meet_peer(&mut self) -> Opening {
+        self.own.has_met_peer = true;
+        self.stream.opening.for_handshake::<O>(&self.stream.common.stream)
+    }
+
     /// The service thread's work is done.
     pub fn conclude(&mut self, outcome: Result<Candidate<O>, Failure>) {
         if let Some(setup) = self.own.setup.as_mut().filter(|setup| setup.is_in_background()) {
             setup.finish();
             match outcome {
                 Ok(candidate) => {
+                    self.own.guesses = 0;
                     self.cancel();
                     self.install(candidate);
                 }
-                Err(failure) => self.fail(failure),
+                Err(failure) => self.fail_to_prove(failure),
             }
+        }
+    }
+
+    fn fail_to_prove(&mut self, failure: Failure) {
+        let waited_in_vain = failure.reason == Reason::NotBusy;
+        let missed = waited_in_vain && self.stream.opening.has_gap(self.stream.state());
+        let failure = if missed { MISSED } else { failure };
+        self.fail(failure);
+        self.own.guesses += u8::from(self.own.has_met_peer && failure.step == Step::Authenticate);
+        if self.own.guesses >= GUESSES {
+            self.stream.pin(failure.reason);
         }
     }
 
@@ -228,11 +260,13 @@ impl<O: Os> Promoter<'_, O> {
     }
 
     /// Whether the connection must have a lane and has never had one. A socket that the program
-    /// itself put beyond a lane's reach is let off.
+    /// itself put beyond a lane's reach is let off, and so is one whose proof needs bytes on TCP first.
     #[inline]
     pub fn is_overdue(&self) -> bool {
         self.own.setup.as_ref().is_some_and(|setup| setup.route().policy.mode == Mode::Require)
             && !self.stream.state().has_had_lane()
+            && (!self.own.has_met_peer
+                || self.stream.failure().is_some_and(|it| it.reason == Reason::Untrusted))
             && self.stream.pinned().is_none_or(|pinned| {
                 self.stream.failure().is_some_and(|failure| failure.reason == pinned)
             })

@@ -20,6 +20,10 @@ const FIRST_PAUSE: Nanos = 10 * MILLISECOND;
 const LONGEST_PAUSE: Nanos = 8 * SECOND;
 /// A link that has worked is expected back.
 const LONGEST_PAUSE_AFTER_BREAK: Nanos = SECOND / 2;
+/// Each break stalls the stream for seconds. So a lane that breaks again before it has lived this
+/// long is left for twice as long each time.
+const STEADY: Nanos = 60 * SECOND;
+const MOST_DOUBLINGS: u32 = 6;
 
 pub struct Schedule {
     work: u64,
@@ -29,6 +33,8 @@ pub struct Schedule {
     longest_pause: Nanos,
     attempts: u32,
     setbacks: u32,
+    /// Of lanes that were not steady, in a row.
+    breaks: u32,
 }
 
 impl Schedule {
@@ -44,6 +50,7 @@ impl Schedule {
             longest_pause: LONGEST_PAUSE,
             attempts: 0,
             setbacks: 0,
+            breaks: 0,
         }
     }
 
@@ -100,10 +107,20 @@ impl Schedule {
         if lived > SECOND {
             self.setbacks = 0;
         }
+        if lived > STEADY {
+            self.breaks = 0;
+        }
         if reason == Reason::LinkFailed {
             self.longest_pause = LONGEST_PAUSE_AFTER_BREAK;
         }
         self.set_back(now);
+        if reason == Reason::LinkFailed {
+            if let Some(doublings) = self.breaks.checked_sub(1) {
+                self.paused_until =
+                    now + (LONGEST_PAUSE_AFTER_BREAK << doublings.min(MOST_DOUBLINGS));
+            }
+            self.breaks = self.breaks.saturating_add(1);
+        }
         if reason == Reason::Idle {
             self.work = 0;
         }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
-use rsrust_lanes::{self as lanes, Lane, Slot};
+use rsrust_lanes::{self as lanes, Lane, Recorder, Slot};
 use rsrust_os::{Errno, Os, Result};
 use rsrust_status::Reason;
 
@@ -32,6 +32,7 @@ pub struct Bequest<O: Os> {
     holding: Holding,
     place: Option<(Arc<ForkGroup<O>>, usize)>,
     lane: lanes::Bequest<O>,
+    opening: Recorder,
 }
 
 /// A child of fork, while it takes its parent's sockets over.
@@ -103,6 +104,7 @@ impl<O: Os> Sharing<'_, O> {
             holding: *self.own,
             place: place.map(|(group, index)| (Arc::clone(group), index)),
             lane: self.stream.slot.bequeath(),
+            opening: self.stream.opening.clone(),
         }
     }
 
@@ -120,7 +122,7 @@ impl<O: Os> Sharing<'_, O> {
             stream.pin(Reason::Shared);
             return self.own.poisoned = true;
         };
-        stream.common = bequest.common;
+        (stream.common, stream.opening) = (bequest.common, bequest.opening.clone());
         stream.common.stream.set_fd(fd);
         *self.own = Holding { dormant: true, ..bequest.holding };
         match &bequest.place {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use log::info;
 use rsrust_lanes::rsocket::RsocketLane;
-use rsrust_lanes::{Lane, SocketId, StreamState, Syn, Tending};
+use rsrust_lanes::{Direction, Lane, SocketId, StreamState, Syn, Tending};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Errno, Os};
 use rsrust_status::{Reason, Role};
@@ -15,6 +15,7 @@ use rustix::net::Shutdown;
 use crate::clock::BurstClock;
 use crate::common::{StandIn, Standing};
 use crate::context::Context;
+use crate::opening::FirstBytes;
 use crate::options::Options;
 use crate::promotion::{Promoter, Promotion};
 use crate::reader::{Habits, Reader};
@@ -54,6 +55,11 @@ impl<O: Os> Socket<O> {
     #[inline(always)]
     pub fn waiting(&mut self) -> Waiting<'_, O> {
         Waiting { stream: &mut self.stream, own_members: &mut self.own_members }
+    }
+
+    #[inline(always)]
+    pub fn first_bytes(&mut self, direction: Direction) -> FirstBytes<'_, O> {
+        FirstBytes { stream: &mut self.stream, direction }
     }
 
     pub fn options(&mut self) -> Options<'_, O> {

@@ -4,7 +4,7 @@ use std::os::fd::RawFd;
 use std::sync::Arc;
 
 use log::{debug, info};
-use rsrust_lanes::{self as lanes, AnyLane, Lane, Proof, Slot, SocketId, StreamState};
+use rsrust_lanes::{self as lanes, AnyLane, Lane, Proof, Recorder, Slot, SocketId, StreamState};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Errno, Interruption, Os};
 use rsrust_status::{Failure, Path, Reason, Step};
@@ -33,6 +33,7 @@ pub struct Stream<O: Os> {
     /// Where `common` lives while forked relatives hold the socket too.
     pub(crate) shared: Option<SharedSlot<O>>,
     pub(crate) report: Report,
+    pub(crate) opening: Recorder,
     effects: Option<Effects<O>>,
     /// The arrivals of earlier lanes.
     arrivals: u64,
@@ -46,9 +47,21 @@ impl<O: Os> Stream<O> {
     pub fn new(context: Arc<Context<O>>, id: SocketId, fd: RawFd) -> Self {
         let mut common = Common { holders: 1, ..Common::default() };
         common.stream.set_fd(fd);
-        let (slot, report) = Default::default();
+        let (slot, report, opening) = Default::default();
         let (shared, effects, failure, life) = (None, None, None, (0, None));
-        Self { context, id, common, slot, shared, report, effects, arrivals: 0, failure, life }
+        Self {
+            context,
+            id,
+            common,
+            slot,
+            shared,
+            report,
+            opening,
+            effects,
+            arrivals: 0,
+            failure,
+            life,
+        }
     }
 
     #[inline]
@@ -275,7 +288,7 @@ impl<O: Os> Stream<O> {
     /// Keeps the socket on TCP for good. Unread lane bytes are still delivered.
     pub fn pin(&mut self, reason: Reason) {
         if self.pinned().is_none() {
-            self.common.standing = Standing::Pinned(reason);
+            (self.common.standing, self.opening) = (Standing::Pinned(reason), Recorder::default());
             if self.state().role().is_some() {
                 info!("fd {}: kept on TCP: {}", self.fd(), reason.name());
             }

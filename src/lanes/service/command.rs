@@ -8,6 +8,8 @@ use rsrust_os::{Os, SharedMemory};
 use rsrust_rdma::{CmId, PathOptions};
 use rsrust_status::{Failure, Reason, Role};
 
+use crate::rdma::PathSource;
+
 /// Names one connection of a process. It stops matching when that connection closes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct SocketId {
@@ -45,6 +47,8 @@ pub struct Request {
     /// With no key, take a peer that proves nothing.
     pub trusts_hosts: bool,
     pub traffic: Traffic,
+    /// Where `path` came from.
+    pub(crate) source: PathSource,
     pub path: PathOptions,
 }
 

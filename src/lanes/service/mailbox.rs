@@ -102,7 +102,10 @@ impl<O: Os> Mailbox<O> {
         let thread = O::spawn(Box::new(move || run(doorbell)));
         let mut queue = self.queue.lock();
         let failure = match thread {
-            Ok(thread) => return Ok(queue.thread = Some(thread)),
+            Ok(thread) => {
+                queue.thread = Some(thread);
+                return Ok(());
+            }
             Err(errno) => cannot_start(errno),
         };
         queue.doorbell = None;

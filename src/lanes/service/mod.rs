@@ -2,6 +2,8 @@
 
 mod command;
 mod mailbox;
+mod timetable;
 
 pub use self::command::{Arrivals, Command, Ends, Order, Reply, Request, SocketId, Traffic};
 pub use self::mailbox::Mailbox;
+pub(crate) use self::timetable::Timetable;

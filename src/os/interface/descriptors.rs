@@ -29,6 +29,9 @@ pub trait Descriptors {
     fn notify(eventfd: RawFd);
     fn drain(eventfd: RawFd);
 
+    /// A new epoll set.
+    fn epoll() -> Result<Self::Hidden>;
+
     /// A pair of non-blocking datagram sockets, which can carry descriptors.
     fn socket_pair() -> Result<[Self::Hidden; 2]>;
     fn send_descriptor(socket: RawFd, label: u64, content: RawFd) -> Result<()>;

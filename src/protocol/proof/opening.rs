@@ -41,6 +41,12 @@ impl Opening {
         known.extend_from_slice(bytes.get(overlap..wanted).unwrap_or_default());
     }
 
+    /// Whether some of the first bytes went by unrecorded, given how many were sent and received.
+    pub fn has_gap(&self, offsets: [u64; 2]) -> bool {
+        let mut directions = self.bytes.iter().zip(offsets);
+        directions.any(|(known, offset)| (known.len() as u64) < offset.min(Self::LIMIT as u64))
+    }
+
     /// Whether a peer that knows this much may be given the stream.
     pub fn is_sufficient(&self) -> bool {
         let lengths = self.bytes.each_ref().map(Vec::len);

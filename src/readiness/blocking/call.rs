@@ -5,8 +5,8 @@ use std::ffi::c_int;
 use libc::{MSG_DONTWAIT, POLLIN, POLLOUT, pollfd};
 use rsrust_lanes::Blocking;
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
-use rsrust_os::{Errno, Os, Result};
-use rsrust_socket::{Socket, SocketId, Watch, Writable};
+use rsrust_os::{Buffers, Errno, Os, Result};
+use rsrust_socket::{self as socket, Socket, SocketId, Watch, Writable};
 use rsrust_status::Reason;
 
 use crate::caller::Caller;
@@ -160,6 +160,19 @@ impl<'a, O: Os> Call<'a, O> {
             socket.promoter().note_traffic(sent.unwrap_or(0));
         }
         (sent, offered)
+    }
+
+    /// Advances past `len` bytes that a real call has just moved, or if not `counted` peeked at.
+    #[inline]
+    pub fn advance(&mut self, bytes: &mut Buffers<'_>, len: usize, counted: bool) {
+        let direction = match self.direction {
+            Direction::In => socket::Direction::Received,
+            Direction::Out => socket::Direction::Sent,
+        };
+        if let Ok(socket) = self.socket() {
+            socket.first_bytes(direction).note(bytes, len, if counted { len } else { 0 });
+        }
+        bytes.advance(len);
     }
 
     /// Sleeps until the call may get further. Fails as a blocking call on TCP would: with EAGAIN when

@@ -114,7 +114,8 @@ fn from_tcp<O: Os>(
     if let Some(real) = real.filter(|_| is_fresh)
         && !(may_split && into.left() > TCP_PIECE && call.timeout()? == Some(NEVER))
     {
-        into.advance(call.read_raw(consumes, real)?);
+        let received = call.read_raw(consumes, real)?;
+        call.advance(into, received, consumes);
         return Ok(true);
     }
     // In the midst of a call, a signal ends it as soon as it would wait, and a time-out runs on.
@@ -135,7 +136,7 @@ fn from_tcp<O: Os>(
         return call.sleep(Awaited::Bytes(1), false).map(|()| false);
     }
     let received = received?;
-    into.advance(received);
+    call.advance(into, received, consumes);
     let is_cut_short = received == 0 || received < asked && !may_wait;
     Ok(is_cut_short || into.left() == 0 || !wants_all)
 }

@@ -104,7 +104,8 @@ fn to_tcp<O: Os>(
     if let Some(real) = real.filter(|_| from.done() == 0 && !call.has_waited())
         && !(may_split && from.left() > TCP_PIECE && call.timeout()? == Some(NEVER))
     {
-        from.advance(call.write_raw(|| (real(), from.left())).0?);
+        let sent = call.write_raw(|| (real(), from.left())).0?;
+        call.advance(from, sent, true);
         return Ok(true);
     }
     // In the midst of a call, a signal ends it as soon as it would wait, and a time-out runs on.
@@ -120,7 +121,7 @@ fn to_tcp<O: Os>(
     }
     let may_wait = hurry != 0 && !interrupted && deadline != 0;
     let sent = if sent == Err(Errno::AGAIN) && may_wait { 0 } else { sent? };
-    from.advance(sent);
+    call.advance(from, sent, true);
     if sent < offered && may_wait {
         call.sleep(Awaited::KernelRoom, false)?;
         return Ok(false);

@@ -1,4 +1,5 @@
-//! sendfile and splice. On a lane their bytes pass through a buffer of ours.
+//! sendfile and splice. On a lane their bytes pass through a buffer of ours, and so do the first
+//! bytes of a connection whose lane may have to be proved by them.
 
 use std::cell::Cell;
 use std::os::fd::RawFd;
@@ -6,6 +7,7 @@ use std::os::fd::RawFd;
 use libc::{MSG_NOSIGNAL, MSG_PEEK, MSG_TRUNC, POLLERR, POLLIN, POLLOUT, pollfd};
 use rsrust_os::time::{MILLISECOND, NEVER};
 use rsrust_os::{Buffers, Errno, Os, Queue, Result};
+use rsrust_socket::Direction::{Received, Sent};
 use rsrust_socket::{SocketId, Writable};
 use rsrust_status::Reason;
 use rustix::fs::OFlags;
@@ -49,7 +51,11 @@ pub fn from_file<O: Os>(
                     .and_then(|()| copy_file(call, file, offset, &mut buffer, done));
                 (copied, len)
             }
-            Ok(_) => to_kernel(call, count - done, real),
+            Ok(_) => {
+                let (moved, offered) = to_kernel(call, count - done, real);
+                read_again(call, file, offset, moved.unwrap_or(0));
+                (moved, offered)
+            }
             Err(errno) => (Err(errno), 0),
         };
         done += moved.unwrap_or(0);
@@ -61,6 +67,22 @@ pub fn from_file<O: Os>(
             _ => return Ok(done),
         }
     }
+}
+
+/// Notes the first bytes of the connection, if they are among the last `moved` of the file.
+fn read_again<O: Os>(
+    call: &mut Call<'_, O>,
+    file: RawFd,
+    offset: Option<&Cell<i64>>,
+    moved: usize,
+) -> Option<()> {
+    let socket = call.socket().ok()?;
+    let wanted = Some(socket.first_bytes(Sent).wanted(moved).min(moved)).filter(|len| *len > 0)?;
+    let end = offset.map_or_else(|| O::position(file).ok(), |at| Some(at.get() as u64))?;
+    let mut first = vec![0; wanted];
+    let len = O::read_at(file, &mut first, end.checked_sub(moved as u64)?).ok()?;
+    Buffers::over(&mut first, |bytes| socket.first_bytes(Sent).note(bytes, len, moved));
+    Some(())
 }
 
 fn is_direct<O: Os>(file: RawFd) -> bool {
@@ -115,7 +137,7 @@ pub fn from_pipe<O: Os>(
     let mut buffer = Vec::new();
     let (taken, waiting) = loop {
         if len == 0 || lane_room(call, len)?.is_none() {
-            return to_kernel(call, len, real).0;
+            return pipe_to_kernel(call, pipe, len, hurry, real);
         }
         call.unlock();
         await_pipe::<O>(pipe, POLLIN, hurry)?;
@@ -169,6 +191,36 @@ pub fn from_pipe<O: Os>(
     Ok(taken)
 }
 
+fn pipe_to_kernel<O: Os>(
+    call: &mut Call<'_, O>,
+    pipe: RawFd,
+    len: usize,
+    hurry: bool,
+    real: Real<'_>,
+) -> Result<usize> {
+    let socket = call.socket()?;
+    let (fd, wanted) = (socket.fd(), socket.first_bytes(Sent).wanted(0).min(len));
+    // A pipe takes nothing back, but a working socket that has sent so little takes this much.
+    let is_working = || O::poll_now(fd, POLLOUT) == POLLOUT;
+    if wanted == 0 || socket.has_lane() || socket.state().is_write_shut() || !is_working() {
+        return to_kernel(call, len, real).0;
+    }
+    call.unlock();
+    await_pipe::<O>(pipe, POLLIN, hurry)?;
+    let mut first = vec![0; wanted];
+    let taken = O::read_pipe(pipe, &mut first)?;
+    let sent = if taken == 0 { 0 } else { send_bytes(call, &mut first[..taken], 0)? };
+    if sent == len
+        || O::queued(pipe, Queue::Unread).unwrap_or(0) == 0
+        || !matches!(lane_room(call, 1), Ok(None))
+    {
+        return Ok(sent);
+    }
+    let rest = to_kernel(call, len - sent, real).0;
+    rest.err().into_iter().for_each(|errno| _ = call.socket().map(|it| it.keep_error(errno)));
+    Ok(sent + rest.unwrap_or(0))
+}
+
 /// splice from a socket to a pipe.
 pub fn to_pipe<O: Os>(
     caller: Caller<'_, O>,
@@ -180,7 +232,7 @@ pub fn to_pipe<O: Os>(
 ) -> Result<usize> {
     let mut call = Call::new(caller, id, Direction::In, 0);
     pacing::advance(&mut call)?;
-    if !call.socket()?.has_lane() {
+    if !call.socket()?.has_lane() && call.socket()?.first_bytes(Received).wanted(0) == 0 {
         return call.read_raw(true, || real(len));
     }
     drop(call);

@@ -34,6 +34,8 @@ pub struct Job<O: Os> {
     /// When the latest attempt began.
     pub began: Nanos,
     retry_at: Nanos,
+    /// When to ask for the opening again.
+    ask_at: Nanos,
     refusals: usize,
     /// The next dial is a real one, and not a probe.
     expects_listener: bool,
@@ -63,6 +65,7 @@ impl<O: Os> Job<O> {
             created: now,
             began: now,
             retry_at: now,
+            ask_at: now,
             refusals: 0,
             expects_listener,
         }
@@ -91,8 +94,19 @@ impl<O: Os> Job<O> {
 
     /// Whether an attempt is in progress, and young enough that the peer is likely to be there.
     pub fn is_under_way(&self, now: Nanos) -> bool {
+        let waits_for_program =
+            matches!(&self.phase, Phase::Proving(_, _, it) if it.needs_opening());
         (self.cm_id().is_some() || self.refusals == 0 && self.wants_to_dial(now))
             && now < self.began + PROMPT
+            && !waits_for_program
+    }
+
+    pub fn asks_for_opening(&mut self, now: Nanos) -> bool {
+        let asks = now >= self.ask_at && self.proving().is_some_and(|it| it.needs_opening());
+        if asks {
+            self.ask_at = self.due(now);
+        }
+        asks
     }
 
     pub fn proving(&mut self) -> Option<&mut Proving<O>> {
@@ -110,7 +124,7 @@ impl<O: Os> Job<O> {
             Phase::Waiting => now + 10 * MILLISECOND,
             _ if self.is_dialling() && self.is_under_way(now) => self.began + PROMPT,
             _ if self.is_dialling() => self.began + ATTEMPT_LIFE,
-            // Nothing wakes us for the stream's traffic, so look often at first.
+            // Nothing wakes us for the program's traffic, or for a write that stands for a lost packet.
             _ => now + ((now - self.began) / 32).clamp(MILLISECOND, LONGEST_LOOK),
         }
     }
@@ -137,8 +151,8 @@ impl<O: Os> Job<O> {
         let Phase::Proving(cm_id, grant, proving) = std::mem::take(&mut self.phase) else {
             return Ok(None);
         };
-        let owner = (self.request.handle, &self.resources.mailbox);
-        Ok(Some(RdmaLane::new(owner, (cm_id, proving.stream), proving.token, grant)))
+        let (mailbox, Proving { stream, token, .. }) = (&self.resources.mailbox, *proving);
+        Ok(Some(RdmaLane::new(&self.request, mailbox, (cm_id, stream), token, grant)))
     }
 
     /// Memory and queues are made only for a client that is known to listen.

@@ -10,7 +10,7 @@ use std::os::fd::RawFd;
 
 use rsrust_lane::greeting::Greeting;
 use rsrust_os::time::{NEVER, Nanos};
-use rsrust_os::{CmEvent, ConnectionManager, Os};
+use rsrust_os::{CmEvent, ConnectionManager, Os, Stream};
 use rsrust_proof::Opening;
 use rsrust_rdma::{CmId, Event, ListenerId, Space};
 use rsrust_status::{Failure, Reason, Role, Step};
@@ -106,6 +106,11 @@ impl<O: Os> Setup<O> {
         self.manager.as_ref().map(ConnectionManager::fds).unwrap_or_default()
     }
 
+    /// The channel of each stream that is being proved, and where to note that it has fired.
+    pub fn channels(&mut self) -> impl Iterator<Item = (RawFd, &mut bool)> {
+        self.jobs.iter_mut().filter_map(Job::proving).map(|it| (it.stream.channel(), &mut it.fired))
+    }
+
     pub fn cancel(&mut self, handle: SocketId) {
         if let Some(index) = self.jobs.iter().position(|job| job.request.handle == handle) {
             self.remove(index);
@@ -181,9 +186,7 @@ impl<O: Os> Setup<O> {
         let outcome = job.step(now);
         match outcome {
             Ok(Some(_)) => self.resources.with_hosts(|hosts| hosts.note_lane(host, now)),
-            Ok(None) if job.proving().is_some_and(|proving| proving.needs_opening()) => {
-                self.news.push(News::NeedsOpening(handle))
-            }
+            Ok(None) if job.asks_for_opening(now) => self.news.push(News::NeedsOpening(handle)),
             Ok(None) => {}
             Err(failure) => self.note_answer(index, failure, now),
         }

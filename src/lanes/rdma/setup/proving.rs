@@ -37,6 +37,8 @@ pub fn agree(own: Greeting, peer: Option<Greeting>) -> Result<(Greeting, Proof),
 pub struct Proving<O: Os> {
     pub stream: Box<O::Stream>,
     pub token: Token,
+    /// An event waits on the stream's channel.
+    pub fired: bool,
     /// `None` between hosts that trust each other's users.
     handshake: Option<Handshake>,
 }
@@ -62,7 +64,7 @@ impl<O: Os> Proving<O> {
             (Proof::None, None) => None,
             (_, None) => Some(Handshake::by_opening(transcript, request.role, random::<O, _>()?)),
         };
-        Ok(Self { stream, token: dialler.token(&listener), handshake })
+        Ok(Self { stream, token: dialler.token(&listener), fired: false, handshake })
     }
 
     pub fn needs_opening(&self) -> bool {
@@ -77,12 +79,18 @@ impl<O: Os> Proving<O> {
         if let Some(handshake) = &mut self.handshake {
             handshake.supply(opening);
         }
+        // A failure is final, so the next step will find it too.
+        let _ = self.advance();
     }
 
     /// Returns whether it is done. The stream has then sent, confirmed and consumed equally many
     /// bytes, which the link relies on.
     pub fn advance(&mut self) -> Result<bool, Failure> {
-        let Self { stream, handshake: Some(handshake), .. } = self else { return Ok(true) };
+        let Self { stream, fired, handshake: Some(handshake), .. } = self else { return Ok(true) };
+        if std::mem::take(fired) {
+            stream.drain_events();
+        }
+        stream.arm();
         let working = stream.pump();
         let mut input = [0; LOOK_AHEAD];
         let length = stream.peek(0, &mut input);

@@ -1,24 +1,24 @@
 //! An rsocket stream that carries segments of a connection's bytes, until it stops or breaks.
 
+mod ending;
+
 use std::io::IoSlice;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rsrust_lane::resume::{self, Token};
+use rsrust_lane::resume::Token;
 use rsrust_lane::switch::{Inbound, Mark, Outbound, Route};
 use rsrust_lane::{Corrupt, Next, TcpView};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Buffers, Os, Stream};
 use rsrust_rdma::CmId;
-use rsrust_status::{Failure, Reason, Step};
+use rsrust_status::{Failure, Reason};
 use smallvec::SmallVec;
 
 use super::activity::Activity;
-use super::remains::{Outbox, concatenate, unread};
-use crate::lane::{Effects, begin_retiring};
-use crate::resume::AwaitedResume;
-use crate::service::Command;
+use super::remains::Outbox;
+use crate::lane::Effects;
 use crate::state::StreamState;
 
 enum Phase<O: Os> {
@@ -197,7 +197,7 @@ impl<O: Os> Link<O> {
         room: usize,
         now: Nanos,
     ) -> usize {
-        let joining = self.activity.note_send(now);
+        let joining = self.activity.note_send(now) && !is_prompt(state);
         let runs = self.outbound.route() == Route::Lane && self.held.is_empty();
         let Some(stream) = self.live_mut().filter(|_| runs) else {
             return self.hold(state, from, room);
@@ -290,144 +290,11 @@ impl<O: Os> Link<O> {
         self.activity.note_receive();
         self.live_mut().into_iter().for_each(|stream| stream.consume(bytes));
     }
-
-    /// Once only a backlog is left: its runs, each with its TCP offset.
-    pub fn backlog(&self) -> Option<Vec<(u64, &[u8])>> {
-        let stopped = matches!(self.phase, Phase::Stopped { .. });
-        let (mut position, mut rest, mut runs) = (self.position, self.rescued(), Vec::new());
-        for (tcp_offset, end) in self.inbound.segments().filter(|_| stopped) {
-            if end > position {
-                let (run, later) = rest.split_at_checked((end - position) as usize)?;
-                (position, rest) = (end, later);
-                runs.push((tcp_offset, run));
-            }
-        }
-        self.is_over().then_some(runs)
-    }
-
-    /// Whether it has stopped, and owes the peer nothing.
-    pub fn is_over(&self) -> bool {
-        matches!(self.phase, Phase::Stopped { .. })
-            && !self.owes_tcp()
-            && !self.outbox.owes_notice()
-    }
-
-    pub fn retire(&mut self, state: &mut StreamState, reason: Reason) {
-        if begin_retiring(state, &mut self.effects, reason) || !self.outbound.is_retiring() {
-            self.outbound.retire();
-            self.activity.note_movement();
-        }
-    }
-
-    pub fn give_up(&mut self, state: &mut StreamState, errno: i32) {
-        self.stop(state, Some(Failure::new(Step::Complete, errno)));
-    }
-
-    /// Stops the stream, because it failed or because it is no longer needed.
-    #[cold]
-    pub fn stop(&mut self, state: &mut StreamState, failure: Option<Failure>) {
-        if let Err(reason) = O::on_spare_stack(|| self.rescue(state, failure)) {
-            self.lose(reason);
-        }
-    }
-
-    fn rescue(&mut self, state: &mut StreamState, failure: Option<Failure>) -> Result<(), Reason> {
-        let Some(stream) = self.live_mut() else { return Ok(()) };
-        stream.abort();
-        self.advance().map_err(|Corrupt| Reason::Protocol)?.ok();
-        let Phase::Live(stream) = &self.phase else { return Ok(()) };
-        let rescued = unread(&**stream).ok_or(Reason::Budget)?;
-
-        // A closing peer says what it got, and must not be sent more unless bytes were lost to it.
-        let sent = stream.sent().checked_sub(self.preamble).ok_or(Reason::Protocol)?;
-        let confirmed = stream.confirmed().saturating_sub(self.preamble);
-        let lacking = if self.farewell == Some(Mark::leave(sent)) { 0 } else { sent - confirmed };
-        let header = resume::header(&self.token, confirmed, lacking as u32);
-        let expected = self.outbound.handle_break(lacking > 0);
-        if lacking > 0 {
-            // A resume record in the wrong place would be taken for data. After a reset the
-            // kernel's counts mean nothing, but nothing will be sent either.
-            if state.check_counts::<O>().contains(&Some(false)) && O::poll_now(state.fd, 0) == 0 {
-                return Err(Reason::Protocol);
-            }
-            let payload = concatenate(&stream.unconfirmed()).ok_or(Reason::Budget)?;
-            let start = payload.len().checked_sub(lacking as usize).ok_or(Reason::Protocol)?;
-            self.outbox.add(&[&header, &payload[start..]]).then_some(()).ok_or(Reason::Budget)?;
-            state.reset_on_close::<O>(true);
-        } else if expected && self.farewell.is_none() && !self.inbound.is_retired() {
-            self.outbox.plan_notice::<O>(state.tcp_sent, header);
-        }
-        if let Some(offset) = self.inbound.open_at() {
-            state.resume = Some((offset, AwaitedResume::new(self.token, self.received())));
-            self.inbound.end_segment();
-        }
-        self.phase = Phase::Stopped { rescued, stream: self.take_stream() };
-
-        let orderly = self.farewell.is_some() || self.inbound.is_retired();
-        let failure = failure.filter(|_| !orderly).map(|it| it.because(Reason::LinkFailed));
-        self.retire(state, failure.map_or(Reason::PeerLeft, |failure| failure.reason));
-        self.activity.note_movement();
-        let effects = self.effects.get_or_insert_default();
-        (effects.failure, effects.channel_closed, effects.arrived) = (failure, true, true);
-        self.recover(state);
-        Ok(())
-    }
-
-    #[cold]
-    fn recover(&mut self, state: &mut StreamState) {
-        if matches!(self.phase, Phase::Stopped { .. }) {
-            self.release_held(state);
-            state.look_for_resume::<O>().unwrap_or_else(|Corrupt| self.lose(Reason::Protocol));
-        }
-    }
-
-    /// Nobody will be left to send it later.
-    pub fn hasten_notice(&mut self) {
-        self.outbox.hasten_notice();
-    }
-
-    #[cold]
-    pub fn lose(&mut self, reason: Reason) {
-        self.phase = Phase::Lost(self.take_stream());
-        self.effects.get_or_insert_default().reset = Some(reason);
-    }
-
-    /// With every byte confirmed, the service thread can deliver the last mark.
-    pub fn finish_in_background(&mut self, state: &mut StreamState) {
-        let is_current = |stream: &&O::Stream| stream.received() == self.preamble + self.received();
-        let Some(rescued) = self.live().filter(is_current).and_then(unread) else {
-            return self.stop(state, None);
-        };
-        self.outbound.handle_break(false);
-        self.inbound.end_segment();
-        let stream = self.take_stream();
-        self.phase = Phase::Stopped { rescued, stream: None };
-        self.retire(state, Reason::PeerLeft);
-        self.effects.get_or_insert_default().channel_closed = true;
-        stream.into_iter().for_each(|it| self.activity.post(Command::Finish(self.cm_id, it)));
-    }
-
-    /// Hangs up a stream that has stopped.
-    pub fn release_stream(&mut self) {
-        if let Phase::Stopped { stream, .. } = &mut self.phase
-            && let Some(stream) = stream.take()
-        {
-            self.activity.post(Command::HangUp(self.cm_id, stream));
-        }
-    }
-
-    fn take_stream(&mut self) -> Option<Box<O::Stream>> {
-        match std::mem::replace(&mut self.phase, Phase::Lost(None)) {
-            Phase::Live(stream) => Some(stream),
-            Phase::Stopped { stream, .. } | Phase::Lost(stream) => stream,
-        }
-    }
 }
 
-impl<O: Os> Drop for Link<O> {
-    fn drop(&mut self) {
-        if let Some(stream) = self.take_stream() {
-            self.activity.post(Command::HangUp(self.cm_id, stream));
-        }
-    }
+/// Whether the program has asked for small sends to go at once.
+#[inline]
+pub fn is_prompt(state: &StreamState) -> bool {
+    let flag = |name| state.overridden.and_then(|own| own.get(libc::IPPROTO_TCP, name));
+    flag(libc::TCP_NODELAY).is_some_and(|([on, _], _)| on != 0)
 }

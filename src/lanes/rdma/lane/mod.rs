@@ -1,36 +1,30 @@
 //! One end of an RDMA lane. Only the process that set it up can use it.
 
+mod ending;
+mod tending;
+
 use std::sync::Arc;
 use std::sync::atomic::AtomicI32;
 
 use rsrust_lane::resume::Token;
 use rsrust_lane::switch::Mark;
 use rsrust_lane::{Corrupt, Next};
-use rsrust_os::time::{MILLISECOND, NEVER, Nanos, SECOND};
+use rsrust_os::time::{MILLISECOND, Nanos};
 use rsrust_os::{Buffers, Os, Stream};
 use rsrust_rdma::CmId;
 use rsrust_status::{Path, Reason};
 
-use super::activity::{Activity, Summary};
+use self::tending::Silence;
+use super::activity::Activity;
 use super::link::Link;
+use super::path::PathSource;
 use crate::budget::Grant;
-use crate::lane::{Carried, Cursor, Effects, IDLE_PERIOD, Lane, Tending, Waiters, Wake};
-use crate::service::{Mailbox, SocketId};
+use crate::lane::{Carried, Cursor, Effects, Lane, Tending, Waiters, Wake};
+use crate::service::{Mailbox, Request};
 use crate::state::StreamState;
 
 /// A reader that takes nothing for this long has stalled.
 const STALL: Nanos = 250 * MILLISECOND;
-/// How long the peer's adapter may confirm nothing, and how long its process may take to answer,
-/// while a call waits. Giving up loses nothing: the rest goes over TCP.
-const ACKNOWLEDGEMENT: Nanos = SECOND;
-const ANSWER: Nanos = 200 * MILLISECOND;
-/// How long the kernel may refuse bytes that nobody will be left to send.
-const KERNEL_PATIENCE: Nanos = 5 * SECOND;
-
-/// The times between the service thread's visits.
-const HURRIED_TURN: Nanos = MILLISECOND;
-const TURN: Nanos = 20 * MILLISECOND;
-const SLOW_TURN: Nanos = 100 * MILLISECOND;
 
 pub struct RdmaLane<O: Os> {
     link: Link<O>,
@@ -40,6 +34,11 @@ pub struct RdmaLane<O: Os> {
     fired: bool,
     /// Since when we have been ending the lane without progress, and what was confirmed then.
     ending_since: Option<(Nanos, u64)>,
+    silence: Option<Silence>,
+    tos: Option<u8>,
+    source: PathSource,
+    /// The socket's traffic class may have changed.
+    recheck: bool,
     ring_size: usize,
     device: String,
     _grant: Grant,
@@ -47,7 +46,8 @@ pub struct RdmaLane<O: Os> {
 
 impl<O: Os> RdmaLane<O> {
     pub(super) fn new(
-        (socket, mailbox): (SocketId, &Arc<Mailbox<O>>),
+        request: &Request,
+        mailbox: &Arc<Mailbox<O>>,
         (cm_id, stream): (CmId, Box<O::Stream>),
         token: Token,
         grant: Grant,
@@ -57,9 +57,18 @@ impl<O: Os> RdmaLane<O> {
             watchers: 0,
             fired: false,
             ending_since: None,
+            silence: None,
+            tos: request.path.tos,
+            source: request.source,
+            recheck: true,
             ring_size: stream.window(),
             device: stream.device_name().to_owned(),
-            link: Link::new(cm_id, stream, token, Activity::new(Arc::clone(mailbox), socket)),
+            link: Link::new(
+                cm_id,
+                stream,
+                token,
+                Activity::new(Arc::clone(mailbox), request.handle),
+            ),
             _grant: grant,
         })
     }
@@ -72,59 +81,6 @@ impl<O: Os> RdmaLane<O> {
     /// Once only a backlog is left: its runs, each with its TCP offset.
     pub(crate) fn remains(&self) -> Option<Vec<(u64, &[u8])>> {
         self.link.backlog()
-    }
-
-    /// Stops a stream whose orderly end is taking too long.
-    fn limit_ending(&mut self, state: &mut StreamState, now: Nanos) {
-        let Some(stream) = self.link.live() else { return };
-        let (confirmed, settled) = (stream.confirmed(), stream.is_settled());
-        let unchanged = self.ending_since.filter(|(_, then)| *then == confirmed);
-        let waited =
-            now - self.ending_since.insert(unchanged.unwrap_or((now, confirmed))).0.min(now);
-        if settled && waited >= ANSWER && state.retiring.is_some() {
-            self.link.stop(state, None);
-        } else if waited >= ACKNOWLEDGEMENT {
-            self.link.give_up(state, libc::ETIMEDOUT);
-        }
-    }
-
-    /// Pumps until `done` holds or the stream has stopped.
-    fn pump_until(&mut self, state: &mut StreamState, done: impl Fn(&Link<O>) -> bool) {
-        O::wait_until(NEVER, || {
-            self.link.live_mut().into_iter().for_each(Stream::flush);
-            self.link.pump(state);
-            if !done(&self.link) {
-                self.limit_ending(state, O::now());
-            }
-            self.link.live().is_none() || done(&self.link)
-        });
-        self.ending_since.take_if(|_| state.retiring.is_none());
-    }
-
-    fn flush_to_kernel(&mut self, state: &mut StreamState) {
-        self.link.hasten_notice();
-        self.link.pump(state);
-        if self.link.owes_tcp() {
-            // Nobody will be left to wait for a slow reader, so ask the kernel to hold all it can.
-            O::set_option(state.fd, libc::SOL_SOCKET, libc::SO_SNDBUF, [i32::MAX / 2]);
-            let flushed = O::wait_until(KERNEL_PATIENCE, || {
-                self.link.pump(state);
-                !self.link.owes_tcp()
-            });
-            if !flushed {
-                self.link.lose(Reason::LinkFailed);
-            }
-        }
-    }
-
-    /// An idle lane costs no CPU: the service thread waits for its channel.
-    fn rest(&mut self, state: &mut StreamState, now: Nanos, idle_at: Nanos) -> Tending {
-        match self.arm(state) {
-            Wake::Channel(channel) if self.link.activity.leave_unattended() => {
-                Tending::At(idle_at, Some(channel))
-            }
-            _ => Tending::At(now + TURN, None),
-        }
     }
 }
 
@@ -310,6 +266,7 @@ impl<O: Os> Lane for RdmaLane<O> {
     }
 
     fn attend(&mut self, urgent: bool) {
+        self.recheck |= urgent;
         if urgent { self.link.activity.call_now() } else { self.link.activity.note_movement() }
     }
 
@@ -320,53 +277,6 @@ impl<O: Os> Lane for RdmaLane<O> {
         shared: bool,
         watched: bool,
     ) -> Tending {
-        let wanted = state.is_lane_wanted();
-        if wanted {
-            self.link.hasten_notice();
-            self.retire(state, Reason::Shared);
-        }
-        if self.watchers == 0 && self.link.effects.is_none() {
-            self.link.release_stream();
-        }
-        self.link.pump(state);
-        if wanted && self.watchers == 0 && self.link.is_over() {
-            return Tending::HandOver;
-        }
-
-        let Summary { moved, sent, hurried, last_moved } = self.link.activity.visit(now);
-        let in_flight = self.link.live_mut().is_some_and(|stream| {
-            stream.push();
-            // A sender that has paused needs its confirmations before its death can be a clean one.
-            if !sent {
-                stream.flush();
-            }
-            !stream.is_settled()
-        });
-        let (live, owes_tcp) = (self.link.live().is_some(), self.link.owes_tcp());
-        state.reset_on_close::<O>(sent || in_flight || owes_tcp || live && self.has_backlog(state));
-
-        let (idle_at, retiring) = (last_moved + IDLE_PERIOD, state.retiring.is_some());
-        let turn = match () {
-            () if owes_tcp || hurried || retiring && now < last_moved + SLOW_TURN => HURRIED_TURN,
-            () if shared => TURN,
-            () if !live => SLOW_TURN,
-            () if now >= idle_at && !retiring => {
-                self.retire(state, Reason::Idle);
-                HURRIED_TURN
-            }
-            () if moved || sent || in_flight || retiring => TURN,
-            () => return self.rest(state, now, idle_at),
-        };
-        let is_done = self.link.is_over() && self.watchers == 0 && state.resume.is_none();
-        if turn == SLOW_TURN && is_done && self.link.activity.leave_unattended() {
-            return Tending::At(NEVER, None);
-        } else if shared && !retiring && now >= idle_at {
-            self.retire(state, Reason::Idle);
-        }
-        match watched.then(|| self.arm(state)) {
-            Some(Wake::Channel(channel)) => Tending::At(now + turn, Some(channel)),
-            Some(Wake::After(_)) => Tending::At(now + HURRIED_TURN, None),
-            _ => Tending::At(now + turn, None),
-        }
+        self.visit(state, now, shared, watched)
     }
 }

@@ -1,0 +1,115 @@
+//! The service thread's visits to a lane.
+
+use rsrust_os::time::{MILLISECOND, NEVER, Nanos, SECOND};
+use rsrust_os::{Os, Stream};
+use rsrust_status::Reason;
+
+use super::RdmaLane;
+use crate::lane::{IDLE_PERIOD, Lane, Tending, Wake};
+use crate::rdma::activity::Summary;
+use crate::rdma::link::is_prompt;
+use crate::state::StreamState;
+
+/// The times between the service thread's visits.
+const HURRIED_TURN: Nanos = MILLISECOND;
+const TURN: Nanos = 20 * MILLISECOND;
+const SLOW_TURN: Nanos = 100 * MILLISECOND;
+/// A queue pair that confirms nothing for this long is given up. A dead link fails by itself a
+/// little sooner, but a peer that posts no receives, or a stuck device, never does.
+const SILENCE: Nanos = 3 * SECOND;
+
+/// A wait for a confirmation.
+#[derive(Clone, Copy)]
+pub struct Silence {
+    confirmed: u64,
+    length: Nanos,
+    last_visit: Nanos,
+}
+
+impl<O: Os> RdmaLane<O> {
+    pub(super) fn visit(
+        &mut self,
+        state: &mut StreamState,
+        now: Nanos,
+        shared: bool,
+        watched: bool,
+    ) -> Tending {
+        let wanted = state.is_lane_wanted();
+        if wanted {
+            self.link.hasten_notice();
+            self.retire(state, Reason::Shared);
+        }
+        // A queue pair keeps its traffic class, so the next lane must take the new one.
+        if std::mem::take(&mut self.recheck) && self.source.read::<O>(state.fd).tos != self.tos {
+            self.retire(state, Reason::Unsupported);
+        }
+        if self.watchers == 0 && self.link.effects.is_none() {
+            self.link.release_stream();
+        }
+        self.link.pump(state);
+        if wanted && self.watchers == 0 && self.link.is_over() {
+            return Tending::HandOver;
+        }
+
+        let Summary { moved, sent, hurried, last_moved } = self.link.activity.visit(now);
+        let in_flight = self.await_confirmation(state, now, sent);
+        let (live, owes_tcp) = (self.link.live().is_some(), self.link.owes_tcp());
+        state.reset_on_close::<O>(sent || in_flight || owes_tcp || live && self.has_backlog(state));
+
+        let (idle_at, retiring) = (last_moved + IDLE_PERIOD, state.retiring.is_some());
+        let turn = match () {
+            () if owes_tcp || hurried || retiring && now < last_moved + SLOW_TURN => HURRIED_TURN,
+            () if shared => TURN,
+            () if !live => SLOW_TURN,
+            () if now >= idle_at && !retiring => {
+                self.retire(state, Reason::Idle);
+                HURRIED_TURN
+            }
+            () if moved || sent || in_flight || retiring => TURN,
+            () => return self.rest(state, now, idle_at),
+        };
+        let is_done = self.link.is_over() && self.watchers == 0 && state.resume.is_none();
+        if turn == SLOW_TURN && is_done && self.link.activity.leave_unattended() {
+            return Tending::At(NEVER, None);
+        } else if shared && !retiring && now >= idle_at {
+            self.retire(state, Reason::Idle);
+        }
+        // Bytes that wait for a completion then go when it comes, and not at the next turn.
+        match (watched || hurried && is_prompt(state)).then(|| self.arm(state)) {
+            Some(Wake::Channel(channel)) => Tending::At(now + turn, Some(channel)),
+            Some(Wake::After(_)) => Tending::At(now + HURRIED_TURN, None),
+            _ => Tending::At(now + turn, None),
+        }
+    }
+
+    /// Returns whether anything is unconfirmed.
+    fn await_confirmation(&mut self, state: &mut StreamState, now: Nanos, sent: bool) -> bool {
+        let Some(stream) = self.link.live_mut() else { return false };
+        let confirmed = stream.confirmed();
+        // Time in which this process was stopped does not count.
+        let so_far = |it: Silence| it.length + now.saturating_sub(it.last_visit).min(SLOW_TURN);
+        let length = self.silence.take().filter(|it| it.confirmed == confirmed).map_or(0, so_far);
+        stream.push();
+        // A sender that has paused needs its confirmations before its death can be a clean one.
+        if !sent || length >= SLOW_TURN {
+            stream.flush();
+        }
+        if stream.is_settled() {
+            return false;
+        } else if length >= SILENCE {
+            self.link.give_up(state, libc::ETIMEDOUT);
+        }
+        self.silence = Some(Silence { confirmed, length, last_visit: now });
+        true
+    }
+
+    /// An idle lane costs no CPU: the service thread waits for its channel.
+    fn rest(&mut self, state: &mut StreamState, now: Nanos, idle_at: Nanos) -> Tending {
+        match self.arm(state) {
+            Wake::Channel(channel) if self.link.activity.leave_unattended() => {
+                Tending::At(idle_at, Some(channel))
+            }
+            _ => Tending::At(now + TURN, None),
+        }
+    }
+}
