@@ -50,8 +50,7 @@ impl<O: Os> Resources<O> {
             known => known == 1,
         };
         let may_use_rdma = settings.fabrics.rdma || settings.has_rules();
-        settings.secret().is_none()
-            && (settings.rendezvous.is_some() || may_use_rdma && has_device())
+        settings.rendezvous.is_some() || settings.secret().is_none() && may_use_rdma && has_device()
     }
 
     pub(crate) fn with_hosts<T>(&self, work: impl FnOnce(&mut Hosts) -> T) -> T {

@@ -236,9 +236,12 @@ impl<O: Os> Setup<O> {
                 Some(Outcome::Ready(Candidate::shared(lane)))
             }
             (Err(failure), &Stage::Folder(silence)) => {
+                let is_silent = failure == shm::NO_ANSWER;
                 // A peer in this namespace is not in the table until it has been accepted.
-                (self.stage, self.pairing) = (Stage::Undecided, None);
-                Some(Outcome::Failed(if failure == shm::NO_ANSWER { silence } else { failure }))
+                if is_silent && !pairing.has_been_guessed_at() {
+                    (self.stage, self.pairing) = (Stage::Undecided, None);
+                }
+                Some(Outcome::Failed(if is_silent { silence } else { failure }))
             }
             (Err(_), _) => None,
         }

@@ -15,7 +15,7 @@ const KEY: u8 = 1;
 const OPENING: u8 = 2;
 /// More than an honest peer ever sends ahead.
 const LONGEST_INPUT: usize = 128;
-const UNTRUSTED: Failure =
+pub const UNTRUSTED: Failure =
     Failure::new(Step::Authenticate, libc::EACCES).because(Reason::Untrusted);
 
 type Hello = [u8; 13];
@@ -56,8 +56,9 @@ impl<O: Os> Call<O> {
         Ok(Self { socket, role, inode, key, stage, input: Vec::new() })
     }
 
-    pub fn needs_opening(&self) -> bool {
-        matches!(&self.stage, Stage::Proving(left) if left.last().is_some_and(Handshake::needs_opening))
+    /// The proof that is under way.
+    pub fn handshake(&self) -> Option<&Handshake> {
+        if let Stage::Proving(left) = &self.stage { left.last() } else { None }
     }
 
     /// Returns whether the peer has proved itself. It reads nothing after that, as the offer follows.

@@ -6,13 +6,16 @@ use std::path::Path;
 
 use rsrust_os::Os;
 use rsrust_os::time::Nanos;
-use rsrust_proof::Opening;
+use rsrust_proof::{Handshake, Opening};
 use rsrust_shm::folder::{Meeting, Name, ReceivedSyn, SentSyn, Tag, Tagging};
 use rsrust_status::{Failure, Reason, Role, Step};
 
-use super::call::Call;
+use super::call::{Call, UNTRUSTED};
 use super::setup::{self, LISTENER_LIFE, NO_ANSWER, NewLane, hide};
 use crate::resources::Resources;
+
+/// Each proof that is shown in vain may have been a stranger's guess at the opening.
+const GUESSES: u8 = 8;
 
 /// What an end knows of its connection's SYN, by which the two ends name it.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -67,7 +70,6 @@ impl Syn {
     }
 }
 
-/// One round of attempts.
 pub struct Pairing<O: Os> {
     folder: &'static Path,
     syn: Syn,
@@ -75,11 +77,12 @@ pub struct Pairing<O: Os> {
     call: Option<Call<O>>,
     /// When the listener opened or the call began.
     since: Nanos,
+    guesses: u8,
 }
 
 impl<O: Os> Pairing<O> {
     pub fn new(folder: &'static Path, syn: Syn) -> Self {
-        Self { folder, syn, listener: None, call: None, since: 0 }
+        Self { folder, syn, listener: None, call: None, since: 0, guesses: 0 }
     }
 
     pub fn has_call(&self) -> bool {
@@ -90,7 +93,13 @@ impl<O: Os> Pairing<O> {
         self.listener.is_some() || self.has_call()
     }
 
+    pub fn has_been_guessed_at(&self) -> bool {
+        self.guesses > 0
+    }
+
     pub fn reset(&mut self) {
+        let handshake = self.call.as_ref().and_then(Call::handshake);
+        self.guesses += u8::from(handshake.is_some_and(Handshake::has_shown_proof));
         (self.listener, self.call) = (None, None);
     }
 
@@ -117,6 +126,7 @@ impl<O: Os> Pairing<O> {
         resources: &Resources<O>,
     ) -> Result<(), Failure> {
         let (socket, role, meeting) = match (self.syn, &self.listener) {
+            _ if self.guesses >= GUESSES => return Err(UNTRUSTED),
             (_, Some((listener, _, meeting))) => match O::accept_call(listener.as_raw_fd())? {
                 Some(call) => (call, Role::Client, *meeting),
                 None if now - self.since > LISTENER_LIFE => return Err(NO_ANSWER),
@@ -163,7 +173,7 @@ impl<O: Os> Pairing<O> {
         }
         match now - self.since {
             ..=LISTENER_LIFE => Ok(None),
-            _ if call.needs_opening() => {
+            _ if call.handshake().is_some_and(Handshake::needs_opening) => {
                 Err(Failure::new(Step::Authenticate, libc::ENODATA).because(Reason::Rendezvous))
             }
             _ => Err(NO_ANSWER),
