@@ -1,6 +1,7 @@
 //! Unmodified programs, with default settings, verified by checksum or count.
 
 mod benchmarks;
+mod clusters;
 mod databases;
 mod runtimes;
 mod shells;
