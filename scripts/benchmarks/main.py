@@ -8,6 +8,7 @@ from statistics import median
 
 import busy_host
 import chart
+import go
 import one_host
 import two_hosts
 from model import LIBRARY, Benchmark
@@ -17,6 +18,7 @@ GROUPS = {
     "fast": one_host.FAST,
     "never-slower": one_host.NEVER_SLOWER,
     "busy": busy_host.BENCHMARKS,
+    "go": go.BENCHMARKS,
     "scale": one_host.SCALE,
     "rdma": two_hosts.BENCHMARKS,
 }
@@ -128,7 +130,7 @@ def library(path: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench")
-    parser.add_argument("groups", nargs="*", default=["fast", "never-slower", "busy", "scale"])
+    parser.add_argument("groups", nargs="*", default=["fast", "never-slower", "busy", "go", "scale"])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", default="")
     parser.add_argument("--chart", type=Path)

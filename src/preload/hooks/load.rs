@@ -31,6 +31,7 @@ extern "C" fn on_load() {
     runtime::start();
     if runtime::is_active() {
         hidden::make_room();
+        super::go::attach();
         // SAFETY: the handlers last as long as the library.
         unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
     }

@@ -14,6 +14,7 @@ mod control_data;
 mod credentials;
 mod descriptors;
 mod epoll;
+mod go;
 mod linking;
 mod load;
 mod memory;

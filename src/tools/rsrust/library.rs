@@ -35,21 +35,23 @@ pub fn preload(command: &mut Command, library: &Path) -> anyhow::Result<()> {
     if bytes.contains(&b':') {
         bail!("the dynamic loader cannot take a path with a colon: {}", library.display());
     }
-    let mut entry = library.as_os_str();
-    // LD_PRELOAD is also split at spaces, but the search path is not.
-    if let (true, Some(folder), Some(name)) =
-        (bytes.contains(&b' '), library.parent(), library.file_name())
-    {
+    let entry = entry(library);
+    if let Some(folder) = library.parent().filter(|_| entry != library) {
         let rest = env::var_os("LD_LIBRARY_PATH").filter(|rest| !rest.is_empty());
         let folders: Vec<_> = [folder.as_os_str()].into_iter().chain(rest.as_deref()).collect();
         command.env("LD_LIBRARY_PATH", folders.join(OsStr::new(":")));
-        entry = name;
     }
     let mut entries = already_preloaded();
     entries.retain(|other| Path::new(other).file_name() != Some(OsStr::new(FILE_NAME)));
     entries.push(entry.into());
     command.env("LD_PRELOAD", entries.join(OsStr::new(":")));
     Ok(())
+}
+
+/// The library's name in `LD_PRELOAD`. That is also split at spaces, but the search path is not.
+pub fn entry(library: &Path) -> &OsStr {
+    let path = library.as_os_str();
+    library.file_name().filter(|_| path.as_bytes().contains(&b' ')).unwrap_or(path)
 }
 
 pub fn already_preloaded() -> Vec<OsString> {

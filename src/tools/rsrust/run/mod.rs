@@ -1,5 +1,7 @@
 //! `rsrust run`.
 
+mod environment;
+mod go;
 mod program;
 mod signals;
 mod summary;
@@ -17,6 +19,7 @@ pub use summary::Collector;
 use crate::cli::Run;
 use crate::library;
 use crate::output::warn;
+use program::Reach;
 use signals::Relay;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
@@ -30,17 +33,26 @@ pub fn run(options: &Run, json: bool) -> anyhow::Result<ExitCode> {
         bail!("{problem}");
     }
 
+    let library = library::find(options.library.as_deref())?;
+    let path = find_program(program).unwrap_or_default();
+    let reach = program::reach(&path);
     let mut command = Command::new(program);
-    command.args(arguments).envs(options.settings.variables());
-    library::preload(&mut command, &library::find(options.library.as_deref())?)?;
-    if let Some(obstacle) = find_program(program).and_then(|path| program::obstacle(&path)) {
-        warn(format_args!("{} {obstacle}; it will use plain TCP", program.display()));
+    if let Reach::Launcher = reach {
+        command = rsrust_go::launcher(&path, library::entry(&library))?;
+        command.arg(program);
     }
+    command.args(arguments);
+    environment::change(|own| library::preload(own.envs(options.settings.variables()), &library))?;
+    let untouched = match reach {
+        Reach::Never(obstacle) => Some(format!("{} {obstacle}", path.display())),
+        Reach::Preload | Reach::Launcher => None,
+    };
+    untouched.iter().for_each(|why| warn(format_args!("{why}; it will use plain TCP")));
     if library::already_preloaded().iter().any(|e| e.to_string_lossy().contains("librspreload")) {
         warn("librspreload is also in LD_PRELOAD and takes the sockets first; remove it");
     }
 
-    if options.summary || json { supervise(command, json) } else { Ok(replace(command)) }
+    if options.summary || json { supervise(command, untouched, json) } else { Ok(replace(command)) }
 }
 
 fn replace(mut command: Command) -> ExitCode {
@@ -48,9 +60,14 @@ fn replace(mut command: Command) -> ExitCode {
     cannot_start(&command, &error)
 }
 
-fn supervise(mut command: Command, json: bool) -> anyhow::Result<ExitCode> {
+fn supervise(
+    mut command: Command,
+    untouched: Option<String>,
+    json: bool,
+) -> anyhow::Result<ExitCode> {
     let mut collector = Collector::new()?;
-    collector.attach(&mut command);
+    collector.untouched.extend(untouched);
+    environment::change(|own| collector.attach(own));
     let relay = Relay::install(&mut command)?;
     let mut child = match command.spawn() {
         Ok(child) => child,

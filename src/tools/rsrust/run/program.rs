@@ -1,4 +1,4 @@
-//! Tells from a program's file whether a preloaded library can reach its sockets.
+//! Tells from a program's file how the library can reach its sockets.
 
 use std::env;
 use std::ffi::OsStr;
@@ -19,33 +19,57 @@ pub fn find_program(name: &OsStr) -> Option<PathBuf> {
     }
     env::split_paths(&env::var_os("PATH")?)
         .map(|folder| folder.join(name))
-        .find(|path| path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok())
+        .find(|path| is_executable(path))
 }
 
-/// Completes the sentence "PROGRAM ...". A script or an unreadable file gets the benefit of the doubt.
-pub fn obstacle(path: &Path) -> Option<&'static str> {
+fn is_executable(path: &Path) -> bool {
+    path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok()
+}
+
+pub enum Reach {
+    /// By `LD_PRELOAD`. A script or an unreadable file gets the benefit of the doubt.
+    Preload,
+    /// A static Go program needs the launcher.
+    Launcher,
+    /// Completes the sentence "PROGRAM ...".
+    Never(String),
+}
+
+pub fn reach(path: &Path) -> Reach {
+    if let Some(privilege) = privilege(path) {
+        return Reach::Never(format!("{privilege}, so the dynamic loader ignores LD_PRELOAD"));
+    }
+    let (Some(program), Some(own)) =
+        (Binary::read(path), Binary::read(Path::new("/proc/self/exe")))
+    else {
+        return Reach::Preload;
+    };
+    let never = |obstacle: &str| Reach::Never(obstacle.into());
+    match program.loader {
+        _ if program.machine != own.machine => never("is built for another architecture"),
+        Some(loader) if loader.contains("ld-musl") => {
+            never("uses musl, and the library needs glibc")
+        }
+        Some(_) if !program.is_go => Reach::Preload,
+        loader => match rsrust_go::recognise(path) {
+            Ok(()) if loader.is_none() && is_executable(path) => Reach::Launcher,
+            Ok(()) => Reach::Preload,
+            Err(obstacle) if program.is_go => Reach::Never(obstacle.to_string()),
+            Err(_) => never("is statically linked, so nothing can be preloaded into it"),
+        },
+    }
+}
+
+fn privilege(path: &Path) -> Option<&'static str> {
     let metadata = path.metadata().ok().filter(|metadata| metadata.is_file())?;
     let mode = Mode::from_raw_mode(metadata.mode());
     if mode.contains(Mode::SUID) && metadata.uid() != getuid().as_raw()
         || mode.contains(Mode::SGID) && metadata.gid() != getgid().as_raw()
     {
-        return Some("is setuid or setgid, so the dynamic loader ignores LD_PRELOAD");
+        return Some("is setuid or setgid");
     }
     let has_capabilities = rustix::fs::getxattr(path, "security.capability", &mut [0; 64]).is_ok();
-    if has_capabilities && !getuid().is_root() {
-        return Some("has file capabilities, so the dynamic loader ignores LD_PRELOAD");
-    }
-
-    let (program, own) = (Binary::read(path)?, Binary::read(Path::new("/proc/self/exe"))?);
-    match program.loader {
-        _ if program.is_go => Some("is a Go program, which makes system calls without libc"),
-        _ if program.machine != own.machine => Some("is built for another architecture"),
-        None => Some("is statically linked, so nothing can be preloaded into it"),
-        Some(loader) if loader.contains("ld-musl") => {
-            Some("uses musl, and the library needs glibc")
-        }
-        Some(_) => None,
-    }
+    (has_capabilities && !getuid().is_root()).then_some("has file capabilities")
 }
 
 struct Binary {
@@ -56,7 +80,7 @@ struct Binary {
 
 impl Binary {
     fn read(path: &Path) -> Option<Self> {
-        let file = File::open(path).ok()?;
+        let file = path.is_file().then(|| File::open(path).ok())??;
         let mut elf = ElfStream::<AnyEndian, _>::open_stream(&file).ok()?;
         let loader = elf.segments().iter().find(|s| s.p_type == elf::abi::PT_INTERP).map(|s| {
             let mut name = vec![0; s.p_filesz.min(4096) as usize];

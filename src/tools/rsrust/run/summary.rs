@@ -1,6 +1,6 @@
 //! Gathers the totals of every process that a command starts, and prints them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -21,6 +21,8 @@ pub struct Collector {
     _folder: TempDir,
     /// A process that dies of a signal writes no line, but its board lives on while we hold it.
     held: Vec<BoardFile>,
+    /// Why the library could not reach a program, as sentences.
+    pub untouched: BTreeSet<String>,
 }
 
 impl Collector {
@@ -30,7 +32,7 @@ impl Collector {
         fs::set_permissions(&folder, Permissions::from_mode(0o711))?;
         let file = tempfile::Builder::new().prefix("").rand_bytes(24).tempfile_in(&folder)?;
         fs::set_permissions(&file, Permissions::from_mode(0o622))?;
-        Ok(Self { file, _folder: folder, held: Vec::new() })
+        Ok(Self { file, _folder: folder, held: Vec::new(), untouched: BTreeSet::new() })
     }
 
     pub fn attach(&self, command: &mut Command) {
@@ -46,8 +48,9 @@ impl Collector {
         self.held.extend(found);
     }
 
-    pub fn finish(self) -> io::Result<Report> {
+    pub fn finish(mut self) -> io::Result<Report> {
         let text = fs::read(&self.file)?;
+        self.untouched.extend(rsrust_go::recorded(&String::from_utf8_lossy(&text)).map(From::from));
         let mut boards: HashMap<u64, Totals> = String::from_utf8_lossy(&text)
             .lines()
             .filter_map(Summary::parse)
@@ -58,18 +61,23 @@ impl Collector {
         }
         let mut totals = Totals::default();
         boards.values().for_each(|more| totals.add(more));
-        Ok(Report { processes: boards.len(), totals })
+        Ok(Report { processes: boards.len(), totals, untouched: self.untouched })
     }
 }
 
 pub struct Report {
     processes: usize,
     pub totals: Totals,
+    untouched: BTreeSet<String>,
 }
 
 impl Report {
     pub fn print(&self, json: bool, out: &mut impl Write) -> io::Result<()> {
-        if json { print_json(out, &self.to_json()) } else { self.print_text(out) }
+        if json {
+            return print_json(out, &self.to_json());
+        }
+        self.print_text(out)?;
+        self.untouched.iter().try_for_each(|why| print_wrapped(out, "On TCP: ", &format!("{why}.")))
     }
 
     fn share(&self, path: Path) -> f64 {
@@ -142,6 +150,7 @@ impl Report {
             "processes": self.processes,
             "paths": Path::ALL.iter().map(path).collect::<Map<_, _>>(),
             "reasons": self.totals.reasons_worth_telling().map(reason).collect::<Map<_, _>>(),
+            "untouched": self.untouched,
         })
     }
 }

@@ -1,0 +1,92 @@
+//! A running Go program gets lanes, and behaves as it does without them.
+
+use preload_tests::{MIB, Payload, Site, on_both_fabrics};
+
+use crate::build::{Go, Linking};
+use crate::{LANE_SHARE, rsrust_run};
+
+/// Each checks itself; see `fixtures/go/scenarios.go`.
+const SCENARIOS: [&str; 9] = [
+    "signals",
+    "profile",
+    "deadlines",
+    "threads",
+    "setuid",
+    "children",
+    "handover",
+    "rights",
+    "copies",
+];
+
+/// A dynamic program gets only the preload.
+pub fn check_scenarios(go: &Go, linking: Linking) {
+    let (program, site) = (go.fixture(linking), Site::shm());
+    let launcher = if linking.is_dynamic() { String::new() } else { rsrust_run() };
+    for scenario in SCENARIOS {
+        let meter = site.meter();
+        let run = site.a.sh(format!("{launcher} {program} {scenario}"));
+        let payload = run.preload_if(linking.is_dynamic()).run().quiet_success();
+        println!("{program} {scenario}");
+        meter.assert_lane_share(payload.trim().parse().expect("a count of bytes"), LANE_SHARE);
+    }
+}
+
+#[test]
+fn the_scenarios_hold_on_plain_tcp() {
+    let (program, site) = (Go::debian().fixture(Linking::Static), Site::shm());
+    for scenario in SCENARIOS {
+        let meter = site.meter();
+        let payload = site.a.sh(format!("{program} {scenario}")).succeed();
+        meter.assert_all_on_tcp(payload.trim().parse().expect("a count of bytes"));
+    }
+}
+
+#[test]
+fn static_without_cgo() {
+    check_scenarios(&Go::debian(), Linking::Static);
+}
+
+#[test]
+fn static_with_glibc() {
+    check_scenarios(&Go::debian(), Linking::CgoStatic);
+}
+
+#[test]
+fn dynamic_with_cgo() {
+    check_scenarios(&Go::debian(), Linking::Cgo);
+}
+
+#[test]
+#[ignore = "each builds the standard library again"]
+fn position_independent_or_with_musl() {
+    for linking in [Linking::Pie, Linking::CgoPie, Linking::CgoStaticPie, Linking::CgoMusl] {
+        check_scenarios(&Go::debian(), linking);
+    }
+}
+
+fn go_to_go(site: &Site) {
+    let go = format!("{} {}", rsrust_run(), Go::debian().fixture(Linking::Static));
+    let port = site.free_port();
+    let _server = site.a.sh(format!("{go} echo :{port}")).start();
+    site.a.wait_for_listener(port);
+    let meter = site.meter();
+    site.b.sh(format!("{go} ask {}:{port} 1024 32768", site.a.address)).run().quiet_success();
+    meter.assert_lane_share(64 * MIB, LANE_SHARE);
+}
+
+fn c_to_go(site: &Site) {
+    let go = format!("{} {}", rsrust_run(), Go::debian().fixture(Linking::Static));
+    let (payload, port) = (Payload::create(&site.b, 32 * MIB), site.free_port());
+    let _server = site.a.sh(format!("{go} echo :{port}")).start();
+    site.a.wait_for_listener(port);
+    let meter = site.meter();
+    let client = format!("socat -t 300 - TCP:{}:{port} <payload | cksum", site.a.address);
+    assert_eq!(site.b.sh(client).preload().succeed(), payload.checksum);
+    meter.assert_lane_share(2 * payload.length, 0.8);
+}
+
+on_both_fabrics!(
+    go_to_go,
+    #[ignore = "slow in the lab"]
+    c_to_go,
+);

@@ -1,0 +1,53 @@
+"""A static, stripped Go program, plain and under `rsrust run`."""
+
+import os
+import subprocess
+from functools import cache
+from pathlib import Path
+
+from model import RELEASE, Benchmark, Sample
+from running import TIME_LIMIT, background, number, ports, run
+from tools import more
+
+SOURCE = Path(__file__).parents[2] / "preload-tests/tests/fixtures/go"
+
+
+@cache
+def program() -> str:
+    """Built by the `go` on PATH."""
+    path = f"{RELEASE}/gopher"
+    build = ["go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", path]
+    subprocess.run(build, cwd=SOURCE, env=os.environ | {"CGO_ENABLED": "0"}, check=True, timeout=TIME_LIMIT)
+    return path
+
+
+def launch(preload: str) -> str:
+    return f"{RELEASE}/rsrust run --library {preload} -- {program()}" if preload else program()
+
+
+def round_trip(preload: str) -> Sample:
+    port, count = next(ports), 30_000 * more(preload, 5)
+    with background(f"{launch(preload)} echo 127.0.0.1:{port}", "", port):
+        report = run(f"{launch(preload)} ask 127.0.0.1:{port} {count} 64")
+    return Sample(number(r"([\d.]+) us", report), count)
+
+
+def bulk(preload: str) -> Sample:
+    port, mebibytes = next(ports), 2000 * more(preload, 5)
+    with background(f"{launch(preload)} sink 127.0.0.1:{port}", "", port):
+        report = run(f"{launch(preload)} flood 127.0.0.1:{port} {mebibytes}")
+    return Sample(number(r"([\d.]+) Gb/s", report), mebibytes)
+
+
+def http(preload: str) -> Sample:
+    port = next(ports)
+    with background(f"{launch(preload)} http 127.0.0.1:{port} 600", "", port):
+        report = run(f"wrk -t 1 -c 16 -d 1 http://127.0.0.1:{port}/", preload)
+    return Sample(number(r"^Requests/sec: +([\d.]+)", report) / 1000, number(r"(\d+) requests", report))
+
+
+BENCHMARKS = [
+    Benchmark("Go, 64 B round trip", "us", round_trip, True),
+    Benchmark("Go, bulk", "Gb/s", bulk),
+    Benchmark("Go, net/http under wrk", "k/s", http),
+]

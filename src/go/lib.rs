@@ -1,0 +1,26 @@
+//! Go makes its own system calls, and its programs are mostly static. This crate brings those calls
+//! to the library, and the library into those programs. `docs/go.md` describes the method.
+//!
+//! The library calls [`attach`]. The `rsrust` command calls [`recognise`], [`launcher`] and
+//! [`before_main`].
+
+mod obstacle;
+
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
+#[cfg_attr(not(target_arch = "x86_64"), path = "unsupported.rs")]
+#[allow(unsafe_code)]
+mod arch;
+
+use std::ffi::c_long;
+
+pub use arch::{attach, before_main, launcher, recognise};
+pub use obstacle::{Obstacle, record, recorded};
+
+/// The library's side. Both run on a thread that libc can use.
+#[derive(Clone, Copy)]
+pub struct Hooks {
+    /// Has the contract of libc's `syscall`.
+    pub syscall: unsafe extern "C" fn(c_long, ...) -> c_long,
+    /// The thread is about to start a child that shares its memory.
+    pub before_vfork: fn(),
+}
