@@ -45,8 +45,14 @@ impl Endpoint {
         }
     }
 
+    #[inline]
+    pub fn lacks_receives(&self) -> bool {
+        self.missing_receives >= QueuePair::RECEIVE_BATCH
+    }
+
+    #[inline(never)]
     pub fn replenish(&mut self) -> Result<(), Failure> {
-        while self.missing_receives >= QueuePair::RECEIVE_BATCH {
+        while self.lacks_receives() {
             self.queue_pair.post_receives()?;
             self.missing_receives -= QueuePair::RECEIVE_BATCH;
         }

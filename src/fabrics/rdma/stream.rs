@@ -46,12 +46,14 @@ impl Stream {
 
     /// Takes in completions, then posts what is due: receives, credits and staged data. Small
     /// sends stay staged while the write that they are waiting for is in flight.
+    #[inline]
     pub fn pump(&mut self) -> Result<(), Failure> {
         self.advance();
         self.failure.map_or(Ok(()), Err)
     }
 
     /// Bytes that fit both the send ring and the space that the peer has granted.
+    #[inline]
     pub fn send_room(&self) -> usize {
         if self.failure.is_some() { 0 } else { self.connection.send_room() }
     }
@@ -63,6 +65,14 @@ impl Stream {
 
     /// Takes as many bytes as there is room for. May pump.
     pub fn send(&mut self, parts: &[IoSlice<'_>]) -> usize {
+        if let [only] = parts {
+            let mut rest = &**only;
+            return self.send_with(rest.len(), |vacancy| {
+                rest.split_off(..vacancy.len())
+                    .inspect(|now| vacancy.copy_from_slice(now))
+                    .map_or(0, <[u8]>::len)
+            });
+        }
         let total = parts.iter().fold(0_usize, |total, part| total.saturating_add(part.len()));
         let mut parts = parts.iter();
         let mut rest: &[u8] = &[];
@@ -107,12 +117,14 @@ impl Stream {
     }
 
     /// Whether data, a mark or a control message is still waiting to be posted.
+    #[inline]
     pub fn has_staged(&self) -> bool {
         self.connection.has_staged()
     }
 
     /// Posts small sends that were being joined. Call it before waiting for an answer; unlike
     /// [`flush`](Self::flush) it costs nothing when there are none.
+    #[inline]
     pub fn push(&mut self) {
         self.connection.push();
         self.transmit();
@@ -168,6 +180,7 @@ impl Stream {
     }
 
     /// Frees ring space, and grants it to the peer once there is enough.
+    #[inline]
     pub fn consume(&mut self, bytes: usize) {
         self.connection.consume(bytes);
         self.transmit();
@@ -186,6 +199,7 @@ impl Stream {
 
     /// The oldest mark, after the value of [`received`](Self::received) when it arrived. Each
     /// holds one of the peer's credits until it is taken.
+    #[inline]
     pub fn next_mark(&mut self) -> Option<(u64, u32)> {
         let mark = self.connection.next_mark()?;
         self.transmit();
@@ -290,7 +304,7 @@ impl Stream {
 
     fn advance(&mut self) {
         self.collect();
-        if self.failure.is_none() {
+        if self.failure.is_none() && self.endpoint.lacks_receives() {
             self.failure = self.endpoint.replenish().err();
         }
         self.transmit();
@@ -323,7 +337,15 @@ impl Stream {
         }
     }
 
+    #[inline]
     fn transmit(&mut self) {
+        if self.connection.may_transmit() {
+            self.post_due();
+        }
+    }
+
+    #[inline(never)]
+    fn post_due(&mut self) {
         while self.failure.is_none() {
             let Some(write) = self.connection.poll_transmit() else { return };
             self.work_requests += 1;

@@ -104,6 +104,7 @@ impl Connection {
 
     /// A write of `length` bytes with immediate data has arrived. `read_slot` copies one entry
     /// out of our target list. After an error, pass in no further messages.
+    #[inline]
     pub fn handle_message(
         &mut self,
         immediate: u32,
@@ -140,20 +141,32 @@ impl Connection {
         self.outbound.handle_completion();
     }
 
+    /// False where it is quick to see that [`Self::poll_transmit`] has nothing.
+    #[inline]
+    pub fn may_transmit(&self) -> bool {
+        self.outbound.has_due() || self.inbound.owes_any() || self.wants_keepalive
+    }
+
+    #[inline]
     pub fn poll_transmit(&mut self) -> Option<Transmit> {
         // A peer that has disconnected may have destroyed its queue pair.
-        if self.peer_disconnected || !self.outbound.queue.has_room_for_control() {
+        if !self.may_transmit()
+            || self.peer_disconnected
+            || !self.outbound.queue.has_room_for_control()
+        {
             return None;
         }
         self.outbound.poll_transmit().or_else(|| self.next_credits()).or_else(|| self.next_probe())
     }
 
     /// Bytes that fit both the send ring and the space that the peer has granted.
+    #[inline]
     pub fn send_room(&self) -> usize {
         if self.shut_down || self.peer_disconnected { 0 } else { self.outbound.room() }
     }
 
     /// The driver has put `bytes`, at most [`Self::send_room`], in the ring at [`Self::sent`].
+    #[inline]
     pub fn commit(&mut self, bytes: usize) {
         self.outbound.commit(bytes.min(self.send_room()));
     }
@@ -164,11 +177,13 @@ impl Connection {
     }
 
     /// Whether anything is still to be handed out by a later [`Self::poll_transmit`].
+    #[inline]
     pub fn has_staged(&self) -> bool {
         self.outbound.has_staged()
     }
 
     /// Stops holding small sends.
+    #[inline]
     pub fn push(&mut self) {
         if self.is_joining() {
             self.outbound.release(false);
@@ -201,6 +216,7 @@ impl Connection {
         self.inbound.consumed
     }
 
+    #[inline]
     pub fn consume(&mut self, bytes: usize) {
         self.inbound.consume(bytes);
     }
@@ -221,6 +237,7 @@ impl Connection {
     }
 
     /// The oldest mark, after the value of [`Self::received`] when it arrived.
+    #[inline]
     pub fn next_mark(&mut self) -> Option<(u64, u32)> {
         self.inbound.next_mark()
     }

@@ -54,6 +54,7 @@ impl Inbound {
         }
     }
 
+    #[inline]
     pub fn handle_data(&mut self, length: u32) -> Result<(), Violation> {
         if u64::from(length) > self.granted - self.received {
             return Err(Violation::RingOverrun);
@@ -72,16 +73,23 @@ impl Inbound {
         Ok(())
     }
 
+    #[inline]
     pub fn next_mark(&mut self) -> Option<(u64, u32)> {
         self.marks.pop_front()
     }
 
+    #[inline]
     pub fn consume(&mut self, bytes: usize) {
         self.consumed += (bytes as u64).min(self.received - self.consumed);
     }
 
+    #[inline]
+    pub fn owes_any(&self) -> bool {
+        self.ungranted() >= self.step || self.owes_credits()
+    }
+
     pub fn take_grant(&mut self) -> Option<Grant> {
-        let free = self.consumed + self.ring.size() as u64 - self.granted;
+        let free = self.ungranted();
         if free < self.step || self.open_grants.len() >= self.peer_slots {
             return None;
         }
@@ -94,6 +102,7 @@ impl Inbound {
         Some(Grant { number, target: Target { address, key: self.key, length: span.len() as u32 } })
     }
 
+    #[inline]
     pub fn owes_credits(&self) -> bool {
         self.limit() - self.announced_limit >= self.credits / 2
     }
@@ -103,8 +112,14 @@ impl Inbound {
         self.announced_limit as u16
     }
 
+    #[inline]
+    fn ungranted(&self) -> u64 {
+        self.consumed + self.ring.size() as u64 - self.granted
+    }
+
     /// Data returns its credit on arrival. A mark keeps its own until it is taken, which bounds
     /// the queue of marks.
+    #[inline]
     fn limit(&self) -> u64 {
         self.messages - self.marks.len() as u64 + self.credits
     }

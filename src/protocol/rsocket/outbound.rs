@@ -65,11 +65,13 @@ impl Outbound {
         }
     }
 
+    #[inline]
     pub fn room(&self) -> usize {
         let ring_end = self.queue.confirmed.bytes + self.ring.size() as u64;
         (ring_end.min(self.granted) - self.sent) as usize
     }
 
+    #[inline]
     pub fn commit(&mut self, bytes: usize) {
         let bytes = bytes.min(self.room());
         if bytes == 0 {
@@ -99,6 +101,7 @@ impl Outbound {
         self.confirm_to = self.sent;
     }
 
+    #[inline]
     pub fn lacks_confirmation(&self) -> bool {
         self.queue.covered.bytes < self.confirm_to && self.queue.posted.bytes >= self.confirm_to
     }
@@ -107,8 +110,14 @@ impl Outbound {
         self.due < self.sent
     }
 
+    #[inline]
     pub fn has_staged(&self) -> bool {
         self.queue.posted.bytes < self.sent || !self.notices.is_empty() || self.lacks_confirmation()
+    }
+
+    #[inline]
+    pub fn has_due(&self) -> bool {
+        self.queue.posted.bytes < self.due || !self.notices.is_empty() || self.lacks_confirmation()
     }
 
     pub fn is_settled(&self) -> bool {
@@ -156,6 +165,7 @@ impl Outbound {
         Ok(())
     }
 
+    #[inline]
     pub fn poll_transmit(&mut self) -> Option<Transmit> {
         if !self.queue.has_room_for_data() {
             return None;
@@ -181,6 +191,7 @@ impl Outbound {
         Some(Transmit::empty(Some(message), self.queue.post(0, 1, true)))
     }
 
+    #[inline]
     fn next_write(&mut self, stop: u64) -> Option<Transmit> {
         let start = self.queue.posted.bytes;
         let target = *self.targets.front().filter(|_| start < stop)?;

@@ -15,7 +15,8 @@ use crate::host::failure;
 /// Request ids. A failed completion has no valid opcode to tell the two queues apart by.
 pub(super) const SEND: u64 = 0;
 pub(super) const RECEIVE: u64 = 1;
-const BATCH: usize = 32;
+/// They lie on the program's stack, which may be small.
+const BATCH: usize = 8;
 
 pub(crate) enum Completion {
     Sent,

@@ -131,6 +131,11 @@ impl<O: Os> Lane for RdmaLane<O> {
     }
 
     #[inline]
+    fn has_known_backlog(&self, state: &StreamState) -> bool {
+        self.has_backlog(state)
+    }
+
+    #[inline]
     fn has_backlog(&self, _: &StreamState) -> bool {
         self.link.position() < self.link.received()
     }

@@ -52,7 +52,7 @@ impl<O: Os> RdmaLane<O> {
         }
 
         let Summary { moved, sent, hurried, last_moved } = self.link.activity.visit(now);
-        let in_flight = self.await_confirmation(state, now, sent);
+        let in_flight = self.await_confirmation(state, now, sent) || self.link.unconfirmed() > 0;
         let (live, owes_tcp) = (self.link.live().is_some(), self.link.owes_tcp());
         state.reset_on_close::<O>(sent || in_flight || owes_tcp || live && self.has_backlog(state));
 

@@ -26,6 +26,7 @@ pub struct Inbound {
 
 impl Inbound {
     /// The payload now reaches `position`.
+    #[inline]
     pub fn handle_payload(&mut self, position: u64) -> Result<(), Corrupt> {
         if position != self.received && !self.is_open() {
             return Err(Corrupt);
@@ -60,6 +61,7 @@ impl Inbound {
 
     /// What follows for a reader at `position`. TCP bytes behind an open segment are held back:
     /// they mean that the sender has given up on the link, and may begin with a resume record.
+    #[inline]
     pub fn next(&self, position: u64, tcp: TcpView) -> Next {
         let unfinished = |segment: &&Segment| segment.end.is_none_or(|end| end > position);
         let Some(segment) = self.segments.iter().find(unfinished) else { return tcp.next() };
@@ -71,6 +73,7 @@ impl Inbound {
     }
 
     /// The reader has passed `position` for good.
+    #[inline]
     pub fn release(&mut self, position: u64) {
         while self.segments.front().is_some_and(|s| s.end.is_some_and(|end| end <= position)) {
             self.segments.pop_front();
@@ -78,6 +81,7 @@ impl Inbound {
     }
 
     /// The TCP offset of the open segment: the only place for a resume record.
+    #[inline]
     pub fn open_at(&self) -> Option<u64> {
         self.segments.back().filter(|segment| segment.end.is_none()).map(|s| s.tcp_offset)
     }
@@ -95,6 +99,7 @@ impl Inbound {
         self.retired
     }
 
+    #[inline]
     fn is_open(&self) -> bool {
         self.open_at().is_some()
     }
