@@ -9,6 +9,7 @@
 //! | `fill` | opens busy connections until one fails |
 //! | `churn COUNT` | opens and closes lanes, and takes a census before and after |
 //! | `duplex NAME` | streams both ways until the file `NAME.stop` appears at either end |
+//! | `end COUNT close\|send\|fork` | keeps that many lanes idle, and ends them when the file `end` appears |
 //! | `survive CONTROL SEED COUNT` | outlives that many faults of the peer |
 //! | `warden CONTROL` | starts and signals each `victim SEED`, as the survivor asks |
 //! | `stranger CLIENT_PORT` | plays that role at another connection's shared-memory rendezvous |
@@ -16,6 +17,7 @@
 mod census;
 mod chat;
 mod duplex;
+mod ending;
 mod endpoint;
 mod many;
 mod stranger;
@@ -43,6 +45,7 @@ fn main() {
         ("fill", []) => many::fill(endpoint),
         ("churn", [count]) => many::churn(endpoint, parse(count)),
         ("duplex", [name]) => duplex::run(endpoint, name),
+        ("end", [count, how]) => ending::run(endpoint, parse(count), how),
         ("survive", [control, seed, count]) => {
             let (control, seed) = (endpoint.at_port(parse(control)), parse::<u64>(seed));
             survivor::run(endpoint, control, seed..seed + parse::<u64>(count));

@@ -31,6 +31,7 @@ const IN_THE_LAB_BY_DEFAULT: &[&str] = &[
     "epoll::set_inside_another_wait",
     "exec::on_stdio_without_the_library",
     "exec::posix_spawn",
+    "foreign_code::library_destructor_reads_and_writes",
     "forking::child_carries_on",
     "forking::parent_and_child_take_turns",
     "forking::preforked_workers_accept_from_epoll",
@@ -44,6 +45,8 @@ const IN_THE_LAB_BY_DEFAULT: &[&str] = &[
     "signals::receive_restarts",
     "threads::a_reader_and_several_writers",
     "threads::cancelled_in_a_blocked_call",
+    "waiting::last_thread_ends_the_process",
+    "waiting::stopped_peer_holds_up_no_call",
 ];
 
 /// Cases that also run with the last release at either end: what crosses a lane, and how it ends.
@@ -68,6 +71,9 @@ const BESIDE_THE_OLDER_RELEASE: &[&str] = &[
     "readiness::room_wakes_every_kind_of_waiter",
 ];
 
+/// Cases about what comes before a connection is busy. The others run in `eager` mode, to save time.
+const IN_AUTO_MODE: &[&str] = &["inline_calls::", "waiting::nonblocking_"];
+
 /// What one end runs under.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Library {
@@ -82,19 +88,22 @@ fn main() -> ExitCode {
     let list = String::from_utf8(list).expect("names in UTF-8");
     let mut trials = Vec::new();
     for case in list.lines() {
-        let is_among = |starts: &[&str]| starts.iter().any(|start| case.starts_with(start));
         let mut add = |prefix: &str, libraries, in_the_lab: bool| {
             let [shm, rdma] = ["shm", "rdma"].map(|fabric| format!("{fabric}::{prefix}{case}"));
             trials.push(trial(shm, Site::shm, case.into(), libraries, true));
             trials.push(trial(rdma, Site::rdma_shared, case.into(), libraries, in_the_lab));
         };
-        add("", [Current; 2], is_among(IN_THE_LAB_BY_DEFAULT));
-        if is_among(BESIDE_THE_OLDER_RELEASE) {
+        add("", [Current; 2], is_among(case, IN_THE_LAB_BY_DEFAULT));
+        if is_among(case, BESIDE_THE_OLDER_RELEASE) {
             add("older_a::", [Older, Current], false);
             add("older_b::", [Current, Older], false);
         }
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
+
+fn is_among(case: &str, starts: &[&str]) -> bool {
+    starts.iter().any(|start| case.starts_with(start))
 }
 
 fn trial(
@@ -130,13 +139,14 @@ fn transcript(
     limit: Duration,
 ) -> Result<Vec<String>, Failed> {
     let (probe, path) = (built("probe"), if on_a == Library::None { "tcp" } else { "lane" });
+    let mode = if is_among(case, IN_AUTO_MODE) { "auto" } else { "eager" };
     let meeting_point = format!("{} {} {}", site.a.address, site.a.address6, site.free_port());
     let ends = [("a", &site.a, on_a), ("b", &site.b, on_b)].map(|(side, host, library)| {
         let command = host.sh(format!("exec {probe} {case} {side} {path} {meeting_point}"));
         let command = match library {
             Library::None => command,
-            Library::Current => command.eager(),
-            Library::Older => command.eager().preload_older(),
+            Library::Current => command.preload().env("RSRUST_MODE", mode),
+            Library::Older => command.preload_older().env("RSRUST_MODE", mode),
         };
         command.time_limit(limit).start()
     });

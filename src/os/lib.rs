@@ -6,6 +6,8 @@
 mod buffers;
 mod chunks;
 mod interface;
+#[allow(unsafe_code)]
+pub mod linux;
 pub mod time;
 
 pub use buffers::Buffers;

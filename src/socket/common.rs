@@ -50,6 +50,8 @@ pub enum StandIn {
     #[default]
     No,
     Rsocket(RsocketLane),
+    /// A holder has taken the backlog for a relay, so that its death would lose those bytes.
+    Coming,
     /// A relay has the real socket, with these addresses. `unswapped` holders still have it too.
     Relay {
         addresses: (SocketAddr, SocketAddr),

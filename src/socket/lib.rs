@@ -29,7 +29,7 @@ mod writer;
 pub use clock::BurstClock;
 pub use context::Context;
 pub use opening::FirstBytes;
-pub use options::{ControlData, Options, needs_kernel};
+pub use options::{ControlData, Options, TCP_INQ, needs_kernel};
 pub use promotion::Promoter;
 pub use reader::{Reader, Receive};
 pub use rsrust_lanes::{Direction, SocketId};

@@ -10,7 +10,7 @@ use rustix::fs::OFlags;
 
 use crate::stream::Stream;
 
-const TCP_INQ: c_int = 36;
+pub const TCP_INQ: c_int = 36;
 const TCP_ULP: c_int = 31;
 /// SO_TIMESTAMPING, in its old and new forms, which stamps sends too.
 const TIMESTAMPING: [c_int; 2] = [37, 65];

@@ -33,6 +33,8 @@ pub struct Habits {
     checked: Nanos,
     /// A wait saw an event on the kernel's socket, which the next receive must look at.
     kernel_has_news: bool,
+    /// The latest receive may have left such an event unanswered.
+    had_news: bool,
     /// Receives in a row that found nothing.
     empty_reads: u32,
     /// Receives since the last send.
@@ -56,8 +58,8 @@ impl<O: Os> Reader<'_, O> {
     /// ended; an error is left for [`crate::Socket::take_error`].
     #[inline(always)]
     pub fn receive(&mut self, into: &mut Buffers<'_>, how: Receive, blocks: bool) -> bool {
-        let ask =
-            std::mem::take(&mut self.habits.kernel_has_news) || !blocks && self.check_is_due();
+        self.habits.had_news = std::mem::take(&mut self.habits.kernel_has_news);
+        let ask = self.habits.had_news || !blocks && self.check_is_due();
         let before = into.done();
         self.keep_distance(into.left());
         let ended = self.fill(into, how, ask);
@@ -137,6 +139,18 @@ impl<O: Os> Reader<'_, O> {
         let mut counted = Buffers::counting(i32::MAX as usize);
         self.fill(&mut counted, Receive::Peek, true);
         counted.done()
+    }
+
+    /// TCP_INQ. The end of the stream counts as a byte, so that the reader comes back for it.
+    pub fn left_after_receive(&mut self) -> usize {
+        let mut counted = Buffers::counting(i32::MAX as usize);
+        let ended = if self.stream.refresh() && !self.habits.had_news {
+            self.gather(&mut counted, Receive::Peek);
+            false
+        } else {
+            self.fill_with_kernel(&mut counted, Receive::Peek)
+        };
+        counted.done().max(ended.into())
     }
 
     #[inline]

@@ -237,6 +237,12 @@ impl<O: Os> Sharing<'_, O> {
         !self.stream.state().has_had_lane() || O::inode(fd) == Ok(self.stream.common.inode)
     }
 
+    /// The backlog is about to be taken for a relay.
+    pub fn note_relay_coming(&mut self) -> Result<()> {
+        self.stream.common.stand_in = StandIn::Coming;
+        self.stream.save().then_some(()).ok_or(Errno::CONNRESET)
+    }
+
     /// A relay has taken over the real socket, with these addresses, and `stand_in` leads to it.
     pub fn note_relayed(
         &mut self,

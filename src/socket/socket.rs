@@ -198,7 +198,7 @@ impl<O: Os> Socket<O> {
     /// The local and peer addresses to show, where the kernel's socket is a stand-in.
     pub fn shown_addresses(&self) -> Option<(SocketAddr, SocketAddr)> {
         match self.stream.common.stand_in {
-            StandIn::No => None,
+            StandIn::No | StandIn::Coming => None,
             StandIn::Rsocket(lane) => Some(lane.addresses()),
             StandIn::Relay { addresses, .. } => Some(addresses),
         }

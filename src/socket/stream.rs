@@ -251,6 +251,9 @@ impl<O: Os> Stream<O> {
 
     /// The TCP connection is gone, or with an `errno` must go, and the lane goes with it.
     pub fn dissolve(&mut self, reason: Reason, errno: Option<Errno>) {
+        if matches!(self.common.stand_in, StandIn::Coming) {
+            self.common.stand_in = StandIn::No;
+        }
         let proof = self.slot.reset(&mut self.common.stream, errno);
         self.remove(proof);
         self.pin(reason);
@@ -384,6 +387,9 @@ impl<O: Os> Stream<O> {
 
     /// A relative was cut short, and its last step is not in the counts.
     fn recover_from(&mut self, cause: Interruption) {
+        if matches!(self.common.stand_in, StandIn::Coming) {
+            return self.reset(Reason::Shared, Errno::CONNRESET);
+        }
         if matches!(cause, Interruption::Stopped(_)) {
             // When it goes on, its stale picture of this lane must find no new one.
             self.common.counts_in_doubt = true;

@@ -6,22 +6,32 @@ macro_rules! cases {
     };
 }
 
+mod bare_forks;
 mod bulk;
 mod bypass;
 mod calls;
+mod children;
 mod closing;
 mod connecting;
 mod descriptors;
 mod epoll;
+mod event_order;
 mod exec;
+mod failed_calls;
 mod fine_print;
+mod foreign_code;
 mod forking;
+mod inline_calls;
 mod options;
 mod peer_death;
 mod random;
 mod readiness;
+mod relatives;
+mod relay;
 mod signals;
 mod threads;
+mod tight_process;
+mod waiting;
 
 mod prelude {
     pub use libc::*;
@@ -52,22 +62,32 @@ impl Case {
 
 pub fn all() -> impl Iterator<Item = &'static Case> {
     [
+        bare_forks::CASES,
         bulk::CASES,
         bypass::CASES,
         calls::CASES,
+        children::CASES,
         closing::CASES,
         connecting::CASES,
         descriptors::CASES,
         epoll::CASES,
+        event_order::CASES,
         exec::CASES,
+        failed_calls::CASES,
         fine_print::CASES,
+        foreign_code::CASES,
         forking::CASES,
+        inline_calls::CASES,
         options::CASES,
         peer_death::CASES,
         random::CASES,
         readiness::CASES,
+        relatives::CASES,
+        relay::CASES,
         signals::CASES,
         threads::CASES,
+        tight_process::CASES,
+        waiting::CASES,
     ]
     .into_iter()
     .flatten()

@@ -16,11 +16,15 @@ macro_rules! call {
 }
 
 mod bypass;
+mod callbacks;
 mod control_flow;
 mod descriptor;
+mod fine_print;
 mod misuse;
 mod process;
 mod readiness;
+mod relatives;
+mod resources;
 mod signal;
 mod socket;
 mod stdio;
@@ -30,11 +34,14 @@ use std::ffi::{CStr, c_char, c_int};
 use std::fmt;
 
 pub use bypass::*;
+pub use callbacks::*;
 pub use control_flow::*;
 pub use descriptor::*;
 pub use misuse::*;
 pub use process::*;
 pub use readiness::*;
+pub use relatives::*;
+pub use resources::*;
 pub use signal::*;
 pub use stdio::*;
 

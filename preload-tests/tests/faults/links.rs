@@ -8,7 +8,7 @@ use crate::stress::{Figures, Role, Stage, Stream};
 type Harm = [&'static str; 2];
 
 /// The rule must come before local delivery, which is first by default.
-const CUT: Harm = [
+pub const CUT: Harm = [
     "ip rule add pref 20 lookup local; ip rule del pref 0
     ip rule add pref 10 iif eth0 ipproto udp dport 4791 blackhole",
     "ip rule del pref 10; ip rule add pref 0 lookup local; ip rule del pref 20",

@@ -1,7 +1,9 @@
 //! Limits, failed set-up, dead peers, broken links and other users cost speed, and nothing else.
 
 mod adapters;
+mod arrivals;
 mod deaths;
+mod endings;
 mod leaks;
 mod limits;
 mod links;

@@ -28,6 +28,8 @@ pub struct Mapping {
 // SAFETY: the memory is shared with other processes anyway, and is only reached through atomics
 // and raw copies.
 unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
 
 impl Mapping {
     /// Makes two empty rings of `capacity` bytes, a power of two.

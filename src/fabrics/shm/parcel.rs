@@ -22,10 +22,14 @@ pub fn send(socket: impl AsFd, label: u64, content: impl AsFd) -> Result<(), Err
 /// Fails with EBADMSG if what came is not a parcel, or no descriptor was free for it, and with
 /// ECONNRESET if the sender has hung up.
 pub fn receive(socket: impl AsFd) -> Result<(u64, OwnedFd), Errno> {
+    receive_with(socket, RecvFlags::empty())
+}
+
+pub fn receive_with(socket: impl AsFd, flags: RecvFlags) -> Result<(u64, OwnedFd), Errno> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let mut label = [0; 8];
-    let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+    let flags = flags | RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
     let message = net::recvmsg(socket, &mut [IoSliceMut::new(&mut label)], &mut control, flags)?;
     let content = control.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),

@@ -8,15 +8,11 @@ use std::ffi::{c_int, c_ulong, c_void};
 use libc::socklen_t;
 use rsrust_status::Reason;
 
+use super::bypass::pin;
 use super::descriptors::duplicate;
 use super::memory::is_plausible;
-use super::{finish, int_outcome, note};
-use crate::runtime;
-use crate::sockets::connection::{Connection, options};
-use crate::sockets::descriptors::table;
-use crate::sockets::io::recv;
-use crate::sockets::process;
-use crate::sys::section::Section;
+use super::{int_outcome, to_libc, with_lane, with_socket};
+use crate::table;
 
 const SIOCATMARK: c_ulong = 0x8905;
 /// An option that reads the stream.
@@ -32,24 +28,17 @@ hooks! {
         value: *const c_void,
         len: socklen_t,
     ) -> c_int {
-        let Some(handle) =
-            table::socket(fd).filter(|_| is_plausible(value) && len > 0 && runtime::is_active())
-        else {
+        if table::socket(fd).is_none() || !is_plausible(value) || len == 0 {
             return real();
-        };
+        }
         // SAFETY: the program's own value, of at least this length.
         let int = (len as usize >= size_of::<c_int>())
             .then(|| unsafe { value.cast::<c_int>().read_unaligned() });
-        if options::needs_kernel(level, name, int.unwrap_or(0)) {
+        if rsrust_socket::needs_kernel(level, name, int.unwrap_or(0)) {
             leave_to_kernel(fd);
         }
-        let Some((section, int)) = int.and_then(|int| Some((Section::enter()?, int))) else {
-            return real();
-        };
-        let real = || int_outcome(real());
-        let outcome =
-            handle.with(|conn| conn.set_option(level, name, int, real)).unwrap_or_else(real);
-        finish(section, outcome) as c_int
+        let set = |int| with_socket(fd, |it| it.options().set(level, name, int, || int_outcome(real())));
+        int.and_then(set).map_or_else(real, |outcome| to_libc(outcome) as c_int)
     }
 
     fn getsockopt(
@@ -62,13 +51,13 @@ hooks! {
         if (level, name) == (libc::IPPROTO_TCP, TCP_ZEROCOPY_RECEIVE) {
             leave_to_kernel(fd);
         }
-        let Some(handle) = table::socket(fd).filter(|_| is_plausible(value) && is_plausible(len)) else {
+        if table::socket(fd).is_none() || !is_plausible(value) || !is_plausible(len) {
             return real();
-        };
+        }
         // SAFETY: the program's own buffer, of which no more than its stated length is written.
         unsafe {
             let own =
-                ((*len as c_int) >= 0).then(|| note(|| handle.lock()?.own_option(level, name))?);
+                ((*len as c_int) >= 0).then(|| with_socket(fd, |it| it.options().get(level, name))?);
             let Some((ints, count)) = own.flatten() else { return real() };
             *len = (*len).min((count * size_of::<c_int>()) as socklen_t);
             value.cast::<u8>().copy_from(ints.as_ptr().cast(), *len as usize);
@@ -92,7 +81,9 @@ hooks! {
     }
 
     fn ioctl(fd: c_int, request: c_ulong, argument: *mut c_int) -> c_int {
-        let Some(handle) = table::socket(fd).filter(|_| is_plausible(argument)) else { return real() };
+        if table::socket(fd).is_none() || !is_plausible(argument) {
+            return real();
+        }
         // The kernel takes the request as 32 bits, whatever a caller left above them.
         let request = request & c_ulong::from(u32::MAX);
         if request == libc::FIONBIO || request == libc::FIOASYNC {
@@ -103,14 +94,11 @@ hooks! {
         if result == 0 && [libc::FIONREAD, libc::TIOCOUTQ, SIOCATMARK].contains(&request) {
             // SAFETY: the kernel has just written this int.
             let answer = unsafe { &mut *argument };
-            note(|| match request {
-                libc::FIONREAD => {
-                    *answer = recv::unread(handle).map_or(*answer, |bytes| bytes as c_int)
-                }
-                libc::TIOCOUTQ => {
-                    *answer += handle.with(Connection::unacknowledged).unwrap_or(0) as c_int
-                }
-                _ => *answer &= c_int::from(!handle.claim().is_some_and(|conn| conn.has_backlog())),
+            with_lane(fd, |socket| match request {
+                libc::FIONREAD if socket.has_lane() => *answer = socket.reader().unread() as c_int,
+                libc::TIOCOUTQ => *answer += socket.writer().unacknowledged() as c_int,
+                SIOCATMARK => *answer &= c_int::from(!socket.has_backlog()),
+                _ => {}
             });
         }
         result
@@ -125,7 +113,7 @@ hooks! {
 
 /// The kernel must have every byte, those already on the lane too.
 fn leave_to_kernel(fd: c_int) {
-    note(|| process::hand_over_descriptor(fd, Reason::Unsupported));
+    pin::because(fd, Reason::Unsupported);
 }
 
 /// A change of the socket's file status flags. Only the kernel can send SIGIO.
@@ -134,6 +122,6 @@ fn change_mode(fd: c_int, signals: bool, real: impl Fn() -> c_int) -> c_int {
         leave_to_kernel(fd);
     }
     let result = real();
-    table::socket(fd).and_then(|handle| note(|| handle.with(Connection::options_may_have_changed)));
+    with_socket(fd, |socket| socket.options().may_have_changed());
     result
 }

@@ -1,13 +1,14 @@
-//! The control data of a message that is about to be sent.
+//! The control data of messages.
 
 use std::ffi::c_int;
 
 use libc::msghdr;
+use rsrust_socket::{ControlData, TCP_INQ};
 use rsrust_status::Reason;
 
 use super::bypass::pin;
-use super::{memory, note};
-use crate::sockets::descriptors::table;
+use super::{memory, note, with_lane};
+use crate::{state, table};
 
 /// Sockets that are passed on leave our sight, and control data on TCP needs the kernel.
 ///
@@ -41,7 +42,45 @@ pub unsafe fn before_send(fd: c_int, message: &msghdr) {
 }
 
 pub fn leave_to_kernel(fd: c_int) {
-    if let Some(handle) = table::socket(fd) {
-        note(|| handle.claim().map(|mut conn| conn.pin_now(Reason::Unsupported)));
+    if let Some(id) = table::socket(fd) {
+        note(|process| rsrust_process::hand_over::sends(process, id, Reason::Unsupported));
     }
+}
+
+/// The program has room for control data. Returns whether we must say how much is left to read.
+#[inline(never)]
+pub fn before_receive(fd: c_int) -> bool {
+    let wanted = with_lane(fd, |socket| socket.options().control_data());
+    if wanted == Some(ControlData::Timestamps) {
+        pin::because(fd, Reason::Unsupported);
+    }
+    wanted == Some(ControlData::Unread)
+}
+
+/// Writes TCP_INQ's control message, as much of it as fits. Call inside the receive's guard.
+///
+/// # Safety
+/// The message's room for control data must be writable.
+#[inline(never)]
+pub unsafe fn add_unread(fd: c_int, message: &mut msghdr) {
+    #[repr(C)]
+    struct Unread(libc::cmsghdr, c_int);
+    const WHOLE: usize = size_of::<libc::cmsghdr>() + size_of::<c_int>();
+
+    let fits = memory::is_plausible(message.msg_control)
+        && message.msg_controllen >= size_of::<libc::cmsghdr>();
+    let room = if fits { message.msg_controllen } else { 0 };
+    let conn = state::process().and_then(|process| process.claim(process.table().socket(fd)?));
+    let unread = conn.map_or(0, |mut conn| conn.socket().reader().left_after_receive());
+    let header =
+        libc::cmsghdr { cmsg_len: WHOLE.min(room), cmsg_level: libc::SOL_TCP, cmsg_type: TCP_INQ };
+    let record = Unread(header, unread as c_int);
+    if fits {
+        // SAFETY: the caller's promise, and no more than the room is written.
+        unsafe {
+            message.msg_control.cast::<u8>().copy_from((&raw const record).cast(), header.cmsg_len)
+        };
+    }
+    message.msg_flags |= if room < WHOLE { libc::MSG_CTRUNC } else { 0 };
+    message.msg_controllen = size_of::<Unread>().min(room);
 }

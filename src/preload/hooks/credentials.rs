@@ -6,7 +6,6 @@ use libc::{gid_t, uid_t};
 use rsrust_status::Reason;
 
 use super::note;
-use crate::sockets::{process, rdma};
 
 hooks! {
     real, next;
@@ -49,16 +48,16 @@ hooks! {
 }
 
 pub fn change<T>(real: impl FnOnce() -> T) -> T {
-    note(|| rdma::stop(Reason::Credentials));
+    note(|process| rsrust_readiness::service::stop(process, Reason::Credentials));
     let result = real();
-    note(rdma::stock::serve_again);
+    note(rsrust_process::connections::serve_rsocket_again);
     result
 }
 
 /// `confines` is false for the calls with which libraries only probe for support.
 pub fn before_seccomp<T>(confines: bool, real: impl FnOnce() -> T) -> T {
     if confines {
-        note(process::before_seccomp);
+        super::bypass::pin::for_good(Reason::Seccomp);
     }
     real()
 }

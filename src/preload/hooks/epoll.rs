@@ -4,15 +4,17 @@ use std::ffi::c_int;
 use std::slice;
 
 use libc::{epoll_event, sigset_t, timespec};
+use rsrust_os::linux::guard::HookGuard;
+use rsrust_os::linux::signals::SET_SIZE;
+use rsrust_os::linux::{Linux, raw};
+use rsrust_os::time::Nanos;
+use rsrust_os::{Errno, Threads};
+use rsrust_readiness::epoll::{Control, Request, control, wait};
 
+use super::bypass::pin;
 use super::readiness::{TOO_MANY, from_milliseconds, is_mask, serve, span_of};
-use super::{finish, int_outcome, memory, note, to_libc};
-use crate::sockets::descriptors::{self, table};
-use crate::sockets::wait;
-use crate::sys::clock::{MILLISECOND, NEVER, Nanos};
-use crate::sys::section::Section;
-use crate::sys::signals::SET_SIZE;
-use crate::{runtime, sys};
+use super::{finish, int_outcome, memory, note_new, to_libc};
+use crate::{state, table};
 
 hooks! {
     real, next;
@@ -26,17 +28,23 @@ hooks! {
     }
 
     fn epoll_ctl(set: c_int, operation: c_int, fd: c_int, event: *mut epoll_event) -> c_int {
-        let concerns_us =
-            runtime::is_active() && (table::affects_waits(fd) || table::is_epoll(set));
-        let Some(section) = concerns_us.then(Section::enter).flatten() else { return real() };
+        let concerns_us = |_: &_| table::affects_waits(fd) || table::is_epoll(set);
+        let Some(process) = state::process().filter(concerns_us) else { return real() };
+        let Some(guard) = HookGuard::enter() else { return real() };
         let event = if operation == libc::EPOLL_CTL_DEL {
             None
         } else {
             // SAFETY: the program's own event, which a deletion does not read.
             unsafe { memory::read(event) }
         };
-        let outcome = wait::epoll::control(set, operation, fd, event, || int_outcome(real()));
-        finish(section, outcome) as c_int
+        let call = Control { set, operation, fd, event };
+        if let Some(outcome) = Linux::on_spare_stack(|| control(process, call, || int_outcome(real()))) {
+            return finish(guard, outcome) as c_int;
+        }
+        drop(guard);
+        // We did not see the set being made, so we may not see it being waited on.
+        pin::unseen(fd);
+        real()
     }
 
     fn epoll_wait(set: c_int, events: *mut epoll_event, room: c_int, timeout: c_int) -> c_int {
@@ -69,13 +77,13 @@ hooks! {
     } else {
         let arguments = [set as _, events as _, room as _, timeout as _, mask as _, SET_SIZE];
         // SAFETY: the program's own arguments.
-        to_libc(unsafe { sys::raw::syscall(libc::SYS_epoll_pwait2, arguments) }) as c_int
+        to_libc(unsafe { raw::syscall(libc::SYS_epoll_pwait2, arguments) }) as c_int
     }
 }
 
 fn new_set(fd: c_int) -> c_int {
     if fd >= 0 {
-        note(|| descriptors::add_epoll(fd));
+        note_new(|process| rsrust_process::descriptors::add_epoll(process, fd));
     }
     fd
 }
@@ -94,18 +102,16 @@ pub unsafe fn epoll_with(
         && memory::is_plausible(events)
         && is_mask(mask)
         && (1..TOO_MANY as c_int).contains(&room);
-    serve(span.filter(|_| valid), real, |section, span| {
+    serve(span.filter(|_| valid), &real, |caller, span| {
         // SAFETY: the caller's promise.
         let (events, mask) =
             unsafe { (slice::from_raw_parts_mut(events, room as usize), mask.as_ref()) };
-        let set = table::epoll(fd).ok_or(sys::Errno::BADF)?;
-        wait::epoll::wait(
-            section,
-            &set,
-            events,
-            span,
-            span != NEVER && !span.is_multiple_of(MILLISECOND),
-            mask,
-        )
+        let set = caller.registry.table().epoll(fd).ok_or(Errno::BADF)?;
+        let real = &|events: &mut [epoll_event]| {
+            // The real call writes to them.
+            events.as_mut_ptr().expose_provenance();
+            int_outcome(real())
+        };
+        wait(caller, &set, events, Request { span, mask, real })
     })
 }

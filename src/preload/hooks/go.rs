@@ -1,12 +1,9 @@
 //! The entry from Go programs, whose system calls go round libc.
 
-use super::note;
-use crate::sockets::process;
-
 pub fn attach() {
     rsrust_go::attach(rsrust_go::Hooks {
         // The exported name leads to our hook, or to an interposer in front of it.
         syscall: libc::syscall,
-        before_vfork: || _ = note(process::fork::before_vfork),
+        before_vfork: super::fork::before_lending_memory,
     });
 }

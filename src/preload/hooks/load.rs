@@ -1,67 +1,51 @@
-//! What runs when the library is loaded, around a fork, and at exit.
+//! What runs when the library is loaded, and at exit.
 
-use std::cell::Cell;
-use std::mem::ManuallyDrop;
+use std::ffi::{c_int, c_void};
+use std::ptr;
 
-use super::{linking, note};
-use crate::sockets::descriptors::hidden;
-use crate::sockets::process::{self, fork::Fork};
-use crate::sys::section::Section;
-use crate::{runtime, sys};
+use rsrust_os::linux::guard::HookGuard;
+use rsrust_os::linux::{hidden, wiped};
+
+use super::{linking, note, relay};
+use crate::state;
 
 #[used]
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: extern "C" fn() = on_load;
 
-#[used]
-#[unsafe(link_section = ".fini_array")]
-static ON_EXIT: extern "C" fn() = on_exit;
-
-thread_local! {
-    /// Without a destructor, so that using it never calls the program's malloc.
-    static FORK: Cell<Option<ManuallyDrop<Fork>>> = const { Cell::new(None) };
+unsafe extern "C" {
+    fn __cxa_atexit(run: extern "C" fn(*mut c_void), arg: *mut c_void, owner: *mut c_void)
+    -> c_int;
 }
 
 extern "C" fn on_load() {
-    let _section = Section::enter();
+    extern "C" fn last_handler(_: *mut c_void) {
+        on_exit();
+    }
+    let _guard = HookGuard::enter();
     linking::link();
     if !linking::is_in_charge() {
         return;
     }
-    runtime::start();
-    if runtime::is_active() {
+    state::start();
+    if state::is_active() {
+        wiped::start();
         hidden::make_room();
         super::go::attach();
-        // SAFETY: the handlers last as long as the library.
-        unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
+        relay::note_program();
+        // SAFETY: the handlers last as long as the library. One with no owner, and as early as
+        // this, runs after every library's destructor.
+        unsafe {
+            libc::pthread_atfork(
+                Some(state::before_fork),
+                Some(state::in_parent),
+                Some(state::in_child),
+            );
+            __cxa_atexit(last_handler, ptr::null_mut(), ptr::null_mut());
+        }
     }
 }
 
-pub extern "C" fn on_exit() {
-    note(process::before_exit);
-}
-
-pub extern "C" fn before_fork() {
-    if runtime::is_active()
-        && let Some(fork) = Fork::prepare()
-    {
-        FORK.set(Some(ManuallyDrop::new(fork)));
-    }
-}
-
-pub extern "C" fn in_parent() {
-    after_fork(false);
-}
-
-pub extern "C" fn in_child() {
-    after_fork(true);
-}
-
-fn after_fork(in_child: bool) {
-    if let Some(fork) = FORK.take() {
-        // The fork's own errno is newer than the one that the section saved.
-        let errno = sys::errno();
-        ManuallyDrop::into_inner(fork).finish(in_child);
-        sys::set_errno(errno);
-    }
+pub fn on_exit() {
+    note(rsrust_process::exit::before_exit);
 }

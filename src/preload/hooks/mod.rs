@@ -1,4 +1,4 @@
-//! The C ABI: arguments, errno and re-entry. The decisions are in [`crate::sockets`].
+//! The C ABI: arguments, errno and re-entry.
 //!
 //! Every hook has libc's contract for the function of its name. That is what makes its own use of
 //! its pointers sound, and the call to the real function with the same arguments.
@@ -14,6 +14,7 @@ mod control_data;
 mod credentials;
 mod descriptors;
 mod epoll;
+mod fork;
 mod go;
 mod linking;
 mod load;
@@ -22,6 +23,7 @@ mod next;
 mod process;
 mod readiness;
 mod recv;
+mod relay;
 mod select;
 mod send;
 mod signals;
@@ -33,18 +35,21 @@ mod vectors;
 
 use std::ffi::c_int;
 
-use crate::sockets::connection::Handle;
-use crate::sockets::descriptors::table;
-use crate::sys::section::{self, Section};
-use crate::sys::{self, Errno, Result};
-use crate::{runtime, sockets};
+use rsrust_os::linux::guard::{self, HookGuard};
+use rsrust_os::linux::{Linux, raw};
+use rsrust_os::{Errno, Result, Threads};
+use rsrust_readiness::Caller;
+use rsrust_socket::{Socket, SocketId};
+
+use crate::state::{self, Process};
+use crate::table;
 
 /// Turns an outcome into what a libc function returns.
 #[inline]
-fn finish(section: Section, outcome: Result<usize>) -> isize {
+fn finish(guard: HookGuard, outcome: Result<usize>) -> isize {
     outcome.map_or_else(
         |errno| {
-            section.fail(errno);
+            guard.fail(errno);
             -1
         },
         |value| value as isize,
@@ -52,26 +57,27 @@ fn finish(section: Section, outcome: Result<usize>) -> isize {
 }
 
 /// A call that moves data: `serve` if `fd` is a socket of ours, or else `real`.
-#[inline]
+#[inline(always)]
 fn transfer(
     fd: c_int,
     real: impl Fn() -> isize,
-    serve: impl FnOnce(&Section, Handle) -> Result<usize>,
+    serve: impl FnOnce(Caller<'_, Linux>, SocketId) -> Result<usize>,
 ) -> isize {
-    if let Some(handle) = table::socket(fd).filter(|_| runtime::is_active())
-        && let Some(section) = Section::enter_or_cancel()
+    if let Some(process) = state::process()
+        && let Some(id) = process.table().socket(fd)
+        && let Some(guard) = HookGuard::enter_or_cancel()
     {
-        let outcome = serve(&section, handle);
+        let outcome = serve(state::caller(process), id);
         if outcome != Err(Errno::NOTSOCK) {
-            return finish(section, outcome);
+            return finish(guard, outcome);
         }
+        drop(guard);
         // The socket was closed where we could not see, and the number names another file now.
-        sockets::descriptors::forget(fd);
-        drop(section);
+        note(|process| rsrust_process::descriptors::forget(process, fd));
         real()
     } else if table::is_hidden(fd) {
         // The RDMA libraries, perhaps called under one of our locks.
-        section::uncancellable(real)
+        guard::uncancellable(real)
     } else {
         real()
     }
@@ -85,18 +91,43 @@ fn out_of_line<T>(work: impl FnOnce() -> T) -> T {
 
 /// Does bookkeeping around a real call, unless the caller is our own code. Leaves errno alone.
 #[inline]
-fn note<T>(work: impl FnOnce() -> T) -> Option<T> {
-    let _section = runtime::is_active().then(Section::enter)??;
-    Some(work())
+fn note<T>(work: impl FnOnce(&'static Process) -> T) -> Option<T> {
+    let process = state::process()?;
+    guarded(|| work(process))
+}
+
+/// As [`note`], for what may be the first descriptor that concerns us.
+fn note_new<T>(work: impl FnOnce(&'static Process) -> T) -> Option<T> {
+    state::process_or_new().and_then(|_| note(work))
+}
+
+#[inline]
+fn guarded<T>(work: impl FnOnce() -> T) -> Option<T> {
+    let _guard = state::is_active().then(HookGuard::enter)??;
+    Some(Linux::on_spare_stack(work))
+}
+
+/// As [`note`], for `fd` if it is a socket.
+#[inline]
+fn with_socket<T>(fd: c_int, work: impl FnOnce(&mut Socket<Linux>) -> T) -> Option<T> {
+    let id = table::socket(fd)?;
+    note(|process| process.with(id, |conn| work(conn.socket())))?
+}
+
+/// As [`with_socket`], with its lane ready for use.
+#[inline]
+fn with_lane<T>(fd: c_int, work: impl FnOnce(&mut Socket<Linux>) -> T) -> Option<T> {
+    let id = table::socket(fd)?;
+    note(|process| process.claim(id).map(|mut conn| work(conn.socket())))?
 }
 
 /// Turns the outcome of a system call into what libc's wrapper returns.
 fn to_libc(outcome: Result<usize>) -> isize {
     outcome
-        .inspect_err(|errno| sys::set_errno(errno.raw_os_error()))
+        .inspect_err(|errno| raw::set_errno(errno.raw_os_error()))
         .map_or(-1, |value| value as isize)
 }
 
 fn int_outcome(value: c_int) -> Result<usize> {
-    sys::outcome(value as isize)
+    raw::outcome(value as isize)
 }

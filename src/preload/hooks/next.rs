@@ -4,8 +4,8 @@ use std::ffi::{CStr, c_int};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::sys;
-use crate::sys::elf::{self, Object};
+use rsrust_os::linux::elf::{self, Object};
+use rsrust_os::linux::raw;
 
 /// Before version 2.34, glibc's functions were spread over these.
 const GLIBC: [&str; 5] = ["libc.so", "libpthread.so", "libdl.so", "librt.so", "libutil.so"];
@@ -123,7 +123,7 @@ impl<T> Failure for *mut T {
 
 /// Answers as glibc's stubs do for what the system lacks.
 pub fn unsupported<T: Failure>() -> T {
-    sys::set_errno(libc::ENOSYS);
+    raw::set_errno(libc::ENOSYS);
     T::VALUE
 }
 

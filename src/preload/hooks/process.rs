@@ -1,50 +1,20 @@
-//! fork, exec, spawn and exit. glibc's own calls pass no hook, so each entry point needs one.
+//! exec, spawn and exit. glibc's own calls pass no hook, so each entry point needs one.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::ManuallyDrop;
 
 use libc::{FILE, pid_t};
+use rsrust_os::linux::raw;
+use rsrust_process::exec::{after_spawn, before_exec, before_spawn, mentions};
 use rsrust_status::Reason;
 
-use super::{load, note, to_libc};
-use crate::sockets::descriptors::table;
-use crate::sockets::{process, rdma};
-use crate::sys;
+use super::bypass::pin;
+use super::{guarded, load, note, to_libc};
 
 type Strings = *const *const c_char;
 
 hooks! {
     real, next;
-
-    fn fork() -> pid_t {
-        paused(real)
-    }
-
-    fn forkpty(
-        master: *mut c_int,
-        name: *mut c_char,
-        terminal: *const c_void,
-        size: *const c_void,
-    ) -> pid_t {
-        let child = paused(real);
-        if child == 0 {
-            forget_standard_streams();
-        }
-        child
-    }
-
-    fn _Fork() -> pid_t {
-        without_handlers(|| real().into()) as pid_t
-    }
-
-    fn daemon(keep_folder: c_int, keep_streams: c_int) -> c_int {
-        note(process::before_daemon);
-        let result = real();
-        if result == 0 && keep_streams == 0 {
-            forget_standard_streams();
-        }
-        note(rdma::stock::serve_again);
-        result
-    }
 
     fn execve(path: *const c_char, arguments: Strings, environment: Strings) -> c_int {
         exec(real)
@@ -77,7 +47,7 @@ hooks! {
     } else {
         let arguments = [folder as _, path as _, arguments as _, environment as _, flags as _];
         // SAFETY: the program's own arguments.
-        to_libc(unsafe { sys::raw::syscall(libc::SYS_execveat, arguments) }) as c_int
+        to_libc(unsafe { raw::syscall(libc::SYS_execveat, arguments) }) as c_int
     }
 
     fn posix_spawn(
@@ -88,8 +58,7 @@ hooks! {
         arguments: Strings,
         environment: Strings,
     ) -> c_int {
-        note(|| process::lend_inheritable(None, |_| true));
-        real()
+        spawn(&|_| true, real)
     }
 
     fn posix_spawnp(
@@ -100,8 +69,7 @@ hooks! {
         arguments: Strings,
         environment: Strings,
     ) -> c_int {
-        note(|| process::lend_inheritable(None, |_| true));
-        real()
+        spawn(&|_| true, real)
     }
 
     fn pidfd_spawn(
@@ -112,8 +80,7 @@ hooks! {
         arguments: Strings,
         environment: Strings,
     ) -> c_int {
-        note(|| process::lend_inheritable(None, |_| true));
-        real()
+        spawn(&|_| true, real)
     } else {
         libc::ENOSYS
     }
@@ -126,35 +93,29 @@ hooks! {
         arguments: Strings,
         environment: Strings,
     ) -> c_int {
-        note(|| process::lend_inheritable(None, |_| true));
-        real()
+        spawn(&|_| true, real)
     } else {
         libc::ENOSYS
     }
 
     fn posix_spawn_file_actions_adddup2(actions: *mut c_void, fd: c_int, target: c_int) -> c_int {
-        if table::affects_waits(fd) {
-            note(|| process::hand_over_descriptor(fd, Reason::Exec));
-        }
+        pin::because(fd, Reason::Exec);
         real()
     }
 
     fn system(command: *const c_char) -> c_int {
         // SAFETY: the program's own string.
-        unsafe { before_shell(command) };
-        real()
+        unsafe { shell(command, real) }
     }
 
     fn popen(command: *const c_char, mode: *const c_char) -> *mut FILE {
         // SAFETY: the program's own string.
-        unsafe { before_shell(command) };
-        real()
+        unsafe { shell(command, real) }
     }
 
     fn wordexp(words: *const c_char, result: *mut c_void, flags: c_int) -> c_int {
         // SAFETY: the program's own string.
-        unsafe { before_shell(words) };
-        real()
+        unsafe { shell(words, real) }
     }
 
     fn _exit(status: c_int) -> () {
@@ -173,54 +134,35 @@ hooks! {
     }
 }
 
-/// vfork returns twice on one stack, and the others take any number of arguments.
+/// These take any number of arguments.
 pub mod irregular {
-    use super::{note, process};
+    use super::{before_exec, note};
 
     shims! {
-        vfork => |_| _ = note(process::fork::before_vfork);
-        execl => |_| _ = note(process::before_exec);
-        execle => |_| _ = note(process::before_exec);
-        execlp => |_| _ = note(process::before_exec);
+        execl => |_| _ = note(before_exec);
+        execle => |_| _ = note(before_exec);
+        execlp => |_| _ = note(before_exec);
     }
 }
 
-/// Stops the service thread before any fork handler runs: the program's may lock its malloc.
-fn paused<T>(fork: impl FnOnce() -> T) -> T {
-    let _pause = note(rdma::pause);
-    fork()
-}
-
-/// A fork for which libc runs no handlers, so we run ours.
-pub fn without_handlers(fork: impl FnOnce() -> i64) -> i64 {
-    paused(|| {
-        load::before_fork();
-        let child = fork();
-        if child == 0 {
-            load::in_child()
-        } else {
-            load::in_parent()
-        }
-        child
-    })
-}
-
 pub fn exec<T>(real: impl FnOnce() -> T) -> T {
-    note(process::before_exec);
+    note(before_exec);
     real()
 }
 
-/// libc has replaced them behind our back.
-fn forget_standard_streams() {
-    (libc::STDIN_FILENO..=libc::STDERR_FILENO).for_each(super::descriptors::release);
+fn spawn<T>(may_read: &dyn Fn(c_int) -> bool, real: impl FnOnce() -> T) -> T {
+    let lent = note(|process| (process, before_spawn(process, may_read)));
+    // A cancellation or a long jump leaves the sockets lent, which is safe.
+    let lent = ManuallyDrop::new(lent);
+    let result = real();
+    guarded(|| ManuallyDrop::into_inner(lent).map(|(process, lent)| after_spawn(process, lent)));
+    result
 }
 
 /// # Safety
 /// `command` must be a C string or null.
-unsafe fn before_shell(command: *const c_char) {
-    if !command.is_null() {
-        // SAFETY: the caller's promise.
-        let command = unsafe { CStr::from_ptr(command) }.to_bytes();
-        note(|| process::lend_inheritable(None, |fd| process::mentions(command, fd)));
-    }
+unsafe fn shell<T>(command: *const c_char, real: impl FnOnce() -> T) -> T {
+    // SAFETY: the caller's promise.
+    let command = if command.is_null() { c"" } else { unsafe { CStr::from_ptr(command) } };
+    spawn(&|fd| mentions(command.to_bytes(), fd), real)
 }

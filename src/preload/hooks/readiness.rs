@@ -4,14 +4,14 @@ use std::ffi::c_int;
 use std::slice;
 
 use libc::{nfds_t, pollfd, sigset_t, timespec};
+use rsrust_os::Result;
+use rsrust_os::linux::Linux;
+use rsrust_os::linux::guard::HookGuard;
+use rsrust_os::time::{self, MILLISECOND, NEVER, Nanos};
+use rsrust_readiness::Caller;
 
-use super::{finish, memory};
-use crate::runtime;
-use crate::sockets::descriptors::table;
-use crate::sockets::wait;
-use crate::sys::Result;
-use crate::sys::clock::{self, MILLISECOND, NEVER, Nanos};
-use crate::sys::section::Section;
+use super::{finish, int_outcome, memory};
+use crate::{state, table};
 
 /// More than the kernel allows any process, so the call is an error.
 pub const TOO_MANY: usize = 1 << 24;
@@ -74,7 +74,7 @@ pub unsafe fn span_of(timeout: *const timespec) -> Option<Nanos> {
         return Some(NEVER);
     }
     // SAFETY: the caller's promise.
-    clock::from_timespec(unsafe { memory::reference(timeout) }?)
+    time::from_timespec(unsafe { memory::reference(timeout) }?)
 }
 
 pub fn is_mask(mask: *const sigset_t) -> bool {
@@ -82,22 +82,20 @@ pub fn is_mask(mask: *const sigset_t) -> bool {
 }
 
 /// Serves a wait that concerns us and has a valid time-out.
-#[inline]
+#[inline(always)]
 pub fn serve(
     span: Option<Nanos>,
     real: impl Fn() -> c_int,
-    wait: impl FnOnce(&Section, Nanos) -> Result<usize>,
+    wait: impl FnOnce(Caller<'_, Linux>, Nanos) -> Result<usize>,
 ) -> c_int {
-    match span
-        .filter(|_| runtime::is_active())
-        .and_then(|span| Some((Section::enter_or_cancel()?, span)))
+    if let Some(span) = span
+        && let Some(process) = state::process()
+        && let Some(guard) = HookGuard::enter_or_cancel()
     {
-        Some((section, span)) => {
-            let outcome = wait(&section, span);
-            finish(section, outcome) as c_int
-        }
-        None => real(),
+        let outcome = wait(state::caller(process), span);
+        return finish(guard, outcome) as c_int;
     }
+    real()
 }
 
 /// # Safety
@@ -116,5 +114,11 @@ pub unsafe fn poll_with(
     let (entries, mask) =
         unsafe { (slice::from_raw_parts_mut(entries, count as usize), mask.as_ref()) };
     let span = span.filter(|_| entries.iter().any(|entry| table::affects_waits(entry.fd)));
-    serve(span, real, |section, span| wait::poll::poll(section, entries, span, mask))
+    serve(span, &real, |caller, span| {
+        rsrust_readiness::poll::poll(caller, entries, span, mask, &|entries| {
+            // The real call writes to them.
+            entries.as_mut_ptr().expose_provenance();
+            int_outcome(real())
+        })
+    })
 }

@@ -4,15 +4,15 @@ use std::cell::Cell;
 use std::ffi::{c_int, c_uint, c_void};
 
 use libc::{iovec, mmsghdr, msghdr, off_t, sockaddr, socklen_t, timespec};
+use rsrust_os::linux::{Linux, raw};
+use rsrust_os::{Buffers, Clock, Errno, Result, time};
+use rsrust_readiness::blocking;
 
 use super::readiness::span_of;
 use super::send::each_message;
 use super::vectors::{self, message_flags};
-use super::{memory, note, out_of_line, transfer};
-use crate::sockets::descriptors::table;
-use crate::sockets::{io, process};
-use crate::sys::buffers::{self, Buffers};
-use crate::sys::{self, Errno, Result, clock};
+use super::{control_data, memory, out_of_line, transfer};
+use crate::table;
 
 hooks! {
     real, next;
@@ -22,7 +22,7 @@ hooks! {
             real()
         } else {
             // SAFETY: the program's own buffer.
-            out_of_line(move || unsafe { receive(fd, &buffers::one(buffer, len), 0, real, || Ok(())) })
+            out_of_line(move || unsafe { receive(fd, &Buffers::one(buffer, len), 0, real, || Ok(())) })
         }
     }
 
@@ -49,7 +49,7 @@ hooks! {
 
     fn recv(fd: c_int, buffer: *mut c_void, len: usize, flags: c_int) -> isize {
         // SAFETY: the program's own buffer.
-        unsafe { receive(fd, &buffers::one(buffer, len), flags, real, || Ok(())) }
+        unsafe { receive(fd, &Buffers::one(buffer, len), flags, real, || Ok(())) }
     }
 
     fn recvfrom(
@@ -72,7 +72,7 @@ hooks! {
                     Ok(())
                 }
             };
-            receive(fd, &buffers::one(buffer, len), flags, real, no_sender)
+            receive(fd, &Buffers::one(buffer, len), flags, real, no_sender)
         }
     }
 
@@ -80,21 +80,23 @@ hooks! {
         if table::socket(fd).is_none() || !memory::is_plausible(message) {
             return real();
         }
-        // SAFETY: the program's own message. TCP names no sender, and a lane has no control data.
+        // SAFETY: the program's own message. TCP names no sender.
         unsafe {
             let parts = vectors::parts((*message).msg_iov, (*message).msg_iovlen);
             let Some(parts) = parts.filter(|_| vectors::is_message(&*message, flags)) else {
                 return real();
             };
-            if (*message).msg_controllen > 0 {
-                note(|| process::hand_over_if_stamped(fd));
-            }
+            let counts_unread = (*message).msg_controllen > 0 && control_data::before_receive(fd);
             let bare = || {
                 if !(*message).msg_name.is_null() {
                     (*message).msg_namelen = 0;
                 }
-                ((*message).msg_controllen, (*message).msg_flags) =
-                    (0, flags & libc::MSG_CMSG_CLOEXEC);
+                (*message).msg_flags = flags & libc::MSG_CMSG_CLOEXEC;
+                if counts_unread {
+                    control_data::add_unread(fd, &mut *message);
+                } else {
+                    (*message).msg_controllen = 0;
+                }
                 Ok(())
             };
             // Unlike readv, it waits for bytes even with no room for them.
@@ -114,7 +116,7 @@ hooks! {
         let Some(span) = span.filter(|_| table::socket(fd).is_some() && memory::is_plausible(messages)) else {
             return real();
         };
-        let deadline = clock::after(span);
+        let deadline = Linux::after(span);
         // SAFETY: the program's own messages and time-out.
         unsafe {
             each_message(fd, messages, count, |index, message| {
@@ -122,9 +124,9 @@ hooks! {
                 let flags =
                     flags & !libc::MSG_WAITFORONE | if hurry { libc::MSG_DONTWAIT } else { 0 };
                 let received = recvmsg::hook(fd, message, flags);
-                let left = clock::until(deadline);
+                let left = Linux::until(deadline);
                 if let Some(timeout) = timeout.as_mut() {
-                    *timeout = clock::to_timespec(left);
+                    *timeout = time::to_timespec(left);
                 }
                 (received, left > 0)
             })
@@ -209,11 +211,11 @@ unsafe fn receive(
     real: impl Fn() -> isize,
     served: impl Fn() -> Result<()>,
 ) -> isize {
-    transfer(fd, &real, |section, handle| {
+    transfer(fd, &real, |caller, id| {
         let was_real = Cell::new(false);
         let real = || {
             was_real.set(true);
-            sys::outcome(real())
+            raw::outcome(real())
         };
         if flags & (libc::MSG_OOB | libc::MSG_ERRQUEUE) != 0 {
             return real();
@@ -226,7 +228,7 @@ unsafe fn receive(
             // SAFETY: the caller's promise.
             false => unsafe { Buffers::new(parts) }?,
         };
-        let received = io::recv::recv(section, handle, &mut into, flags, Some(&real));
+        let received = blocking::recv(caller, id, &mut into, flags, Some(&real));
         received.and_then(|len| if was_real.get() { Ok(len) } else { served().map(|()| len) })
     })
 }

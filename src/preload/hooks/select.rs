@@ -5,13 +5,14 @@ use std::ffi::c_int;
 use std::slice;
 
 use libc::{FD_SETSIZE, fd_set, sigset_t, timespec, timeval};
+use rsrust_os::Clock;
+use rsrust_os::linux::{Linux, proc, raw};
+use rsrust_os::time::{MICROSECOND, NEVER, Nanos, SECOND};
+use rsrust_readiness::select::Sets;
 
 use super::readiness::{is_mask, serve, span_of};
-use super::{memory, note};
-use crate::sockets::descriptors::table;
-use crate::sockets::wait::{self, select::Sets};
-use crate::sys;
-use crate::sys::clock::{self, MICROSECOND, NEVER, Nanos, SECOND};
+use super::{int_outcome, memory, note};
+use crate::{state, table};
 
 hooks! {
     real, next;
@@ -80,11 +81,11 @@ pub unsafe fn select_with(
     let is_set = |set: &*mut fd_set| set.is_null() || memory::is_plausible(*set);
     let count = match usize::try_from(count) {
         Ok(count @ ..=FD_SETSIZE) => count,
-        Ok(count) => note(|| effective_count(count)).unwrap_or(count),
+        Ok(count) => note(|_| effective_count(count)).unwrap_or(count),
         Err(_) => return real(count),
     };
     let real = || real(count as c_int);
-    if !sets.iter().all(is_set) || !is_mask(mask) || !crate::runtime::is_active() {
+    if !sets.iter().all(is_set) || !is_mask(mask) || !state::is_active() {
         return real();
     }
     // SAFETY: the caller's promise: each set that is given holds `count` bits.
@@ -97,10 +98,16 @@ pub unsafe fn select_with(
     });
     // SAFETY: the caller's promise.
     let (sets, mask) = (Sets { count, words }, unsafe { mask.as_ref() });
-    serve(span.filter(|_| sets.names_ours()), real, |section, span| {
-        let deadline = clock::after(span);
-        let outcome = wait::select::select(section, &sets, span, mask);
-        time_left(clock::until(deadline));
+    serve(span.filter(|_| sets.any(table::affects_waits)), real, |caller, span| {
+        let (deadline, was_real) = (Linux::after(span), Cell::new(false));
+        let real = || {
+            was_real.set(true);
+            int_outcome(real())
+        };
+        let outcome = rsrust_readiness::select::select(caller, &sets, span, mask, &real);
+        if !was_real.get() {
+            time_left(Linux::until(deadline));
+        }
         outcome
     })
 }
@@ -110,14 +117,14 @@ pub unsafe fn select_with(
 #[cold]
 fn effective_count(count: usize) -> usize {
     let is_programs =
-        |fd: &c_int| !table::is_hidden(*fd) && rustix::io::fcntl_getfd(sys::borrow(*fd)).is_ok();
+        |fd: &c_int| !table::is_hidden(*fd) && rustix::io::fcntl_getfd(raw::borrow(*fd)).is_ok();
     // A count that was worked out from the sets ends at an open descriptor.
     if is_programs(&(count as c_int - 1)) {
         return count;
     }
-    let highest = match sys::process::numbered_entries(c"/proc/thread-self/fd") {
-        Some(numbers) => numbers.filter(is_programs).max(),
-        None => (FD_SETSIZE as c_int..count.min(1 << 16) as c_int).rfind(is_programs),
+    let highest = match proc::numbered_entries(c"/proc/thread-self/fd") {
+        Ok(numbers) => numbers.filter(is_programs).max(),
+        Err(_) => (FD_SETSIZE as c_int..count.min(1 << 16) as c_int).rfind(is_programs),
     };
     count.min((highest.unwrap_or(0) as usize + 1).next_power_of_two().max(FD_SETSIZE))
 }

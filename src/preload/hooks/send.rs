@@ -3,14 +3,14 @@
 use std::ffi::{c_int, c_uint, c_void};
 
 use libc::{iovec, mmsghdr, msghdr, off_t, sockaddr, socklen_t};
+use rsrust_os::Buffers;
+use rsrust_os::linux::raw;
+use rsrust_readiness::blocking;
 
 use super::control_data::{self, leave_to_kernel};
 use super::vectors::{self, message_flags};
-use super::{memory, note, out_of_line, transfer};
-use crate::sockets::descriptors::table;
-use crate::sockets::io;
-use crate::sys::buffers::{self, Buffers};
-use crate::sys::{self, Errno};
+use super::{memory, out_of_line, transfer, with_socket};
+use crate::table;
 
 /// Flags whose effect only the kernel can give.
 const NEEDS_KERNEL: c_int = libc::MSG_OOB | libc::MSG_ZEROCOPY | libc::MSG_FASTOPEN;
@@ -23,7 +23,7 @@ hooks! {
             real()
         } else {
             // SAFETY: the program's own buffer.
-            out_of_line(move || unsafe { transmit(fd, &buffers::one(buffer, len), 0, real) })
+            out_of_line(move || unsafe { transmit(fd, &Buffers::one(buffer, len), 0, real) })
         }
     }
 
@@ -56,7 +56,7 @@ hooks! {
 
     fn send(fd: c_int, buffer: *const c_void, len: usize, flags: c_int) -> isize {
         // SAFETY: the program's own buffer.
-        unsafe { transmit(fd, &buffers::one(buffer, len), flags, real) }
+        unsafe { transmit(fd, &Buffers::one(buffer, len), flags, real) }
     }
 
     fn sendto(
@@ -71,7 +71,7 @@ hooks! {
             return real();
         }
         // SAFETY: the program's own buffer. Connected TCP ignores the address.
-        unsafe { transmit(fd, &buffers::one(buffer, len), flags, real) }
+        unsafe { transmit(fd, &Buffers::one(buffer, len), flags, real) }
     }
 
     fn sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize {
@@ -137,18 +137,17 @@ pub unsafe fn each_message(
     count: c_uint,
     step: impl Fn(usize, *mut msghdr) -> (isize, bool),
 ) -> c_int {
-    let (errno, count) = (sys::errno(), count.min(libc::UIO_MAXIOV as c_uint) as usize);
+    let (errno, count) = (raw::errno(), count.min(libc::UIO_MAXIOV as c_uint) as usize);
     for index in 0..count {
         // SAFETY: the caller's promise.
         let message = unsafe { &mut *messages.add(index) };
         let (result, go_on) = step(index, &mut message.msg_hdr);
-        match sys::outcome(result) {
+        match raw::outcome(result) {
             Ok(len) => message.msg_len = len as c_uint,
             Err(_) if index == 0 => return -1,
             Err(failure) => {
-                let handle = table::socket(fd).filter(|_| failure != Errno::INTR);
-                handle.and_then(|handle| note(|| handle.with(|conn| conn.keep_error(failure))));
-                sys::set_errno(errno);
+                with_socket(fd, |socket| socket.keep_error(failure));
+                raw::set_errno(errno);
                 return index as c_int;
             }
         }
@@ -185,9 +184,9 @@ unsafe fn transmit(fd: c_int, parts: &[iovec], flags: c_int, real: impl Fn() -> 
     if flags & NEEDS_KERNEL != 0 {
         leave_to_kernel(fd);
     }
-    transfer(fd, &real, |section, handle| {
+    transfer(fd, &real, |caller, id| {
         // SAFETY: the caller's promise.
         let mut from = unsafe { Buffers::new(parts) }?;
-        io::send::send(section, handle, &mut from, flags, Some(&|| sys::outcome(real())))
+        blocking::send(caller, id, &mut from, flags, Some(&|| raw::outcome(real())))
     })
 }

@@ -1,13 +1,13 @@
-//! Installs the program's signal handlers behind our forwarder; see [`crate::sys::signals`].
+//! Installs the program's signal handlers behind our forwarder; see [`rsrust_os::linux::signals`].
 
 use std::ffi::{c_int, c_long};
 
 use libc::{SIG_ERR, sighandler_t};
+use rsrust_os::linux::guard;
+use rsrust_os::linux::signals::{Action, Change, SET_SIZE};
 
 use super::memory;
-use crate::runtime;
-use crate::sys::section;
-use crate::sys::signals::{Action, Change, SET_SIZE};
+use crate::state;
 
 hooks! {
     real, next;
@@ -49,7 +49,7 @@ hooks! {
     fn pthread_setcanceltype(kind: c_int, old: *mut c_int) -> c_int {
         let result = real();
         if result == 0 {
-            section::note_cancel_type(kind);
+            guard::note_cancel_type(kind);
         }
         result
     }
@@ -80,7 +80,7 @@ pub unsafe fn kernel_sigaction(
 }
 
 fn begin(number: c_int, handler: sighandler_t) -> Change {
-    Change::begin(number, handler, || runtime::is_active() && !runtime::in_borrowed_memory())
+    Change::begin(number, handler, || state::is_active() && !state::in_borrowed_memory())
 }
 
 fn replace(

@@ -4,18 +4,16 @@ use std::ffi::c_int;
 use std::net::SocketAddr;
 
 use libc::{sockaddr, socklen_t};
+use rsrust_os::linux::raw;
+use rsrust_process::{connections, descriptors};
 use rsrust_status::Role;
 use rustix::net::{AddressFamily, SocketAddrAny};
 
 use super::bypass::pin;
 use super::memory::is_plausible;
-use super::{finish, note};
-use crate::sockets::connection::Handle;
-use crate::sockets::descriptors::{self, table};
-use crate::sockets::promotion;
-use crate::sockets::rdma::stock;
-use crate::sys::section::Section;
-use crate::{runtime, sys};
+use super::stdio::is_unseen;
+use super::{note, note_new, to_libc, with_socket};
+use crate::{state, table};
 
 hooks! {
     real, next;
@@ -25,13 +23,13 @@ hooks! {
         let stream = kind & !(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC) == libc::SOCK_STREAM;
         if fd >= 0
             && stream
-            && descriptors::is_internet(domain)
+            && connections::is_internet(domain)
             && [0, libc::IPPROTO_TCP].contains(&protocol)
         {
-            note(|| descriptors::add_socket(fd));
+            note_new(|process| descriptors::add_socket(process, fd, is_unseen));
             pin::if_everything(fd);
         } else if table::is_tracked(fd) {
-            note(|| descriptors::forget(fd));
+            note(|process| descriptors::forget(process, fd));
         }
         fd
     }
@@ -39,7 +37,7 @@ hooks! {
     fn listen(fd: c_int, backlog: c_int) -> c_int {
         let result = real();
         if result == 0 && table::socket(fd).is_some() {
-            note(|| descriptors::add_listener(fd));
+            note(|process| descriptors::add_listener(process, fd));
         }
         result
     }
@@ -55,32 +53,36 @@ hooks! {
     }
 
     fn connect(fd: c_int, address: *const sockaddr, len: socklen_t) -> c_int {
-        let Some(handle) = table::socket(fd).filter(|_| is_plausible(address)) else { return real() };
+        let Some(id) = table::socket(fd).filter(|_| is_plausible(address)) else { return real() };
+        let settings = state::settings();
         // SAFETY: the program's own address.
-        if let Some(result) = unsafe { connect_to_stock_peer(handle, address, len) } {
-            return result;
+        let server = (settings.has_stock_rules() || settings.rendezvous.is_some())
+            .then(|| unsafe { internet_address(address, len) })
+            .flatten();
+        let rsocket = |server| note(|process| connections::connect_to_rsocket(process, id, server))?;
+        if let Some(outcome) = server.filter(|_| settings.has_stock_rules()).and_then(rsocket) {
+            return to_libc(outcome.map(|()| 0)) as c_int;
         }
+        let connecting = server.and_then(|it| note(|process| connections::before_connect(process, id, it))?);
         let result = real();
-        if result == 0 || [libc::EINPROGRESS, libc::EINTR].contains(&sys::errno()) {
+        connecting.and_then(|it| note(|process| connections::after_connect(process, it)));
+        if result == 0 || [libc::EINPROGRESS, libc::EINTR].contains(&raw::errno()) {
             // SAFETY: the kernel has just read the address.
             let family = unsafe { (&raw const (*address).sa_family).read_unaligned() };
-            note(|| match c_int::from(family) {
-                libc::AF_UNSPEC => promotion::disconnected(handle),
-                _ => promotion::connected(handle, Role::Client),
+            note(|process| match c_int::from(family) {
+                libc::AF_UNSPEC => connections::disconnected(process, id),
+                _ => connections::connected(process, id, Role::Client),
             });
         }
         result
     }
 
     fn shutdown(fd: c_int, how: c_int) -> c_int {
-        if let Some(handle) =
+        if let Some(id) =
             table::socket(fd).filter(|_| (libc::SHUT_RD..=libc::SHUT_RDWR).contains(&how))
         {
-            note(|| {
-                handle.claim().map(|mut conn| {
-                    conn.prepare_shutdown(how != libc::SHUT_WR, how != libc::SHUT_RD)
-                })
-            });
+            let (read, write) = (how != libc::SHUT_WR, how != libc::SHUT_RD);
+            note(|process| connections::before_shutdown(process, id, read, write));
         }
         real()
     }
@@ -98,10 +100,10 @@ hooks! {
 
 /// Makes a descriptor. If the program has run out, it gets ours.
 fn open(real: impl Fn() -> c_int) -> c_int {
-    let errno = sys::errno();
+    let errno = raw::errno();
     match real() {
-        -1 if sys::errno() == libc::EMFILE && note(descriptors::shed) == Some(true) => {
-            sys::set_errno(errno);
+        -1 if raw::errno() == libc::EMFILE && note(descriptors::shed) == Some(true) => {
+            raw::set_errno(errno);
             real()
         }
         fd => fd,
@@ -111,7 +113,7 @@ fn open(real: impl Fn() -> c_int) -> c_int {
 fn accept_with(listener: c_int, real: impl Fn() -> c_int) -> c_int {
     let fd = open(real);
     if fd >= 0 {
-        note(|| descriptors::add_accepted(listener, fd));
+        note_new(|process| connections::accepted(process, listener, fd, is_unseen));
         pin::if_everything(fd);
     }
     fd
@@ -119,26 +121,20 @@ fn accept_with(listener: c_int, real: impl Fn() -> c_int) -> c_int {
 
 /// # Safety
 /// `address` must be readable for `len` bytes.
-unsafe fn connect_to_stock_peer(
-    handle: Handle,
-    address: *const sockaddr,
-    len: socklen_t,
-) -> Option<c_int> {
+#[inline(never)]
+unsafe fn internet_address(address: *const sockaddr, len: socklen_t) -> Option<SocketAddr> {
     let lengths = size_of::<libc::sockaddr_in>()..=size_of::<libc::sockaddr_storage>();
-    let wanted = runtime::is_active() && runtime::settings().has_stock_rules();
-    let section = (wanted && lengths.contains(&(len as usize))).then(Section::enter)??;
+    lengths.contains(&(len as usize)).then_some(())?;
     // SAFETY: the caller's promise, and the length fits any address.
     let address = unsafe { SocketAddrAny::read(address.cast(), len) };
     let whole = address.address_family() == AddressFamily::INET
         || len as usize >= size_of::<libc::sockaddr_in6>();
-    let outcome = stock::connect(handle, whole.then(|| address.try_into().ok())??)?;
-    Some(finish(section, outcome) as c_int)
+    whole.then(|| address.try_into().ok())?
 }
 
 /// The local and peer addresses of a socket that stands in for another.
 fn shown(fd: c_int) -> Option<(SocketAddr, SocketAddr)> {
-    let handle = table::socket(fd)?;
-    note(|| handle.lock()?.common.addresses)?
+    with_socket(fd, |socket| socket.shown_addresses())?
 }
 
 /// A call that returns an address. `instead` gets its result, and may give another address.

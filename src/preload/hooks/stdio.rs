@@ -3,15 +3,15 @@
 use std::ffi::{c_char, c_int, c_void};
 
 use libc::FILE;
+use rsrust_os::linux::elf::Object;
+use rsrust_os::linux::stdio::{self, File, Functions};
+use rsrust_os::linux::{guard, raw};
 use rsrust_status::Reason;
 
 use super::bypass::pin;
 use super::descriptors::release;
 use super::{recv, send};
-use crate::sockets::descriptors::table;
-use crate::sys::elf::Object;
-use crate::sys::stdio::{self, File, Functions};
-use crate::sys::{self, section};
+use crate::table;
 
 hooks! {
     real, next;
@@ -40,6 +40,11 @@ hooks! {
     }
 }
 
+/// Whether libc reads or writes this number without passing our hooks.
+pub fn is_unseen(fd: c_int) -> bool {
+    (libc::STDIN_FILENO..=libc::STDERR_FILENO).contains(&fd) && !stdio::is_seen(fd)
+}
+
 /// Does nothing unless `object` holds the tables.
 pub fn attach(object: Object) {
     // SAFETY: each function does what glibc's does, or calls it.
@@ -49,10 +54,10 @@ pub fn attach(object: Object) {
 /// # Safety
 /// `stream` must be open or null.
 unsafe fn descriptor_of(stream: *mut FILE) -> Option<c_int> {
-    let errno = sys::errno();
+    let errno = raw::errno();
     // SAFETY: the caller's promise.
     let fd = (!stream.is_null()).then(|| unsafe { libc::fileno(stream) });
-    sys::set_errno(errno);
+    raw::set_errno(errno);
     fd.filter(|fd| table::is_tracked(*fd))
 }
 
@@ -64,9 +69,9 @@ unsafe fn before_reopening(stream: *mut FILE) {
     // SAFETY: the caller's promise.
     unsafe {
         if let Some(fd) = descriptor_of(stream) {
-            let errno = sys::errno();
+            let errno = raw::errno();
             libc::fflush(stream);
-            sys::set_errno(errno);
+            raw::set_errno(errno);
             release(fd);
         }
     }
@@ -114,5 +119,5 @@ unsafe extern "C" fn close(file: *mut File) -> c_int {
 unsafe fn for_stream(file: *mut File, call: impl FnOnce(c_int) -> isize) -> isize {
     // SAFETY: the caller's promise.
     let (fd, is_cancellable) = unsafe { ((*file).fd, (*file).is_cancellable()) };
-    if is_cancellable { call(fd) } else { section::uncancellable(|| call(fd)) }
+    if is_cancellable { call(fd) } else { guard::uncancellable(|| call(fd)) }
 }

@@ -3,15 +3,18 @@
 use std::ffi::{c_int, c_long};
 
 use libc::{sigset_t, timespec};
+use rsrust_os::Clock;
+use rsrust_os::linux::signals::SET_SIZE;
+use rsrust_os::linux::{Linux, elf, raw};
+use rsrust_os::time::{self, Nanos};
 
 use super::arch::legacy;
 use super::bypass::{aio, direct, rings};
-use super::{control, credentials, descriptors, epoll, load, memory, next, process, readiness};
-use super::{recv, select, send, signals, socket, splice, to_libc};
-use crate::sockets::descriptors::table;
-use crate::sys::clock::{self, Nanos};
-use crate::sys::signals::SET_SIZE;
-use crate::{runtime, sys};
+use super::{
+    control, credentials, descriptors, epoll, fork, load, memory, next, process, readiness, recv,
+    select, send, signals, socket, splice, to_libc,
+};
+use crate::{state, table};
 
 type Arguments = [usize; 6];
 
@@ -30,8 +33,8 @@ hooks! {
     fn syscall(number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> c_long {
         // SAFETY: the program's own arguments.
         unsafe {
-            // Our own locks wait through here. A ring may be set up before the library has started.
-            if number != libc::SYS_futex && (runtime::is_active() || number == libc::SYS_io_uring_setup) {
+            // A futex is nothing to us. A ring may be set up before the library has started.
+            if number != libc::SYS_futex && (state::is_active() || number == libc::SYS_io_uring_setup) {
                 route(number, [a, b, c, d, e, f])
             } else {
                 call(number, [a, b, c, d, e, f])
@@ -48,7 +51,7 @@ unsafe fn call(number: c_long, [a, b, c, d, e, f]: Arguments) -> c_long {
         match syscall::NEXT.get() {
             Some(_) => syscall::function()(number, a, b, c, d, e, f),
             // Allocators call this while they start up, and a look-up may allocate.
-            None => to_libc(sys::raw::syscall(number, [a, b, c, d, e, f])) as c_long,
+            None => to_libc(raw::syscall(number, [a, b, c, d, e, f])) as c_long,
         }
     }
 }
@@ -139,7 +142,7 @@ unsafe fn wait(number: c_long, arguments @ [a, b, c, d, e, f]: Arguments) -> Opt
             (timeout as *mut timespec)
                 .as_mut()
                 .into_iter()
-                .for_each(|time| *time = clock::to_timespec(left));
+                .for_each(|time| *time = time::to_timespec(left));
         };
         (|| call(number, arguments) as c_int, write_back)
     };
@@ -152,9 +155,9 @@ unsafe fn wait(number: c_long, arguments @ [a, b, c, d, e, f]: Arguments) -> Opt
         // SAFETY: the caller's promise.
         libc::SYS_ppoll if is_whole(d, e) => unsafe {
             let span = readiness::span_of(c as _);
-            let deadline = span.filter(|span| *span > 0).map(clock::after);
+            let deadline = span.filter(|span| *span > 0).map(Linux::after);
             let result = readiness::poll_with(a as _, b as u32 as _, span, d as _, real);
-            deadline.inspect(|deadline| write_back(c, clock::until(*deadline)));
+            deadline.inspect(|deadline| write_back(c, Linux::until(*deadline)));
             result.into()
         },
         // SAFETY: the caller's promise. The last argument points to a mask and its size.
@@ -180,9 +183,7 @@ unsafe fn on_queue(number: c_long, arguments @ [a, b, c, d, ..]: Arguments) -> O
             libc::SYS_io_uring_enter => rings::before_enter(a as _, b as _, d as _),
             libc::SYS_io_uring_register => rings::before_register(b as _, c, d as _),
             // libuv would batch its epoll_ctl calls through the ring, and does without if refused.
-            libc::SYS_io_uring_setup
-                if runtime::is_active() && sys::process::defines(c"uv_version") =>
-            {
+            libc::SYS_io_uring_setup if state::is_active() && elf::is_defined(c"uv_version") => {
                 return Some(next::unsupported());
             }
             libc::SYS_io_uring_setup => {
@@ -203,10 +204,13 @@ unsafe fn on_process(number: c_long, arguments @ [a, b, c, d, e, f]: Arguments) 
     // SAFETY: the caller's promise.
     let real = || unsafe { call(number, arguments) };
     match number {
-        legacy::FORK => process::without_handlers(real),
-        libc::SYS_clone if a as c_int & (libc::CLONE_VM | libc::CLONE_FILES) == 0 => {
-            process::without_handlers(real)
-        }
+        legacy::FORK => fork::without_handlers(0, real),
+        libc::SYS_clone => fork::without_handlers(a as c_int, real),
+        // SAFETY: the caller's promise. The record begins with the flags.
+        libc::SYS_clone3 => match unsafe { memory::read(a as *const u64) } {
+            Some(flags) => fork::without_handlers(flags as c_int, real),
+            None => real(),
+        },
         libc::SYS_execve | libc::SYS_execveat => process::exec(real),
         libc::SYS_exit_group => {
             load::on_exit();

@@ -4,11 +4,11 @@
 use std::ffi::{c_int, c_void};
 
 use libc::{iovec, msghdr, off_t, socklen_t};
+use rsrust_os::Buffers;
 use rsrust_status::Reason;
 
 use super::bypass::pin;
 use super::memory::is_plausible;
-use crate::sys::buffers;
 
 /// `MSG_CMSG_COMPAT`, which only the kernel's 32-bit entry points may set.
 const KERNELS_OWN: c_int = c_int::MIN;
@@ -22,7 +22,7 @@ pub unsafe fn parts<'a>(first: *const iovec, count: usize) -> Option<&'a [iovec]
     match count {
         0 => Some(&[]),
         // SAFETY: the caller's promise.
-        _ => is_plausible(first).then(|| unsafe { buffers::vector(first, count) })?,
+        _ => is_plausible(first).then(|| unsafe { Buffers::vector(first, count) })?,
     }
 }
 

@@ -31,6 +31,7 @@ pub(crate) fn start<O: Os>(conn: &mut Connection<O>, borrowed: bool) -> Result<(
         O::shutdown(stand_in, Shutdown::Write)?;
     }
 
+    conn.socket().sharing().note_relay_coming()?;
     conn.socket().set_fd(real);
     let taken = conn.socket().reader().take_backlog();
     conn.socket().set_fd(own);

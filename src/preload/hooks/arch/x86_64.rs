@@ -27,6 +27,17 @@ macro_rules! choose_and_jump {
     };
 }
 
+/// Defines the symbol at which the loader starts the library as a program.
+macro_rules! entry_point {
+    ($name:ident => $main:ident) => {
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name() -> ! {
+            std::arch::naked_asm!("xor ebp, ebp", "and rsp, -16", "call {}", sym $main)
+        }
+    };
+}
+
 /// Calls the function in r11, keeping every argument register, and jumps to what it returns.
 #[unsafe(naked)]
 pub unsafe extern "C" fn call_and_jump() {

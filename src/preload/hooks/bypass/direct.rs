@@ -2,11 +2,11 @@
 
 use std::ffi::{c_int, c_uint};
 
+use rsrust_os::linux::raw;
 use rsrust_status::Reason;
 
 use super::pin;
 use crate::hooks::to_libc;
-use crate::sys;
 
 pub fn resolve(each: &mut dyn FnMut(&std::ffi::CStr, usize)) {
     copies::resolve(each);
@@ -41,7 +41,7 @@ pub mod copies {
         } else {
             let arguments = [process as usize, fd as usize, flags as usize];
             // SAFETY: no memory is passed.
-            to_libc(unsafe { sys::raw::syscall(libc::SYS_pidfd_getfd, arguments) }) as c_int
+            to_libc(unsafe { raw::syscall(libc::SYS_pidfd_getfd, arguments) }) as c_int
         }
     }
 }

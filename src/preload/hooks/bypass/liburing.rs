@@ -3,10 +3,11 @@
 
 use std::ffi::c_int;
 
+use rsrust_os::linux::io_uring::LiburingRing;
+
 use super::{pin, rings};
 use crate::hooks::memory;
 use crate::hooks::next::Next;
-use crate::sys::io_uring::LiburingRing;
 
 macro_rules! functions {
     ($($name:ident => $prepare:expr;)*) => {

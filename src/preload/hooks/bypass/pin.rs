@@ -4,18 +4,18 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, fence};
 
+use rsrust_process::hand_over;
 use rsrust_status::Reason;
 
 use crate::hooks::note;
-use crate::sockets::descriptors::table;
-use crate::sockets::process;
+use crate::{state, table};
 
 static EVERYTHING: AtomicBool = AtomicBool::new(false);
 
 #[inline]
 pub fn because(fd: c_int, reason: Reason) {
     if table::affects_waits(fd) {
-        note(|| process::hand_over_descriptor(fd, reason));
+        note(|process| hand_over::descriptor(process, fd, reason));
     }
 }
 
@@ -28,10 +28,18 @@ pub fn unseen(fd: c_int) {
 #[cold]
 pub fn everything() {
     if !EVERYTHING.swap(true, SeqCst) {
-        note(|| {
-            let numbers = table::tracked_in(0..=c_int::MAX).into_iter();
-            numbers.for_each(|fd| process::hand_over_descriptor(fd, Reason::UnseenIo));
+        note(|process| {
+            let numbers = process.table().numbers();
+            numbers.for_each(|fd| hand_over::descriptor(process, fd, Reason::UnseenIo));
         });
+    }
+}
+
+/// As [`everything`], and we make no system call of our own again.
+pub fn for_good(reason: Reason) {
+    if !state::in_borrowed_memory() {
+        note(|process| hand_over::everything(process, reason));
+        state::stand_down();
     }
 }
 

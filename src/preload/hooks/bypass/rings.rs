@@ -7,11 +7,11 @@ use std::sync::RwLock;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI32, AtomicUsize};
 
+use rsrust_os::linux::io_uring::{Entry, Parameters, Queue};
+
 use super::pin;
-use crate::hooks::{control_data, memory, note};
-use crate::runtime;
-use crate::sockets::descriptors::{self, table};
-use crate::sys::io_uring::{Entry, Parameters, Queue};
+use crate::hooks::{control_data, guarded, memory, note};
+use crate::{state, table};
 
 const OP_SENDMSG: u8 = 9;
 const OP_CLOSE: u8 = 19;
@@ -45,7 +45,7 @@ static USED: AtomicUsize = AtomicUsize::new(0);
 /// `parameters` must be what io_uring_setup filled in when it returned `fd`.
 pub unsafe fn after_setup(fd: c_int, parameters: *const Parameters) {
     before_closing(fd..=fd);
-    let kept = note(|| {
+    let kept = guarded(|| {
         // SAFETY: the caller's promise.
         let queue = Queue::map(fd, unsafe { memory::read(parameters) }?).ok()?;
         let claim = |ring: &Ring| ring.fd.compare_exchange(FREE, fd, AcqRel, Acquire).is_ok();
@@ -71,8 +71,8 @@ pub fn before_closing(numbers: RangeInclusive<c_int>) {
 impl Ring {
     #[cold]
     fn forget(&self) {
-        note(|| {
-            if !runtime::in_borrowed_memory() {
+        guarded(|| {
+            if !state::in_borrowed_memory() {
                 drop(self.queue.try_write().map(|mut queue| queue.take()));
                 self.fd.store(FREE, Release);
             }
@@ -109,7 +109,9 @@ pub unsafe fn before_entry(entry: &Entry) {
                 memory::reference(entry.address as _)
                     .inspect(|message| control_data::before_send(-1, message));
             }
-            OP_CLOSE if table::is_tracked(entry.fd) => _ = note(|| descriptors::release(entry.fd)),
+            OP_CLOSE if table::is_tracked(entry.fd) => {
+                _ = note(|process| rsrust_process::descriptors::release(process, entry.fd))
+            }
             OP_EPOLL_CTL | OP_EPOLL_WAIT => pin::everything(),
             _ => {}
         }

@@ -2,8 +2,9 @@
 
 use std::ffi::CStr;
 
+use rsrust_os::linux::elf;
+
 use crate::hooks::next::{self, Next};
-use crate::sys::elf;
 
 macro_rules! aliases {
     ($($alias:ident = $name:ident,)*) => {
@@ -31,6 +32,7 @@ aliases! {
     _IO_fclose = fclose,
     _IO_fdopen = fdopen,
     _IO_popen = popen,
+    __clone = clone,
     __close = close,
     __connect = connect,
     __dup2 = dup2,

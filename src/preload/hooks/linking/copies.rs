@@ -4,8 +4,9 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use rsrust_os::linux::elf::{self, Object};
+
 use crate::hooks::next::{is_glibc, is_ours, later};
-use crate::sys::elf::{self, Object};
 
 /// Marks the copies that know how to give way.
 #[unsafe(no_mangle)]

@@ -10,17 +10,19 @@ use std::ffi::{CStr, c_char, c_int};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub use copies::is_in_charge;
+use rsrust_os::Clock;
+use rsrust_os::linux::Linux;
+use rsrust_os::linux::elf::{self, Object};
+use rsrust_os::linux::guard::HookGuard;
 
 use super::bypass::{self, pin};
 use super::next::{self, is_glibc};
 use super::{
-    control, credentials, descriptors, epoll, process, readiness, recv, select, send, signals,
+    control, credentials, descriptors, epoll, fork, process, readiness, recv, select, send,
+    signals, socket, splice, stdio, syscall,
 };
-use super::{socket, splice, stdio, syscall};
-use crate::sys;
-use crate::sys::elf::{self, Object};
-use crate::sys::section::Section;
+
+pub use copies::is_in_charge;
 
 type Resolve = fn(&mut dyn FnMut(&CStr, usize));
 
@@ -33,6 +35,8 @@ const MODULES: &[Resolve] = &[
     credentials::resolve,
     descriptors::resolve,
     epoll::resolve,
+    fork::resolve,
+    fork::irregular::resolve,
     process::resolve,
     process::irregular::resolve,
     readiness::resolve,
@@ -68,7 +72,7 @@ pub fn link() {
     if LINKED.swap(true, Relaxed) {
         return;
     }
-    let _section = Section::enter();
+    let _guard = HookGuard::enter();
     let Some(ours) = elf::find_map(|object| Some(object).filter(next::is_ours)) else { return };
     let in_charge = copies::take_charge();
     let mut glibc = Vec::new();
@@ -93,9 +97,9 @@ pub fn link() {
         }
     };
     MODULES.iter().for_each(|resolve| resolve(&mut each));
-    sys::blocking::resolve();
+    rsrust_os::linux::blocking::resolve();
     // rustix looks the vDSO up at its first use.
-    sys::clock::now();
+    Linux::now();
     // SAFETY: a symbol with no value is passed over.
     let _ = unsafe { ours.edit(&own_symbols) };
     if in_charge {

@@ -1,0 +1,117 @@
+//! Descriptors of any kind, files and pipes.
+
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+
+use rsrust_shm::parcel;
+use rustix::event::{EventfdFlags, epoll};
+use rustix::fs::{self, FileType, OFlags, SeekFrom};
+use rustix::io::{self, FdFlags};
+use rustix::net::{self, AddressFamily, RecvFlags, SocketFlags, SocketType};
+use rustix::pipe::{self, IoSliceRaw, SpliceFlags};
+
+use super::Linux;
+use super::hidden::{self, Hidden};
+use super::raw::{self, borrow};
+use crate::{Descriptors, Files, Result};
+
+impl Descriptors for Linux {
+    type Hidden = Hidden;
+    type Transient = OwnedFd;
+
+    fn hide(fd: RawFd) -> Result<Hidden> {
+        Hidden::of(fd)
+    }
+
+    fn hidden_count() -> usize {
+        hidden::count()
+    }
+
+    fn descriptor_limit() -> u64 {
+        hidden::limit()
+    }
+
+    fn is_close_on_exec(fd: RawFd) -> Result<bool> {
+        io::fcntl_getfd(borrow(fd)).map(|flags| flags.contains(FdFlags::CLOEXEC))
+    }
+
+    fn inode(fd: RawFd) -> Result<u64> {
+        fs::fstat(borrow(fd)).map(|status| status.st_ino)
+    }
+
+    fn status_flags(fd: RawFd) -> OFlags {
+        fs::fcntl_getfl(borrow(fd)).unwrap_or(OFlags::empty())
+    }
+
+    fn replace(source: RawFd, target: RawFd, close_on_exec: bool) -> Result<()> {
+        raw::dup3(source, target, close_on_exec)
+    }
+
+    fn eventfd(initial: u32) -> Result<Hidden> {
+        let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
+        Hidden::of(rustix::event::eventfd(initial, flags)?.as_raw_fd())
+    }
+
+    #[inline]
+    fn notify(eventfd: RawFd) {
+        let _ = io::write(borrow(eventfd), &1_u64.to_ne_bytes());
+    }
+
+    #[inline]
+    fn drain(eventfd: RawFd) {
+        let _ = io::read(borrow(eventfd), &mut [0; 8]);
+    }
+
+    fn epoll() -> Result<Hidden> {
+        Hidden::of(epoll::create(epoll::CreateFlags::CLOEXEC)?.as_raw_fd())
+    }
+
+    fn socket_pair() -> Result<[Hidden; 2]> {
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let (one, other) =
+            net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
+        Ok([Hidden::of(one.as_raw_fd())?, Hidden::of(other.as_raw_fd())?])
+    }
+
+    fn send_descriptor(socket: RawFd, label: u64, content: RawFd) -> Result<()> {
+        parcel::send(borrow(socket), label, borrow(content))
+    }
+
+    fn receive_descriptor(socket: RawFd, peek: bool) -> Result<(u64, OwnedFd)> {
+        parcel::receive_with(
+            borrow(socket),
+            if peek { RecvFlags::PEEK } else { RecvFlags::empty() },
+        )
+    }
+}
+
+impl Files for Linux {
+    fn is_pipe(fd: RawFd) -> bool {
+        fs::fstat(borrow(fd)).is_ok_and(|it| FileType::from_raw_mode(it.st_mode) == FileType::Fifo)
+    }
+
+    fn pipe_size(pipe: RawFd) -> Result<usize> {
+        pipe::fcntl_getpipe_size(borrow(pipe))
+    }
+
+    fn read_pipe(pipe: RawFd, into: &mut [u8]) -> Result<usize> {
+        let parts = [IoSliceRaw::from_slice_mut(into)];
+        // SAFETY: on the reading end, vmsplice copies into the slice and keeps nothing of it.
+        unsafe { pipe::vmsplice(borrow(pipe), &parts, SpliceFlags::NONBLOCK) }
+    }
+
+    fn write_pipe(pipe: RawFd, bytes: &[u8]) -> Result<usize> {
+        io::write(borrow(pipe), bytes)
+    }
+
+    fn position(file: RawFd) -> Result<u64> {
+        fs::tell(borrow(file))
+    }
+
+    fn seek(file: RawFd, to: u64) -> Result<()> {
+        fs::seek(borrow(file), SeekFrom::Start(to)).map(drop)
+    }
+
+    fn read_at(file: RawFd, into: &mut [u8], at: u64) -> Result<usize> {
+        io::pread(borrow(file), into, at)
+    }
+}

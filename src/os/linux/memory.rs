@@ -1,0 +1,61 @@
+//! Memory that is shared with other processes.
+
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+
+use rsrust_shm::{Mapping, Ring};
+use rsrust_status::{Board, Failure};
+
+use super::cells::SharedCells;
+use super::hidden::Hidden;
+use super::wiped::Owned;
+use super::{Linux, raw};
+use crate::{RingBytes, Rings, SharedMemory};
+
+impl SharedMemory for Linux {
+    type Rings = Owned<Mapping>;
+    type Cells<T: Copy + Send + 'static> = SharedCells<T>;
+
+    fn create_rings(capacity: usize) -> Result<(Self::Rings, OwnedFd), Failure> {
+        Mapping::create(capacity).map(|(mapping, file)| (Owned::new(mapping), file))
+    }
+
+    fn open_rings(file: RawFd) -> Result<Self::Rings, Failure> {
+        Mapping::open(raw::borrow(file)).map(Owned::new)
+    }
+
+    fn create_cells<T: Copy + Send + 'static>(
+        len: usize,
+        value: T,
+    ) -> crate::Result<SharedCells<T>> {
+        SharedCells::new(len, value)
+    }
+
+    fn create_board() -> Option<(Board, Hidden)> {
+        let (board, file) = Board::create().ok()?;
+        Some((board, Hidden::of(file.as_raw_fd()).ok()?))
+    }
+}
+
+impl Rings for Owned<Mapping> {
+    #[inline]
+    fn capacity(&self) -> usize {
+        Mapping::capacity(self)
+    }
+
+    #[inline]
+    fn ring(&self, to_server: bool) -> impl RingBytes {
+        Mapping::ring(self, to_server)
+    }
+}
+
+impl RingBytes for Ring<'_> {
+    #[inline]
+    fn write(&self, position: u64, bytes: &[u8]) {
+        Ring::write(self, position, bytes);
+    }
+
+    #[inline]
+    fn read(&self, position: u64, bytes: &mut [u8]) {
+        Ring::read(self, position, bytes);
+    }
+}

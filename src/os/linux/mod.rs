@@ -1,0 +1,37 @@
+//! The real [`Os`], and the other wrappers of libc and the kernel that the hooks need.
+//!
+//! Our own system calls go straight to the kernel, so they never re-enter a hook, touch errno or
+//! act on a cancellation. Only [`blocking`] goes through libc, because it must do the last.
+
+pub mod arch;
+pub mod blocking;
+mod cells;
+mod clock;
+mod descriptors;
+pub mod elf;
+pub mod guard;
+pub mod heap;
+pub mod hidden;
+pub mod io_uring;
+mod memory;
+mod mutex;
+pub mod proc;
+mod processes;
+pub mod raw;
+pub mod relay;
+mod rendezvous;
+pub mod signals;
+mod stacks;
+pub mod stdio;
+mod tcp;
+mod threads;
+mod verbs;
+mod waits;
+pub mod wiped;
+
+pub use self::processes::Forked;
+use crate::Os;
+
+pub enum Linux {}
+
+impl Os for Linux {}

@@ -1,0 +1,97 @@
+//! Other processes, and what a forked child takes over.
+
+use std::ffi::c_int;
+use std::os::fd::RawFd;
+use std::path::Path;
+
+use rustix::fs::{Mode, OFlags};
+
+use super::{Linux, hidden, proc, raw, relay};
+use crate::{Processes, RelayJob, Result};
+
+pub struct Forked(());
+
+impl Forked {
+    /// # Safety
+    /// As [`Processes::Forked`] says.
+    pub unsafe fn new() -> Self {
+        Self(())
+    }
+}
+
+impl Processes for Linux {
+    type Forked = Forked;
+
+    #[inline]
+    fn process_id() -> i32 {
+        raw::process_id()
+    }
+
+    fn has_ended(id: i32) -> bool {
+        <Self as crate::Threads>::on_spare_stack(|| proc::has_ended(id))
+    }
+
+    fn latest_process() -> Option<i32> {
+        proc::latest_process()
+    }
+
+    fn any_may_hold(inode: u64, chosen: &dyn Fn(i32) -> bool) -> bool {
+        proc::any_may_hold(inode, chosen)
+    }
+
+    fn set_enrolled(roll: RawFd, enrolled: bool) {
+        let kind = if enrolled { libc::F_WRLCK } else { libc::F_UNLCK };
+        record_lock(roll, libc::F_SETLK, kind, raw::process_id());
+    }
+
+    fn is_enrolled(roll: RawFd, id: i32) -> bool {
+        record_lock(roll, libc::F_GETLK, libc::F_WRLCK, id) == Some(id)
+    }
+
+    fn start_relay(job: RelayJob<'_>, main: fn(RelayJob<'_>)) -> Result<()> {
+        relay::start(job, main)
+    }
+
+    fn inherit_hidden(_: &Forked, parents: &Self::Hidden) -> Self::Hidden {
+        parents.inherit()
+    }
+
+    fn inherit_rings(_: &Forked, parents: &Self::Rings) -> Self::Rings {
+        // SAFETY: the proof.
+        unsafe { parents.inherit() }
+    }
+
+    fn inherit_cells<T: Copy + Send + 'static>(
+        _: &Forked,
+        parents: &Self::Cells<T>,
+    ) -> Self::Cells<T> {
+        // SAFETY: the proof.
+        unsafe { parents.inherit() }
+    }
+
+    fn close_uninherited(_: &Forked) {
+        hidden::close_ancestors();
+    }
+
+    fn complain(message: std::fmt::Arguments<'_>) {
+        let line = format!("rsrust: {message}\n");
+        let _ = rustix::io::write(raw::borrow(libc::STDERR_FILENO), line.as_bytes());
+    }
+
+    /// Opens the file for each line, so that we hold no descriptor and rotation needs no signal.
+    fn append_to(path: &Path, line: &str) {
+        let flags =
+            OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE | OFlags::CLOEXEC | OFlags::NOCTTY;
+        let file = rustix::fs::open(path, flags, Mode::from_raw_mode(0o666));
+        let _ = file.and_then(|file| rustix::io::write(file, line.as_bytes()));
+    }
+}
+
+/// Each process has the byte at its own id. Returns who holds that byte, if `command` asks.
+fn record_lock(fd: RawFd, command: c_int, kind: c_int, id: i32) -> Option<i32> {
+    let (l_type, l_whence) = (kind as _, libc::SEEK_SET as _);
+    let mut lock = libc::flock { l_type, l_whence, l_start: id.into(), l_len: 1, l_pid: 0 };
+    let args = [fd as usize, command as usize, &raw mut lock as usize];
+    // SAFETY: the record outlives the call.
+    unsafe { raw::syscall(libc::SYS_fcntl, args) }.ok().map(|_| lock.l_pid)
+}

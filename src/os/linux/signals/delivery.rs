@@ -1,0 +1,216 @@
+//! Runs a handler now, or puts it off until its thread stops deferring.
+//!
+//! A signal that is put off is blocked meanwhile. An ordinary one is sent again. A real-time one
+//! would then queue behind those that came after it, so it is held here and delivered by hand.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, AtomicUsize, compiler_fence};
+
+use libc::{SIG_BLOCK, SIG_SETMASK, SIG_UNBLOCK, sighandler_t, siginfo_t, ucontext_t};
+
+use super::kernel::{self, Action, bit, change_mask, mask_in};
+use crate::linux::{arch, raw};
+
+pub type Handler = unsafe extern "C" fn(c_int, *mut siginfo_t, *mut ucontext_t);
+
+const FIRST_REAL_TIME: c_int = 32;
+/// The part of a `siginfo_t` that the kernel keeps.
+type Info = [u64; 6];
+
+/// A thread's signal state. Atomics, because its handlers read and write them.
+pub struct State {
+    pub deferring: AtomicBool,
+    /// Signals that we have blocked.
+    pub deferred: AtomicU64,
+    /// Signals whose handlers have run since this was last cleared.
+    pub handled: AtomicU64,
+    /// Whether the program has chosen asynchronous cancellation, which is a signal too.
+    pub cancels_anywhere: AtomicBool,
+    /// How often deferring has begun. It wraps.
+    pub calls: AtomicU32,
+    /// Where on the stack the latest handler began, until it returns, and for which signal.
+    frame: AtomicUsize,
+    running: AtomicI32,
+    held: [Slot; 4],
+}
+
+struct Slot {
+    /// 0 if the slot is free.
+    signal: AtomicI32,
+    held: Cell<Option<Held>>,
+}
+
+#[derive(Clone, Copy)]
+struct Held {
+    handler: Handler,
+    info: Info,
+    /// A child of fork inherits no signal.
+    thread: i32,
+}
+
+thread_local! {
+    static STATE: State = const { State::new() };
+}
+
+impl State {
+    const fn new() -> Self {
+        Self {
+            deferring: AtomicBool::new(false),
+            deferred: AtomicU64::new(0),
+            handled: AtomicU64::new(0),
+            cancels_anywhere: AtomicBool::new(false),
+            calls: AtomicU32::new(0),
+            frame: AtomicUsize::new(0),
+            running: AtomicI32::new(0),
+            held: [const { Slot { signal: AtomicI32::new(0), held: Cell::new(None) } }; _],
+        }
+    }
+
+    /// The reference must stay on this thread.
+    #[inline]
+    pub fn current() -> &'static Self {
+        // SAFETY: the value has no destructor, so it lasts as long as the thread.
+        STATE.with(|state| unsafe { &*std::ptr::from_ref(state) })
+    }
+
+    /// Delivers what was put off.
+    #[cold]
+    pub fn release(&self) {
+        let mut blocked = self.deferred.swap(0, Relaxed);
+        for slot in &self.held {
+            let signal = slot.signal.load(Relaxed);
+            if signal != 0 && blocked & bit(signal) != 0 {
+                let held = slot.held.take();
+                compiler_fence(SeqCst);
+                slot.signal.store(0, Relaxed);
+                if let Some(held) = held.filter(|held| held.thread == raw::thread_id()) {
+                    blocked = held.deliver(signal, blocked);
+                }
+            }
+        }
+        change_mask(SIG_UNBLOCK, blocked);
+    }
+}
+
+pub fn is_deferring() -> bool {
+    State::current().deferring.load(Relaxed)
+}
+
+/// # Safety
+/// The arguments must be fit for `handler`.
+#[inline]
+pub unsafe fn run(handler: Handler, signal: c_int, info: *mut siginfo_t, context: *mut ucontext_t) {
+    let state = State::current();
+    // Calls made by the handler must not unblock these: its return would block them again.
+    let deferred = state.deferred.swap(0, Relaxed);
+    let handled = state.handled.load(Relaxed);
+    let outer = (state.frame.swap(stack_position(), Relaxed), state.running.swap(signal, Relaxed));
+    // SAFETY: the caller's promise.
+    unsafe { handler(signal, info, context) };
+    state.frame.store(outer.0, Relaxed);
+    state.running.store(outer.1, Relaxed);
+    state.handled.store(handled | bit(signal), Relaxed);
+    state.deferred.fetch_or(deferred, Relaxed);
+}
+
+/// # Safety
+/// The last three arguments must be those that the kernel gave `forwarder`.
+#[cold]
+pub unsafe fn defer(
+    handler: Handler,
+    forwarder: sighandler_t,
+    signal: c_int,
+    info: *mut siginfo_t,
+    context: *mut ucontext_t,
+) {
+    let state = State::current();
+    change_mask(SIG_BLOCK, bit(signal));
+    state.deferred.fetch_or(bit(signal), Relaxed);
+    // SAFETY: the caller's promise.
+    unsafe { *mask_in(context) |= bit(signal) };
+    let claim = |slot: &&Slot| slot.signal.compare_exchange(0, signal, Relaxed, Relaxed).is_ok();
+    if signal >= FIRST_REAL_TIME
+        && let Some(slot) = state.held.iter().find(claim)
+    {
+        // SAFETY: the kernel's frame has room for the record, whether or not it was asked to fill it.
+        let info = unsafe { info.cast::<Info>().read_volatile() };
+        return slot.held.set(Some(Held { handler, info, thread: raw::thread_id() }));
+    }
+    let mut action = Action::of(signal);
+    if action.has(libc::SA_RESETHAND) && action.handler == libc::SIG_DFL {
+        action.handler = forwarder;
+        action.install(signal);
+    }
+    kernel::send_to_self(signal, action.has(libc::SA_SIGINFO).then_some(info));
+}
+
+impl Held {
+    /// Calls the handler with the stack, mask and context that the kernel would give it. Takes and
+    /// returns the signals that only we keep blocked.
+    #[inline(never)]
+    fn deliver(self, signal: c_int, blocked: u64) -> u64 {
+        unsafe extern "C" fn call(work: *mut c_void) {
+            // SAFETY: the closure below, which outlives this call.
+            unsafe { (*work.cast::<&mut dyn FnMut()>())() }
+        }
+        let (action, stack) = (Action::of(signal), kernel::alternate_stack());
+        let before = change_mask(SIG_BLOCK, action.mask);
+        let mut after = before & !blocked;
+        let mut work: &mut dyn FnMut() = &mut || {
+            let mut info = MaybeUninit::<siginfo_t>::zeroed();
+            let mut context = MaybeUninit::<ucontext_t>::zeroed();
+            let (info, context) = (info.as_mut_ptr(), context.as_mut_ptr());
+            // SAFETY: both records are ours, and are filled in before the handler sees them.
+            unsafe {
+                info.cast::<Info>().write(self.info);
+                libc::getcontext(context);
+                ((*context).uc_stack, *mask_in(context)) = (stack, after);
+                if action.has(libc::SA_NODEFER) {
+                    change_mask(SIG_UNBLOCK, bit(signal) & !action.mask);
+                }
+                run(self.handler, signal, info, context);
+                after = *mask_in(context);
+            }
+        };
+        if action.has(libc::SA_ONSTACK)
+            && stack.ss_flags & (libc::SS_DISABLE | libc::SS_ONSTACK) == 0
+        {
+            let top = (stack.ss_sp as usize + stack.ss_size) & !15;
+            // SAFETY: the program set this stack aside for its handlers, and none is on it.
+            unsafe { arch::call_on_stack((&raw mut work).cast(), call, top) };
+        } else {
+            work();
+        }
+        change_mask(SIG_SETMASK, after | blocked);
+        blocked & !after
+    }
+}
+
+/// Whether one of the program's handlers may be among our callers. Free unless one has begun and
+/// not returned; then the stack and the mask tell whether it was left by a long jump.
+pub fn in_signal_handler() -> bool {
+    let state = State::current();
+    let (frame, signal) = (state.frame.load(Relaxed), state.running.load(Relaxed));
+    if frame == 0 || signal == 0 {
+        return false;
+    }
+    let stack = kernel::alternate_stack();
+    let began_on_alternate = frame.wrapping_sub(stack.ss_sp as usize) < stack.ss_size;
+    let has_its_mask =
+        || change_mask(SIG_BLOCK, 0) & bit(signal) != 0 || Action::of(signal).has(libc::SA_NODEFER);
+    let inside = stack.ss_flags & libc::SS_ONSTACK != 0
+        || !began_on_alternate && stack_position() < frame && has_its_mask();
+    if !inside {
+        state.frame.store(0, Relaxed);
+    }
+    inside
+}
+
+#[inline(always)]
+fn stack_position() -> usize {
+    let here = 0_u8;
+    std::hint::black_box(&raw const here) as usize
+}

@@ -1,0 +1,213 @@
+//! The kernel's TCP socket.
+
+use std::ffi::c_int;
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+
+use libc::{IPPROTO_TCP, MSG_DONTWAIT, MSG_PEEK, MSG_TRUNC, SOL_SOCKET};
+use rustix::net::{self, AddressFamily, SendFlags, Shutdown, SocketFlags, SocketType};
+
+use super::raw::{borrow, syscall};
+use super::{Linux, blocking};
+use crate::time::{MICROSECOND, NEVER, Nanos, SECOND};
+use crate::{Buffers, Counts, Descriptors, Errno, Queue, Result, Tcp, Waits};
+
+impl Tcp for Linux {
+    #[inline]
+    fn waiting(fd: RawFd, limit: usize) -> Result<usize> {
+        let flags = MSG_PEEK | MSG_TRUNC | MSG_DONTWAIT;
+        // SAFETY: under MSG_TRUNC, TCP writes nothing.
+        unsafe { syscall(libc::SYS_recvfrom, [fd as usize, 0, limit, flags as usize]) }
+    }
+
+    fn take(fd: RawFd, into: &mut Buffers<'_>, limit: usize) -> Result<usize> {
+        let flags = if into.has_memory() { MSG_DONTWAIT } else { MSG_DONTWAIT | MSG_TRUNC };
+        let taken = into.with_message(limit, |message, _| {
+            let args = [fd as usize, std::ptr::from_mut(message) as usize, flags as usize];
+            // SAFETY: the message describes memory that `Buffers` vouches for, or is not written.
+            unsafe { syscall(libc::SYS_recvmsg, args) }
+        })?;
+        into.advance(taken);
+        Ok(taken)
+    }
+
+    fn peek(fd: RawFd, into: &mut [u8]) -> Result<usize> {
+        net::recv(borrow(fd), into, net::RecvFlags::PEEK | net::RecvFlags::DONTWAIT)
+            .map(|(len, _)| len)
+    }
+
+    #[inline]
+    fn put(fd: RawFd, bytes: &[u8]) -> Result<usize> {
+        net::send(borrow(fd), bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)
+    }
+
+    fn disconnect(fd: RawFd) {
+        let _ = net::connect_unspec(borrow(fd));
+    }
+
+    #[inline]
+    fn await_bytes(fd: RawFd) -> Result<usize> {
+        blocking::peek(fd, 1)
+    }
+
+    fn recv(
+        fd: RawFd,
+        into: &mut Buffers<'_>,
+        limit: usize,
+        flags: c_int,
+    ) -> (Result<usize>, usize) {
+        blocking::recv(fd, into, limit, flags)
+    }
+
+    fn send(fd: RawFd, from: &Buffers<'_>, limit: usize, flags: c_int) -> (Result<usize>, usize) {
+        blocking::send(fd, from, limit, flags)
+    }
+
+    fn shutdown(fd: RawFd, how: Shutdown) -> Result<()> {
+        net::shutdown(borrow(fd), how)
+    }
+
+    fn local_address(fd: RawFd) -> Result<SocketAddr> {
+        net::getsockname(borrow(fd))?.try_into()
+    }
+
+    fn peer_address(fd: RawFd) -> Result<SocketAddr> {
+        net::getpeername(borrow(fd))?.ok_or(Errno::NOTCONN)?.try_into()
+    }
+
+    fn queued(fd: RawFd, queue: Queue) -> Result<usize> {
+        let request = match queue {
+            Queue::Unread => libc::FIONREAD,
+            Queue::Unsent => libc::SIOCOUTQNSD,
+            Queue::Unacknowledged => libc::TIOCOUTQ,
+        };
+        let mut bytes: c_int = 0;
+        // SAFETY: each request writes one int.
+        unsafe {
+            syscall(libc::SYS_ioctl, [fd as usize, request as usize, &raw mut bytes as usize])
+        }
+        .map(|_| bytes as usize)
+    }
+
+    #[inline(never)]
+    fn counts(fd: RawFd) -> Result<Counts> {
+        // `tcpi_bytes_acked` and `tcpi_bytes_received`, as 64-bit words of `struct tcp_info`.
+        const ACKED: usize = 15;
+        const RECEIVED: usize = 16;
+        let info = || {
+            get::<i64, { RECEIVED + 1 }>(fd, IPPROTO_TCP, libc::TCP_INFO)
+                .map(|it| (it[ACKED], it[RECEIVED]))
+        };
+        let before = info()?;
+        let unacked = Self::queued(fd, Queue::Unacknowledged)? as i64;
+        let unread = Self::queued(fd, Queue::Unread)? as i64;
+        let after = info()?;
+        Ok(Counts {
+            written: before.0 + unacked..=after.0 + unacked,
+            read: before.1 - unread..=after.1 - unread,
+            fin_received: Self::poll_now(fd, libc::POLLRDHUP) & libc::POLLRDHUP != 0,
+        })
+    }
+
+    fn option<const N: usize>(fd: RawFd, level: c_int, name: c_int) -> Result<[c_int; N]> {
+        get(fd, level, name)
+    }
+
+    fn set_option<const N: usize>(fd: RawFd, level: c_int, name: c_int, value: [c_int; N]) {
+        set(fd, level, name, value);
+    }
+
+    fn timeout(fd: RawFd, name: c_int) -> Nanos {
+        match get::<i64, 2>(fd, SOL_SOCKET, name).unwrap_or_default().map(i64::cast_unsigned) {
+            [0, 0] => NEVER,
+            [seconds, micros] => {
+                seconds.saturating_mul(SECOND).saturating_add(micros * MICROSECOND)
+            }
+        }
+    }
+
+    /// Connecting a datagram socket looks up the route and sends nothing.
+    fn is_on_link(peer: SocketAddr) -> bool {
+        let probe =
+            net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None);
+        probe.is_ok_and(|probe| {
+            Self::set_option(probe.as_raw_fd(), SOL_SOCKET, libc::SO_DONTROUTE, [1]);
+            net::connect(&probe, &peer).is_ok()
+        })
+    }
+
+    fn bound_near(mut address: SocketAddr, nonblocking: bool) -> Result<OwnedFd> {
+        let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+        let mut flags = SocketFlags::CLOEXEC;
+        flags.set(SocketFlags::NONBLOCK, nonblocking);
+        let socket = net::socket_with(family, SocketType::STREAM, flags, None)?;
+        address.set_port(0);
+        net::bind(&socket, &address).map(|()| socket)
+    }
+
+    fn connect(fd: RawFd, to: SocketAddr) -> Result<()> {
+        net::connect(borrow(fd), &to)
+    }
+
+    fn meet(
+        host: SocketAddr,
+        caller: RawFd,
+        connect: impl FnOnce(SocketAddr) -> Result<()>,
+    ) -> Result<OwnedFd> {
+        let listener = Self::bound_near(host, false)?;
+        set(listener.as_raw_fd(), SOL_SOCKET, libc::SO_RCVTIMEO, [2_i64, 0]);
+        net::listen(&listener, 8)?;
+        connect(Self::local_address(listener.as_raw_fd())?)?;
+        let canonical = |address: SocketAddr| (address.ip().to_canonical(), address.port());
+        let expected = canonical(Self::local_address(caller)?);
+        loop {
+            // Anyone may connect in this instant, and gets nothing.
+            let end =
+                rustix::io::retry_on_intr(|| net::accept_with(&listener, SocketFlags::CLOEXEC))?;
+            if Self::peer_address(end.as_raw_fd()).map(canonical) == Ok(expected) {
+                return Ok(end);
+            }
+        }
+    }
+
+    fn imitate(model: RawFd, copy: RawFd) -> Result<()> {
+        for name in [libc::SO_RCVTIMEO, libc::SO_SNDTIMEO] {
+            set(copy, SOL_SOCKET, name, get::<i64, 2>(model, SOL_SOCKET, name)?);
+        }
+        for (level, name) in [(IPPROTO_TCP, libc::TCP_NODELAY), (SOL_SOCKET, libc::SO_KEEPALIVE)] {
+            set(copy, level, name, get::<c_int, 1>(model, level, name)?);
+        }
+        rustix::fs::fcntl_setfl(borrow(copy), Self::status_flags(model))
+    }
+}
+
+/// An integer, for which any bytes will do.
+trait Plain: Copy + Default {}
+impl Plain for c_int {}
+impl Plain for i64 {}
+
+fn get<T: Plain, const N: usize>(fd: RawFd, level: c_int, name: c_int) -> Result<[T; N]> {
+    let mut value = [T::default(); N];
+    let mut len = size_of_val(&value) as libc::socklen_t;
+    let args = [
+        fd as usize,
+        level as usize,
+        name as usize,
+        &raw mut value as usize,
+        &raw mut len as usize,
+    ];
+    // SAFETY: the kernel writes at most `len` bytes, and any bytes are a valid `T`.
+    unsafe { syscall(libc::SYS_getsockopt, args) }.map(|_| value)
+}
+
+fn set<T: Plain, const N: usize>(fd: RawFd, level: c_int, name: c_int, value: [T; N]) {
+    let args = [
+        fd as usize,
+        level as usize,
+        name as usize,
+        &raw const value as usize,
+        size_of_val(&value),
+    ];
+    // SAFETY: the kernel reads `value` and no more.
+    let _ = unsafe { syscall(libc::SYS_setsockopt, args) };
+}
