@@ -1,5 +1,6 @@
 //! Lanes in shared memory: the mapping, and how two processes on one host come to share it.
 
+mod atomics;
 pub mod folder;
 mod link;
 #[allow(unsafe_code)]

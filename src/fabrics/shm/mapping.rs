@@ -3,10 +3,8 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
-use rsrust_lane::gate::Gate;
-use rsrust_lane::ring::{Memory, Word};
+use rsrust_lane::ring::Word;
 use rsrust_status::{Failure, Reason, Step};
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
@@ -131,7 +129,12 @@ impl Ring<'_> {
     }
 
     #[inline]
-    fn word(&self, word: Word) -> &AtomicU64 {
+    pub(crate) fn size(&self) -> u64 {
+        self.mapping.capacity as u64
+    }
+
+    #[inline]
+    pub(crate) fn word(&self, word: Word) -> &AtomicU64 {
         let offset = match word {
             Word::Gate => self.words,
             Word::Start => self.words + 8,
@@ -144,38 +147,5 @@ impl Ring<'_> {
         };
         // SAFETY: the offset is aligned and inside the mapping, which outlives `self`.
         unsafe { AtomicU64::from_ptr(self.address(offset).cast()) }
-    }
-}
-
-impl Memory for Ring<'_> {
-    #[inline]
-    fn capacity(&self) -> u64 {
-        self.mapping.capacity as u64
-    }
-
-    #[inline]
-    fn load(&self, word: Word) -> u64 {
-        self.word(word).load(Acquire)
-    }
-
-    #[inline]
-    fn store(&self, word: Word, value: u64) {
-        self.word(word).store(value, Release);
-    }
-
-    #[inline]
-    fn swap_gate(&self, from: Gate, to: Gate) -> Result<(), Gate> {
-        let gate = self.word(Word::Gate);
-        gate.compare_exchange(from.0, to.0, AcqRel, Acquire).map(drop).map_err(Gate)
-    }
-
-    #[inline]
-    fn set_terms(&self, bits: u64) {
-        self.word(Word::Gate).fetch_or(bits, AcqRel);
-    }
-
-    #[inline]
-    fn clear_terms(&self, bits: u64) {
-        self.word(Word::Gate).fetch_and(!bits, AcqRel);
     }
 }

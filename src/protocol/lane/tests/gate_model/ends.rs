@@ -1,4 +1,4 @@
-//! The real sender and receiver, driven as `sockets::lane` drives them.
+//! The real sender and receiver, driven as `lanes::shm` drives them.
 
 use std::rc::Rc;
 
@@ -6,7 +6,9 @@ use rsrust_lane::gate::Gate;
 use rsrust_lane::ring::{Commit, Memory, Receiver, Sender, Word};
 use rsrust_lane::{Next, TcpView};
 
-use crate::world::{Ring, Tcp};
+use crate::world::Tcp;
+
+type Ring = crate::Ring<'static>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Bell {

@@ -3,6 +3,8 @@
 //! Every run must deliver each byte once and in order, wake a sleeping reader, and commit nothing
 //! after the lane has closed. `LOOM_MAX_PREEMPTIONS` deepens the search.
 
+#[path = "../../../../fabrics/shm/atomics.rs"]
+mod atomics;
 mod ends;
 mod world;
 

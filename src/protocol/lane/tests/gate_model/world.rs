@@ -1,13 +1,12 @@
 //! What the two ends share: a ring in loom's memory, and the kernel's TCP queue.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::marker::PhantomData;
 
 use loom::cell::Cell;
 use loom::sync::atomic::AtomicU64;
 use loom::sync::{Condvar, Mutex};
-use rsrust_lane::gate::Gate;
-use rsrust_lane::ring::{HEADER, Memory, Word};
+use rsrust_lane::ring::{HEADER, Word};
 
 /// The footprint of every record in the model.
 pub const RECORD: u64 = 2 * HEADER;
@@ -19,18 +18,21 @@ struct Slot {
     payload: Cell<[u8; HEADER as usize]>,
 }
 
+/// It has the shape that the production `atomics.rs` expects.
 #[derive(Default)]
-pub struct Ring {
+pub struct Ring<'a> {
     capacity: u64,
     gate: AtomicU64,
     start: AtomicU64,
     tcp_sent: AtomicU64,
+    last_rung: AtomicU64,
     head: AtomicU64,
     progress: AtomicU64,
     slots: BTreeMap<u64, Slot>,
+    mapping: PhantomData<&'a ()>,
 }
 
-impl Ring {
+impl Ring<'_> {
     /// Only the records at `offsets` exist, which keeps a large ring cheap.
     pub fn new(capacity: u64, offsets: impl Iterator<Item = u64>) -> Self {
         let slots = offsets.map(|offset| (offset, Slot::default())).collect();
@@ -51,45 +53,21 @@ impl Ring {
         &self.slots[&(position % self.capacity / RECORD * RECORD)]
     }
 
-    fn word(&self, word: Word) -> &AtomicU64 {
+    pub fn size(&self) -> u64 {
+        self.capacity
+    }
+
+    pub fn word(&self, word: Word) -> &AtomicU64 {
         match word {
             Word::Gate => &self.gate,
             Word::Start => &self.start,
             Word::TcpSent => &self.tcp_sent,
+            Word::LastRung => &self.last_rung,
             Word::Head => &self.head,
             Word::Progress => &self.progress,
             Word::Record(position) => &self.slot(position).header[(position % RECORD / 8) as usize],
-            Word::Finished | Word::LastRung => unreachable!("no end shuts down or has relatives"),
+            Word::Finished => unreachable!("no end shuts down"),
         }
-    }
-}
-
-impl Memory for Ring {
-    fn capacity(&self) -> u64 {
-        self.capacity
-    }
-
-    fn load(&self, word: Word) -> u64 {
-        self.word(word).load(Acquire)
-    }
-
-    fn store(&self, word: Word, value: u64) {
-        if matches!(word, Word::LastRung) {
-            return;
-        }
-        self.word(word).store(value, Release);
-    }
-
-    fn swap_gate(&self, from: Gate, to: Gate) -> Result<(), Gate> {
-        self.gate.compare_exchange(from.0, to.0, AcqRel, Acquire).map(drop).map_err(Gate)
-    }
-
-    fn set_terms(&self, bits: u64) {
-        self.gate.fetch_or(bits, AcqRel);
-    }
-
-    fn clear_terms(&self, bits: u64) {
-        self.gate.fetch_and(!bits, AcqRel);
     }
 }
 
