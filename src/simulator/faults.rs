@@ -1,0 +1,194 @@
+//! What is done to the programs from outside, between any two steps.
+
+use rsrust_os::time::{MILLISECOND, NEVER, Nanos, SECOND};
+
+use crate::kernel::{Life, Pid};
+use crate::machine::{Detail, Signal, kernel, tell, world};
+use crate::programs;
+use crate::scene::{Crowd, Fault, Job, Scene, scene};
+
+/// What ends a fault.
+#[derive(Clone, Copy, Debug)]
+pub enum Repair {
+    Continue(Pid),
+    Replenish(Pid),
+    MendLink,
+}
+
+fn one_of<T: Copy>(choices: &[T]) -> Option<T> {
+    kernel(|kernel| kernel.rng.choice(choices).copied())
+}
+
+/// Returns how and when it ends. [`NEVER`] means once nothing else can happen.
+pub fn inflict(fault: Fault) -> Option<(Nanos, Repair)> {
+    let (now, running) = kernel(|kernel| {
+        (
+            kernel.now(),
+            kernel
+                .living()
+                .into_iter()
+                .filter(|id| kernel.life(*id) == Life::Running)
+                .collect::<Vec<_>>(),
+        )
+    });
+    let process = one_of(&running).filter(|id| !scene(|scene| scene.spared.contains(id)))?;
+    let until = now.saturating_add(one_of(&[MILLISECOND, 40 * MILLISECOND, SECOND, NEVER])?);
+    match fault {
+        Fault::Kill => kill(process),
+        Fault::Stop => {
+            stop(process);
+            return Some((until, Repair::Continue(process)));
+        }
+        Fault::Stall => {
+            let (thread, until) = (
+                one_of(&world(|world| world.threads_of(process)))?,
+                until.min(now + 40 * MILLISECOND),
+            );
+            tell!(
+                Detail::Calls,
+                "thread #{thread} gets no core for {} ms",
+                (until - now) / MILLISECOND
+            );
+            world(|world| world.threads[thread].stalled_until = until);
+            // Its relatives must wait for a lock that it holds.
+            scene(|scene| running.iter().for_each(|id| hold(scene, *id, until)));
+        }
+        Fault::Signal => {
+            let threads = world(|world| {
+                (0..world.threads.len())
+                    .filter(|id| world.threads[*id].handler.is_some())
+                    .collect::<Vec<_>>()
+            });
+            send(one_of(&threads)?, Signal::Handled { restarts: one_of(&[true, false])? });
+        }
+        Fault::Cancel => {
+            send(one_of(&scene(|scene| Vec::from_iter(scene.cancellable.clone())))?, Signal::Cancel)
+        }
+        Fault::ShortMemory | Fault::NoDescriptors => {
+            tell!(Detail::Calls, "process {process} has {fault:?}");
+            scene(|scene| scene.excuse = Some("a process ran short"));
+            kernel(|kernel| match fault {
+                Fault::ShortMemory => kernel.process(process).is_out_of_memory = true,
+                _ => kernel.process(process).is_out_of_descriptors = true,
+            });
+            return Some((until, Repair::Replenish(process)));
+        }
+        Fault::CutLink => {
+            tell!(Detail::Calls, "the RDMA link is cut");
+            kernel(|kernel| kernel.is_link_cut = true);
+            return Some((until, Repair::MendLink));
+        }
+    }
+    None
+}
+
+pub fn repair(repair: Repair) {
+    tell!(Detail::Calls, "{repair:?}");
+    let now = kernel(|kernel| kernel.now());
+    match repair {
+        Repair::Continue(process) if kernel(|kernel| kernel.life(process)) == Life::Stopped => {
+            kernel(|kernel| kernel.set_life(process, Life::Running));
+            scene(|scene| hold(scene, process, now));
+        }
+        Repair::Continue(_) => {}
+        Repair::Replenish(process) => kernel(|kernel| {
+            let process = kernel.process(process);
+            (process.is_out_of_memory, process.is_out_of_descriptors) = (false, false);
+        }),
+        Repair::MendLink => kernel(|kernel| kernel.is_link_cut = false),
+    }
+    scene(|scene| scene.note_progress(0));
+}
+
+fn hold(scene: &mut Scene, process: Pid, until: Nanos) {
+    let held = scene.held_until.entry(process).or_default();
+    *held = until.max(*held);
+}
+
+fn send(thread: usize, signal: Signal) {
+    tell!(Detail::Calls, "thread #{thread} gets {signal:?}");
+    world(|world| {
+        world.threads[thread].pending.get_or_insert(signal);
+        world.kernel.note_change();
+    });
+}
+
+/// A job of another process that holds the same end, and can be given a thread.
+fn relative_of(scene: &Scene, job: &Job) -> Option<Job> {
+    let can_help = |other: &&Job| {
+        (other.connection, other.side) == (job.connection, job.side)
+            && other.process != job.process
+            && !scene.unsettled.contains(&other.process)
+            && kernel(|kernel| kernel.life(other.process)) == Life::Running
+    };
+    scene.jobs.values().find(can_help).map(|other| other.as_bystander())
+}
+
+fn assign(job: Job) {
+    tell!(Detail::Calls, "takes over: {job:?}");
+    programs::start(job.process, vec![scene(|scene| scene.add(job))]);
+}
+
+/// Relatives take its duties too, where a stream allows that.
+fn stop(process: Pid) {
+    tell!(Detail::Calls, "process {process} is stopped");
+    kernel(|kernel| kernel.set_life(process, Life::Stopped));
+    for id in scene(|scene| scene.jobs_of(process)) {
+        let stand_in = scene(|scene| {
+            scene.is_prompt = false;
+            let job = *scene.job(id);
+            let mut stand_in = relative_of(scene, &job)?;
+            stand_in.reads = job.reads && scene.crowd(&job, job.side.other()) == Crowd::Readers;
+            if job.writer.is_some() && scene.crowd(&job, job.side) == Crowd::Writers {
+                stand_in.writer = scene.outgoing(&job).new_writer();
+            }
+            Some(stand_in).filter(Job::has_duties)
+        });
+        stand_in.into_iter().for_each(assign);
+    }
+}
+
+/// Whether a relative can go on where this job is cut short.
+fn has_successor(scene: &mut Scene, job: &Job) -> bool {
+    let can_read = !job.is_reading || scene.crowd(job, job.side.other()) == Crowd::Readers;
+    let can_write = !job.is_writing
+        || scene.crowd(job, job.side) == Crowd::Writers && scene.outgoing(job).has_names_left();
+    !job.has_duties() || can_read && can_write && relative_of(scene, job).is_some()
+}
+
+/// If its duties cannot go to relatives, the whole side dies with it.
+fn kill(process: Pid) {
+    let (jobs, side, is_survivable) = scene(|scene| {
+        let jobs: Vec<_> = scene.jobs_of(process).iter().map(|id| *scene.job(*id)).collect();
+        let is_survivable = jobs.iter().all(|job| has_successor(scene, job));
+        (jobs, scene.sides.get(&process).copied(), is_survivable)
+    });
+    let victims = scene(|scene| {
+        scene.is_prompt = false;
+        let excuse = match side {
+            None => Some("a relay was killed"),
+            _ if !is_survivable => Some("one side was killed"),
+            _ => (!scene.plan.is_on_one_host).then_some("an RDMA lane dies with its process"),
+        };
+        scene.excuse = scene.excuse.or(excuse);
+        let sides = scene.sides.iter().filter(|(_, its)| Some(**its) == side && !is_survivable);
+        let victims: Vec<_> = sides.map(|(id, _)| *id).chain([process]).collect();
+        scene.jobs.retain(|_, job| !victims.contains(&job.process));
+        victims
+    });
+    tell!(Detail::Calls, "killed: processes {victims:?}");
+    victims.into_iter().for_each(|victim| kernel(|kernel| kernel.end_process(victim)));
+    for job in jobs {
+        let successor = scene(|scene| {
+            // It may have taken a reset with it.
+            scene.incoming(&job).was_reset |= scene.excuse.is_some();
+            scene.incoming(&job).may_have_gaps |= job.is_reading;
+            let relative = relative_of(scene, &job).filter(|_| job.has_duties())?;
+            let writer =
+                if job.is_writing { scene.outgoing(&job).new_writer() } else { job.writer };
+            Some(Job { reads: job.reads, writer, ..relative })
+        });
+        successor.into_iter().for_each(assign);
+    }
+    scene(|scene| scene.note_progress(0));
+}

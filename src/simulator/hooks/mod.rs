@@ -1,0 +1,104 @@
+//! libc as a simulated program sees it: each call goes to the core as the preloaded library's hook
+//! would send it, or straight to the kernel.
+
+mod descriptors;
+mod processes;
+mod readiness;
+mod transfer;
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use rsrust_readiness::{Caller, Habits, service};
+use rsrust_settings::{Mode, Settings};
+
+use crate::kernel::Pid;
+use crate::machine::{self, ThreadId, world};
+use crate::os::Sim;
+
+type Process = rsrust_process::Process<Sim>;
+
+pub const KINDS_OF_SETTINGS: usize = 4;
+
+/// The rings are far smaller than a user could ask for, so that short conversations fill them.
+static SETTINGS: LazyLock<[Settings; KINDS_OF_SETTINGS]> = LazyLock::new(|| {
+    let kinds = [
+        (Mode::Eager, 512, 0),
+        (Mode::Eager, 2048, 5),
+        (Mode::Eager, 8192, 2),
+        (Mode::Auto, 1024, 2),
+    ];
+    kinds.map(|(mode, ring_size, spin)| {
+        let mut settings = Settings::default();
+        (settings.mode, settings.ring_size) = (mode, Some(ring_size));
+        settings.spin = Duration::from_micros(spin);
+        settings
+    })
+});
+
+thread_local! {
+    /// Never dropped, as a process's memory is not.
+    static LIBRARIES: RefCell<BTreeMap<Pid, &'static Process>> = RefCell::default();
+    static HABITS: RefCell<BTreeMap<ThreadId, Rc<Habits>>> = RefCell::default();
+}
+
+pub fn forget_processes() {
+    LIBRARIES.take();
+    HABITS.take();
+}
+
+#[derive(Clone, Copy)]
+pub struct Libc(Option<&'static Process>);
+
+impl Libc {
+    pub const PLAIN: Self = Self(None);
+
+    /// That of the calling process.
+    pub fn current() -> Self {
+        Self(LIBRARIES.with_borrow(|libraries| libraries.get(&machine::current_process()).copied()))
+    }
+
+    /// Starts a program, with these of the [`SETTINGS`] or without the library.
+    pub fn load(settings: Option<usize>) -> Self {
+        Self::adopt(settings.map(|index| rsrust_process::start(&SETTINGS[index])))
+    }
+
+    fn adopt(library: Option<Arc<Process>>) -> Self {
+        let libc = Self(library.map(|library| &**Box::leak(Box::new(library))));
+        libc.give_to(machine::current_process());
+        libc
+    }
+
+    fn give_to(self, process: Pid) {
+        LIBRARIES.with_borrow_mut(|libraries| match self.0 {
+            Some(library) => libraries.insert(process, library),
+            None => libraries.remove(&process),
+        });
+    }
+
+    /// Bookkeeping around a call.
+    fn note<T>(self, work: impl FnOnce(&Process) -> T) -> Option<T> {
+        self.0.map(|process| machine::guarded(|| work(process)))
+    }
+
+    /// A call that may block. `serve` returns `None` for one that is left to `real`.
+    fn serve<T>(
+        self,
+        serve: impl FnOnce(Caller<'_, Sim>) -> Option<T>,
+        real: impl FnOnce() -> T,
+    ) -> T {
+        let thread = world(|world| world.current());
+        let habits = HABITS.with_borrow_mut(|all| Rc::clone(all.entry(thread).or_default()));
+        let served = self.note(|registry| {
+            let outcome = serve(Caller { registry, habits: &habits });
+            service::start_if_needed(registry);
+            outcome
+        });
+        let outcome = served.flatten().unwrap_or_else(real);
+        machine::cancel_if_due(|| ());
+        outcome
+    }
+}

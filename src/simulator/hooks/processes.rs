@@ -1,0 +1,104 @@
+//! fork, exec, exit, and passing a socket on.
+
+use std::os::fd::RawFd;
+use std::rc::Rc;
+
+use rsrust_os::time::NEVER;
+use rsrust_process::{exec, exit, fork, hand_over};
+use rsrust_readiness::service;
+use rsrust_status::Reason;
+
+use super::Libc;
+use crate::kernel::{Life, Pid};
+use crate::machine::{self, kernel, syscall, world};
+use crate::os::Forked;
+
+fn real_fork() -> Pid {
+    syscall(format_args!("fork"), |kernel, parent| kernel.fork(parent))
+}
+
+impl Libc {
+    /// `make_child` gets the child's id at the instant of the fork, and returns what it will run.
+    ///
+    /// Here a child has no copy of its parent's memory, and reads the original. So it runs first, and
+    /// is not preempted until it has taken over.
+    pub fn fork(self, make_child: impl FnOnce(Pid) -> Box<dyn FnOnce()>) {
+        let mut plan = Rc::new(self.note(fork::prepare));
+        let (child, childs_plan) = (real_fork(), Rc::clone(&plan));
+        let main = make_child(child);
+        machine::spawn_at_once(child, "child", move || {
+            let adopt =
+                |parent: &_| fork::adopt(&Forked::default(), parent, (*childs_plan).as_ref());
+            Self::adopt(self.note(adopt));
+            drop(childs_plan);
+            machine::allow_preemption();
+            main();
+        });
+        machine::wait_for(NEVER, || {
+            (Rc::strong_count(&plan) == 1 || kernel(|kernel| kernel.life(child)) == Life::Ended)
+                .then_some(())
+        });
+        if let Some(plan) = Rc::get_mut(&mut plan).and_then(Option::take) {
+            self.note(|process| fork::finish(process, plan));
+        }
+    }
+
+    /// By vfork, or else by posix_spawn. `announce` gets the child's id.
+    pub fn run_true(self, by_vfork: bool, announce: impl FnOnce(Pid)) {
+        let spawn = self.note(|process| match by_vfork {
+            true => (fork::before_vfork(process), None).1,
+            false => Some(exec::before_spawn(process, &|_| true)),
+        });
+        let (parent, child) = (machine::current_process(), real_fork());
+        announce(child);
+        kernel(|kernel| kernel.process(child).memory = parent);
+        (if by_vfork { self } else { Self::PLAIN }).give_to(child);
+        machine::spawn(child, "true", || {
+            Self::current().exec(false);
+            Self::current().exit();
+        });
+        machine::wait_for(NEVER, || {
+            kernel(|kernel| {
+                (kernel.process(child).image > 0 || kernel.life(child) == Life::Ended).then_some(())
+            })
+        });
+        spawn.flatten().and_then(|spawn| self.note(|process| exec::after_spawn(process, spawn)));
+    }
+
+    /// The calling thread goes on as the new program.
+    pub fn exec(self, keeps_the_library: bool) {
+        self.note(exec::before_exec);
+        syscall(format_args!("exec"), |kernel, process| kernel.exec(process));
+        world(|world| {
+            let others = world.threads_of(world.current_process());
+            others.into_iter().for_each(|id| {
+                if id != world.current() {
+                    world.discard_thread(id)
+                }
+            });
+        });
+        Self::load(keeps_the_library.then_some(0));
+    }
+
+    pub fn exit(self) {
+        self.note(exit::before_exit);
+        syscall(format_args!("exit"), |kernel, process| kernel.end_process(process));
+        machine::end_thread();
+    }
+
+    /// To a new process without the library, whose id `announce` gets. The number stays the same.
+    pub fn pass(self, fd: RawFd, announce: impl FnOnce(Pid)) {
+        self.note(|process| hand_over::descriptor(process, fd, Reason::Passed));
+        announce(syscall(format_args!("sendmsg(SCM_RIGHTS, {fd})"), |kernel, process| {
+            let (file, host) =
+                (kernel.file(process, fd).expect("it is open"), kernel.process(process).host);
+            let receiver = kernel.start_process(host);
+            kernel.open_at(receiver, fd, file.for_the_program());
+            receiver
+        }));
+    }
+
+    pub fn change_credentials(self) {
+        self.note(|process| service::stop(process, Reason::Credentials));
+    }
+}

@@ -1,0 +1,111 @@
+//! The calls that move bytes.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::c_int;
+use std::os::fd::RawFd;
+
+use rsrust_os::{Buffers, Files, Queue, Result, Tcp};
+use rsrust_readiness::Caller;
+use rsrust_readiness::blocking::{self, splice};
+
+use super::Libc;
+use crate::kernel::Kind;
+use crate::os::Sim;
+
+fn real_send(fd: RawFd, bytes: &[u8], flags: c_int) -> Result<usize> {
+    Buffers::over(&mut bytes.to_vec(), |from| Sim::send(fd, from, usize::MAX, flags).0)
+}
+
+fn real_recv(fd: RawFd, len: usize, flags: c_int) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; len];
+    let len = Buffers::over(&mut bytes, |into| Sim::recv(fd, into, usize::MAX, flags).0)?;
+    bytes.truncate(len);
+    Ok(bytes)
+}
+
+impl Libc {
+    pub fn send(self, fd: RawFd, bytes: &[u8], flags: c_int) -> Result<usize> {
+        let real = || real_send(fd, bytes, flags);
+        let serve = |caller: Caller<'_, Sim>| {
+            let id = caller.registry.table().socket(fd)?;
+            Some(Buffers::over(&mut bytes.to_vec(), |from| {
+                blocking::send(caller, id, from, flags, Some(&real))
+            }))
+        };
+        self.serve(serve, real)
+    }
+
+    pub fn recv(self, fd: RawFd, buffer: &mut [u8], flags: c_int) -> Result<usize> {
+        // The core has borrowed the buffer, so the kernel's bytes are copied in afterwards.
+        let (room, from_kernel) = (buffer.len(), RefCell::new(Vec::new()));
+        let real =
+            || real_recv(fd, room, flags).map(|bytes| (bytes.len(), from_kernel.replace(bytes)).0);
+        let serve = |caller: Caller<'_, Sim>| {
+            let id = caller.registry.table().socket(fd)?;
+            Some(Buffers::over(buffer, |into| blocking::recv(caller, id, into, flags, Some(&real))))
+        };
+        let received = self.serve(serve, real);
+        let bytes = from_kernel.take();
+        buffer[..bytes.len()].copy_from_slice(&bytes);
+        received
+    }
+
+    /// FIONREAD
+    pub fn unread(self, fd: RawFd) -> Result<usize> {
+        let on_lane = self.note(|process| {
+            let mut conn = process.claim(process.table().socket(fd)?)?;
+            conn.socket().has_lane().then(|| conn.socket().reader().unread())
+        });
+        on_lane.flatten().map_or_else(|| Sim::queued(fd, Queue::Unread), Ok)
+    }
+
+    pub fn sendfile(self, fd: RawFd, bytes: &[u8]) -> Result<usize> {
+        let (file, offset) = (self.open(Kind::Memory(bytes.to_vec())), Cell::new(0));
+        let real = |len: usize| {
+            let sent = real_send(fd, &bytes[offset.get() as usize..][..len], 0)?;
+            offset.update(|offset| offset + sent as i64);
+            Ok(sent)
+        };
+        let serve = |caller: Caller<'_, Sim>| {
+            let id = caller.registry.table().socket(fd)?;
+            Some(splice::from_file(caller, id, file, Some(&offset), bytes.len(), &real))
+        };
+        let sent = self.serve(serve, || real(bytes.len()));
+        assert_eq!(offset.get() as usize, sent.unwrap_or(0), "sendfile's offset is wrong");
+        self.close(file);
+        sent
+    }
+
+    /// From a pipe that holds these bytes.
+    pub fn splice_to(self, fd: RawFd, bytes: &[u8]) -> Result<usize> {
+        let pipe = self.open(Kind::Pipe(bytes.to_vec()));
+        let real = |len: usize| {
+            let sent = real_send(fd, &bytes[..len], 0)?;
+            Sim::read_pipe(pipe, &mut vec![0; sent])
+        };
+        let serve = |caller: Caller<'_, Sim>| {
+            let id = caller.registry.table().socket(fd)?;
+            Some(splice::from_pipe(caller, id, pipe, bytes.len(), false, &real))
+        };
+        let sent = self.serve(serve, || real(bytes.len()));
+        let left = Sim::queued(pipe, Queue::Unread);
+        assert_eq!(left, Ok(bytes.len() - sent.unwrap_or(0)), "splice lost bytes from its pipe");
+        self.close(pipe);
+        sent
+    }
+
+    /// Through a pipe.
+    pub fn splice_from(self, fd: RawFd, buffer: &mut [u8]) -> Result<usize> {
+        let (pipe, room) = (self.open(Kind::Pipe(Vec::new())), buffer.len());
+        let real = |len| Sim::write_pipe(pipe, &real_recv(fd, len, 0)?);
+        let serve = |caller: Caller<'_, Sim>| {
+            let id = caller.registry.table().socket(fd)?;
+            Some(splice::to_pipe(caller, id, pipe, room, false, &real))
+        };
+        let moved = self.serve(serve, || real(room));
+        let in_the_pipe = Sim::read_pipe(pipe, buffer).unwrap_or(0);
+        assert_eq!(in_the_pipe, moved.unwrap_or(0), "splice counted its bytes wrongly");
+        self.close(pipe);
+        moved
+    }
+}

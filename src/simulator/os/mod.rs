@@ -1,0 +1,21 @@
+//! [`rsrust_os::Os`] on the model. Every function takes a step, so anything may happen between two.
+
+mod cells;
+mod descriptors;
+mod files;
+mod manager;
+mod processes;
+mod rendezvous;
+mod rings;
+mod stream;
+mod tcp;
+mod threads;
+mod waits;
+
+pub use self::descriptors::Owned;
+pub use self::processes::Forked;
+pub use self::waits::block;
+
+pub struct Sim;
+
+impl rsrust_os::Os for Sim {}

@@ -1,0 +1,229 @@
+//! The calls on a TCP socket.
+
+use std::ffi::c_int;
+use std::net::SocketAddr;
+use std::os::fd::RawFd;
+
+use libc::{IPPROTO_TCP, MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL, SOL_SOCKET};
+use rsrust_os::time::{NEVER, Nanos};
+use rsrust_os::{Buffers, Counts, Errno, Queue, Result, Tcp};
+use rustix::net::Shutdown;
+
+use super::descriptors::{FIRST_TRANSIENT, on_file};
+use super::{Owned, Sim, block};
+use crate::kernel::{FileId, Kernel};
+use crate::machine::{self, Detail, kernel, syscall, tell};
+
+fn copy_into(into: &mut Buffers<'_>, bytes: &[u8]) -> usize {
+    into.fill(bytes.len(), |at, piece| piece.copy_from_slice(&bytes[at..][..piece.len()]));
+    bytes.len()
+}
+
+/// A blocking call that moves bytes piece by piece, until it has `enough` or a piece is empty.
+fn transfer(
+    fd: RawFd,
+    (flags, timeout): (c_int, c_int),
+    enough: usize,
+    mut piece: impl FnMut(&mut Kernel, FileId, usize) -> Result<usize>,
+) -> Result<usize> {
+    let span = Sim::timeout(fd, timeout);
+    let (file, is_nonblocking) = on_file("transfer", fd, |kernel, file| {
+        Ok((file, *kernel.is_nonblocking(file) || flags & MSG_DONTWAIT != 0))
+    })?;
+    let deadline = kernel(|kernel| kernel.now()).saturating_add(span);
+    let mut done = 0;
+    let outcome = loop {
+        let left = if is_nonblocking { 0 } else { deadline.saturating_sub(kernel(|k| k.now())) };
+        let attempt = |kernel: &mut Kernel| {
+            // An error that follows some progress is left for the next call.
+            let error = kernel.socket(file)?.error;
+            let moved = piece(kernel, file, done);
+            if done > 0 {
+                kernel.socket(file)?.error = error.or(kernel.socket(file)?.error);
+            }
+            moved
+        };
+        match block(left, done == 0 && span == NEVER, attempt) {
+            Ok(moved) if moved > 0 && done + moved < enough => done += moved,
+            Ok(moved) => break Ok(done + moved),
+            Err(errno) => break if done > 0 { Ok(done) } else { Err(errno) },
+        }
+    };
+    tell!(Detail::Steps, "    transfer({fd}, flags {flags:#x}) -> {outcome:?}");
+    outcome
+}
+
+impl Tcp for Sim {
+    fn waiting(fd: RawFd, limit: usize) -> Result<usize> {
+        on_file("waiting", fd, |kernel, file| Ok(kernel.receive(file, limit, true)?.len()))
+    }
+
+    fn take(fd: RawFd, into: &mut Buffers<'_>, limit: usize) -> Result<usize> {
+        let limit = limit.min(into.left());
+        on_file("take", fd, |kernel, file| {
+            Ok(copy_into(into, &kernel.receive(file, limit, false)?))
+        })
+    }
+
+    fn peek(fd: RawFd, into: &mut [u8]) -> Result<usize> {
+        on_file("peek", fd, |kernel, file| {
+            let bytes = kernel.receive(file, into.len(), true)?;
+            Ok(Buffers::over(into, |into| copy_into(into, &bytes)))
+        })
+    }
+
+    fn put(fd: RawFd, bytes: &[u8]) -> Result<usize> {
+        on_file("put", fd, |kernel, file| kernel.send(file, bytes))
+    }
+
+    fn await_bytes(fd: RawFd) -> Result<usize> {
+        Self::recv(fd, &mut Buffers::counting(1), 1, MSG_PEEK).0
+    }
+
+    fn recv(
+        fd: RawFd,
+        into: &mut Buffers<'_>,
+        limit: usize,
+        flags: c_int,
+    ) -> (Result<usize>, usize) {
+        let (asked, mut into) = (limit.min(into.left()), into.duplicate());
+        let enough = if flags & (MSG_WAITALL | MSG_PEEK) == MSG_WAITALL { asked } else { 1 };
+        let piece = |kernel: &mut Kernel, file, done| {
+            Ok(copy_into(&mut into, &kernel.receive(file, asked - done, flags & MSG_PEEK != 0)?))
+        };
+        (transfer(fd, (flags, libc::SO_RCVTIMEO), enough, piece), asked)
+    }
+
+    fn send(fd: RawFd, from: &Buffers<'_>, limit: usize, flags: c_int) -> (Result<usize>, usize) {
+        let bytes = from.pieces(limit).collect::<Vec<_>>().concat();
+        let piece = |kernel: &mut Kernel, file, done| kernel.send(file, &bytes[done..]);
+        (transfer(fd, (flags, libc::SO_SNDTIMEO), bytes.len(), piece), bytes.len())
+    }
+
+    fn disconnect(fd: RawFd) {
+        let _ = on_file("disconnect", fd, Kernel::disconnect);
+    }
+
+    fn shutdown(fd: RawFd, how: Shutdown) -> Result<()> {
+        let (read, write) = (how != Shutdown::Write, how != Shutdown::Read);
+        on_file("shutdown", fd, |kernel, file| kernel.shutdown(file, read, write))
+    }
+
+    fn local_address(fd: RawFd) -> Result<SocketAddr> {
+        on_file("local_address", fd, |kernel, file| Ok(kernel.socket(file)?.local))
+    }
+
+    fn peer_address(fd: RawFd) -> Result<SocketAddr> {
+        on_file("peer_address", fd, |kernel, file| kernel.socket(file)?.peer_address())
+    }
+
+    fn queued(fd: RawFd, queue: Queue) -> Result<usize> {
+        on_file("queued", fd, |kernel, file| {
+            Ok(match (kernel.socket(file), queue) {
+                (Ok(socket), Queue::Unread) => socket.unread(),
+                (Ok(socket), Queue::Unsent | Queue::Unacknowledged) => socket.unacknowledged(),
+                (Err(_), _) => kernel.memory(file).len(),
+            })
+        })
+    }
+
+    /// As on Linux, it takes several calls, and traffic moves between them.
+    fn counts(fd: RawFd) -> Result<Counts> {
+        let look = || on_file("counts", fd, |kernel, file| Ok(kernel.socket(file)?.progress()));
+        let (before, middle, after) = (look()?, look()?, look()?);
+        let (unacknowledged, unread) = (middle.unacknowledged, middle.unread);
+        Ok(Counts {
+            written: before.acknowledged + unacknowledged..=after.acknowledged + unacknowledged,
+            read: before.received - unread..=after.received - unread,
+            fin_received: <Self as rsrust_os::Waits>::poll_now(fd, libc::POLLRDHUP)
+                & libc::POLLRDHUP
+                != 0,
+        })
+    }
+
+    fn option<const N: usize>(fd: RawFd, level: c_int, name: c_int) -> Result<[c_int; N]> {
+        on_file("option", fd, |kernel, file| {
+            let socket = kernel.socket(file)?;
+            let value = match (level, name) {
+                (IPPROTO_TCP, libc::TCP_NODELAY) => [socket.options.nodelay, 0],
+                (IPPROTO_TCP, libc::TCP_CORK) => [socket.options.cork, 0],
+                (SOL_SOCKET, libc::SO_LINGER) => socket.options.linger,
+                (SOL_SOCKET, libc::SO_ERROR) => {
+                    [socket.error.take().map_or(0, Errno::raw_os_error), 0]
+                }
+                (SOL_SOCKET, libc::SO_SNDBUF | libc::SO_RCVBUF) => [1 << 20, 0],
+                (SOL_SOCKET, libc::SO_RCVLOWAT) => [1, 0],
+                (SOL_SOCKET, libc::SO_PEEK_OFF) => [-1, 0],
+                (SOL_SOCKET, libc::SO_DOMAIN) => [libc::AF_INET, 0],
+                (SOL_SOCKET, libc::SO_PROTOCOL) => [IPPROTO_TCP, 0],
+                _ => [0; 2],
+            };
+            Ok(std::array::from_fn(|index| value.get(index).copied().unwrap_or(0)))
+        })
+    }
+
+    fn set_option<const N: usize>(fd: RawFd, level: c_int, name: c_int, value: [c_int; N]) {
+        let _ = syscall(
+            format_args!("set_option({fd}, {level}, {name}, {value:?})"),
+            |kernel, process| {
+                let file = kernel.file(process, fd)?;
+                let options = &mut kernel.socket(file)?.options;
+                match (level, name) {
+                    (IPPROTO_TCP, libc::TCP_NODELAY) => options.nodelay = value[0],
+                    (IPPROTO_TCP, libc::TCP_CORK) => options.cork = value[0],
+                    (SOL_SOCKET, libc::SO_LINGER) => options.linger.copy_from_slice(&value),
+                    _ => {}
+                }
+                Result::Ok(())
+            },
+        );
+    }
+
+    fn timeout(fd: RawFd, name: c_int) -> Nanos {
+        let span = on_file("timeout", fd, |kernel, file| {
+            let options = kernel.socket(file)?.options;
+            Ok(if name == libc::SO_RCVTIMEO {
+                options.receive_timeout
+            } else {
+                options.send_timeout
+            })
+        });
+        span.unwrap_or(NEVER)
+    }
+
+    fn is_on_link(_: SocketAddr) -> bool {
+        true
+    }
+
+    fn bound_near(address: SocketAddr, nonblocking: bool) -> Result<Owned> {
+        syscall(format_args!("socket"), |kernel, process| {
+            let file = kernel.create_socket(address.ip());
+            *kernel.is_nonblocking(file) = nonblocking;
+            Owned::open(kernel, process, FIRST_TRANSIENT, file)
+        })
+    }
+
+    fn connect(fd: RawFd, to: SocketAddr) -> Result<()> {
+        on_file("connect", fd, |kernel, file| kernel.connect(file, to))
+    }
+
+    fn meet(
+        host: SocketAddr,
+        _: RawFd,
+        connect: impl FnOnce(SocketAddr) -> Result<()>,
+    ) -> Result<Owned> {
+        let end = Self::bound_near(host, false)?;
+        connect(kernel(|kernel| kernel.socket(end.file()).map(|socket| socket.local))?)?;
+        Ok(end)
+    }
+
+    fn imitate(model: RawFd, copy: RawFd) -> Result<()> {
+        let process = machine::current_process();
+        on_file("imitate", model, |kernel, model| {
+            let copy = kernel.file(process, copy)?;
+            kernel.socket(copy)?.options = kernel.socket(model)?.options;
+            *kernel.is_nonblocking(copy) = *kernel.is_nonblocking(model);
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,139 @@
+//! The clock, locks, and the service thread.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rsrust_os::time::{MICROSECOND, MILLISECOND, NEVER, Nanos};
+use rsrust_os::{Clock, Errno, Result, Threads};
+
+use super::Sim;
+use crate::machine::{self, Detail, ThreadId, kernel, tell, this_thread, world};
+
+impl Clock for Sim {
+    fn now() -> Nanos {
+        machine::step();
+        kernel(|kernel| kernel.now())
+    }
+
+    fn tick() -> u64 {
+        Self::now() / (4 * MILLISECOND)
+    }
+
+    fn nap(span: Nanos) {
+        tell!(Detail::Steps, "    nap({span})");
+        machine::sleep_until(Self::now() + span);
+    }
+
+    fn yield_now() {
+        machine::yield_now();
+    }
+
+    fn relax() {
+        kernel(|kernel| kernel.advance_to(kernel.now() + MICROSECOND));
+        machine::step();
+    }
+}
+
+pub struct RawMutex(AtomicBool);
+
+impl RawMutex {
+    fn take(&self) -> bool {
+        let is_ours = !self.0.swap(true, Relaxed);
+        this_thread(|thread| thread.locks_held += u32::from(is_ours));
+        is_ours
+    }
+}
+
+// SAFETY: only one simulated thread runs at a time, and `take` lets one of them hold the lock.
+#[allow(unsafe_code)]
+unsafe impl lock_api::RawMutex for RawMutex {
+    const INIT: Self = Self(AtomicBool::new(false));
+    type GuardMarker = lock_api::GuardNoSend;
+
+    fn lock(&self) {
+        machine::step();
+        machine::wait_for(NEVER, || self.take().then_some(()));
+    }
+
+    fn try_lock(&self) -> bool {
+        machine::step();
+        self.take()
+    }
+
+    unsafe fn unlock(&self) {
+        self.0.store(false, Relaxed);
+        this_thread(|thread| thread.locks_held -= 1);
+        kernel(|kernel| kernel.note_change());
+        machine::step();
+    }
+}
+
+impl Threads for Sim {
+    type RawMutex = RawMutex;
+    type Thread = ThreadId;
+
+    fn spawn(work: Box<dyn FnOnce() + Send>) -> Result<ThreadId> {
+        let is_safe = this_thread(|thread| thread.locks_held == 0 && !thread.is_in_handler);
+        assert!(is_safe, "a thread is started under a lock, or from a signal handler");
+        if Self::is_short_of_memory() {
+            return Err(Errno::AGAIN);
+        }
+        Ok(machine::spawn(machine::current_process(), "service", || machine::guarded(work)))
+    }
+
+    fn join(thread: ThreadId) {
+        machine::wait_for(NEVER, || world(|world| world.has_ended(thread)).then_some(()));
+    }
+
+    fn is_last_thread() -> bool {
+        machine::step();
+        world(|world| world.threads_of(world.current_process()).len() == 1)
+    }
+
+    fn cores() -> usize {
+        [2, 8][machine::current_process() as usize % 2]
+    }
+
+    fn outside<T>(undo: &dyn Fn(), call: impl FnOnce() -> T) -> T {
+        this_thread(|thread| thread.handled = None);
+        machine::step_out();
+        let result = call();
+        machine::cancel_if_due(|| machine::guarded(undo));
+        machine::step_in();
+        result
+    }
+
+    fn sleep<T>(undo: &dyn Fn(), call: impl FnOnce() -> Result<T>) -> Result<T> {
+        Self::outside(undo, || if Self::handler_ran() { Err(Errno::RESTART) } else { call() })
+    }
+
+    fn signal_is_deferred() -> bool {
+        let is_handled = |signal| signal != machine::Signal::Cancel;
+        this_thread(|thread| thread.pending.is_some_and(is_handled) && !thread.is_in_handler)
+    }
+
+    fn handler_ran() -> bool {
+        this_thread(|thread| thread.handled.is_some())
+    }
+
+    fn handlers_restart() -> bool {
+        this_thread(|thread| thread.handled.unwrap_or(true))
+    }
+
+    fn in_signal_handler() -> bool {
+        this_thread(|thread| thread.is_in_handler)
+    }
+
+    fn hook_calls() -> u32 {
+        this_thread(|thread| thread.hook_calls)
+    }
+
+    fn on_spare_stack<T>(work: impl FnOnce() -> T) -> T {
+        work()
+    }
+
+    fn is_short_of_memory() -> bool {
+        let process = machine::current_process();
+        kernel(|kernel| kernel.process(process).is_out_of_memory)
+    }
+}

@@ -1,0 +1,294 @@
+//! A thread of a program, which does its jobs and then closes what it no longer needs.
+
+use std::os::fd::RawFd;
+use std::rc::Rc;
+
+use libc::{MSG_DONTWAIT, POLLIN, POLLOUT, pollfd};
+use rsrust_os::time::{MICROSECOND, MILLISECOND, NEVER, Nanos, SECOND};
+use rsrust_status::Role;
+
+use super::calls::{self, libc_of, random};
+use super::upheavals;
+use super::waiter::Waiter;
+use crate::hooks::Libc;
+use crate::kernel::{Kind, Pid};
+use crate::machine::{self, Detail, Signal, kernel, tell, this_thread, world};
+use crate::scene::{Job, JobId, Side, scene};
+
+/// By then the library's thread has ended, and it must hold nothing more.
+const SETTLING: Nanos = 10 * SECOND;
+
+#[derive(Clone)]
+pub struct Task {
+    pub jobs: Vec<JobId>,
+    pub waiter: Waiter,
+}
+
+/// The first process of a side, with a socket for each connection.
+pub fn start_side(process: Pid, side: Side, settings: Option<usize>, sockets: &[RawFd]) {
+    let mut jobs = Vec::new();
+    scene(|scene| {
+        scene.sides.insert(process, side);
+        scene.unsettled.insert(process);
+        for (connection, &fd) in sockets.iter().enumerate() {
+            let [reads, is_unseen, is_reading, is_writing] = [true, false, false, false];
+            let writer = scene.ledgers[connection][side as usize].new_writer();
+            let job = Job {
+                connection,
+                side,
+                process,
+                fd,
+                reads,
+                writer,
+                is_unseen,
+                is_reading,
+                is_writing,
+            };
+            jobs.push(scene.add(job));
+        }
+    });
+    let sockets = sockets.to_vec();
+    machine::spawn(process, "main", move || {
+        let role = if side == Side::Client { Role::Client } else { Role::Server };
+        let libc = Libc::load(settings);
+        sockets.into_iter().for_each(|fd| libc.connected(fd, role));
+        scene(|scene| scene.unsettled.remove(&process));
+        if random(2) == 0 {
+            return start(process, jobs);
+        }
+        for id in jobs {
+            let reader = scene(|scene| {
+                let reader = Job { writer: None, ..*scene.job(id) };
+                scene.job(id).reads = false;
+                scene.add(reader)
+            });
+            [id, reader].into_iter().for_each(|id| start(process, vec![id]));
+        }
+    });
+}
+
+/// Runs the jobs in a new thread.
+pub fn start(process: Pid, jobs: Vec<JobId>) {
+    let first = scene(|scene| *scene.job(jobs[0]));
+    let name = match (first.reads, first.writer.is_some()) {
+        (true, true) => "talker",
+        (true, false) => "reader",
+        (false, true) => "writer",
+        (false, false) => "bystander",
+    };
+    machine::spawn(process, name, move || {
+        Task { jobs, waiter: Waiter::random(libc_of(&first)) }.run()
+    });
+}
+
+pub fn pause(span: Nanos) {
+    scene(|scene| scene.note_progress(span));
+    machine::sleep_until(kernel(|kernel| kernel.now()) + span);
+}
+
+fn pause_now_and_then() {
+    match random(400) {
+        0 => pause(70 * SECOND),
+        1..8 => pause(300 * MILLISECOND),
+        8..30 => pause(15 * MILLISECOND),
+        30..120 => pause(200 * MICROSECOND),
+        _ => {}
+    }
+}
+
+impl Task {
+    pub fn run(mut self) {
+        while !self.jobs.is_empty() {
+            self.handle_signals();
+            if self.snapshot().iter().any(Job::has_duties) {
+                self.work();
+            } else {
+                self.stand_by();
+            }
+            // A handler must not use a socket that is being closed or handed over.
+            this_thread(|thread| thread.handler = None);
+            self.drop_finished_jobs();
+            if !self.jobs.is_empty() && random(12) == 0 {
+                upheavals::strike(&mut self);
+            }
+        }
+        self.leave();
+    }
+
+    pub fn snapshot(&self) -> Vec<Job> {
+        scene(|scene| self.jobs.iter().map(|id| *scene.job(*id)).collect())
+    }
+
+    fn handle_signals(&self) {
+        let (task, job) = (self.clone(), self.snapshot()[0]);
+        let handler = move |signal| match signal {
+            Signal::Handled { .. } if job.is_unseen => {}
+            Signal::Handled { .. } => [calls::interject, |_: &Job| ()][random(2)](&job),
+            Signal::Cancel => {
+                scene(|scene| task.jobs.iter().for_each(|id| scene.job(*id).is_reading = false));
+                start(job.process, task.jobs.clone());
+                task.waiter.descriptor().into_iter().for_each(|fd| libc_of(&job).close(fd));
+            }
+        };
+        this_thread(|thread| thread.handler = Some(Rc::new(handler)));
+    }
+
+    fn stand_by(&mut self) {
+        for _ in 0..random(6) {
+            let jobs = self.snapshot();
+            let job = jobs[random(jobs.len())];
+            match random(3) {
+                0 => calls::look(&job),
+                1 => pause(random(2000) as Nanos * MICROSECOND),
+                _ => {
+                    let mut entry = [pollfd { fd: job.fd, events: POLLIN, revents: 0 }];
+                    self.waiter.wait(libc_of(&job), &mut entry, [0, MILLISECOND][random(2)]);
+                    self.waiter.forget(libc_of(&job), job.fd);
+                }
+            }
+        }
+    }
+
+    /// One turn of the event loop, or one blocking call.
+    fn work(&mut self) {
+        let (mut entries, mut owners) = (Vec::new(), Vec::new());
+        let libc = libc_of(&self.snapshot()[0]);
+        for (id, job) in self.jobs.clone().into_iter().zip(self.snapshot()) {
+            let message = job.writer.and_then(|_| scene(|scene| scene.next_message(&job)));
+            if job.writer.is_some() && message.is_none() {
+                return calls::finish_writing(id);
+            }
+            let events =
+                if job.reads { POLLIN } else { 0 } | if message > Some(0) { POLLOUT } else { 0 };
+            if events == 0 {
+                self.waiter.forget(libc, job.fd);
+            } else {
+                entries.push(pollfd { fd: job.fd, events, revents: 0 });
+                owners.push((id, job));
+            }
+        }
+        let blocks = matches!(self.waiter, Waiter::Blocking);
+        let has_made_its_call = match (&entries[..], &owners[..]) {
+            ([], _) => return self.await_turn(),
+            ([pollfd { events: POLLIN, .. }], [(id, _)]) if blocks => calls::receive(*id, true),
+            ([pollfd { events: POLLOUT, .. }], [(id, _)]) if blocks => {
+                send_next(*id, 0) == Some(true)
+            }
+            _ => false,
+        };
+        if !has_made_its_call {
+            self.wait_and_serve(libc, &mut entries, &owners);
+        }
+    }
+
+    fn wait_and_serve(&mut self, libc: Libc, entries: &mut [pollfd], owners: &[(JobId, Job)]) {
+        let (is_edge, span) =
+            (self.waiter.is_edge_triggered(), [0, NEVER, NEVER, NEVER][random(4)]);
+        let are_due: Vec<_> = owners.iter().map(|(_, job)| calls::must_be_readable(job)).collect();
+        if !self.waiter.wait(libc, entries, span) {
+            return;
+        }
+        let is_strict = !is_edge && scene(|scene| scene.is_prompt);
+        for ((entry, &(id, job)), is_due) in entries.iter().zip(owners).zip(are_due) {
+            assert!(!(is_due && is_strict) || entry.revents & POLLIN != 0, "a wait missed bytes");
+            if entry.revents & POLLIN != 0 {
+                if random(8) == 0 {
+                    calls::look(&job);
+                }
+                while calls::receive(id, false) && is_edge && scene(|scene| scene.job(id).reads) {}
+            }
+            if entry.revents & POLLOUT != 0 {
+                while let Some(has_room) = send_next(id, MSG_DONTWAIT) {
+                    if !has_room || !is_edge {
+                        break;
+                    }
+                }
+                // It may stop with room left, and then no edge will come.
+                if is_edge && scene(|scene| scene.next_message(&job)).is_none_or(|left| left == 0) {
+                    self.waiter.forget(libc, job.fd);
+                }
+            }
+        }
+    }
+
+    /// Only writers are left, and each must hear from its peer first.
+    fn await_turn(&self) {
+        let writers: Vec<_> =
+            self.snapshot().into_iter().filter(|job| job.writer.is_some()).collect();
+        let can_go_on = |job: &Job| {
+            scene(|scene| {
+                let has_reader = |other: &Job| {
+                    other.reads && (other.connection, other.side) == (job.connection, job.side)
+                };
+                (scene.next_message(job) != Some(0), scene.jobs.values().any(has_reader))
+            })
+        };
+        machine::wait_for(NEVER, || writers.iter().find(|job| can_go_on(job) != (false, true)));
+        for (id, job) in self.jobs.iter().zip(self.snapshot()) {
+            if job.writer.is_some() && can_go_on(&job) == (false, false) {
+                scene(|scene| scene.job(*id).writer = None);
+            }
+        }
+    }
+
+    fn drop_finished_jobs(&mut self) {
+        for (id, job) in self.jobs.clone().into_iter().zip(self.snapshot()) {
+            if !job.has_duties() {
+                self.waiter.forget(libc_of(&job), job.fd);
+                self.jobs.retain(|other| *other != id);
+                upheavals::release(id);
+            }
+        }
+    }
+
+    /// The last thread checks that the library holds nothing more, and exits.
+    fn leave(self) {
+        let (libc, process) = (Libc::current(), machine::current_process());
+        self.waiter.descriptor().into_iter().for_each(|fd| libc.close(fd));
+        let others = world(|world| {
+            let is_programs = |id: &usize| world.threads[*id].name != "service";
+            world.threads_of(process).into_iter().filter(is_programs).count() - 1
+        });
+        if others > 0 {
+            return;
+        }
+        if random(2) == 0 {
+            upheavals::close_all_but(&[]);
+            pause(SETTLING);
+            check_for_leaks(process);
+        }
+        tell!(Detail::Calls, "exits");
+        libc.exit();
+    }
+}
+
+/// `None` if there is nothing to send now, and otherwise whether there was room.
+fn send_next(id: JobId, flags: i32) -> Option<bool> {
+    let job = scene(|scene| *scene.job(id));
+    job.writer?;
+    pause_now_and_then();
+    let left = scene(|scene| scene.next_message(&job)).filter(|left| *left > 0)?;
+    Some(calls::send(id, left, flags))
+}
+
+fn check_for_leaks(process: Pid) {
+    if scene(|scene| {
+        scene.held_until.get(&process).is_some_and(|until| until + SETTLING > kernel(|it| it.now()))
+    }) {
+        return;
+    }
+    let threads = world(|world| world.threads_of(process).len() - 1);
+    let held = kernel(|kernel| {
+        let queue_pairs = kernel.queue_pairs_of(process).len();
+        let descriptors = kernel.process(process).descriptors.clone();
+        // One eventfd, which wakes epoll sets, is kept for good.
+        let is_kept =
+            descriptors.values().any(|it| matches!(kernel.kind(it.file), Kind::Counter(1)));
+        let descriptors = descriptors.len() - usize::from(is_kept);
+        [threads, descriptors, kernel.process(process).mappings, queue_pairs]
+    });
+    assert!(
+        held == [0; 4],
+        "these threads, descriptors, mappings and queue pairs leaked: {held:?}"
+    );
+}

@@ -1,0 +1,200 @@
+//! What programs do to themselves in mid-conversation: fork, exec, pass a socket on, and the like.
+
+use std::os::fd::RawFd;
+
+use rsrust_os::time::MILLISECOND;
+
+use super::calls::{libc_of, random};
+use super::task::{self, Task};
+use super::waiter::Waiter;
+use crate::hooks::Libc;
+use crate::kernel::Pid;
+use crate::machine::{self, Detail, kernel, tell, world};
+use crate::scene::{Job, JobId, scene};
+
+pub fn strike(task: &mut Task) {
+    if !scene(|scene| {
+        scene.plan.upheavals.checked_sub(1).map(|left| scene.plan.upheavals = left).is_some()
+    }) {
+        return;
+    }
+    let (libc, job) = (Libc::current(), task.snapshot()[0]);
+    match random(16) {
+        0..3 => fork(task, Child::TakesOver),
+        3..6 => fork(task, Child::StandsBy),
+        6 | 7 => fork(task, Child::TakesOverAfterExec),
+        8 => fork(task, Child::RunsTrue),
+        9 => {
+            tell!(Detail::Calls, "runs /bin/true without a fork");
+            libc.run_true(random(2) == 0, |child| {
+                scene(|scene| _ = (scene.spared.insert(child), scene.sides.insert(child, job.side)))
+            });
+        }
+        10 => pass(task),
+        11 => use_stdio(task),
+        12 => renumber(task),
+        13 => {
+            tell!(Detail::Calls, "changes its credentials");
+            libc.change_credentials();
+        }
+        14 => exec_in_place(task),
+        _ => {
+            let (is_nonblocking, timeout) = (random(2) == 0, (1 + random(50) as u64) * MILLISECOND);
+            tell!(Detail::Calls, "sets O_NONBLOCK to {is_nonblocking}, and a time-out");
+            libc.set_blocking(job.fd, is_nonblocking, timeout);
+        }
+    }
+}
+
+/// Ends a job, and closes its descriptor if no other job uses it.
+pub fn release(id: JobId) {
+    let (job, is_last) = scene(|scene| {
+        let job = scene.jobs.remove(&id).expect("the job is not over");
+        scene.note_progress(0);
+        (job, !scene.jobs.values().any(|other| (other.process, other.fd) == (job.process, job.fd)))
+    });
+    if is_last {
+        tell!(Detail::Calls, "closes fd {}", job.fd);
+        Libc::current().close(job.fd);
+        scene(|scene| scene.note_progress(0));
+    }
+}
+
+/// Closes what the process has inherited and has no use for.
+pub fn close_all_but(kept: &[RawFd]) {
+    let process = machine::current_process();
+    let all = kernel(|kernel| kernel.process(process).descriptors.clone());
+    let unused = all.into_iter().filter(|(fd, it)| !it.is_ours && !kept.contains(fd));
+    unused.for_each(|(fd, _)| Libc::current().close(fd));
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Child {
+    TakesOver,
+    StandsBy,
+    TakesOverAfterExec,
+    RunsTrue,
+}
+
+/// Gives the jobs' duties to a new process, and leaves bystanders in their place.
+fn hand_duties(jobs: &[JobId], heir: Pid) -> Vec<JobId> {
+    scene(|scene| {
+        let mut hand = |id: &JobId| {
+            let job = *scene.job(*id);
+            *scene.job(*id) = job.as_bystander();
+            scene.sides.insert(heir, job.side);
+            scene.add(Job { process: heir, ..job })
+        };
+        jobs.iter().map(&mut hand).collect()
+    })
+}
+
+fn fork(task: &mut Task, role: Child) {
+    tell!(Detail::Calls, "forks a child that {role:?}");
+    let (parent, libc) = (machine::current_process(), Libc::current());
+    let takes_over = matches!(role, Child::TakesOver | Child::TakesOverAfterExec);
+    // The child goes on with its parent's epoll set, or both make their own.
+    let inherited =
+        Some(task.waiter.clone()).filter(|_| role == Child::TakesOver && random(2) == 0);
+    if inherited.is_none() && takes_over {
+        task.snapshot().iter().for_each(|job| task.waiter.forget(libc_of(job), job.fd));
+    }
+    let (jobs, is_set_given) = (task.jobs.clone(), inherited.is_some());
+    libc.fork(|child| {
+        let duties = if takes_over { hand_duties(&jobs, child) } else { Vec::new() };
+        let bystanders = scene(|scene| {
+            scene.sides.insert(child, scene.sides[&parent]);
+            scene.unsettled.insert(child);
+            scene.is_prompt &= role != Child::TakesOverAfterExec;
+            let others =
+                scene.jobs_of(parent).into_iter().filter(|id| !takes_over || !jobs.contains(id));
+            let others: Vec<_> = others.filter(|_| role != Child::RunsTrue).collect();
+            let mut copy = |id| {
+                let job = Job { process: child, ..scene.job(id).as_bystander() };
+                scene.add(job)
+            };
+            others.into_iter().map(&mut copy).collect()
+        });
+        Box::new(move || live_as_child(role, duties, bystanders, inherited))
+    });
+    if is_set_given
+        && let Some(set) = std::mem::replace(&mut task.waiter, Waiter::Poll).descriptor()
+    {
+        libc.close(set);
+    }
+}
+
+fn live_as_child(role: Child, duties: Vec<JobId>, bystanders: Vec<JobId>, waiter: Option<Waiter>) {
+    let process = machine::current_process();
+    if role == Child::RunsTrue {
+        Libc::current().exec(false);
+        return Libc::current().exit();
+    }
+    let mut kept: Vec<_> =
+        scene(|scene| scene.jobs_of(process).iter().map(|id| scene.job(*id).fd).collect());
+    kept.extend(waiter.as_ref().and_then(Waiter::descriptor));
+    close_all_but(&kept);
+    if role == Child::TakesOverAfterExec {
+        tell!(Detail::Calls, "calls exec");
+        Libc::current().exec(random(2) == 0);
+    }
+    scene(|scene| (scene.unsettled.remove(&process), scene.note_progress(0)));
+    bystanders.into_iter().for_each(|id| task::start(process, vec![id]));
+    match waiter {
+        Some(waiter) => Task { jobs: duties, waiter }.run(),
+        None if duties.is_empty() => {}
+        None => task::start(process, duties),
+    }
+}
+
+fn exec_in_place(task: &mut Task) {
+    let process = machine::current_process();
+    let is_alone = world(|world| {
+        world
+            .threads_of(process)
+            .into_iter()
+            .filter(|id| world.threads[*id].name != "service")
+            .count()
+            == 1
+    });
+    if is_alone {
+        tell!(Detail::Calls, "calls exec");
+        scene(|scene| (scene.unsettled.insert(process), scene.is_prompt = false));
+        std::mem::replace(&mut task.waiter, Waiter::Poll)
+            .descriptor()
+            .into_iter()
+            .for_each(|set| Libc::current().close(set));
+        Libc::current().exec(random(2) == 0);
+        scene(|scene| (scene.unsettled.remove(&process), scene.note_progress(0)));
+    }
+}
+
+/// Over a Unix socket, to a process without the library.
+fn pass(task: &mut Task) {
+    let (id, job) = (task.jobs[0], task.snapshot()[0]);
+    tell!(Detail::Calls, "passes fd {} to another process", job.fd);
+    task.waiter.forget(libc_of(&job), job.fd);
+    scene(|scene| scene.is_prompt = false);
+    Libc::current().pass(job.fd, |receiver| task::start(receiver, hand_duties(&[id], receiver)));
+}
+
+fn use_stdio(task: &mut Task) {
+    let [job] = task.snapshot()[..] else { return };
+    tell!(Detail::Calls, "calls fdopen on fd {}", job.fd);
+    std::mem::replace(&mut task.waiter, Waiter::Poll)
+        .descriptor()
+        .into_iter()
+        .for_each(|set| libc_of(&job).close(set));
+    scene(|scene| scene.is_prompt = false);
+    Libc::current().fdopen(job.fd);
+    scene(|scene| scene.job(task.jobs[0]).is_unseen = true);
+}
+
+fn renumber(task: &mut Task) {
+    let job = task.snapshot()[0];
+    task.waiter.forget(libc_of(&job), job.fd);
+    let fd = Libc::current().dup(job.fd);
+    tell!(Detail::Calls, "goes on with fd {fd}, a copy of {}", job.fd);
+    let old = scene(|scene| (scene.job(task.jobs[0]).fd = fd, scene.add(job.as_bystander())).1);
+    release(old);
+}

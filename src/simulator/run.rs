@@ -1,0 +1,125 @@
+//! One run, from its seed. Whatever it finds wrong is a panic.
+
+use fastrand::Rng;
+use rsrust_os::time::{NEVER, Nanos, SECOND};
+
+use crate::faults::{self, Repair};
+use crate::kernel::{HOSTS, Kernel, Life};
+use crate::machine::{self, Detail, Pause, kernel, tell, world};
+use crate::scene::{self, Plan, Side, scene};
+use crate::{hooks, programs};
+
+/// More than any run needs, even one that spins through a long stop.
+const MOST_STEPS: u64 = 5_000_000;
+
+/// What runs have done, to show that they do something.
+#[derive(Default)]
+pub struct Totals {
+    pub steps: u64,
+    pub received: u64,
+    /// By shared memory, and by RDMA.
+    pub lane_bytes: [u64; 2],
+}
+
+pub fn run(seed: u64, is_plain: bool, totals: &mut Totals) {
+    let mut rng = Rng::with_seed(seed);
+    let mut plan = Plan::random(&mut rng, hooks::KINDS_OF_SETTINGS);
+    plan.settings = plan.settings.map(|settings| settings.filter(|_| !is_plain));
+    machine::begin(Kernel::new(rng, plan.network), plan.patience);
+    tell!(Detail::Calls, "seed {seed}: {plan:?}");
+    hooks::forget_processes();
+    scene::begin(plan.clone());
+    connect(&plan);
+    supervise(&plan);
+
+    scene(|scene| {
+        for (connection, ledgers) in scene.ledgers.iter().enumerate() {
+            for (ledger, sender) in ledgers.iter().zip(Side::BOTH) {
+                totals.received += ledger.received as u64;
+                if let Err(wrong) = ledger.audit() {
+                    panic!("from the {sender:?} of connection {connection}: {wrong}");
+                }
+            }
+        }
+    });
+    world(|world| {
+        totals.steps += world.steps;
+        (0..2).for_each(|fabric| totals.lane_bytes[fabric] += world.lane_bytes[fabric]);
+    });
+}
+
+fn connect(plan: &Plan) {
+    let hosts = [HOSTS[0], HOSTS[usize::from(!plan.is_on_one_host)]];
+    let processes = hosts.map(|host| kernel(|kernel| kernel.start_process(host)));
+    let mut sockets = [Vec::new(), Vec::new()];
+    for _ in &plan.conversations {
+        kernel(|kernel| {
+            let files = hosts.map(|host| kernel.create_socket(host));
+            let server = kernel.socket(files[1]).expect("a socket").local;
+            kernel.connect(files[0], server).expect("connect");
+            for side in 0..2 {
+                let fd = kernel.open(processes[side], 3, files[side].for_the_program());
+                sockets[side].push(fd.expect("a descriptor"));
+            }
+        });
+    }
+    for (index, side) in Side::BOTH.into_iter().enumerate() {
+        programs::start_side(processes[index], side, plan.settings[index], &sockets[index]);
+    }
+}
+
+/// Lets the programs run to their end, with the planned faults.
+fn supervise(plan: &Plan) {
+    // Between hosts a dead link takes seconds to show, and so does a stopped peer.
+    let patience = if plan.is_on_one_host { SECOND / 2 } else { 15 * SECOND };
+    let (mut faults, mut repairs) = (plan.faults.iter(), Vec::<(Nanos, Repair)>::new());
+    let mut next_fault = |now: u64| faults.next().map(|(steps, fault)| (now + steps, *fault));
+    let mut fault = next_fault(0);
+    loop {
+        repairs.sort_by_key(|(time, _)| *time);
+        let stalled_at = || scene(|scene| scene.last_progress) + patience;
+        let next_repair = repairs.first().map_or(NEVER, |(time, _)| *time);
+        let step = fault.map_or(MOST_STEPS, |(step, _)| step);
+        match machine::run(step, next_repair.min(stalled_at())) {
+            Pause::End => return,
+            Pause::Steps => {
+                repairs.extend(faults::inflict(fault.expect("the run never ends").1));
+                fault = next_fault(step);
+            }
+            Pause::Time if kernel(|kernel| kernel.now()) >= next_repair => {
+                faults::repair(repairs.remove(0).1)
+            }
+            Pause::Time if kernel(|kernel| kernel.now()) >= stalled_at() => {
+                check_that_nothing_is_owed();
+                let stop =
+                    repairs.iter().position(|(_, repair)| matches!(repair, Repair::Continue(_)));
+                faults::repair(repairs.remove(stop.expect("the programs hang")).1);
+            }
+            Pause::Time => {}
+        }
+    }
+}
+
+/// Nothing has moved for a long time. A stopped process may be why, but not if bytes have been sent
+/// and a reader that is running wants them.
+fn check_that_nothing_is_owed() {
+    scene(|scene| {
+        let is_stopped = |id| kernel(|kernel| kernel.life(id)) == Life::Stopped;
+        let living = kernel(|kernel| kernel.living());
+        let may_be_in_the_way = |id| !scene.plan.is_on_one_host || !scene.sides.contains_key(&id);
+        if living.into_iter().any(|id| is_stopped(id) && may_be_in_the_way(id)) {
+            return;
+        }
+        let readers: Vec<_> = scene.jobs.values().filter(|job| job.reads).copied().collect();
+        // One that is stopped in mid-call may have the bytes in its hands.
+        if readers.iter().any(|job| job.is_reading && is_stopped(job.process)) {
+            return;
+        }
+        for job in readers.iter().filter(|job| !is_stopped(job.process)) {
+            let ledger = scene.incoming(job);
+            let owed = ledger.total_accepted().saturating_sub(ledger.received);
+            let is_owed = owed >= ledger.needed.max(1) && !ledger.may_have_gaps;
+            assert!(!is_owed, "a reader sleeps through {owed} bytes: {job:?}");
+        }
+    });
+}

@@ -1,0 +1,117 @@
+//! Everything about a run that is chosen before it starts.
+
+use fastrand::Rng;
+use rsrust_os::time::{MICROSECOND, MILLISECOND};
+
+use crate::kernel::Network;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Client,
+    Server,
+}
+
+impl Side {
+    pub const BOTH: [Self; 2] = [Self::Client, Self::Server];
+
+    pub fn other(self) -> Self {
+        Self::BOTH[1 - self as usize]
+    }
+}
+
+/// Which end of a stream may have several jobs at once, or one that is killed in mid-call. With
+/// both, it could not be told afterwards whether the bytes were right.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Crowd {
+    Neither,
+    Writers,
+    Readers,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Kill,
+    Stop,
+    /// A thread gets no core for a while.
+    Stall,
+    Signal,
+    Cancel,
+    ShortMemory,
+    NoDescriptors,
+    CutLink,
+}
+
+#[derive(Clone, Debug)]
+pub struct Conversation {
+    /// Where each message ends, by the side that sends it.
+    pub messages: [Vec<usize>; 2],
+    pub crowds: [Crowd; 2],
+    /// Each message waits for the one before it, so nothing else would wake a reader that missed one.
+    pub takes_turns: bool,
+    /// This side closes when it has all it expects. Otherwise both shut down, and read to the end.
+    pub closer: Option<Side>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub is_on_one_host: bool,
+    pub network: Network,
+    /// A thread gives way at one step in this many.
+    pub patience: u32,
+    /// Which of the library's settings each side has. `None` is a program without the library.
+    pub settings: [Option<usize>; 2],
+    pub conversations: Vec<Conversation>,
+    /// How many forks, execs and the like the programs may make.
+    pub upheavals: u32,
+    /// Each comes this many steps after the one before.
+    pub faults: Vec<(u64, Fault)>,
+}
+
+fn one_of<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+impl Conversation {
+    fn random(rng: &mut Rng) -> Self {
+        let (count, largest) = (rng.usize(4..14), one_of(rng, &[3, 60, 700, 3000]));
+        let mut messages = || {
+            let sizes = (0..count).map(|_| rng.usize(1..=largest));
+            sizes.scan(0, |end, size| (*end += size, Some(*end)).1).collect()
+        };
+        let messages = [messages(), messages()];
+        if rng.u8(..3) == 0 {
+            let crowds = [(); 2].map(|()| one_of(rng, &[Crowd::Writers, Crowd::Readers]));
+            return Self { messages, crowds, takes_turns: false, closer: None };
+        }
+        let closer = one_of(rng, &[None, Some(Side::Client), Some(Side::Server)]);
+        Self { messages, crowds: [Crowd::Neither; 2], takes_turns: rng.u8(..3) > 0, closer }
+    }
+}
+
+impl Plan {
+    pub fn random(rng: &mut Rng, kinds_of_settings: usize) -> Self {
+        use Fault::*;
+        let is_on_one_host = rng.u8(..3) > 0;
+        let delay = match is_on_one_host {
+            true => one_of(rng, &[0, 0, 0, 30 * MICROSECOND]),
+            false => one_of(rng, &[MICROSECOND, 10 * MICROSECOND, MILLISECOND / 5]),
+        };
+        let network = Network { buffer: one_of(rng, &[200, 2000, 20_000]), delay };
+        let kinds =
+            [Kill, Kill, Stop, Stop, Stall, Signal, Cancel, ShortMemory, NoDescriptors, CutLink];
+        let fault = |rng: &mut Rng| {
+            let steps = one_of(rng, &[30, 500, 2500]);
+            (rng.u64(1..steps), one_of(rng, &kinds[..kinds.len() - usize::from(is_on_one_host)]))
+        };
+        let (conversations, faults) = (one_of(rng, &[1, 1, 1, 2]), rng.usize(..5));
+        Self {
+            is_on_one_host,
+            network,
+            patience: one_of(rng, &[2, 8, 40, 200]),
+            settings: [(); 2].map(|()| (rng.u8(..40) > 0).then(|| rng.usize(..kinds_of_settings))),
+            conversations: (0..conversations).map(|_| Conversation::random(rng)).collect(),
+            upheavals: rng.u32(..5),
+            faults: (0..faults).map(|_| fault(rng)).collect(),
+        }
+    }
+}

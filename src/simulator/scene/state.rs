@@ -1,0 +1,143 @@
+//! Who holds which connection, and what each must do with it.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::RawFd;
+
+use rsrust_os::time::Nanos;
+
+use super::ledger::{Ledger, WriterId};
+use super::plan::{Crowd, Plan, Side};
+use crate::kernel::Pid;
+use crate::machine::{ThreadId, kernel};
+
+pub type JobId = usize;
+
+/// One reason for a process to keep a socket open. With no duty it is a bystander, which only looks.
+#[derive(Clone, Copy, Debug)]
+pub struct Job {
+    pub connection: usize,
+    pub side: Side,
+    pub process: Pid,
+    pub fd: RawFd,
+    pub reads: bool,
+    pub writer: Option<WriterId>,
+    /// Its calls go round the hooks, as stdio's do.
+    pub is_unseen: bool,
+    pub is_reading: bool,
+    pub is_writing: bool,
+}
+
+impl Job {
+    pub fn as_bystander(self) -> Self {
+        Self { reads: false, writer: None, is_reading: false, is_writing: false, ..self }
+    }
+
+    pub fn has_duties(&self) -> bool {
+        self.reads || self.writer.is_some()
+    }
+}
+
+pub struct Scene {
+    pub plan: Plan,
+    pub jobs: BTreeMap<JobId, Job>,
+    /// For each connection, by the side that sends.
+    pub ledgers: Vec<[Ledger; 2]>,
+    /// Why a connection may fail without the library being at fault.
+    pub excuse: Option<&'static str>,
+    /// The side of each process of the programs. Any other process is a relay.
+    pub sides: BTreeMap<Pid, Side>,
+    /// Processes that are in the midst of starting or ending, and so can be given no new thread.
+    pub unsettled: BTreeSet<Pid>,
+    /// Children of vfork. They hold their parents' own locks, so no fault strikes them.
+    pub spared: BTreeSet<Pid>,
+    /// Threads that are in a call which takes nothing if it is cancelled.
+    pub cancellable: BTreeSet<ThreadId>,
+    /// When a program last got anywhere, or until when it means to pause.
+    pub last_progress: Nanos,
+    /// Until when a thread of each process is, or was, kept from running.
+    pub held_until: BTreeMap<Pid, Nanos>,
+    /// Nothing has happened yet that could keep sent bytes from being readable at once.
+    pub is_prompt: bool,
+    next_job: JobId,
+}
+
+thread_local! {
+    static SCENE: RefCell<Option<Scene>> = const { RefCell::new(None) };
+}
+
+pub fn begin(plan: Plan) {
+    SCENE.set(Some(Scene {
+        jobs: BTreeMap::new(),
+        ledgers: plan.conversations.iter().map(|_| Default::default()).collect(),
+        excuse: None,
+        sides: BTreeMap::new(),
+        unsettled: BTreeSet::new(),
+        spared: BTreeSet::new(),
+        cancellable: BTreeSet::new(),
+        last_progress: kernel(|kernel| kernel.now()),
+        held_until: BTreeMap::new(),
+        is_prompt: plan.network.delay == 0,
+        next_job: 0,
+        plan,
+    }));
+}
+
+/// `work` must take no step.
+pub fn scene<T>(work: impl FnOnce(&mut Scene) -> T) -> T {
+    SCENE.with_borrow_mut(|scene| work(scene.as_mut().expect("a run has begun")))
+}
+
+impl Scene {
+    pub fn add(&mut self, job: Job) -> JobId {
+        self.next_job += 1;
+        self.jobs.insert(self.next_job, job);
+        self.next_job
+    }
+
+    pub fn job(&mut self, id: JobId) -> &mut Job {
+        self.jobs.get_mut(&id).expect("the job is not over")
+    }
+
+    pub fn jobs_of(&self, process: Pid) -> Vec<JobId> {
+        self.jobs.iter().filter(|(_, job)| job.process == process).map(|(id, _)| *id).collect()
+    }
+
+    pub fn outgoing(&mut self, job: &Job) -> &mut Ledger {
+        &mut self.ledgers[job.connection][job.side as usize]
+    }
+
+    pub fn incoming(&mut self, job: &Job) -> &mut Ledger {
+        &mut self.ledgers[job.connection][job.side.other() as usize]
+    }
+
+    /// What the stream that `sender` sends allows.
+    pub fn crowd(&self, job: &Job, sender: Side) -> Crowd {
+        self.plan.conversations[job.connection].crowds[sender as usize]
+    }
+
+    pub fn note_progress(&mut self, pause: Nanos) {
+        self.last_progress = self.last_progress.max(kernel(|kernel| kernel.now()) + pause);
+        kernel(|kernel| kernel.note_change());
+    }
+
+    /// What is left of the job's next message, 0 if it must wait for its turn, and `None` after the last.
+    pub fn next_message(&mut self, job: &Job) -> Option<usize> {
+        let (spoken, heard) = (self.outgoing(job).spoken(), self.incoming(job).received);
+        let conversation = &self.plan.conversations[job.connection];
+        let [own, peers] =
+            [job.side, job.side.other()].map(|side| &conversation.messages[side as usize]);
+        let index = own.iter().position(|end| *end > spoken)?;
+        let awaited = (index + job.side as usize).checked_sub(1).map_or(0, |index| peers[index]);
+        let must_wait = conversation.takes_turns && heard < awaited;
+        Some(if must_wait { 0 } else { own[index] - spoken })
+    }
+
+    /// How many bytes the job's peer still plans to send, of the message that it is in or in all.
+    pub fn expected(&mut self, job: &Job) -> [usize; 2] {
+        let heard = self.incoming(job).received;
+        let ends = &self.plan.conversations[job.connection].messages[job.side.other() as usize];
+        let mut later = ends.iter().filter(|end| **end > heard).map(|end| end - heard);
+        [later.clone().next(), later.next_back()].map(|left| left.unwrap_or(0))
+    }
+}
