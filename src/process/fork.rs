@@ -85,7 +85,8 @@ pub fn before_vfork<O: Os>(process: &Process<O>) {
 
 fn share<O: Os>(conn: &mut Connection<O>, left: usize, listening: &mut Vec<(u32, RawFd)>) {
     let (socket, members) = conn.parts();
-    members.catch_up(socket);
+    // A child that goes on with an epoll set knows only what the kernel's entry says.
+    members.restore(socket);
     if !socket.sharing().is_shared() {
         socket.sharing().share(left);
         socket.sharing().doorbell().inspect(|it| members.listen_to_relatives(*it, listening));

@@ -115,6 +115,11 @@ pub fn expose<O: Os>(registry: &Registry<O>, set: &Set<O>) {
 
 /// One of the set's descriptors is being closed.
 pub fn close<O: Os>(registry: &Registry<O>, set: &Set<O>, fd: RawFd) {
+    if set.is_forked() {
+        for mut conn in set.members().into_iter().filter_map(|id| registry.lock(id)) {
+            conn.each_in(set, |it| it.restore());
+        }
+    }
     if set.drop_descriptor(fd) {
         for mut conn in set.members().into_iter().filter_map(|id| registry.lock(id)) {
             conn.each_in(set, |it| it.leave());

@@ -331,7 +331,7 @@ impl<O: Os> Membership<'_, O> {
     }
 
     /// We may not be asked again, so the kernel's entry must be all that the program asked for.
-    pub(super) fn restore(&mut self) {
+    pub fn restore(&mut self) {
         if self.catch_up() && self.member.owes_write && self.is_armed() {
             self.member.register(self.member.events);
         }
