@@ -225,8 +225,8 @@ impl<O: Os> Wait<'_, O> {
     #[cold]
     fn keep_ready(&mut self) {
         self.set.active(&mut self.members, false);
-        if !self.members.is_empty() {
-            self.set.kick(self.park() == 0);
+        if !self.members.is_empty() && !self.set.kick(self.park() == 0) {
+            self.activate_all();
         }
     }
 }

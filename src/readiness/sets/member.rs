@@ -187,8 +187,11 @@ impl<O: Os> Membership<'_, O> {
     /// Makes the set look at this member now, waking a sleeper if there is one.
     pub fn activate(&mut self) {
         let Member { set, active, .. } = self.member;
-        if set.list(self.socket.id(), active, false) || set.is_exposed() {
-            set.kick(true);
+        let must_wake = set.list(self.socket.id(), active, false) || set.is_exposed();
+        if must_wake && !set.kick(true) && self.catch_up() && self.is_armed() {
+            // With no descriptor to spare, the kernel's socket does it: beside a lane it has room.
+            self.member.register(self.member.events | WRITE);
+            self.member.lag = Lag::Changed;
         }
     }
 

@@ -262,20 +262,18 @@ impl<O: Os> Set<O> {
         state.active.rotate_left(first.unwrap_or(0));
     }
 
-    /// Makes the kernel's set ready once, or takes that back.
-    pub fn kick(&self, on: bool) {
+    /// Makes the kernel's set ready once, or takes that back. Returns false if it could not.
+    pub fn kick(&self, on: bool) -> bool {
         let mut waker = self.waker.lock();
         if waker.is_none() && on {
             *waker = O::eventfd(1).ok();
         }
-        let Some(fd) = waker.as_ref().map(AsRawFd::as_raw_fd) else { return };
+        let Some(fd) = waker.as_ref().map(AsRawFd::as_raw_fd) else { return !on };
         drop(waker);
         let events = (EPOLLONESHOT | if on { EPOLLIN } else { 0 }) as u32;
         let control =
             |operation| O::epoll_control(self.fd(), operation, fd, events, OwnEvent::Kick.data());
-        if control(EPOLL_CTL_MOD) == Err(Errno::NOENT) && on {
-            let _ = control(EPOLL_CTL_ADD);
-        }
+        control(EPOLL_CTL_MOD) != Err(Errno::NOENT) || !on || control(EPOLL_CTL_ADD).is_ok()
     }
 
     /// Has the kernel's set report each time that a relative rings this doorbell.
