@@ -246,8 +246,12 @@ impl<O: Os> Promoter<'_, O> {
 
     #[inline]
     pub fn cancel(&mut self) {
-        if let Some(setup) = &mut self.own.setup {
-            setup.cancel(self.stream.id, self.stream.context.resources());
+        let context = &self.stream.context;
+        // A child of vfork would close only its own copy of a listener, and leak its parent's.
+        if let Some(setup) = &mut self.own.setup
+            && !(setup.is_listening() && context.in_borrowed_memory())
+        {
+            setup.cancel(self.stream.id, context.resources());
         }
     }
 
