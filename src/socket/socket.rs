@@ -151,6 +151,14 @@ impl<O: Os> Socket<O> {
         self.stream.common.stream.take_error::<O>()
     }
 
+    /// For a reader that we do not see. If the kernel has already given its error to us, its socket
+    /// must not go on to show a clean end of file.
+    pub fn expose_error(&mut self) {
+        if self.state().has_error() && O::poll_now(self.fd(), 0) & libc::POLLERR == 0 {
+            O::disconnect(self.fd());
+        }
+    }
+
     /// Keeps an error that the program could not be given at once.
     pub fn keep_error(&mut self, errno: Errno) {
         self.stream.common.stream.keep_error(errno);

@@ -34,6 +34,7 @@ pub(crate) fn start<O: Os>(conn: &mut Connection<O>, borrowed: bool) -> Result<(
     conn.socket().sharing().note_relay_coming()?;
     conn.socket().set_fd(real);
     let taken = conn.socket().reader().take_backlog();
+    conn.socket().expose_error();
     conn.socket().set_fd(own);
     let (backlog, resume) = taken?;
     let orders = orders::<O>(ours.as_raw_fd(), &backlog, resume)?;
