@@ -123,6 +123,19 @@ impl StreamState {
         }
     }
 
+    /// For the owner of a private lane, which has gone from `base` to here and cannot go back, while
+    /// its relatives have gone from `base` to `theirs`.
+    pub fn merge(&mut self, base: &Self, theirs: &Self) {
+        self.tcp.read += theirs.tcp.read - base.tcp.read;
+        self.tcp_sent += theirs.tcp_sent - base.tcp_sent;
+        self.raw_readers = (self.raw_readers + theirs.raw_readers).saturating_sub(base.raw_readers);
+        self.raw_writers = (self.raw_writers + theirs.raw_writers).saturating_sub(base.raw_writers);
+        self.error = self.error.or(theirs.error.filter(|_| base.error.is_none()));
+        if theirs.is_lane_wanted() {
+            self.ask_for_lane();
+        }
+    }
+
     pub fn is_lane_wanted(&self) -> bool {
         matches!(self.reach, Reach::Owner { wanted: true, .. })
     }

@@ -94,8 +94,8 @@ impl<O: Os> SharedSlot<O> {
     }
 
     #[inline]
-    pub fn unlock(&mut self, own: &Common) {
-        self.group.slots.unlock(self.index, self.ticket, own);
+    pub fn unlock(&mut self, own: &Common) -> bool {
+        self.group.slots.unlock(self.index, self.ticket, own)
     }
 
     /// Leaves a descriptor for the relatives, in place of any earlier one.

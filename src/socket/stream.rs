@@ -32,6 +32,8 @@ pub struct Stream<O: Os> {
     pub(crate) slot: Slot<O>,
     /// Where `common` lives while forked relatives hold the socket too.
     pub(crate) shared: Option<SharedSlot<O>>,
+    /// The state that relatives last saw of a lane that is private to us.
+    published: Option<Box<StreamState>>,
     pub(crate) report: Report,
     pub(crate) opening: Recorder,
     effects: Option<Effects<O>>,
@@ -47,7 +49,7 @@ impl<O: Os> Stream<O> {
     pub fn new(context: Arc<Context<O>>, id: SocketId, fd: RawFd) -> Self {
         let mut common = Common { holders: 1, ..Common::default() };
         common.stream.set_fd(fd);
-        let (slot, report, opening) = Default::default();
+        let (slot, report, opening, published) = Default::default();
         let (shared, effects, failure, life) = (None, None, None, (0, None));
         Self {
             context,
@@ -55,6 +57,7 @@ impl<O: Os> Stream<O> {
             common,
             slot,
             shared,
+            published,
             report,
             opening,
             effects,
@@ -343,12 +346,17 @@ impl<O: Os> Stream<O> {
         let fd = self.common.stream.fd();
         let interruption = shared.lock(&mut self.common);
         self.common.stream.set_fd(fd);
+        self.begin_turn(interruption);
+    }
+
+    fn begin_turn(&mut self, interruption: Option<Interruption>) {
         if let Some(mut stale) = self.slot.take_stale(&self.common.stream) {
             // Only a lane that is over, or that relatives never heard of, can be left behind.
             stale.abandon();
             self.arrivals = self.arrivals.wrapping_add(stale.arrivals() + 1);
             self.discard(Some(stale));
         }
+        self.note_published();
         if let Some(cause) = interruption {
             O::on_spare_stack(|| self.recover_from(cause));
         }
@@ -356,19 +364,61 @@ impl<O: Os> Stream<O> {
 
     #[inline(never)]
     pub fn check_in(&mut self) {
-        self.shared.iter_mut().for_each(|shared| shared.unlock(&self.common));
+        while self.shared.as_mut().is_some_and(|shared| !shared.unlock(&self.common))
+            && self.published.is_some()
+        {
+            self.retake_turn();
+        }
+    }
+
+    #[inline]
+    fn note_published(&mut self) {
+        match self.slot.is_private() {
+            true => **self.published.get_or_insert_default() = self.common.stream,
+            false => self.published = None,
+        }
+    }
+
+    /// A relative took our turn. What a private lane has done cannot be undone, so it stands unless
+    /// that relative has reset the connection. Returns whether it stands, and has been saved.
+    #[cold]
+    fn retake_turn(&mut self) -> bool {
+        let (Some(mut base), Some(shared)) = (self.published.take(), &mut self.shared) else {
+            self.check_out();
+            return false;
+        };
+        loop {
+            let own = self.common;
+            let interruption = shared.lock(&mut self.common);
+            let theirs = self.common.stream;
+            let stands = theirs.generation() == base.generation();
+            if stands {
+                let common = &mut self.common;
+                (common.stream, common.sending, common.deposits) =
+                    (own.stream, own.sending, own.deposits);
+                common.stream.merge(&base, &theirs);
+            }
+            self.common.stream.set_fd(own.stream.fd());
+            if !stands || shared.save(&self.common) {
+                self.begin_turn(interruption);
+                return stands;
+            }
+            *base = theirs;
+        }
     }
 
     /// Lets relatives count on all that we have done so far. Returns false if we were stopped for so
     /// long that one has taken our turn: all since the last save is then undone.
     #[inline]
     pub fn save(&mut self) -> bool {
-        let saved = self.shared.as_mut().is_none_or(|shared| shared.save(&self.common));
-        if !saved {
-            self.check_out();
+        let Some(shared) = &mut self.shared else { return true };
+        if shared.save(&self.common) {
+            self.note_published();
+        } else if !self.retake_turn() {
             self.fetch_lane();
+            return false;
         }
-        saved
+        true
     }
 
     /// Takes up a lane that a relative made.
