@@ -2,6 +2,7 @@
 
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos, SECOND};
 
+use crate::hooks::Preset;
 use crate::kernel::{Life, Pid};
 use crate::machine::{Detail, Signal, kernel, tell, world};
 use crate::programs;
@@ -33,7 +34,13 @@ pub fn inflict(fault: Fault) -> Option<(Nanos, Repair)> {
     });
     let process = one_of(&running).filter(|id| !scene(|scene| scene.spared.contains(id)))?;
     let until = now.saturating_add(one_of(&[MILLISECOND, 40 * MILLISECOND, SECOND, NEVER])?);
+    if matches!(fault, Fault::Kill | Fault::Stop) && is_starting_relay(process) {
+        scene(|scene| {
+            scene.excuse = Some("a backlog was in the hands of a process that was struck")
+        });
+    }
     match fault {
+        Fault::Kill if scene(|scene| scene.connecting) > 0 => {}
         Fault::Kill => kill(process),
         Fault::Stop => {
             stop(process);
@@ -64,6 +71,9 @@ pub fn inflict(fault: Fault) -> Option<(Nanos, Repair)> {
         Fault::Cancel => {
             send(one_of(&scene(|scene| Vec::from_iter(scene.cancellable.clone())))?, Signal::Cancel)
         }
+        // A stock client would be left to wait for a server that never accepts.
+        Fault::ShortMemory | Fault::NoDescriptors
+            if scene(|scene| scene.connecting > 0 && scene.plan.has(Preset::StockRsocket)) => {}
         Fault::ShortMemory | Fault::NoDescriptors => {
             tell!(Detail::Calls, "process {process} has {fault:?}");
             scene(|scene| scene.excuse = Some("a process ran short"));
@@ -80,6 +90,10 @@ pub fn inflict(fault: Fault) -> Option<(Nanos, Repair)> {
         }
     }
     None
+}
+
+fn is_starting_relay(process: Pid) -> bool {
+    world(|world| world.threads_of(process).iter().any(|id| world.threads[*id].is_starting_relay))
 }
 
 pub fn repair(repair: Repair) {
@@ -132,10 +146,10 @@ fn assign(job: Job) {
 /// Relatives take its duties too, where a stream allows that.
 fn stop(process: Pid) {
     tell!(Detail::Calls, "process {process} is stopped");
+    scene(|scene| (scene.was_prompt, scene.was_struck) = (false, true));
     kernel(|kernel| kernel.set_life(process, Life::Stopped));
     for id in scene(|scene| scene.jobs_of(process)) {
         let stand_in = scene(|scene| {
-            scene.is_prompt = false;
             let job = *scene.job(id);
             let mut stand_in = relative_of(scene, &job)?;
             stand_in.reads = job.reads && scene.crowd(&job, job.side.other()) == Crowd::Readers;
@@ -164,11 +178,11 @@ fn kill(process: Pid) {
         (jobs, scene.sides.get(&process).copied(), is_survivable)
     });
     let victims = scene(|scene| {
-        scene.is_prompt = false;
+        (scene.was_prompt, scene.was_struck) = (false, true);
         let excuse = match side {
             None => Some("a relay was killed"),
             _ if !is_survivable => Some("one side was killed"),
-            _ => (!scene.plan.is_on_one_host).then_some("an RDMA lane dies with its process"),
+            _ => scene.plan.network.has_rdma.then_some("an RDMA lane dies with its process"),
         };
         scene.excuse = scene.excuse.or(excuse);
         let sides = scene.sides.iter().filter(|(_, its)| Some(**its) == side && !is_survivable);

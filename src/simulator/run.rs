@@ -23,13 +23,13 @@ pub struct Totals {
 
 pub fn run(seed: u64, is_plain: bool, totals: &mut Totals) {
     let mut rng = Rng::with_seed(seed);
-    let mut plan = Plan::random(&mut rng, hooks::KINDS_OF_SETTINGS);
+    let mut plan = Plan::random(&mut rng);
     plan.settings = plan.settings.map(|settings| settings.filter(|_| !is_plain));
     machine::begin(Kernel::new(rng, plan.network), plan.patience);
     tell!(Detail::Calls, "seed {seed}: {plan:?}");
     hooks::forget_processes();
     scene::begin(plan.clone());
-    connect(&plan);
+    start(&plan);
     supervise(&plan);
 
     scene(|scene| {
@@ -48,30 +48,19 @@ pub fn run(seed: u64, is_plain: bool, totals: &mut Totals) {
     });
 }
 
-fn connect(plan: &Plan) {
+fn start(plan: &Plan) {
     let hosts = [HOSTS[0], HOSTS[usize::from(!plan.is_on_one_host)]];
-    let processes = hosts.map(|host| kernel(|kernel| kernel.start_process(host)));
-    let mut sockets = [Vec::new(), Vec::new()];
-    for _ in &plan.conversations {
-        kernel(|kernel| {
-            let files = hosts.map(|host| kernel.create_socket(host));
-            let server = kernel.socket(files[1]).expect("a socket").local;
-            kernel.connect(files[0], server).expect("connect");
-            for side in 0..2 {
-                let fd = kernel.open(processes[side], 3, files[side].for_the_program());
-                sockets[side].push(fd.expect("a descriptor"));
-            }
-        });
-    }
     for (index, side) in Side::BOTH.into_iter().enumerate() {
-        programs::start_side(processes[index], side, plan.settings[index], &sockets[index]);
+        let process = kernel(|kernel| kernel.start_process(hosts[index]));
+        programs::start_side(process, side, plan.settings[index]);
     }
 }
 
 /// Lets the programs run to their end, with the planned faults.
 fn supervise(plan: &Plan) {
     // Between hosts a dead link takes seconds to show, and so does a stopped peer.
-    let patience = if plan.is_on_one_host { SECOND / 2 } else { 15 * SECOND };
+    let is_slow = plan.network.has_rdma || plan.has(hooks::Preset::Require);
+    let patience = if is_slow { 15 * SECOND } else { SECOND / 2 };
     let (mut faults, mut repairs) = (plan.faults.iter(), Vec::<(Nanos, Repair)>::new());
     let mut next_fault = |now: u64| faults.next().map(|(steps, fault)| (now + steps, *fault));
     let mut fault = next_fault(0);
@@ -106,7 +95,7 @@ fn check_that_nothing_is_owed() {
     scene(|scene| {
         let is_stopped = |id| kernel(|kernel| kernel.life(id)) == Life::Stopped;
         let living = kernel(|kernel| kernel.living());
-        let may_be_in_the_way = |id| !scene.plan.is_on_one_host || !scene.sides.contains_key(&id);
+        let may_be_in_the_way = |id| scene.plan.network.has_rdma || !scene.sides.contains_key(&id);
         if living.into_iter().any(|id| is_stopped(id) && may_be_in_the_way(id)) {
             return;
         }

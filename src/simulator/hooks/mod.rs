@@ -1,43 +1,26 @@
 //! libc as a simulated program sees it: each call goes to the core as the preloaded library's hook
 //! would send it, or straight to the kernel.
 
+mod connections;
 mod descriptors;
 mod processes;
 mod readiness;
+mod settings;
 mod transfer;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::sync::Arc;
 
 use rsrust_readiness::{Caller, Habits, service};
-use rsrust_settings::{Mode, Settings};
 
+pub use self::settings::Preset;
 use crate::kernel::Pid;
 use crate::machine::{self, ThreadId, world};
 use crate::os::Sim;
 
 type Process = rsrust_process::Process<Sim>;
-
-pub const KINDS_OF_SETTINGS: usize = 4;
-
-/// The rings are far smaller than a user could ask for, so that short conversations fill them.
-static SETTINGS: LazyLock<[Settings; KINDS_OF_SETTINGS]> = LazyLock::new(|| {
-    let kinds = [
-        (Mode::Eager, 512, 0),
-        (Mode::Eager, 2048, 5),
-        (Mode::Eager, 8192, 2),
-        (Mode::Auto, 1024, 2),
-    ];
-    kinds.map(|(mode, ring_size, spin)| {
-        let mut settings = Settings::default();
-        (settings.mode, settings.ring_size) = (mode, Some(ring_size));
-        settings.spin = Duration::from_micros(spin);
-        settings
-    })
-});
 
 thread_local! {
     /// Never dropped, as a process's memory is not.
@@ -61,9 +44,10 @@ impl Libc {
         Self(LIBRARIES.with_borrow(|libraries| libraries.get(&machine::current_process()).copied()))
     }
 
-    /// Starts a program, with these of the [`SETTINGS`] or without the library.
-    pub fn load(settings: Option<usize>) -> Self {
-        Self::adopt(settings.map(|index| rsrust_process::start(&SETTINGS[index])))
+    /// Starts a program, with these settings or without the library.
+    pub fn load(preset: Option<Preset>) -> Self {
+        let has_folder = machine::kernel(|kernel| kernel.network.has_folder);
+        Self::adopt(preset.map(|preset| rsrust_process::start(preset.settings(has_folder))))
     }
 
     fn adopt(library: Option<Arc<Process>>) -> Self {

@@ -4,11 +4,11 @@ use std::os::fd::RawFd;
 use std::rc::Rc;
 
 use rsrust_os::time::NEVER;
-use rsrust_process::{exec, exit, fork, hand_over};
+use rsrust_process::{connections, exec, exit, fork, hand_over};
 use rsrust_readiness::service;
 use rsrust_status::Reason;
 
-use super::Libc;
+use super::{Libc, Preset};
 use crate::kernel::{Life, Pid};
 use crate::machine::{self, kernel, syscall, world};
 use crate::os::Forked;
@@ -22,8 +22,8 @@ impl Libc {
     ///
     /// Here a child has no copy of its parent's memory, and reads the original. So it runs first, and
     /// is not preempted until it has taken over.
-    pub fn fork(self, make_child: impl FnOnce(Pid) -> Box<dyn FnOnce()>) {
-        let mut plan = Rc::new(self.note(fork::prepare));
+    pub fn fork(self, is_seen: bool, make_child: impl FnOnce(Pid) -> Box<dyn FnOnce()>) {
+        let mut plan = Rc::new(is_seen.then(|| self.note(fork::prepare)).flatten());
         let (child, childs_plan) = (real_fork(), Rc::clone(&plan));
         let main = make_child(child);
         machine::spawn_at_once(child, "child", move || {
@@ -77,7 +77,7 @@ impl Libc {
                 }
             });
         });
-        Self::load(keeps_the_library.then_some(0));
+        Self::load(keeps_the_library.then_some(Preset::TinyRings));
     }
 
     pub fn exit(self) {
@@ -98,7 +98,18 @@ impl Libc {
         }));
     }
 
+    pub fn fail_to_exec(self) {
+        self.note(exec::before_exec);
+    }
+
+    /// The library stands down for good.
+    pub fn confine_by_seccomp(self) {
+        self.note(|process| hand_over::everything(process, Reason::Seccomp));
+        Self::load(None);
+    }
+
     pub fn change_credentials(self) {
         self.note(|process| service::stop(process, Reason::Credentials));
+        self.note(connections::serve_rsocket_again);
     }
 }

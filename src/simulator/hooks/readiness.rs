@@ -7,8 +7,9 @@ use std::os::fd::RawFd;
 use libc::{EPOLL_CTL_DEL, POLLERR, POLLHUP, POLLIN, POLLOUT, epoll_event, pollfd};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Result, Waits};
-use rsrust_process::descriptors;
+use rsrust_process::{descriptors, hand_over};
 use rsrust_readiness::{Caller, epoll, poll, select};
+use rsrust_status::Reason;
 
 use super::Libc;
 use crate::kernel::Kind;
@@ -78,7 +79,11 @@ impl Libc {
         let served = self.note(|process| {
             epoll::control(process, epoll::Control { set, operation, fd, event }, real)
         });
-        served.flatten().unwrap_or_else(real).map(drop)
+        let unseen = || {
+            self.note(|process| hand_over::descriptor(process, fd, Reason::UnseenIo));
+            real()
+        };
+        served.flatten().unwrap_or_else(unseen).map(drop)
     }
 
     pub fn epoll_wait(self, set: RawFd, events: &mut [epoll_event], span: Nanos) -> Result<usize> {

@@ -80,11 +80,13 @@ impl Libc {
     pub fn splice_to(self, fd: RawFd, bytes: &[u8]) -> Result<usize> {
         let pipe = self.open(Kind::Pipe(bytes.to_vec()));
         let real = |len: usize| {
-            let sent = real_send(fd, &bytes[..len], 0)?;
+            let left = &bytes[bytes.len() - Sim::queued(pipe, Queue::Unread)?..];
+            let sent = real_send(fd, &left[..len], 0)?;
             Sim::read_pipe(pipe, &mut vec![0; sent])
         };
         let serve = |caller: Caller<'_, Sim>| {
             let id = caller.registry.table().socket(fd)?;
+            splice::is_pipe_end::<Sim>(pipe, true).then_some(())?;
             Some(splice::from_pipe(caller, id, pipe, bytes.len(), false, &real))
         };
         let sent = self.serve(serve, || real(bytes.len()));

@@ -142,12 +142,14 @@ fn tcp_and_epoll_behave_as_on_linux() {
         sockets.iter().flatten().for_each(|socket| socket.set_nodelay(true).unwrap());
         let real_sets = [(); 2].map(|()| epoll::create(epoll::CreateFlags::empty()).unwrap());
 
-        let mut kernel = Kernel::new(Rng::with_seed(0), Network { buffer: 1 << 16, delay: 0 });
-        let files = [(); 2].map(|()| kernel.create_socket(HOSTS[0]));
+        let network = Network { buffer: 1 << 16, delay: 0, has_rdma: false, has_folder: false };
+        let mut kernel = Kernel::new(Rng::with_seed(0), network);
+        let [client, listener] = [(); 2].map(|()| kernel.create_socket(HOSTS[0]));
         let sets = [(); 2].map(|()| kernel.create(Kind::Epoll(Default::default())));
-        files.into_iter().for_each(|file| kernel.retain(file));
-        let address = kernel.socket(files[1]).unwrap().local;
-        kernel.connect(files[0], address).unwrap();
+        let address = kernel.listen(listener).unwrap();
+        kernel.retain(client);
+        kernel.connect(client, address).unwrap();
+        let files = [client, kernel.accept(listener).unwrap()];
 
         let (mut rng, mut script) = (Rng::with_seed(seed), String::new());
         for _ in 0..25 {

@@ -21,6 +21,8 @@ pub enum Kind {
     /// An eventfd, or a channel of the RDMA libraries: readable while it is not 0.
     Counter(u64),
     Unix(Unix),
+    /// A status board, or the lock on a namespace's tag: a process keeps it for good.
+    Kept,
     /// A memfd, or a file that is read by sendfile.
     Memory(Vec<u8>),
     /// Both ends in one. It never fills up.
@@ -69,7 +71,7 @@ impl Kernel {
             Kind::Tcp(_) => self.close_socket(file),
             Kind::Unix(_) => self.close_unix(file),
             Kind::Epoll(set) => *set = Epoll::default(),
-            Kind::Counter(_) | Kind::Memory(_) | Kind::Pipe(_) => {}
+            Kind::Counter(_) | Kind::Kept | Kind::Memory(_) | Kind::Pipe(_) => {}
         }
     }
 
@@ -118,7 +120,7 @@ impl Kernel {
             Kind::Epoll(_) => readable_if(self.epoll_has_events(file)),
             Kind::Counter(count) => readable_if(*count > 0) | POLLOUT,
             Kind::Unix(socket) => readable_if(socket.is_readable()) | POLLOUT,
-            Kind::Memory(_) => POLLIN | POLLOUT,
+            Kind::Kept | Kind::Memory(_) => POLLIN | POLLOUT,
             Kind::Pipe(bytes) => readable_if(!bytes.is_empty()) | POLLOUT,
         }
     }

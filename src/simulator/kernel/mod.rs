@@ -8,6 +8,7 @@ mod cm;
 mod conformance;
 mod epoll;
 mod files;
+mod listen;
 mod processes;
 mod queue_pair;
 mod tcp;
@@ -38,6 +39,9 @@ pub struct Network {
     pub buffer: usize,
     /// The longest that a packet takes. With 0, a TCP send delivers before it returns.
     pub delay: Nanos,
+    pub has_rdma: bool,
+    /// The two addresses are containers on one host, with a rendezvous folder.
+    pub has_folder: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,8 +55,8 @@ pub struct Kernel {
     pub rng: Rng,
     /// RDMA packets between the hosts are lost. TCP goes on.
     pub is_link_cut: bool,
+    pub network: Network,
     now: Nanos,
-    network: Network,
     /// Grows whenever a sleeper may have something to look at.
     changes: u64,
     timers: BTreeMap<(Nanos, u64), Timer>,
@@ -97,8 +101,16 @@ impl Kernel {
         self.next_timer
     }
 
+    #[inline]
     pub fn advance_to(&mut self, time: Nanos) {
         self.now = self.now.max(time);
+        if self.next_timer <= self.now {
+            self.fire_timers();
+        }
+    }
+
+    #[cold]
+    fn fire_timers(&mut self) {
         while self.next_timer <= self.now {
             let (_, timer) = self.timers.pop_first().expect("a timer is due");
             self.next_timer = self.timers.first_key_value().map_or(NEVER, |((due, _), _)| *due);

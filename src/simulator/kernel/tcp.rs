@@ -39,10 +39,12 @@ pub struct Socket {
     pub local: SocketAddr,
     pub options: Options,
     pub error: Option<Errno>,
-    peer: Option<(FileId, SocketAddr)>,
+    /// A listener's connections, which have not been accepted yet.
+    pub(super) backlog: Option<VecDeque<FileId>>,
+    pub(super) peer: Option<(FileId, SocketAddr)>,
     /// Not yet, or no longer, connected.
-    is_closed: bool,
-    is_client: bool,
+    pub(super) is_closed: bool,
+    pub(super) is_client: bool,
     capacity: usize,
     unsent: VecDeque<u8>,
     unread: VecDeque<u8>,
@@ -81,6 +83,9 @@ impl Socket {
     }
 
     pub(super) fn poll(&mut self) -> i16 {
+        if let Some(backlog) = &self.backlog {
+            return if backlog.is_empty() { 0 } else { POLLIN };
+        }
         let is_writable = self.is_write_shut || self.has_room();
         self.awaits_room |= !is_writable;
         [
@@ -117,7 +122,7 @@ impl Kernel {
         }
     }
 
-    fn tcp(&mut self, file: FileId) -> &mut Socket {
+    pub(super) fn tcp(&mut self, file: FileId) -> &mut Socket {
         self.socket(file).expect("a TCP socket")
     }
 
@@ -134,6 +139,7 @@ impl Kernel {
             local: SocketAddr::new(host, 10_000 + self.files.len() as u16),
             options,
             error: None,
+            backlog: None,
             peer: None,
             is_closed: true,
             is_client: false,
@@ -150,21 +156,6 @@ impl Kernel {
             awaits_room: false,
             is_delivery_due: false,
         })))
-    }
-
-    /// Connects at once to the new socket with this address, which stands for a listener and for
-    /// what it would accept.
-    pub fn connect(&mut self, client: FileId, to: SocketAddr) -> Result<()> {
-        let is_free = |socket: &mut Socket| socket.local == to && socket.peer.is_none();
-        let mut files = (0..self.files.len()).map(FileId);
-        let server = files.find(|file| self.socket(*file).is_ok_and(is_free));
-        let server = server.ok_or(Errno::CONNREFUSED)?;
-        for (own, other) in [(client, server), (server, client)] {
-            let peer = Some((other, self.tcp(other).local));
-            let socket = self.tcp(own);
-            (socket.peer, socket.is_closed, socket.is_client) = (peer, false, own == client);
-        }
-        Ok(())
     }
 
     pub fn send(&mut self, file: FileId, bytes: &[u8]) -> Result<usize> {
@@ -232,6 +223,10 @@ impl Kernel {
     }
 
     pub(super) fn close_socket(&mut self, file: FileId) {
+        for unaccepted in self.tcp(file).backlog.take().into_iter().flatten() {
+            let _ = self.disconnect(unaccepted);
+            self.release(unaccepted);
+        }
         let socket = self.tcp(file);
         if !socket.unread.is_empty() || socket.options.linger == [1, 0] {
             let _ = self.disconnect(file);
@@ -267,7 +262,8 @@ impl Kernel {
             return self.transmit(peer);
         }
         let len = sender.unsent.len().min(receiver.capacity - receiver.unread.len());
-        receiver.unread.extend(sender.unsent.drain(..len));
+        receiver.unread.extend(&sender.unsent.make_contiguous()[..len]);
+        sender.unsent.drain(..len);
         let has_ended = sender.unsent.is_empty() && sender.fin == Flag::Queued;
         if has_ended {
             (sender.fin, receiver.has_peers_fin, receiver.is_read_shut) =

@@ -1,4 +1,4 @@
-//! A stand-in for Unix sockets, whose every message is a label and a file.
+//! A stand-in for Unix sockets, whose messages are a label and a file, or else bytes.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -17,11 +17,13 @@ pub struct Unix {
     peer: Option<FileId>,
     has_hung_up: bool,
     messages: VecDeque<(u64, FileId)>,
+    /// They come before any file.
+    packets: VecDeque<Vec<u8>>,
 }
 
 impl Unix {
     pub(super) fn is_readable(&self) -> bool {
-        self.has_hung_up || !self.messages.is_empty()
+        self.has_hung_up || !self.messages.is_empty() || !self.packets.is_empty()
     }
 }
 
@@ -61,6 +63,19 @@ impl Kernel {
         let socket = self.unix(socket)?;
         let peer = socket.peer.filter(|_| !socket.has_hung_up).ok_or(Errno::PIPE)?;
         self.enqueue(peer, label, content)
+    }
+
+    pub fn send_packet(&mut self, socket: FileId, bytes: &[u8]) -> Result<usize> {
+        let socket = self.unix(socket)?;
+        let peer = socket.peer.filter(|_| !socket.has_hung_up).ok_or(Errno::PIPE)?;
+        self.unix(peer)?.packets.push_back(bytes.to_vec());
+        self.wake(peer, libc::POLLIN);
+        Ok(bytes.len())
+    }
+
+    pub fn receive_packet(&mut self, socket: FileId) -> Result<Vec<u8>> {
+        let socket = self.unix(socket)?;
+        socket.packets.pop_front().or(socket.has_hung_up.then(Vec::new)).ok_or(Errno::AGAIN)
     }
 
     /// The caller must release the file.

@@ -22,7 +22,7 @@ pub fn step_in() {
 /// Runs a handler that was put off.
 pub fn step_out() {
     let locks = this_thread(|thread| {
-        thread.is_guarded = false;
+        (thread.is_guarded, thread.is_starting_relay) = (false, false);
         thread.locks_held
     });
     assert_eq!(locks, 0, "the program's code runs under a lock of the library's");

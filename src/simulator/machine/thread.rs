@@ -23,6 +23,7 @@ pub fn spawn(process: Pid, name: &'static str, work: impl FnOnce() + 'static) ->
             is_guarded: false,
             is_in_handler: false,
             is_cancelled: false,
+            is_starting_relay: false,
             pending: None,
             handled: None,
             handler: None,

@@ -41,6 +41,8 @@ pub struct Thread {
     pub is_guarded: bool,
     pub is_in_handler: bool,
     pub is_cancelled: bool,
+    /// Until the hook returns.
+    pub is_starting_relay: bool,
     pub pending: Option<Signal>,
     /// Whether the handlers that ran during the latest spell outside restart calls.
     pub handled: Option<bool>,

@@ -75,6 +75,13 @@ pub(super) fn counter(initial: u32) -> Result<Owned> {
     })
 }
 
+pub(super) fn kept(lowest: RawFd) -> Result<Owned> {
+    syscall(format_args!("open"), |kernel, process| {
+        let file = kernel.create(Kind::Kept);
+        Owned::open(kernel, process, lowest, file)
+    })
+}
+
 impl Descriptors for Sim {
     type Hidden = Owned;
     type Transient = Owned;
@@ -125,6 +132,13 @@ impl Descriptors for Sim {
 
     fn eventfd(initial: u32) -> Result<Owned> {
         counter(initial)
+    }
+
+    fn epoll() -> Result<Owned> {
+        syscall(format_args!("epoll_create"), |kernel, process| {
+            let file = kernel.create(Kind::Epoll(Default::default()));
+            Owned::open(kernel, process, FIRST_HIDDEN, file)
+        })
     }
 
     fn notify(eventfd: RawFd) {

@@ -182,7 +182,7 @@ impl Verbs for Sim {
     type Manager = Manager;
 
     fn has_device() -> bool {
-        true
+        kernel(|kernel| kernel.network.has_rdma)
     }
 
     fn memlock_limit() -> Option<u64> {

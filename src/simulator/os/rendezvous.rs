@@ -1,15 +1,17 @@
 //! An in-memory stand-in for the rendezvous. Every process belongs to one user.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::RawFd;
+use std::path::Path;
 
 use rsrust_os::{Descriptors, Errno, Rendezvous};
+use rsrust_shm::folder::{Meeting, Name, ReceivedSyn, SentSyn, Tag, Tagging};
 use rsrust_status::{Failure, Reason, Step};
 
-use super::descriptors::FIRST_TRANSIENT;
+use super::descriptors::{FIRST_TRANSIENT, kept};
 use super::rings::failed;
 use super::{Owned, Sim};
-use crate::machine::syscall;
+use crate::machine::{kernel, syscall};
 
 fn next_message(socket: RawFd) -> Result<Option<Owned>, Failure> {
     match Sim::receive_descriptor(socket, false) {
@@ -17,6 +19,12 @@ fn next_message(socket: RawFd) -> Result<Option<Owned>, Failure> {
         Err(Errno::AGAIN) => Ok(None),
         Err(errno) => Err(failed(Step::Accept)(errno)),
     }
+}
+
+/// A proof of the opening bytes is slow, so it is seldom asked for.
+fn meeting() -> Meeting {
+    let is_ambiguous = kernel(|kernel| kernel.rng.u8(..40) == 0);
+    Meeting { inode: 1, is_open_to_others: false, is_ambiguous }
 }
 
 impl Rendezvous for Sim {
@@ -53,5 +61,47 @@ impl Rendezvous for Sim {
 
     fn take_offer(call: RawFd) -> Result<Option<Owned>, Failure> {
         next_message(call)
+    }
+
+    fn is_behind_virtual_link(_: IpAddr) -> bool {
+        kernel(|kernel| kernel.network.has_folder)
+    }
+
+    fn lease_tag(_: &Path, _: u64) -> Result<(Tag, Owned), Failure> {
+        Ok((Tag::default(), kept(FIRST_TRANSIENT).map_err(failed(Step::OpenFolder))?))
+    }
+
+    fn begin_tagging(_: RawFd, _: Tag, _: SocketAddr) -> Option<Tagging> {
+        Some(Tagging::default())
+    }
+
+    fn end_tagging(_: RawFd, _: Tagging) -> Option<SentSyn> {
+        Some(SentSyn::default())
+    }
+
+    fn take_syn(_: RawFd) -> Option<ReceivedSyn> {
+        Some(ReceivedSyn::default())
+    }
+
+    fn listen_in(
+        _: &Path,
+        _: SentSyn,
+        client: SocketAddr,
+        server: SocketAddr,
+    ) -> Result<(Owned, Name, Meeting), Failure> {
+        Ok((Self::listen(client, server)?, Name::default(), meeting()))
+    }
+
+    fn accept_call(listener: RawFd) -> Result<Option<Owned>, Failure> {
+        next_message(listener)
+    }
+
+    fn dial_in(
+        _: &Path,
+        _: ReceivedSyn,
+        client: SocketAddr,
+        server: SocketAddr,
+    ) -> Result<(Owned, Meeting), Failure> {
+        Ok((Self::dial(client, server)?, meeting()))
     }
 }

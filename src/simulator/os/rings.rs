@@ -8,7 +8,7 @@ use rsrust_os::{Errno, Result, RingBytes, SharedMemory, Threads};
 use rsrust_status::{Board, Failure, Step};
 
 use super::cells::Cells;
-use super::descriptors::FIRST_TRANSIENT;
+use super::descriptors::{FIRST_HIDDEN, FIRST_TRANSIENT, kept};
 use super::{Owned, Sim};
 use crate::kernel::{FileId, Kernel, Kind, Pid};
 use crate::machine::{self, kernel, syscall, world};
@@ -184,8 +184,9 @@ impl SharedMemory for Sim {
         spare_memory().map(|()| Cells::new(len, value))
     }
 
-    /// Nobody is there to read one.
+    /// A real one is slow to make, so most processes do without.
     fn create_board() -> Option<(Board, Owned)> {
-        None
+        let file = kernel(|kernel| kernel.rng.u8(..64) == 0).then(|| kept(FIRST_HIDDEN))?.ok()?;
+        Some((Board::create().expect("make a board").0, file))
     }
 }

@@ -61,7 +61,11 @@ impl Tcp for Sim {
     fn take(fd: RawFd, into: &mut Buffers<'_>, limit: usize) -> Result<usize> {
         let limit = limit.min(into.left());
         on_file("take", fd, |kernel, file| {
-            Ok(copy_into(into, &kernel.receive(file, limit, false)?))
+            let bytes = kernel.receive(file, limit, false);
+            let or_packet = |errno| {
+                if errno == Errno::NOTSOCK { kernel.receive_packet(file) } else { Err(errno) }
+            };
+            Ok(copy_into(into, &bytes.or_else(or_packet)?))
         })
     }
 
@@ -73,7 +77,10 @@ impl Tcp for Sim {
     }
 
     fn put(fd: RawFd, bytes: &[u8]) -> Result<usize> {
-        on_file("put", fd, |kernel, file| kernel.send(file, bytes))
+        on_file("put", fd, |kernel, file| match kernel.send(file, bytes) {
+            Err(Errno::NOTSOCK) => kernel.send_packet(file, bytes),
+            sent => sent,
+        })
     }
 
     fn await_bytes(fd: RawFd) -> Result<usize> {
@@ -212,16 +219,24 @@ impl Tcp for Sim {
         _: RawFd,
         connect: impl FnOnce(SocketAddr) -> Result<()>,
     ) -> Result<Owned> {
-        let end = Self::bound_near(host, false)?;
-        connect(kernel(|kernel| kernel.socket(end.file()).map(|socket| socket.local))?)?;
-        Ok(end)
+        machine::this_thread(|thread| thread.is_starting_relay = true);
+        let listener = Self::bound_near(host, false)?;
+        connect(kernel(|kernel| kernel.listen(listener.file()))?)?;
+        syscall(format_args!("accept"), |kernel, process| {
+            let file = kernel.accept(listener.file())?;
+            let end = Owned::open(kernel, process, FIRST_TRANSIENT, file);
+            kernel.release(file);
+            end
+        })
     }
 
     fn imitate(model: RawFd, copy: RawFd) -> Result<()> {
         let process = machine::current_process();
         on_file("imitate", model, |kernel, model| {
             let copy = kernel.file(process, copy)?;
-            kernel.socket(copy)?.options = kernel.socket(model)?.options;
+            let mut options = kernel.socket(model)?.options;
+            (options.cork, options.linger) = (0, [0; 2]);
+            kernel.socket(copy)?.options = options;
             *kernel.is_nonblocking(copy) = *kernel.is_nonblocking(model);
             Ok(())
         })

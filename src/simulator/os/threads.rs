@@ -34,11 +34,13 @@ impl Clock for Sim {
     }
 }
 
-pub struct RawMutex(AtomicBool);
+/// Whether it is held, and whether anyone has waited for it.
+pub struct RawMutex(AtomicBool, AtomicBool);
 
 impl RawMutex {
     fn take(&self) -> bool {
-        let is_ours = !self.0.swap(true, Relaxed);
+        let is_ours = !self.0.load(Relaxed);
+        (if is_ours { &self.0 } else { &self.1 }).store(true, Relaxed);
         this_thread(|thread| thread.locks_held += u32::from(is_ours));
         is_ours
     }
@@ -47,7 +49,7 @@ impl RawMutex {
 // SAFETY: only one simulated thread runs at a time, and `take` lets one of them hold the lock.
 #[allow(unsafe_code)]
 unsafe impl lock_api::RawMutex for RawMutex {
-    const INIT: Self = Self(AtomicBool::new(false));
+    const INIT: Self = Self(AtomicBool::new(false), AtomicBool::new(false));
     type GuardMarker = lock_api::GuardNoSend;
 
     fn lock(&self) {
@@ -63,7 +65,10 @@ unsafe impl lock_api::RawMutex for RawMutex {
     unsafe fn unlock(&self) {
         self.0.store(false, Relaxed);
         this_thread(|thread| thread.locks_held -= 1);
-        kernel(|kernel| kernel.note_change());
+        if self.1.load(Relaxed) {
+            self.1.store(false, Relaxed);
+            kernel(|kernel| kernel.note_change());
+        }
         machine::step();
     }
 }

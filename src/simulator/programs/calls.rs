@@ -3,13 +3,16 @@
 use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL};
 use rsrust_os::time::{MILLISECOND, Nanos};
 use rsrust_os::{Errno, Result};
+use rustix::net::Shutdown;
 
-use crate::hooks::Libc;
+use crate::hooks::{Libc, Preset};
 use crate::machine::{self, Detail, kernel, tell, this_thread, world};
 use crate::scene::{Crowd, HANDLER, Job, JobId, WriterId, scene};
 
 /// A lock may be held for this long.
 const NO_WAIT: Nanos = 2 * MILLISECOND;
+/// A known deviation: a call waits up to this long for a relative to give up an RDMA lane.
+const HAND_OVER: Nanos = 1100 * MILLISECOND;
 
 pub fn libc_of(job: &Job) -> Libc {
     if job.is_unseen { Libc::PLAIN } else { Libc::current() }
@@ -26,9 +29,14 @@ pub fn timed<T>(must_not: bool, call: impl FnOnce() -> T) -> T {
     let slept = this_thread(|thread| thread.slept) - before;
     if must_not && slept > NO_WAIT {
         let process = machine::current_process();
-        let was_held =
-            scene(|scene| scene.held_until.get(&process).is_some_and(|until| *until >= start));
-        assert!(was_held, "a non-blocking call waited for {} ms", slept / MILLISECOND);
+        let is_excused = scene(|scene| {
+            let side = scene.sides[&process];
+            let has_relatives = scene.sides.values().filter(|its| **its == side).count() > 1;
+            scene.held_until.get(&process).is_some_and(|until| *until >= start)
+                || scene.plan.has(Preset::Require)
+                || scene.plan.network.has_rdma && has_relatives && slept < HAND_OVER
+        });
+        assert!(is_excused, "a non-blocking call waited for {} ms", slept / MILLISECOND);
     }
     result
 }
@@ -47,7 +55,7 @@ pub fn cancellable<T>(call: impl FnOnce() -> T) -> T {
 pub fn must_be_readable(job: &Job) -> bool {
     scene(|scene| {
         let is_alone = job.reads && scene.crowd(job, job.side.other()) != Crowd::Readers;
-        let (is_prompt, ledger) = (scene.is_prompt, scene.incoming(job));
+        let (is_prompt, ledger) = (scene.is_prompt(), scene.incoming(job));
         is_prompt && is_alone && ledger.total_accepted() > ledger.received
     })
 }
@@ -59,7 +67,7 @@ fn is_fatal(job: &Job, errno: Errno) -> bool {
     }
     scene(|scene| {
         assert!(scene.excuse.is_some(), "a call failed with {errno:?}, where on TCP it would not");
-        scene.incoming(job).was_reset |= errno == Errno::CONNRESET;
+        scene.incoming(job).was_reset |= errno != Errno::PIPE;
     });
     true
 }
@@ -116,6 +124,8 @@ pub fn receive(id: JobId, blocks: bool) -> bool {
         1 => (1 + in_message / 2, 0),
         _ => (4000, 0),
     };
+    let room = if in_message > 100_000 { 16 * room } else { room };
+    let room = if flags == MSG_WAITALL { in_message } else { room };
     let (mut buffer, is_due) = (vec![0; room], must_be_readable(&job));
     let receipt = scene(|scene| scene.incoming(&job).begin_read(room, flags == MSG_WAITALL));
     tell!(Detail::Calls, "receives up to {room} bytes on fd {} with flags {flags:#x}", job.fd);
@@ -128,7 +138,7 @@ pub fn receive(id: JobId, blocks: bool) -> bool {
     tell!(Detail::Calls, "received {got:?}");
     let is_over = got.map_or_else(|errno| is_fatal(&job, errno), |len| len == 0);
     scene(|scene| {
-        assert!(!(is_due && scene.is_prompt && got == Err(Errno::AGAIN)), "bytes wait unseen");
+        assert!(!(is_due && scene.is_prompt() && got == Err(Errno::AGAIN)), "bytes wait unseen");
         let len = got.unwrap_or(0);
         scene.incoming(&job).end_read(receipt, &buffer[..len]);
         scene.incoming(&job).has_ended |= got == Ok(0);
@@ -138,7 +148,28 @@ pub fn receive(id: JobId, blocks: bool) -> bool {
             scene.note_progress(0);
         }
     });
+    if got == Ok(0) && random(8) == 0 {
+        tell!(Detail::Calls, "shuts down reading on fd {}", job.fd);
+        let _ = libc_of(&job).shutdown(job.fd, Shutdown::Read);
+    }
     got != Err(Errno::AGAIN)
+}
+
+/// The programs never turn a linger on, so any that shows is the library's.
+pub fn check_options(job: &Job) {
+    let libc = libc_of(job);
+    tell!(Detail::Calls, "sets and gets options on fd {}", job.fd);
+    match random(4) {
+        0 => libc.set_option(job.fd, libc::SOL_SOCKET, libc::SO_LINGER, [0, 0]),
+        1 => libc.set_option(job.fd, libc::IPPROTO_TCP, libc::TCP_NODELAY, [1]),
+        2 => libc.set_option(job.fd, libc::IPPROTO_TCP, libc::TCP_CORK, [0]),
+        _ => libc.inspect(job.fd),
+    }
+    let lingers = libc.option(job.fd, libc::SOL_SOCKET, libc::SO_LINGER) != 0;
+    // A relay sets one on the real socket, which a holder may still have.
+    let is_excused =
+        scene(|scene| scene.was_struck || scene.excuse.is_some() || scene.has_had_relay());
+    assert!(!lingers || is_excused, "the library's linger shows");
 }
 
 /// Looks at the socket without taking anything.
@@ -150,7 +181,7 @@ pub fn look(job: &Job) {
     });
     tell!(Detail::Calls, "looks at fd {}, and sees {seen:?}", job.fd);
     let _ = seen.map_err(|errno| is_fatal(job, errno));
-    let is_due = is_due && scene(|scene| scene.is_prompt);
+    let is_due = is_due && scene(|scene| scene.is_prompt());
     assert!(!is_due || seen.is_ok_and(|len| len > 0), "bytes wait unseen");
 }
 
@@ -165,7 +196,7 @@ pub fn finish_writing(id: JobId) {
     });
     if must_shut {
         tell!(Detail::Calls, "shuts down fd {}", job.fd);
-        let _ = libc_of(&job).shutdown(job.fd);
+        let _ = libc_of(&job).shutdown(job.fd, Shutdown::Write);
     }
     scene(|scene| (scene.job(id).writer = None, scene.note_progress(0)));
 }

@@ -1,11 +1,9 @@
 //! A thread of a program, which does its jobs and then closes what it no longer needs.
 
-use std::os::fd::RawFd;
 use std::rc::Rc;
 
 use libc::{MSG_DONTWAIT, POLLIN, POLLOUT, pollfd};
 use rsrust_os::time::{MICROSECOND, MILLISECOND, NEVER, Nanos, SECOND};
-use rsrust_status::Role;
 
 use super::calls::{self, libc_of, random};
 use super::upheavals;
@@ -13,7 +11,7 @@ use super::waiter::Waiter;
 use crate::hooks::Libc;
 use crate::kernel::{Kind, Pid};
 use crate::machine::{self, Detail, Signal, kernel, tell, this_thread, world};
-use crate::scene::{Job, JobId, Side, scene};
+use crate::scene::{Job, JobId, scene};
 
 /// By then the library's thread has ended, and it must hold nothing more.
 const SETTLING: Nanos = 10 * SECOND;
@@ -22,49 +20,6 @@ const SETTLING: Nanos = 10 * SECOND;
 pub struct Task {
     pub jobs: Vec<JobId>,
     pub waiter: Waiter,
-}
-
-/// The first process of a side, with a socket for each connection.
-pub fn start_side(process: Pid, side: Side, settings: Option<usize>, sockets: &[RawFd]) {
-    let mut jobs = Vec::new();
-    scene(|scene| {
-        scene.sides.insert(process, side);
-        scene.unsettled.insert(process);
-        for (connection, &fd) in sockets.iter().enumerate() {
-            let [reads, is_unseen, is_reading, is_writing] = [true, false, false, false];
-            let writer = scene.ledgers[connection][side as usize].new_writer();
-            let job = Job {
-                connection,
-                side,
-                process,
-                fd,
-                reads,
-                writer,
-                is_unseen,
-                is_reading,
-                is_writing,
-            };
-            jobs.push(scene.add(job));
-        }
-    });
-    let sockets = sockets.to_vec();
-    machine::spawn(process, "main", move || {
-        let role = if side == Side::Client { Role::Client } else { Role::Server };
-        let libc = Libc::load(settings);
-        sockets.into_iter().for_each(|fd| libc.connected(fd, role));
-        scene(|scene| scene.unsettled.remove(&process));
-        if random(2) == 0 {
-            return start(process, jobs);
-        }
-        for id in jobs {
-            let reader = scene(|scene| {
-                let reader = Job { writer: None, ..*scene.job(id) };
-                scene.job(id).reads = false;
-                scene.add(reader)
-            });
-            [id, reader].into_iter().for_each(|id| start(process, vec![id]));
-        }
-    });
 }
 
 /// Runs the jobs in a new thread.
@@ -137,8 +92,9 @@ impl Task {
         for _ in 0..random(6) {
             let jobs = self.snapshot();
             let job = jobs[random(jobs.len())];
-            match random(3) {
+            match random(4) {
                 0 => calls::look(&job),
+                3 => calls::check_options(&job),
                 1 => pause(random(2000) as Nanos * MICROSECOND),
                 _ => {
                     let mut entry = [pollfd { fd: job.fd, events: POLLIN, revents: 0 }];
@@ -182,13 +138,15 @@ impl Task {
     }
 
     fn wait_and_serve(&mut self, libc: Libc, entries: &mut [pollfd], owners: &[(JobId, Job)]) {
-        let (is_edge, span) =
-            (self.waiter.is_edge_triggered(), [0, NEVER, NEVER, NEVER][random(4)]);
+        let (is_edge, span) = (
+            self.waiter.is_edge_triggered(),
+            [0, 0, 300 * MICROSECOND, 2 * MILLISECOND, NEVER][random(10).min(4)],
+        );
         let are_due: Vec<_> = owners.iter().map(|(_, job)| calls::must_be_readable(job)).collect();
         if !self.waiter.wait(libc, entries, span) {
             return;
         }
-        let is_strict = !is_edge && scene(|scene| scene.is_prompt);
+        let is_strict = !is_edge && scene(|scene| scene.is_prompt());
         for ((entry, &(id, job)), is_due) in entries.iter().zip(owners).zip(are_due) {
             assert!(!(is_due && is_strict) || entry.revents & POLLIN != 0, "a wait missed bytes");
             if entry.revents & POLLIN != 0 {
@@ -252,7 +210,7 @@ impl Task {
         if others > 0 {
             return;
         }
-        if random(2) == 0 {
+        if random(2) == 0 && !scene(|scene| scene.confined.contains(&process)) {
             upheavals::close_all_but(&[]);
             pause(SETTLING);
             check_for_leaks(process);
@@ -284,7 +242,8 @@ fn check_for_leaks(process: Pid) {
         // One eventfd, which wakes epoll sets, is kept for good.
         let is_kept =
             descriptors.values().any(|it| matches!(kernel.kind(it.file), Kind::Counter(1)));
-        let descriptors = descriptors.len() - usize::from(is_kept);
+        let others = descriptors.values().filter(|it| !matches!(kernel.kind(it.file), Kind::Kept));
+        let descriptors = others.count() - usize::from(is_kept);
         [threads, descriptors, kernel.process(process).mappings, queue_pairs]
     });
     assert!(

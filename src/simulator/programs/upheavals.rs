@@ -4,10 +4,10 @@ use std::os::fd::RawFd;
 
 use rsrust_os::time::MILLISECOND;
 
-use super::calls::{libc_of, random};
+use super::calls::{self, libc_of, random};
 use super::task::{self, Task};
 use super::waiter::Waiter;
-use crate::hooks::Libc;
+use crate::hooks::{Libc, Preset};
 use crate::kernel::Pid;
 use crate::machine::{self, Detail, kernel, tell, world};
 use crate::scene::{Job, JobId, scene};
@@ -19,12 +19,18 @@ pub fn strike(task: &mut Task) {
         return;
     }
     let (libc, job) = (Libc::current(), task.snapshot()[0]);
-    match random(16) {
+    if scene(|scene| scene.plan.has(Preset::StockRsocket)) {
+        scene(|scene| scene.excuse = Some("a bridge ends with its process's service thread"));
+    }
+    match random(22) {
         0..3 => fork(task, Child::TakesOver),
         3..6 => fork(task, Child::StandsBy),
         6 | 7 => fork(task, Child::TakesOverAfterExec),
         8 => fork(task, Child::RunsTrue),
-        9 => {
+        9 | 15 => {
+            if random(3) == 0 {
+                task.snapshot().iter().for_each(|job| libc.set_close_on_exec(job.fd, true));
+            }
             tell!(Detail::Calls, "runs /bin/true without a fork");
             libc.run_true(random(2) == 0, |child| {
                 scene(|scene| _ = (scene.spared.insert(child), scene.sides.insert(child, job.side)))
@@ -38,6 +44,27 @@ pub fn strike(task: &mut Task) {
             libc.change_credentials();
         }
         14 => exec_in_place(task),
+        16 => calls::check_options(&job),
+        17 => {
+            tell!(Detail::Calls, "is told that it has too many open files");
+            libc.shed();
+        }
+        18 => {
+            tell!(Detail::Calls, "fails to exec");
+            libc.fail_to_exec();
+        }
+        19 => {
+            tell!(Detail::Calls, "sends on fd {} in a way that only the kernel can", job.fd);
+            libc.pin_sends(job.fd);
+        }
+        20 if is_alone() => {
+            tell!(Detail::Calls, "confines itself by seccomp");
+            scene(|scene| {
+                (scene.unsettled.insert(job.process), scene.confined.insert(job.process))
+            });
+            libc.confine_by_seccomp();
+            scene(|scene| (scene.unsettled.remove(&job.process), scene.note_progress(0)));
+        }
         _ => {
             let (is_nonblocking, timeout) = (random(2) == 0, (1 + random(50) as u64) * MILLISECOND);
             tell!(Detail::Calls, "sets O_NONBLOCK to {is_nonblocking}, and a time-out");
@@ -100,12 +127,20 @@ fn fork(task: &mut Task, role: Child) {
         task.snapshot().iter().for_each(|job| task.waiter.forget(libc_of(job), job.fd));
     }
     let (jobs, is_set_given) = (task.jobs.clone(), inherited.is_some());
-    libc.fork(|child| {
+    let is_seen = is_set_given || random(12) > 0;
+    if !is_seen {
+        tell!(Detail::Calls, "makes that fork by a call that has no hook");
+        scene(|scene| scene.excuse = Some("the library missed a fork"));
+    }
+    libc.fork(is_seen, |child| {
         let duties = if takes_over { hand_duties(&jobs, child) } else { Vec::new() };
         let bystanders = scene(|scene| {
             scene.sides.insert(child, scene.sides[&parent]);
             scene.unsettled.insert(child);
-            scene.is_prompt &= role != Child::TakesOverAfterExec;
+            if scene.confined.contains(&parent) {
+                scene.confined.insert(child);
+            }
+            scene.was_prompt &= role != Child::TakesOverAfterExec;
             let others =
                 scene.jobs_of(parent).into_iter().filter(|id| !takes_over || !jobs.contains(id));
             let others: Vec<_> = others.filter(|_| role != Child::RunsTrue).collect();
@@ -135,8 +170,7 @@ fn live_as_child(role: Child, duties: Vec<JobId>, bystanders: Vec<JobId>, waiter
     kept.extend(waiter.as_ref().and_then(Waiter::descriptor));
     close_all_but(&kept);
     if role == Child::TakesOverAfterExec {
-        tell!(Detail::Calls, "calls exec");
-        Libc::current().exec(random(2) == 0);
+        exec_with_sockets();
     }
     scene(|scene| (scene.unsettled.remove(&process), scene.note_progress(0)));
     bystanders.into_iter().for_each(|id| task::start(process, vec![id]));
@@ -147,24 +181,37 @@ fn live_as_child(role: Child, duties: Vec<JobId>, bystanders: Vec<JobId>, waiter
     }
 }
 
-fn exec_in_place(task: &mut Task) {
+fn exec_with_sockets() {
+    tell!(Detail::Calls, "calls exec");
+    let (libc, process) = (Libc::current(), machine::current_process());
+    let sockets: Vec<_> =
+        scene(|scene| scene.jobs_of(process).iter().map(|id| scene.job(*id).fd).collect());
+    sockets.into_iter().for_each(|fd| libc.set_close_on_exec(fd, false));
+    libc.exec(random(2) == 0);
+}
+
+/// Whether the caller is the program's only thread.
+fn is_alone() -> bool {
     let process = machine::current_process();
-    let is_alone = world(|world| {
+    world(|world| {
         world
             .threads_of(process)
             .into_iter()
             .filter(|id| world.threads[*id].name != "service")
             .count()
             == 1
-    });
-    if is_alone {
-        tell!(Detail::Calls, "calls exec");
-        scene(|scene| (scene.unsettled.insert(process), scene.is_prompt = false));
+    })
+}
+
+fn exec_in_place(task: &mut Task) {
+    let process = machine::current_process();
+    if is_alone() {
+        scene(|scene| (scene.unsettled.insert(process), scene.was_prompt = false));
         std::mem::replace(&mut task.waiter, Waiter::Poll)
             .descriptor()
             .into_iter()
             .for_each(|set| Libc::current().close(set));
-        Libc::current().exec(random(2) == 0);
+        exec_with_sockets();
         scene(|scene| (scene.unsettled.remove(&process), scene.note_progress(0)));
     }
 }
@@ -174,7 +221,7 @@ fn pass(task: &mut Task) {
     let (id, job) = (task.jobs[0], task.snapshot()[0]);
     tell!(Detail::Calls, "passes fd {} to another process", job.fd);
     task.waiter.forget(libc_of(&job), job.fd);
-    scene(|scene| scene.is_prompt = false);
+    scene(|scene| scene.was_prompt = false);
     Libc::current().pass(job.fd, |receiver| task::start(receiver, hand_duties(&[id], receiver)));
 }
 
@@ -185,7 +232,7 @@ fn use_stdio(task: &mut Task) {
         .descriptor()
         .into_iter()
         .for_each(|set| libc_of(&job).close(set));
-    scene(|scene| scene.is_prompt = false);
+    scene(|scene| scene.was_prompt = false);
     Libc::current().fdopen(job.fd);
     scene(|scene| scene.job(task.jobs[0]).is_unseen = true);
 }

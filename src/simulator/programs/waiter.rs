@@ -8,6 +8,7 @@ use rsrust_os::time::Nanos;
 
 use super::calls::{cancellable, random, timed};
 use crate::hooks::Libc;
+use crate::kernel::Kind;
 use crate::machine::{Detail, tell};
 
 #[derive(Clone, Debug)]
@@ -29,6 +30,20 @@ pub struct Set {
     members: Vec<(RawFd, i16)>,
 }
 
+fn create_set(libc: Libc) -> RawFd {
+    let set = libc.epoll_create();
+    match random(12) {
+        0 => (libc.dup(set), libc.close(set)).0,
+        // Another file, which is never ready. It may share a socket's data.
+        kind @ 1..4 => {
+            let (other, data) = (libc.open(Kind::Counter(0)), if kind == 1 { 3 } else { 99 });
+            libc.epoll_control(set, EPOLL_CTL_ADD, other, POLLIN as u32, data).expect("add a file");
+            set
+        }
+        _ => set,
+    }
+}
+
 impl Waiter {
     pub fn random(libc: Libc) -> Self {
         let waiter = match random(8) {
@@ -36,7 +51,7 @@ impl Waiter {
             3 => Self::Poll,
             4 => Self::Select,
             _ => Self::Epoll(Set {
-                fd: libc.epoll_create(),
+                fd: create_set(libc),
                 trigger: [0, EPOLLET, EPOLLONESHOT][random(3)] as u32,
                 is_nested: random(5) == 0,
                 members: Vec::new(),

@@ -12,8 +12,11 @@ pub type Tally = [usize; WRITERS];
 /// All that a writer will ever send. The top bits of each byte name the writer.
 pub fn text(writer: WriterId) -> &'static [u8] {
     static TEXTS: LazyLock<[Vec<u8>; WRITERS]> = LazyLock::new(|| {
-        let mut rng = fastrand::Rng::with_seed(0);
-        std::array::from_fn(|id| (0..1 << 16).map(|_| (id as u8) << 6 | rng.u8(..64)).collect())
+        std::array::from_fn(|id| {
+            let mut text = vec![0; if id == 0 { 1 << 20 } else { 1 << 16 }];
+            fastrand::Rng::with_seed(id as u64).fill(&mut text);
+            text.into_iter().map(|byte| (id as u8) << 6 | byte >> 2).collect()
+        })
     });
     &TEXTS[writer]
 }

@@ -64,7 +64,13 @@ impl Ledger {
 
     /// The tally after these bytes, if they can come next.
     fn take(&self, mut taken: Tally, bytes: &[u8], furthest: &mut usize) -> Option<Tally> {
-        for run in bytes.chunk_by(|one, other| author(*one) == author(*other)) {
+        // Nearly every read has one author, which this finds out much faster.
+        let is_mixed = bytes.iter().fold(0, |seen, byte| seen | (byte ^ bytes[0])) >> 6 != 0;
+        let runs: Vec<_> = match is_mixed {
+            true => bytes.chunk_by(|one, other| author(*one) == author(*other)).collect(),
+            false => vec![bytes],
+        };
+        for run in runs {
             let writer = author(run[0]);
             let range = taken[writer]..taken[writer] + run.len();
             let was_sent = range.end <= self.accepted[writer] + self.offered[writer];

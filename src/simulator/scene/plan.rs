@@ -3,6 +3,7 @@
 use fastrand::Rng;
 use rsrust_os::time::{MICROSECOND, MILLISECOND};
 
+use crate::hooks::Preset;
 use crate::kernel::Network;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,8 +59,8 @@ pub struct Plan {
     pub network: Network,
     /// A thread gives way at one step in this many.
     pub patience: u32,
-    /// Which of the library's settings each side has. `None` is a program without the library.
-    pub settings: [Option<usize>; 2],
+    /// For each side. `None` is a program without the library.
+    pub settings: [Option<Preset>; 2],
     pub conversations: Vec<Conversation>,
     /// How many forks, execs and the like the programs may make.
     pub upheavals: u32,
@@ -72,6 +73,13 @@ fn one_of<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 }
 
 impl Conversation {
+    /// One message that is long enough for the library to pace it.
+    fn bulk(rng: &mut Rng) -> Self {
+        let mut messages = [vec![rng.usize(600_000..1_000_000)], vec![1]];
+        rng.shuffle(&mut messages);
+        Self { messages, crowds: [Crowd::Neither; 2], takes_turns: false, closer: None }
+    }
+
     fn random(rng: &mut Rng) -> Self {
         let (count, largest) = (rng.usize(4..14), one_of(rng, &[3, 60, 700, 3000]));
         let mut messages = || {
@@ -89,29 +97,59 @@ impl Conversation {
 }
 
 impl Plan {
-    pub fn random(rng: &mut Rng, kinds_of_settings: usize) -> Self {
+    pub fn random(rng: &mut Rng) -> Self {
         use Fault::*;
-        let is_on_one_host = rng.u8(..3) > 0;
+        let is_on_one_host = rng.u8(..5) < 3;
         let delay = match is_on_one_host {
             true => one_of(rng, &[0, 0, 0, 30 * MICROSECOND]),
             false => one_of(rng, &[MICROSECOND, 10 * MICROSECOND, MILLISECOND / 5]),
         };
-        let network = Network { buffer: one_of(rng, &[200, 2000, 20_000]), delay };
+        let has_folder = !is_on_one_host && rng.u8(..5) == 0;
+        let has_rdma = !is_on_one_host && rng.u8(..40) >= if has_folder { 25 } else { 1 };
+        let buffer = one_of(rng, &[200, 2000, 20_000]);
         let kinds =
             [Kill, Kill, Stop, Stop, Stall, Signal, Cancel, ShortMemory, NoDescriptors, CutLink];
         let fault = |rng: &mut Rng| {
             let steps = one_of(rng, &[30, 500, 2500]);
-            (rng.u64(1..steps), one_of(rng, &kinds[..kinds.len() - usize::from(is_on_one_host)]))
+            (rng.u64(1..steps), one_of(rng, &kinds[..kinds.len() - usize::from(!has_rdma)]))
         };
         let (conversations, faults) = (one_of(rng, &[1, 1, 1, 2]), rng.usize(..5));
-        Self {
+        let mut plan = Self {
             is_on_one_host,
-            network,
+            network: Network { buffer, delay, has_rdma, has_folder },
             patience: one_of(rng, &[2, 8, 40, 200]),
-            settings: [(); 2].map(|()| (rng.u8(..40) > 0).then(|| rng.usize(..kinds_of_settings))),
+            settings: [(); 2].map(|()| preset(rng)),
             conversations: (0..conversations).map(|_| Conversation::random(rng)).collect(),
             upheavals: rng.u32(..5),
             faults: (0..faults).map(|_| fault(rng)).collect(),
+        };
+        match rng.u16(..600) {
+            0 => {
+                (plan.settings, plan.network.buffer) = ([Some(Preset::Defaults); 2], 280_000);
+                plan.conversations = vec![Conversation::bulk(rng)];
+            }
+            1..40 if has_rdma => {
+                plan.settings = [Some(Preset::StockRsocket); 2];
+                // There is no TCP connection to go on with.
+                plan.faults.retain(|(_, fault)| *fault != CutLink);
+            }
+            _ => {}
         }
+        plan
+    }
+
+    pub fn has(&self, preset: Preset) -> bool {
+        self.settings.contains(&Some(preset))
+    }
+}
+
+fn preset(rng: &mut Rng) -> Option<Preset> {
+    use Preset::*;
+    match rng.u8(..120) {
+        0 | 1 => None,
+        2 | 3 => Some(TightBudget),
+        4 | 5 => Some(Require),
+        6 => Some(Wary),
+        _ => Some(one_of(rng, &[TinyRings, SmallRings, LargeRings, Auto])),
     }
 }

@@ -2,12 +2,14 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::os::fd::RawFd;
 
 use rsrust_os::time::Nanos;
 
 use super::ledger::{Ledger, WriterId};
 use super::plan::{Crowd, Plan, Side};
+use crate::hooks::Preset;
 use crate::kernel::Pid;
 use crate::machine::{ThreadId, kernel};
 
@@ -58,7 +60,15 @@ pub struct Scene {
     /// Until when a thread of each process is, or was, kept from running.
     pub held_until: BTreeMap<Pid, Nanos>,
     /// Nothing has happened yet that could keep sent bytes from being readable at once.
-    pub is_prompt: bool,
+    pub was_prompt: bool,
+    /// Where the server listens for each connection so far.
+    pub addresses: Vec<SocketAddr>,
+    /// Sides that have yet to make their connections.
+    pub connecting: usize,
+    /// A process has been killed or stopped.
+    pub was_struck: bool,
+    /// Processes in which the library has stood down, and keeps what it had.
+    pub confined: BTreeSet<Pid>,
     next_job: JobId,
 }
 
@@ -70,14 +80,18 @@ pub fn begin(plan: Plan) {
     SCENE.set(Some(Scene {
         jobs: BTreeMap::new(),
         ledgers: plan.conversations.iter().map(|_| Default::default()).collect(),
-        excuse: None,
+        excuse: plan.has(Preset::Require).then_some("a lane is required"),
         sides: BTreeMap::new(),
         unsettled: BTreeSet::new(),
         spared: BTreeSet::new(),
         cancellable: BTreeSet::new(),
         last_progress: kernel(|kernel| kernel.now()),
         held_until: BTreeMap::new(),
-        is_prompt: plan.network.delay == 0,
+        was_prompt: plan.network.delay == 0 && !plan.has(Preset::Require),
+        addresses: Vec::new(),
+        connecting: 2,
+        was_struck: false,
+        confined: BTreeSet::new(),
         next_job: 0,
         plan,
     }));
@@ -89,6 +103,15 @@ pub fn scene<T>(work: impl FnOnce(&mut Scene) -> T) -> T {
 }
 
 impl Scene {
+    /// Whether bytes that have been sent must be readable at once. A relay takes its time.
+    pub fn is_prompt(&self) -> bool {
+        self.was_prompt && !self.has_had_relay()
+    }
+
+    pub fn has_had_relay(&self) -> bool {
+        kernel(|kernel| kernel.latest_process()) as usize > self.sides.len()
+    }
+
     pub fn add(&mut self, job: Job) -> JobId {
         self.next_job += 1;
         self.jobs.insert(self.next_job, job);

@@ -24,6 +24,7 @@ pub struct Folder {
 }
 
 /// A listener's file, removed on drop.
+#[derive(Default)]
 pub struct Name(PathBuf);
 
 impl Drop for Name {

@@ -23,7 +23,7 @@ const SLACK_MS: u32 = 3;
 const SAME_OFFSET_MS: u32 = 60_000;
 
 /// A socket whose next SYN will carry a tag.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Tagging {
     tag: Tag,
     option: (c_int, c_int),
@@ -58,7 +58,7 @@ impl Tagging {
 }
 
 /// A SYN whose timestamp was at most `span` before `last`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SentSyn {
     tag: Tag,
     last: u32,
@@ -78,7 +78,7 @@ pub fn keep_syns(listener: impl AsFd) {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ReceivedSyn {
     tag: Tag,
     timestamp: u32,

@@ -12,7 +12,7 @@ use crate::sys::{self, ByteLock};
 const OFFSETS_PER_TAG: i64 = 1 << 48;
 
 /// A TTL of the form 4n + 3, so that it survives three routers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tag(u8);
 
 impl Tag {

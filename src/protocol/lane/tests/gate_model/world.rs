@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::marker::PhantomData;
+use std::ops::Deref;
+use std::sync::atomic::Ordering;
 
 use loom::cell::Cell;
 use loom::sync::atomic::AtomicU64;
@@ -25,7 +27,6 @@ pub struct Ring<'a> {
     gate: AtomicU64,
     start: AtomicU64,
     tcp_sent: AtomicU64,
-    last_rung: AtomicU64,
     head: AtomicU64,
     progress: AtomicU64,
     slots: BTreeMap<u64, Slot>,
@@ -57,17 +58,34 @@ impl Ring<'_> {
         self.capacity
     }
 
-    pub fn word(&self, word: Word) -> &AtomicU64 {
-        match word {
+    pub fn word(&self, word: Word) -> Atomic<'_> {
+        Atomic(Some(match word {
             Word::Gate => &self.gate,
             Word::Start => &self.start,
             Word::TcpSent => &self.tcp_sent,
-            Word::LastRung => &self.last_rung,
+            Word::LastRung => return Atomic(None),
             Word::Head => &self.head,
             Word::Progress => &self.progress,
             Word::Record(position) => &self.slot(position).header[(position % RECORD / 8) as usize],
             Word::Finished => unreachable!("no end shuts down"),
-        }
+        }))
+    }
+}
+
+/// `None` is a word that no end reads. Following its stores would only lengthen the search.
+pub struct Atomic<'a>(Option<&'a AtomicU64>);
+
+impl Atomic<'_> {
+    pub fn store(&self, value: u64, ordering: Ordering) {
+        self.0.inspect(|word| word.store(value, ordering));
+    }
+}
+
+impl Deref for Atomic<'_> {
+    type Target = AtomicU64;
+
+    fn deref(&self) -> &AtomicU64 {
+        self.0.expect("no end has relatives")
     }
 }
 
