@@ -223,7 +223,8 @@ impl<O: Os> Poll<'_, O> {
                 self.registry.with(polled.id, |conn| conn.socket().reader().note_kernel_event());
             }
             // A dead socket is writable, so that the sender finds out.
-            if kernel.revents & (POLLHUP | POLLERR) != 0 && kernel.events != entry.events {
+            let is_withheld = kernel.events != entry.events;
+            if kernel.revents & POLLHUP != 0 || kernel.revents & POLLERR != 0 && is_withheld {
                 entry.revents |= entry.events & WRITE;
             }
         }
