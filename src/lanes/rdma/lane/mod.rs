@@ -235,6 +235,19 @@ impl<O: Os> Lane for RdmaLane<O> {
         self.fired = true;
     }
 
+    /// A reset may come over TCP long before a cut link is given up.
+    fn check_peer(&mut self, state: &mut StreamState) {
+        if !state.write_shut && O::poll_now(state.fd, 0) & libc::POLLHUP != 0 {
+            self.link.stop(state, None);
+        }
+    }
+
+    fn saw_end(&mut self, state: &mut StreamState, by_reset: bool) {
+        if by_reset {
+            self.link.stop(state, None);
+        }
+    }
+
     fn retire(&mut self, state: &mut StreamState, reason: Reason) {
         self.link.retire(state, reason);
         self.link.pump(state);
