@@ -168,9 +168,19 @@ pub fn from_pipe<O: Os>(
             taken => break (taken?, waiting),
         }
     };
+    send_taken(call, &mut buffer[..taken])?;
+    if taken < waiting {
+        let (socket, members) = call.conn()?.parts();
+        members.after_short_send(socket);
+    }
+    Ok(taken)
+}
+
+/// Sends bytes that cannot go back into their pipe.
+fn send_taken<O: Os>(call: &mut Call<'_, O>, bytes: &mut [u8]) -> Result<()> {
     let mut done = 0;
-    while done < taken {
-        match send_bytes(call, &mut buffer[done..taken], MSG_NOSIGNAL) {
+    while done < bytes.len() {
+        match send_bytes(call, &mut bytes[done..], MSG_NOSIGNAL) {
             Ok(bytes) => done += bytes,
             // The lane closed in this instant, and TCP is full.
             Err(Errno::AGAIN | Errno::INTR) => {
@@ -184,11 +194,7 @@ pub fn from_pipe<O: Os>(
             }
         }
     }
-    if taken < waiting {
-        let (socket, members) = call.conn()?.parts();
-        members.after_short_send(socket);
-    }
-    Ok(taken)
+    Ok(())
 }
 
 fn pipe_to_kernel<O: Os>(
@@ -208,8 +214,8 @@ fn pipe_to_kernel<O: Os>(
     call.unlock();
     await_pipe::<O>(pipe, POLLIN, hurry)?;
     let mut first = vec![0; wanted];
-    let taken = O::read_pipe(pipe, &mut first)?;
-    let sent = if taken == 0 { 0 } else { send_bytes(call, &mut first[..taken], 0)? };
+    let sent = O::read_pipe(pipe, &mut first)?;
+    send_taken(call, &mut first[..sent])?;
     if sent == len
         || O::queued(pipe, Queue::Unread).unwrap_or(0) == 0
         || !matches!(lane_room(call, 1), Ok(None))
