@@ -46,6 +46,12 @@ impl Host {
         Command::new(self, script.into())
     }
 
+    /// Returns the path of a key that every host gets alike.
+    pub fn write_key(&self) -> String {
+        self.sh("umask 077; echo 'a key that both ends hold' >shared.key").succeed();
+        format!("{}/shared.key", self.folder)
+    }
+
     /// Writes a small text file in [`Self::folder`].
     pub fn write_file(&self, name: &str, text: &str) {
         self.sh(format!("printf %s {} >{name}", quote(text))).succeed();

@@ -38,6 +38,7 @@ const IN_THE_LAB_BY_DEFAULT: &[&str] = &[
     "forking::seccomp",
     "forking::setuid",
     "options::receive_timeout",
+    "handed_on::passed_with_unread_bytes",
     "peer_death::",
     "random::seeds_0_to_1",
     "readiness::data_wakes_every_waiter",
@@ -73,6 +74,9 @@ const BESIDE_THE_OLDER_RELEASE: &[&str] = &[
 
 /// Cases about what comes before a connection is busy. The others run in `eager` mode, to save time.
 const IN_AUTO_MODE: &[&str] = &["inline_calls::", "waiting::nonblocking_"];
+
+/// Cases in which a new holder has not seen the stream's first bytes, so that RDMA needs a key.
+const WITH_A_KEY: &[&str] = &["handed_on::"];
 
 /// What one end runs under.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -142,7 +146,10 @@ fn transcript(
     let mode = if is_among(case, IN_AUTO_MODE) { "auto" } else { "eager" };
     let meeting_point = format!("{} {} {}", site.a.address, site.a.address6, site.free_port());
     let ends = [("a", &site.a, on_a), ("b", &site.b, on_b)].map(|(side, host, library)| {
-        let command = host.sh(format!("exec {probe} {case} {side} {path} {meeting_point}"));
+        let mut command = host.sh(format!("exec {probe} {case} {side} {path} {meeting_point}"));
+        if site.fabric == Fabric::Rdma && is_among(case, WITH_A_KEY) {
+            command = command.env("RSRUST_KEY_FILE", host.write_key());
+        }
         let command = match library {
             Library::None => command,
             Library::Current => command.preload().env("RSRUST_MODE", mode),

@@ -70,6 +70,18 @@ impl<O: Os> Candidate<O> {
         Self { lane: Some(AnyLane::Shm(lane)), file: Some(file), call }
     }
 
+    /// One that is closed, and only holds the stream's next bytes.
+    pub fn holding(
+        bytes: &[u8],
+        state: &StreamState,
+        resources: &Resources<O>,
+    ) -> Result<Self, Failure> {
+        let runs: Vec<_> = bytes.chunks(64 << 10).map(|run| (state.tcp.read, run)).collect();
+        let role = state.role.unwrap_or(Role::Client);
+        crate::shm::ShmLane::closed(&runs, role, &resources.budget)
+            .map(|(lane, _)| Self::private(AnyLane::Shm(lane)))
+    }
+
     /// What relatives need in order to use the lane, if they can.
     pub fn file(&self) -> Option<RawFd> {
         self.file.as_ref().map(AsRawFd::as_raw_fd)

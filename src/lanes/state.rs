@@ -85,6 +85,16 @@ impl StreamState {
         self.role = Some(role);
     }
 
+    /// The descriptor has come to name another TCP connection, whose counts are still to be taken.
+    pub fn start_over(&mut self, role: Role) {
+        (self.role, self.tcp, self.tcp_sent) = (Some(role), TcpView::default(), 0);
+    }
+
+    /// Whether it is open both ways, with no lane, and no thread is inside a real receive or send.
+    pub fn is_idle(&self) -> bool {
+        self.is_open_for_sending() && self.raw_readers == 0 && !self.read_shut && !self.has_lane()
+    }
+
     #[inline]
     pub fn tcp(&self) -> TcpView {
         self.tcp

@@ -38,7 +38,7 @@ pub fn before_spawn<O: Os>(process: &Process<O>, may_read: &dyn Fn(RawFd) -> boo
 /// The child exists now, if it ever will.
 pub fn after_spawn<O: Os>(process: &Process<O>, Spawn(lent): Spawn) {
     for id in lent {
-        process.with(id, |conn| conn.socket().sharing().note_started());
+        process.with(id, |conn| conn.socket().lending().note_started());
     }
 }
 
@@ -58,7 +58,7 @@ fn lend<O: Os>(
         process.ids().filter_map(numbers).filter(|(_, fds)| !fds.is_empty()).collect();
     for (id, _) in &lent {
         process.with(*id, |conn| {
-            conn.socket().sharing().lend(first_borrower(), starting);
+            conn.socket().lending().lend(first_borrower(), starting);
             // All at once, so that the peers' delays do not add up.
             if conn.socket().has_private_lane() && !process.context().in_borrowed_memory() {
                 conn.socket().retire(Reason::Exec);

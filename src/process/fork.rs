@@ -50,6 +50,10 @@ pub fn prepare<O: Os>(process: &Process<O>) -> Plan<O> {
     let (mut sockets, mut listening) = (BTreeMap::new(), Vec::new());
     let mut left = process.ids().count();
     for mut conn in process.each() {
+        // A relay gives the real socket back only to a sole holder.
+        if conn.socket().lending().is_relayed() && !conn.socket().sharing().must_swap() {
+            conn.end_loan();
+        }
         // A listener left with the idle relative would swallow the busy one's offer.
         conn.socket().promoter().postpone();
         share(&mut conn, left, &mut listening);

@@ -41,11 +41,23 @@ pub fn everything<O: Os>(process: &Process<O>, reason: Reason) {
     let context = process.context();
     if context.is_active() && !context.in_borrowed_memory() {
         service::retire_lanes(process, reason);
-        process.ids().for_each(|id| socket(process, id, reason));
+        process.ids().for_each(|id| leave(process, id, reason));
         service::stop(process, reason);
         context.write_summary();
         context.stand_down();
     }
+}
+
+/// Relatives may have a lane again once this process has let go.
+fn leave<O: Os>(process: &Process<O>, id: SocketId, reason: Reason) {
+    let Some(mut conn) = stop_lane(process, id, reason) else { return };
+    if conn.socket().sharing().has_relatives() {
+        conn.socket().lending().lend(Some(O::process_id()), false);
+    } else {
+        conn.socket().pin(reason);
+    }
+    relay_backlog(process, conn, reason);
+    process.with(id, |conn| conn.socket().depart());
 }
 
 /// Claims the connection once its lane, if any, is one that the caller can end. Verbs work only in
@@ -92,7 +104,6 @@ pub(crate) fn relay_backlog<'a, O: Os>(
     }
     conn.socket().refresh();
     if conn.socket().has_lane() {
-        conn.socket().pin(reason);
         if relay::start(&mut conn, process.context().in_borrowed_memory()).is_err() {
             conn.socket().reset(reason);
         }

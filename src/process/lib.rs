@@ -3,6 +3,7 @@
 //! Each function is the bookkeeping around one of the program's calls, which the caller makes.
 #![forbid(unsafe_code)]
 
+pub mod adoption;
 pub mod connections;
 pub mod descriptors;
 pub mod exec;

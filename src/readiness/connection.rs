@@ -3,8 +3,8 @@
 use std::os::fd::{AsRawFd, RawFd};
 
 use rsrust_os::{Errno, Os, Result};
-use rsrust_socket::Socket;
-use rsrust_status::Reason;
+use rsrust_socket::{Recall, Socket};
+use rsrust_status::{Reason, Role};
 
 use crate::sets::{Members, Membership, Set};
 
@@ -123,14 +123,41 @@ impl<O: Os> Connection<O> {
     pub fn swap(&mut self, stand_in: RawFd, borrowed: bool) -> Result<()> {
         let mut numbers = self.descriptors();
         numbers.retain(|fd| self.socket.sharing().is_named_by(*fd));
-        let swap = || {
-            numbers.iter().try_for_each(|fd| O::replace(stand_in, *fd, O::is_close_on_exec(*fd)?))
-        };
+        let swap = || replace_all::<O>(stand_in, &numbers);
         if borrowed {
             return swap();
         }
         self.socket.sharing().note_swapped();
         self.members.across_swap(&mut self.socket, swap)
+    }
+
+    /// Makes a lent socket fit for a lane again, if every other program has let go of it.
+    #[cold]
+    pub fn end_loan(&mut self) {
+        let numbers = 1 + self.aliases.len();
+        let (is_alone, mut lending) = (self.calls == 0, self.socket.lending());
+        if lending.is_repaid(numbers) {
+            match if lending.may_be_relayed() { lending.recall(is_alone) } else { Recall::NoRelay }
+            {
+                Recall::NoRelay => lending.end(),
+                Recall::NotNow => {}
+                Recall::Done(real, role, unread) => self.take_back(real.as_raw_fd(), role, &unread),
+                Recall::Lost => self.socket.reset(Reason::Exec),
+            }
+        }
+    }
+
+    fn take_back(&mut self, real: RawFd, role: Role, unread: &[u8]) {
+        let numbers = self.descriptors();
+        if self.members.across_swap(&mut self.socket, || replace_all::<O>(real, &numbers)).is_err()
+        {
+            O::disconnect(real);
+            return self.socket.reset(Reason::Exec);
+        }
+        self.socket.promoter().forget_route();
+        self.socket.sharing().note_recalled();
+        self.socket.lending().note_recalled(role, unread);
+        self.members.each(&mut self.socket, None, |it| it.reconsider());
     }
 
     /// A relative has given the real socket to a relay.
@@ -142,4 +169,8 @@ impl<O: Os> Connection<O> {
             self.socket.reset(Reason::Shared);
         }
     }
+}
+
+fn replace_all<O: Os>(source: RawFd, numbers: &[RawFd]) -> Result<()> {
+    numbers.iter().try_for_each(|fd| O::replace(source, *fd, O::is_close_on_exec(*fd)?))
 }

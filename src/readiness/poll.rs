@@ -97,7 +97,7 @@ struct Poll<'a, O: Os> {
     registry: &'a Registry<O>,
     asked: &'a mut [pollfd],
     /// What we ask the kernel: `asked` less what lanes answer, then the lanes' channels.
-    kernel: SmallVec<[pollfd; 8]>,
+    kernel: SmallVec<[pollfd; 4]>,
     sockets: Sockets,
 }
 

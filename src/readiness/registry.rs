@@ -143,7 +143,9 @@ impl<O: Os> Registry<O> {
 
     #[inline]
     fn resume(&self, conn: &mut Connection<O>) {
-        conn.socket().sharing().resume();
+        let (socket, members) = conn.parts();
+        socket.sharing().resume();
+        members.follow_relatives(socket);
         if conn.socket().sharing().must_swap() {
             O::on_spare_stack(|| conn.follow_relay(self.context.in_borrowed_memory()));
         }

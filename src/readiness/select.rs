@@ -6,7 +6,6 @@ use std::os::fd::RawFd;
 use libc::{POLLERR, POLLHUP, POLLIN, POLLNVAL, POLLOUT, POLLPRI, pollfd};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Errno, Mask, Os, Result};
-use smallvec::SmallVec;
 
 use crate::caller::Caller;
 use crate::poll;
@@ -56,7 +55,7 @@ pub fn select<O: Os>(
     mask: Mask<'_>,
     real: &dyn Fn() -> Result<usize>,
 ) -> Result<usize> {
-    let mut entries: SmallVec<[pollfd; 8]> = SmallVec::new();
+    let mut entries = Vec::new();
     entries.try_reserve(sets.entries().count()).or(Err(Errno::NOMEM))?;
     entries.extend(sets.entries());
     if let Some(answer) = poll::ask_kernel_alone(caller, &mut entries, span, &|_| real()) {

@@ -13,6 +13,8 @@ use crate::loan::Loan;
 pub struct Common {
     pub stream: StreamState,
     pub standing: Standing,
+    /// Another program connected it.
+    pub is_adopted: bool,
     pub waiters: Waiters,
     pub sending: Sending,
     pub stand_in: StandIn,
@@ -32,6 +34,17 @@ pub struct Common {
     pub deposits: (u32, bool),
     /// The epoll sets in which a one-shot has fired.
     pub spent_in: [u32; 2],
+    pub last_change: Option<EntryChange>,
+}
+
+/// An epoll_ctl for the socket. Relatives share the kernel's set, so they must follow it.
+#[derive(Clone, Copy)]
+pub struct EntryChange {
+    /// The set's name among relatives.
+    pub set: u32,
+    pub fd: std::os::fd::RawFd,
+    /// The events and the data, unless the entry was deleted.
+    pub entry: Option<(u32, u64)>,
 }
 
 /// Whether the socket may get a lane.
@@ -55,6 +68,8 @@ pub enum StandIn {
     /// A relay has the real socket, with these addresses. `unswapped` holders still have it too.
     Relay {
         addresses: (SocketAddr, SocketAddr),
+        /// The stand-in's.
+        inode: u64,
         unswapped: u32,
     },
 }

@@ -24,6 +24,8 @@ pub struct Context<O: Os> {
     exec_until: AtomicU64,
     /// A sender has waited in vain for its reader, and none will wait before this time.
     discouraged_until: AtomicU64,
+    /// No search for the holders of a lent socket begins before this time.
+    next_search: AtomicU64,
     board: Mutex<O, Option<(Arc<Board>, O::Hidden)>>,
     latest_group: Mutex<O, Weak<ForkGroup<O>>>,
 }
@@ -38,6 +40,7 @@ impl<O: Os> Context<O> {
             forks: AtomicU32::new(0),
             exec_until: AtomicU64::new(0),
             discouraged_until: AtomicU64::new(0),
+            next_search: AtomicU64::new(0),
             board: Mutex::<O, _>::new(None),
             latest_group: Mutex::<O, _>::new(Weak::new()),
         })
@@ -98,6 +101,15 @@ impl<O: Os> Context<O> {
 
     pub fn is_discouraged(&self) -> bool {
         O::now() < self.discouraged_until.load(Relaxed)
+    }
+
+    pub(crate) fn may_search(&self, now: Nanos) -> bool {
+        now >= self.next_search.load(Relaxed)
+    }
+
+    /// Searches get no more than a tenth of the process's time.
+    pub(crate) fn note_search(&self, span: Nanos) {
+        self.next_search.store(O::after(9 * span), Relaxed);
     }
 
     pub(crate) fn board(&self) -> Option<Arc<Board>> {

@@ -4,7 +4,7 @@
 //! it, and whatever a lane cannot serve retires the lane and makes the real call.
 //!
 //! A [`Socket`] is used through views, each with one job: [`Reader`], [`Writer`], [`Waiting`],
-//! [`Options`], [`Promoter`] and [`Sharing`]. What they need of the layers above, they leave as
+//! [`Options`], [`Promoter`], [`Sharing`] and [`Lending`]. What they need of the layers above, they leave as
 //! [`Effects`].
 #![forbid(unsafe_code)]
 
@@ -13,6 +13,7 @@ mod common;
 mod context;
 mod fd_store;
 mod group;
+mod lending;
 mod loan;
 mod opening;
 mod options;
@@ -27,7 +28,9 @@ mod waiting;
 mod writer;
 
 pub use clock::BurstClock;
+pub use common::EntryChange;
 pub use context::Context;
+pub use lending::{Lending, Recall};
 pub use opening::FirstBytes;
 pub use options::{ControlData, Options, TCP_INQ, needs_kernel};
 pub use promotion::Promoter;

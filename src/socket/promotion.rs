@@ -15,6 +15,9 @@ use crate::stream::{Stream, cannot_share};
 const BULK: u64 = 256 << 10;
 /// A peer that has not come by now is plain.
 const TOO_LATE: u64 = 4 << 20;
+/// A program that is handed a connection may exchange this much before it gives it to a child in a
+/// sandbox, as sshd does, where unread lane bytes could not be relayed.
+const GREETINGS: u64 = 1 << 10;
 /// Each proof that is shown in vain may have been a stranger's guess at the opening.
 const GUESSES: u8 = 8;
 
@@ -27,6 +30,7 @@ pub struct Promotion<O: Os> {
     /// The peer has answered, and asked for the opening.
     has_met_peer: bool,
     guesses: u8,
+    loan_check: bool,
 }
 
 impl<O: Os> Promotion<O> {
@@ -37,6 +41,7 @@ impl<O: Os> Promotion<O> {
             waited: 0,
             has_met_peer: false,
             guesses: 0,
+            loan_check: false,
         }
     }
 }
@@ -91,7 +96,10 @@ impl<O: Os> Promoter<'_, O> {
             }
             if O::is_short_of_memory() {
                 self.fail(Failure::new(Step::Map, libc::ENOMEM));
-            } else if context.is_active() && self.is_wholly_ours() {
+            } else if self.stream.common.is_adopted && self.tcp_traffic() < GREETINGS {
+            } else if let Standing::Lent(_) = self.stream.common.standing {
+                self.own.loan_check = context.is_active() && context.may_search(now);
+            } else if context.is_active() {
                 self.step(now, count);
             } else {
                 self.own.schedule.set_back(now);
@@ -139,18 +147,25 @@ impl<O: Os> Promoter<'_, O> {
         Some(mode).filter(|mode| *mode != Mode::Off)
     }
 
-    /// False while a program that inherited the socket through an exec still holds it.
-    fn is_wholly_ours(&mut self) -> bool {
-        let Standing::Lent(loan) = self.stream.common.standing else { return true };
-        let (own, shared) = (self.stream.context.process_id(), &self.stream.shared);
-        let is_known =
-            |id| id == own || shared.as_ref().is_some_and(|it| it.place().0.is_enrolled(id));
-        let repaid = O::inode(self.stream.fd()).is_ok_and(|it| loan.is_repaid::<O>(it, is_known));
-        match repaid {
-            true => self.stream.common.standing = Standing::Eligible,
-            false => self.stream.report.on_tcp(Reason::Exec),
+    /// Whether an attempt has found the socket lent, so that it is time to look at the loan.
+    #[inline]
+    pub fn take_loan_check(&mut self) -> bool {
+        std::mem::take(&mut self.own.loan_check)
+    }
+
+    /// The look at the loan took this long.
+    pub fn note_loan_check(&mut self, span: Nanos) {
+        self.stream.context.note_search(span);
+        if matches!(self.stream.common.standing, Standing::Lent(_)) {
+            self.stream.report.on_tcp(Reason::Exec);
+            self.own.schedule.set_back(O::now());
         }
-        repaid
+    }
+
+    /// The route was a stand-in's.
+    pub fn forget_route(&mut self) {
+        self.cancel();
+        self.own.setup = None;
     }
 
     /// The last check before a lane comes up: only a socket that is wholly seen may have one.
@@ -269,6 +284,8 @@ impl<O: Os> Promoter<'_, O> {
     pub fn is_overdue(&self) -> bool {
         self.own.setup.as_ref().is_some_and(|setup| setup.route().policy.mode == Mode::Require)
             && !self.stream.state().has_had_lane()
+            && !self.stream.common.is_adopted
+            && !matches!(self.stream.common.standing, Standing::Lent(_))
             && (!self.own.has_met_peer
                 || self.stream.failure().is_some_and(|it| it.reason == Reason::Untrusted))
             && self.stream.pinned().is_none_or(|pinned| {
@@ -307,7 +324,11 @@ impl<O: Os> Promoter<'_, O> {
 
     /// Whether so much has gone by that set-up could be starved by it.
     pub fn is_in_bulk(&self) -> bool {
-        self.stream.state().tcp_sent() + self.stream.state().tcp().read > BULK
+        self.tcp_traffic() > BULK
+    }
+
+    fn tcp_traffic(&self) -> u64 {
+        self.stream.state().tcp_sent() + self.stream.state().tcp().read
     }
 
     /// How much longer a send may wait for its reader, if the kernel is queueing megabytes before

@@ -146,13 +146,15 @@ impl<O: Os> Reader<'_, O> {
     /// TCP_INQ. The end of the stream counts as a byte, so that the reader comes back for it.
     pub fn left_after_receive(&mut self) -> usize {
         let mut counted = Buffers::counting(i32::MAX as usize);
-        let ended = if self.stream.refresh() && !self.habits.had_news {
+        let asked = !self.stream.refresh() || self.habits.had_news;
+        let ended = if !asked {
             self.gather(&mut counted, Receive::Peek);
             false
         } else {
             self.fill_with_kernel(&mut counted, Receive::Peek)
         };
-        counted.done().max(ended.into())
+        let has_fin = || O::poll_now(self.stream.fd(), libc::POLLRDHUP) & libc::POLLRDHUP != 0;
+        counted.done() + usize::from(ended || asked && counted.done() > 0 && has_fin())
     }
 
     #[inline]

@@ -1,4 +1,4 @@
-//! A socket among forked relatives, and on its way to other programs.
+//! A socket among forked relatives.
 
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
@@ -8,9 +8,8 @@ use rsrust_lanes::{self as lanes, Lane, Recorder, Slot};
 use rsrust_os::{Errno, Os, Result};
 use rsrust_status::Reason;
 
-use crate::common::{Common, StandIn, Standing};
+use crate::common::{Common, EntryChange, StandIn, Standing};
 use crate::group::{ForkGroup, SharedSlot};
-use crate::loan::Loan;
 use crate::stream::Stream;
 
 /// This process's standing among the socket's holders.
@@ -169,6 +168,11 @@ impl<O: Os> Sharing<'_, O> {
         self.is_shared() && self.stream.common.holders > u32::from(!self.own.departed)
     }
 
+    #[inline]
+    pub fn last_change(&mut self) -> &mut Option<EntryChange> {
+        &mut self.stream.common.last_change
+    }
+
     /// What tells this process's epoll sets that a relative has replaced the socket.
     pub fn doorbell(&self) -> Option<RawFd> {
         self.stream.shared.as_ref()?.place().0.doorbell()
@@ -205,36 +209,17 @@ impl<O: Os> Sharing<'_, O> {
         }
     }
 
-    /// Another program, whose id is `first` or later, inherits the socket. Without an id, it can
-    /// never be known to have let go. If it is only `starting`, call [`Self::note_started`] later.
-    pub fn lend(&mut self, first: Option<i32>, starting: bool) {
-        let standing = &mut self.stream.common.standing;
-        match (first, *standing) {
-            (None, _) => return self.stream.pin(Reason::Exec),
-            (Some(first), Standing::Eligible) => *standing = Standing::Lent(Loan::new(first)),
-            _ => {}
-        }
-        if let (Some(first), Standing::Lent(loan)) = (first, standing) {
-            loan.extend_to(first);
-            if starting {
-                loan.note_starting(true);
-            }
-        }
-        if !starting && !self.stream.context.in_borrowed_memory() {
-            self.stream.shared.iter().for_each(|shared| shared.place().0.set_enrolled(false));
-        }
-    }
-
-    pub fn note_started(&mut self) {
-        if let Standing::Lent(loan) = &mut self.stream.common.standing {
-            loan.note_starting(false);
-        }
-    }
-
     /// Whether `fd` names the kernel's socket that had the lane. A child of vfork can close and
     /// reuse numbers without telling us.
     pub fn is_named_by(&self, fd: RawFd) -> bool {
-        !self.stream.state().has_had_lane() || O::inode(fd) == Ok(self.stream.common.inode)
+        let Common { stream, inode, stand_in, .. } = &self.stream.common;
+        let is_stand_in = |now| matches!(stand_in, StandIn::Relay { inode, .. } if *inode == now);
+        !stream.has_had_lane() || O::inode(fd).is_ok_and(|now| now == *inode || is_stand_in(now))
+    }
+
+    /// The real socket is back.
+    pub fn note_recalled(&mut self) {
+        self.own.swapped = false;
     }
 
     /// The backlog is about to be taken for a relay.
@@ -251,7 +236,8 @@ impl<O: Os> Sharing<'_, O> {
     ) -> Result<()> {
         let others = self.has_relatives() || self.stream.context.in_borrowed_memory();
         let common = &mut self.stream.common;
-        common.stand_in = StandIn::Relay { addresses, unswapped: common.holders };
+        common.stand_in =
+            StandIn::Relay { addresses, inode: O::inode(stand_in)?, unswapped: common.holders };
         if others {
             self.stream.shared.as_ref().ok_or(Errno::INVAL)?.deposit(common, stand_in)?;
             self.stream.save().then_some(()).ok_or(Errno::CONNRESET)?;

@@ -15,6 +15,7 @@ use rustix::net::Shutdown;
 use crate::clock::BurstClock;
 use crate::common::{StandIn, Standing};
 use crate::context::Context;
+use crate::lending::Lending;
 use crate::opening::FirstBytes;
 use crate::options::Options;
 use crate::promotion::{Promoter, Promotion};
@@ -74,6 +75,11 @@ impl<O: Os> Socket<O> {
     #[inline(always)]
     pub fn sharing(&mut self) -> Sharing<'_, O> {
         Sharing { stream: &mut self.stream, own: &mut self.holding }
+    }
+
+    #[inline(always)]
+    pub fn lending(&mut self) -> Lending<'_, O> {
+        Lending { stream: &mut self.stream }
     }
 
     /// Takes this process's turn among its relatives.
@@ -184,6 +190,15 @@ impl<O: Os> Socket<O> {
             self.stream.common.stream.connect_as(role);
             self.stream.open_report();
             self.promoter().promote_if_due();
+        }
+    }
+
+    /// Another program connected it.
+    pub fn adopt(&mut self, role: Role) {
+        let standing = self.stream.common.standing;
+        self.lending().adopt(role);
+        if let Standing::Pinned(reason) = standing {
+            self.stream.pin(reason);
         }
     }
 

@@ -86,7 +86,11 @@ fn fork_handler_waits_for_a_sending_thread(pair: &Pair) {
 fn fork_handler_closes_the_parents_socket(pair: &Pair) {
     let socket = pair.lane();
     let close_in_the_handler = || {
-        let prepare = move || note!(socket.write(b"goodbye"), socket.close());
+        let prepare = move || {
+            let errno = replace_errno(0);
+            note!(socket.write(b"goodbye"), socket.close());
+            replace_errno(errno);
+        };
         around_forks(Registered::BeforeEveryLibrary, prepare, || (), || ());
         note!(in_child(|| note!(socket.write(b"too late"))).wait());
     };

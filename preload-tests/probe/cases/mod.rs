@@ -21,6 +21,7 @@ mod failed_calls;
 mod fine_print;
 mod foreign_code;
 mod forking;
+mod handed_on;
 mod inline_calls;
 mod options;
 mod peer_death;
@@ -77,6 +78,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         fine_print::CASES,
         foreign_code::CASES,
         forking::CASES,
+        handed_on::CASES,
         inline_calls::CASES,
         options::CASES,
         peer_death::CASES,

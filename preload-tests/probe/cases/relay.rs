@@ -21,7 +21,7 @@ fn kill_strays(known: &[&Child]) {
 fn killed_after_its_program_has_left(pair: &Pair) {
     let (socket, sent) = (pair.lane(), shared_counter());
     let job = || {
-        note!(Stream::fdopen(socket, c"r").read_line());
+        note!(receive_with(PINNING_READERS[0].1, socket, 7));
         // Every buffer on the way fills up.
         for _ in 0..5 {
             while let Ok(more) = socket.send(&pattern_at(sent.load(SeqCst), MIB), MSG_DONTWAIT) {

@@ -62,3 +62,24 @@ impl Fd {
         call!(__dprintf_chk(self.0, 1, c"%s %d %.1f;".as_ptr(), text.as_ptr(), number, 0.5))
     }
 }
+
+unsafe extern "C" {
+    fn herror(text: *const libc::c_char);
+    fn psignal(signal: c_int, text: *const libc::c_char);
+    fn warnx(format: *const libc::c_char, ...);
+}
+
+/// Functions of libc that write to descriptor 2, by its stream or by themselves.
+pub const STANDARD_ERROR_WRITERS: [fn(); 4] = [
+    // SAFETY: a C string.
+    || unsafe { warnx(c"warnx".as_ptr()) },
+    || {
+        super::replace_errno(libc::EPERM);
+        // SAFETY: a C string.
+        unsafe { libc::perror(c"perror".as_ptr()) }
+    },
+    // SAFETY: a C string.
+    || unsafe { herror(c"herror".as_ptr()) },
+    // SAFETY: a C string.
+    || unsafe { psignal(libc::SIGINT, c"psignal".as_ptr()) },
+];

@@ -28,7 +28,7 @@ fn output_of(script: &str) -> BTreeSet<String> {
 fn the_hooks_are_those_decided() {
     let hooks = quote(concat!(env!("CARGO_MANIFEST_DIR"), "/../src/preload/hooks"));
     let hooked = output_of(&format!(
-        r#"nm -D --defined-only {} | awk '$2 == "T" {{ print $3 }}'
+        r#"nm -D --defined-only {} | awk '$2 == "T" && $3 != "rsrust_relay" {{ print $3 }}'
         cd {hooks}; cat syscall* arch/x86_64.rs | grep -oP '\bSYS_\w+' | grep -v SYS_futex"#,
         built("librsrust.so")
     ));

@@ -1,31 +1,45 @@
-//! Servers that fork and exec for each connection: socat and sshd.
+//! Servers that hand each connection to another process.
 
-use preload_tests::{MIB, Payload, Site, on_both_fabrics};
+use preload_tests::{Payload, Site, on_both_fabrics};
 
 use crate::{LANE_SHARE, PAYLOAD, serve};
 
-fn echo_through_socat(site: &Site, payload: &Payload, program: &str) {
+const HANDED_ON_SHARE: f64 = 0.9;
+
+fn echo_through(site: &Site, payload: &Payload, server: impl Fn(u16) -> String) {
     let (address, port) = (&site.a.address, site.free_port());
-    let _server =
-        serve(site, port, format!("socat -b 65536 -t 60 TCP-LISTEN:{port},fork {program}"));
+    let _server = serve(site, port, server(port));
     let client = site.b.sh(format!("socat -b 65536 -t 60 - TCP:{address}:{port} <payload | cksum"));
     assert_eq!(client.preload().run().quiet_success(), payload.checksum);
 }
 
+fn echo_on_a_lane(site: &Site, share: f64, server: impl Fn(u16) -> String) {
+    let (payload, meter) = (Payload::create(&site.b, PAYLOAD), site.meter());
+    echo_through(site, &payload, server);
+    meter.assert_lane_share(2 * payload.length, share);
+}
+
+fn socat(program: &str) -> impl Fn(u16) -> String {
+    move |port| format!("socat -b 65536 -t 60 TCP-LISTEN:{port},fork {program}")
+}
+
 fn socat_with_fork_and_exec(site: &Site) {
-    let (payload, meter) = (Payload::create(&site.b, PAYLOAD / 2), site.meter());
-    echo_through_socat(site, &payload, "EXEC:cat");
-    meter.assert_lane_share(2 * payload.length, LANE_SHARE);
+    echo_on_a_lane(site, LANE_SHARE, socat("EXEC:cat"));
 }
 
-/// Here `cat` gets the socket itself, as its standard streams, so it stays on TCP.
+/// Here `cat` gets the socket itself, as its standard streams.
 fn socat_in_the_manner_of_inetd(site: &Site) {
-    echo_through_socat(site, &Payload::create(&site.b, 2 * MIB), "EXEC:cat,nofork");
+    echo_on_a_lane(site, HANDED_ON_SHARE, socat("EXEC:cat,nofork"));
 }
 
-/// No share is asked for: sshd shares the socket with a child under a seccomp filter.
-fn ssh_to_sshd(site: &Site) {
-    let (payload, port) = (Payload::create(&site.a, 2 * MIB), site.free_port());
+fn passed_to_a_worker(site: &Site) {
+    site.a.write_file("server.py", include_str!("../fixtures/pass_to_worker.py"));
+    echo_on_a_lane(site, HANDED_ON_SHARE, |port| format!("/usr/bin/python3 server.py {port}"));
+}
+
+/// sshd runs itself again, and then leaves the key exchange to a child under a seccomp filter.
+fn scp_to_sshd(site: &Site) {
+    let (payload, port) = (Payload::create(&site.b, PAYLOAD), site.free_port());
     let (address, folder) = (&site.a.address, &site.a.folder);
     let prepare =
         "((EUID)) || mkdir -p /run/sshd; ssh-keygen -q -t ed25519 -N '' -f key; id -un; cat key";
@@ -36,12 +50,18 @@ fn ssh_to_sshd(site: &Site) {
         "/usr/sbin/sshd -D -e -f /dev/null -h $PWD/key -oListenAddress={address}:{port} \
         -oAuthorizedKeysFile=$PWD/key.pub -oPasswordAuthentication=no -oStrictModes=no -oPidFile=none"
     );
+    // The session's process has not seen the stream's first bytes, so RDMA needs a key.
+    let [key_a, key_b] = [&site.a, &site.b].map(|host| host.write_key());
+    let sshd = format!("RSRUST_KEY_FILE={key_a} {sshd} '-oSubsystem=sftp internal-sftp'");
     let _server = serve(site, port, sshd);
-    let ssh = format!(
-        "chmod 600 key; ssh -F none -i key -p {port} -oBatchMode=yes -oStrictHostKeyChecking=no \
-        -oUserKnownHostsFile=known {user}@{address} cat {folder}/payload | cksum"
+    let scp = format!(
+        "chmod 600 key; scp -F none -i key -P {port} -oBatchMode=yes -oStrictHostKeyChecking=no \
+        -oUserKnownHostsFile=known payload {user}@{address}:{folder}/copy"
     );
-    assert_eq!(site.b.sh(ssh).preload().succeed(), payload.checksum);
+    let meter = site.meter();
+    site.b.sh(scp).env("RSRUST_KEY_FILE", key_b).preload().succeed();
+    meter.assert_lane_share(payload.length, HANDED_ON_SHARE);
+    assert_eq!(site.a.sh("cksum <copy").succeed(), payload.checksum);
 }
 
 on_both_fabrics!(
@@ -49,5 +69,7 @@ on_both_fabrics!(
     #[ignore = "slow in the lab"]
     socat_in_the_manner_of_inetd,
     #[ignore = "slow in the lab"]
-    ssh_to_sshd,
+    passed_to_a_worker,
+    #[ignore = "slow in the lab"]
+    scp_to_sshd,
 );

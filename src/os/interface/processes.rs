@@ -25,13 +25,18 @@ pub trait Processes: SharedMemory {
     fn latest_process() -> Option<i32>;
     /// Whether a process whose id is `chosen` holds, or for all we can tell may hold, this socket.
     fn any_may_hold(inode: u64, chosen: &dyn Fn(i32) -> bool) -> bool;
+    /// Whether we have this socket under just so many `numbers`, and for sure no other process has it
+    /// that is not known.
+    fn is_sole_holder(_fd: RawFd, _numbers: usize, _is_known: &dyn Fn(i32) -> bool) -> bool {
+        false
+    }
 
     /// Signs or leaves the roll of processes that share this descriptor. Death, exec and closing the
     /// descriptor leave it too, and a child is not on it.
     fn set_enrolled(roll: RawFd, enrolled: bool);
     fn is_enrolled(roll: RawFd, id: i32) -> bool;
 
-    /// Runs `main`, which must not allocate, in a process that is no child of the caller's and holds
+    /// Runs `main` in a process that is no child of the caller's and holds
     /// none of its other descriptors.
     fn start_relay(job: RelayJob<'_>, main: fn(RelayJob<'_>)) -> Result<()>;
 

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::os::fd::RawFd;
 
+use rsrust_status::Role;
 use rustix::net::Shutdown;
 
 use super::descriptors::Descriptors;
@@ -57,6 +58,11 @@ pub trait Tcp: Descriptors {
     fn peer_address(fd: RawFd) -> Result<SocketAddr>;
     fn queued(fd: RawFd, queue: Queue) -> Result<usize>;
     fn counts(fd: RawFd) -> Result<Counts>;
+
+    /// Which end of an established connection this is. `None` if the kernel cannot tell.
+    fn established_as(_fd: RawFd) -> Option<Role> {
+        None
+    }
 
     /// An option of `N` ints.
     fn option<const N: usize>(fd: RawFd, level: c_int, name: c_int) -> Result<[c_int; N]>;

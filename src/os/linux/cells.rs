@@ -6,7 +6,7 @@
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicI32, AtomicU64, fence};
+use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU64, AtomicUsize, fence};
 
 use rustix::mm::{self, MapFlags};
 
@@ -38,12 +38,38 @@ struct Cell<T> {
 struct Mapping<T> {
     cells: *mut Cell<T>,
     len: usize,
+    is_reserved: bool,
+}
+
+/// Lets a process that has no address space left still share its lanes with a child.
+const RESERVE: usize = 256 << 10;
+/// It begins with the count of its bytes that any relative has used.
+static RESERVED: AtomicPtr<AtomicUsize> = AtomicPtr::new(std::ptr::null_mut());
+
+/// Call when the process gets a lane.
+pub fn reserve() {
+    if RESERVED.load(Acquire).is_null()
+        && let Ok(base) = raw::map(RESERVE, MapFlags::SHARED)
+    {
+        RESERVED.store(base.cast(), Release);
+    }
+}
+
+fn take_reserved(size: usize) -> Option<*mut u8> {
+    const FIRST: usize = align_of::<Cell<u8>>();
+    let base = RESERVED.load(Acquire);
+    // SAFETY: null, or a mapping that is never unmapped.
+    let used = unsafe { base.as_ref() }?;
+    let take = |at| Some(at + size).filter(|end| FIRST + end <= RESERVE);
+    Some(base.cast::<u8>().wrapping_add(FIRST + used.fetch_update(AcqRel, Acquire, take).ok()?))
 }
 
 impl<T> Drop for Mapping<T> {
     fn drop(&mut self) {
-        // SAFETY: the mapping is ours, and no reference into it outlives `self`.
-        let _ = unsafe { mm::munmap(self.cells.cast(), self.len * size_of::<Cell<T>>()) };
+        if !self.is_reserved {
+            // SAFETY: the mapping is ours, and no reference into it outlives `self`.
+            let _ = unsafe { mm::munmap(self.cells.cast(), self.len * size_of::<Cell<T>>()) };
+        }
     }
 }
 
@@ -60,8 +86,14 @@ unsafe impl<T: Send> Sync for SharedCells<T> {}
 
 impl<T: Copy> SharedCells<T> {
     pub fn new(len: usize, initial: T) -> Result<Self> {
-        let cells = raw::map(len * size_of::<Cell<T>>(), MapFlags::SHARED)?.cast();
-        Ok(Self { mapping: Owned::new(Mapping { cells, len }), initial, process: wiped::owner() })
+        let size = len * size_of::<Cell<T>>();
+        let mapped = raw::map(size, MapFlags::SHARED);
+        let cells = mapped.or_else(|errno| take_reserved(size).ok_or(errno))?.cast();
+        Ok(Self {
+            mapping: Owned::new(Mapping { cells, len, is_reserved: mapped.is_err() }),
+            initial,
+            process: wiped::owner(),
+        })
     }
 
     /// # Safety

@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use rsrust_shm::{Mapping, Ring};
 use rsrust_status::{Board, Failure};
 
-use super::cells::SharedCells;
+use super::cells::{self, SharedCells};
 use super::hidden::Hidden;
 use super::wiped::Owned;
 use super::{Linux, raw};
@@ -16,10 +16,12 @@ impl SharedMemory for Linux {
     type Cells<T: Copy + Send + 'static> = SharedCells<T>;
 
     fn create_rings(capacity: usize) -> Result<(Self::Rings, OwnedFd), Failure> {
+        cells::reserve();
         Mapping::create(capacity).map(|(mapping, file)| (Owned::new(mapping), file))
     }
 
     fn open_rings(file: RawFd) -> Result<Self::Rings, Failure> {
+        cells::reserve();
         Mapping::open(raw::borrow(file)).map(Owned::new)
     }
 

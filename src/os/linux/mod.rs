@@ -12,6 +12,7 @@ pub mod elf;
 pub mod guard;
 pub mod heap;
 pub mod hidden;
+mod holders;
 pub mod io_uring;
 mod memory;
 mod mutex;

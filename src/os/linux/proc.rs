@@ -39,22 +39,14 @@ pub(super) fn latest_process() -> Option<i32> {
     read(c"/proc/loadavg")?.split_whitespace().last()?.parse().ok()
 }
 
-pub(super) fn any_may_hold(inode: u64, chosen: &dyn Fn(i32) -> bool) -> bool {
-    let link = format!("socket:[{inode}]");
-    let is_link = |path: String| match rustix::fs::readlink(path, Vec::new()) {
-        Ok(target) => target.as_bytes() == link.as_bytes(),
-        Err(errno) => errno != Errno::NOENT,
-    };
-    let is_kernels = |id| {
-        Stat::of(id)
-            .and_then(|stat| stat.field(FLAGS).parse::<u64>().ok())
-            .is_some_and(|it| it & KERNEL_THREAD != 0)
-    };
-    let holds = |id: i32| match numbered_entries(format!("/proc/{id}/fd")) {
-        Ok(mut numbers) => numbers.any(|fd| is_link(format!("/proc/{id}/fd/{fd}"))),
-        Err(_) => !has_ended(id) && !is_kernels(id),
-    };
-    numbered_entries(c"/proc").map_or(true, |ids| ids.filter(|id| chosen(*id)).any(holds))
+pub(super) fn is_kernel_thread(id: i32) -> bool {
+    let flags = Stat::of(id).and_then(|stat| stat.field(FLAGS).parse::<u64>().ok());
+    flags.is_some_and(|flags| flags & KERNEL_THREAD != 0)
+}
+
+pub(super) fn real_user(id: i32) -> Option<u32> {
+    let status = read(format!("/proc/{id}/status"))?;
+    status.split_once("\nUid:")?.1.split_whitespace().next()?.parse().ok()
 }
 
 /// The entries of a folder under /proc whose names are numbers.

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
 
-use super::{Linux, hidden, proc, raw, relay};
+use super::{Linux, hidden, holders, proc, raw, relay};
 use crate::{Processes, RelayJob, Result};
 
 pub struct Forked(());
@@ -36,7 +36,11 @@ impl Processes for Linux {
     }
 
     fn any_may_hold(inode: u64, chosen: &dyn Fn(i32) -> bool) -> bool {
-        proc::any_may_hold(inode, chosen)
+        holders::any_may_hold(inode, chosen)
+    }
+
+    fn is_sole_holder(fd: RawFd, numbers: usize, is_known: &dyn Fn(i32) -> bool) -> bool {
+        holders::is_sole(fd, numbers, is_known)
     }
 
     fn set_enrolled(roll: RawFd, enrolled: bool) {

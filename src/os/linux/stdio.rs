@@ -49,10 +49,9 @@ pub struct Functions {
 static GLIBC: OnceLock<Functions> = OnceLock::new();
 static REPLACED: AtomicBool = AtomicBool::new(false);
 
-/// Whether all that libc reads and writes on `fd` for a stream passes our hooks. Never so for
-/// standard error, which perror, psiginfo, syslog and the loader write directly.
-pub fn is_seen(fd: RawFd) -> bool {
-    REPLACED.load(Relaxed) && fd != libc::STDERR_FILENO
+/// Whether all that libc reads and writes for a stream passes our hooks.
+pub fn is_seen() -> bool {
+    REPLACED.load(Relaxed)
 }
 
 /// What the tables held before [`replace`].

@@ -5,12 +5,17 @@ use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 use libc::{IPPROTO_TCP, MSG_DONTWAIT, MSG_PEEK, MSG_TRUNC, SOL_SOCKET};
+use rsrust_status::Role;
 use rustix::net::{self, AddressFamily, SendFlags, Shutdown, SocketFlags, SocketType};
 
 use super::raw::{borrow, syscall};
 use super::{Linux, blocking};
 use crate::time::{MICROSECOND, NEVER, Nanos, SECOND};
 use crate::{Buffers, Counts, Descriptors, Errno, Queue, Result, Tcp, Waits};
+
+/// `tcpi_bytes_acked` and `tcpi_bytes_received`, as 64-bit words of `struct tcp_info`.
+const ACKED: usize = 15;
+const RECEIVED: usize = 16;
 
 impl Tcp for Linux {
     #[inline]
@@ -91,9 +96,6 @@ impl Tcp for Linux {
 
     #[inline(never)]
     fn counts(fd: RawFd) -> Result<Counts> {
-        // `tcpi_bytes_acked` and `tcpi_bytes_received`, as 64-bit words of `struct tcp_info`.
-        const ACKED: usize = 15;
-        const RECEIVED: usize = 16;
         let info = || {
             get::<i64, { RECEIVED + 1 }>(fd, IPPROTO_TCP, libc::TCP_INFO)
                 .map(|it| (it[ACKED], it[RECEIVED]))
@@ -107,6 +109,30 @@ impl Tcp for Linux {
             read: before.1 - unread..=after.1 - unread,
             fin_received: Self::poll_now(fd, libc::POLLRDHUP) & libc::POLLRDHUP != 0,
         })
+    }
+
+    /// The kernel counts a client's SYN among the bytes acknowledged, but not among those sent.
+    fn established_as(fd: RawFd) -> Option<Role> {
+        // More words of `struct tcp_info`, of which the last two came with Linux 4.19.
+        const STATE: usize = 0;
+        const UNSENT: usize = 18;
+        const SENT: usize = 25;
+        const SENT_AGAIN: usize = 26;
+        const ESTABLISHED: u8 = 1;
+        let info = || get::<i64, { SENT_AGAIN + 1 }>(fd, IPPROTO_TCP, libc::TCP_INFO).ok();
+        let progress = |info: &[i64]| [info[ACKED], info[SENT], info[SENT_AGAIN]];
+        let steady = || {
+            let (before, queued, after) =
+                (info()?, Self::queued(fd, Queue::Unacknowledged).ok()?, info()?);
+            (progress(&before) == progress(&after)).then_some((after, queued as i64))
+        };
+        let (info, queued) = (0..8).find_map(|_| steady())?;
+        let written = info[SENT] - info[SENT_AGAIN] + i64::from(info[UNSENT] as u32);
+        match (info[STATE] as u8, info[ACKED] + queued - written) {
+            (ESTABLISHED, 0) => Some(Role::Server),
+            (ESTABLISHED, 1) => Some(Role::Client),
+            _ => None,
+        }
     }
 
     fn option<const N: usize>(fd: RawFd, level: c_int, name: c_int) -> Result<[c_int; N]> {
@@ -174,6 +200,12 @@ impl Tcp for Linux {
         for name in [libc::SO_RCVTIMEO, libc::SO_SNDTIMEO] {
             set(copy, SOL_SOCKET, name, get::<i64, 2>(model, SOL_SOCKET, name)?);
         }
+        set(
+            copy,
+            SOL_SOCKET,
+            libc::SO_LINGER,
+            get::<c_int, 2>(model, SOL_SOCKET, libc::SO_LINGER)?,
+        );
         for (level, name) in [(IPPROTO_TCP, libc::TCP_NODELAY), (SOL_SOCKET, libc::SO_KEEPALIVE)] {
             set(copy, level, name, get::<c_int, 1>(model, level, name)?);
         }

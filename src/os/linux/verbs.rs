@@ -8,7 +8,7 @@ use rsrust_rdma::{self as rdma, CmId, Event, ListenerId, PathOptions, Sizes, Spa
 use rsrust_status::Failure;
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use super::{Linux, hidden};
+use super::{Linux, cells, hidden};
 use crate::{ConnectionManager, Errno, Stream, Verbs};
 
 impl Verbs for Linux {
@@ -28,6 +28,7 @@ impl Verbs for Linux {
     }
 
     fn open_manager() -> Result<Self::Manager, Failure> {
+        cells::reserve();
         rdma::ConnectionManager::new(&hidden::ForVerbs)
     }
 

@@ -11,7 +11,7 @@ use rsrust_status::Reason;
 use super::bypass::pin;
 use super::descriptors::duplicate;
 use super::memory::is_plausible;
-use super::{int_outcome, to_libc, with_lane, with_socket};
+use super::{control_data, int_outcome, to_libc, with_lane, with_socket};
 use crate::table;
 
 const SIOCATMARK: c_ulong = 0x8905;
@@ -28,6 +28,7 @@ hooks! {
         value: *const c_void,
         len: socklen_t,
     ) -> c_int {
+        control_data::note_option(level, name);
         if table::socket(fd).is_none() || !is_plausible(value) || len == 0 {
             return real();
         }

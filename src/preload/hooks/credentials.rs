@@ -1,11 +1,11 @@
-//! Changes of credentials, namespaces and seccomp filters.
+//! Changes of credentials and namespaces.
 
 use std::ffi::{c_char, c_int, c_ulong, c_void};
 
 use libc::{gid_t, uid_t};
 use rsrust_status::Reason;
 
-use super::note;
+use super::{note, seccomp};
 
 hooks! {
     real, next;
@@ -35,8 +35,14 @@ hooks! {
         fifth: c_ulong,
     ) -> c_int {
         match option {
+            libc::PR_SET_SECCOMP if second == libc::SECCOMP_MODE_STRICT.into() => {
+                seccomp::before_strict_mode();
+                real()
+            }
             libc::PR_SET_SECCOMP => {
-                before_seccomp(second == libc::SECCOMP_MODE_STRICT.into() || third != 0, real)
+                // SAFETY: the program's own filter.
+                unsafe { seccomp::before_filter(third as _) };
+                real()
             }
             libc::PR_SET_KEEPCAPS
             | libc::PR_SET_SECUREBITS
@@ -49,15 +55,8 @@ hooks! {
 
 pub fn change<T>(real: impl FnOnce() -> T) -> T {
     note(|process| rsrust_readiness::service::stop(process, Reason::Credentials));
+    note(rsrust_process::adoption::before_losing_privileges);
     let result = real();
     note(rsrust_process::connections::serve_rsocket_again);
     result
-}
-
-/// `confines` is false for the calls with which libraries only probe for support.
-pub fn before_seccomp<T>(confines: bool, real: impl FnOnce() -> T) -> T {
-    if confines {
-        super::bypass::pin::for_good(Reason::Seccomp);
-    }
-    real()
 }

@@ -22,7 +22,7 @@ extern "C" fn on_load() {
     extern "C" fn last_handler(_: *mut c_void) {
         on_exit();
     }
-    let _guard = HookGuard::enter();
+    let guard = HookGuard::enter();
     linking::link();
     if !linking::is_in_charge() {
         return;
@@ -43,6 +43,8 @@ extern "C" fn on_load() {
             );
             __cxa_atexit(last_handler, ptr::null_mut(), ptr::null_mut());
         }
+        drop(guard);
+        super::inheritance::at_start();
     }
 }
 

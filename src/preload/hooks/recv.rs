@@ -11,7 +11,7 @@ use rsrust_readiness::blocking;
 use super::readiness::span_of;
 use super::send::each_message;
 use super::vectors::{self, message_flags};
-use super::{control_data, memory, out_of_line, transfer};
+use super::{control_data, inheritance, memory, out_of_line, transfer};
 use crate::table;
 
 hooks! {
@@ -77,8 +77,17 @@ hooks! {
     }
 
     fn recvmsg(fd: c_int, message: *mut msghdr, flags: c_int) -> isize {
-        if table::socket(fd).is_none() || !memory::is_plausible(message) {
+        if !memory::is_plausible(message) {
             return real();
+        } else if table::socket(fd).is_none() {
+            let received = real();
+            // SAFETY: the program's own message, which the kernel has filled in.
+            unsafe {
+                if received >= 0 && control_data::has_control_data(&*message) {
+                    inheritance::after_receive(&*message);
+                }
+            }
+            return received;
         }
         // SAFETY: the program's own message. TCP names no sender.
         unsafe {
@@ -86,7 +95,7 @@ hooks! {
             let Some(parts) = parts.filter(|_| vectors::is_message(&*message, flags)) else {
                 return real();
             };
-            let counts_unread = (*message).msg_controllen > 0 && control_data::before_receive(fd);
+            let counts_unread = control_data::before_receive(fd, (*message).msg_controllen > 0);
             let bare = || {
                 if !(*message).msg_name.is_null() {
                     (*message).msg_namelen = 0;

@@ -1,6 +1,8 @@
 //! C streams. glibc's own functions for them pass no hook, so ours take their place in its tables.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use libc::FILE;
 use rsrust_os::linux::elf::Object;
@@ -13,17 +15,22 @@ use super::descriptors::release;
 use super::{recv, send};
 use crate::table;
 
+static LOGS_TO_STDERR: AtomicBool = AtomicBool::new(false);
+
 hooks! {
     real, next;
 
     fn fdopen(fd: c_int, mode: *const c_char) -> *mut FILE {
-        pin::because(fd, Reason::Stdio);
+        // SAFETY: the program's own string. Streams that may map their file have other tables.
+        if !stdio::is_seen() || unsafe { CStr::from_ptr(mode) }.to_bytes().contains(&b'm') {
+            pin::because(fd, Reason::Stdio);
+        }
         real()
     }
 
     fn fclose(stream: *mut FILE) -> c_int {
         // SAFETY: the program is about to close this stream, so it is open.
-        unsafe { descriptor_of(stream) }.filter(|fd| !stdio::is_seen(*fd)).into_iter().for_each(release);
+        unsafe { descriptor_of(stream) }.filter(|_| !stdio::is_seen()).into_iter().for_each(release);
         real()
     }
 
@@ -42,7 +49,16 @@ hooks! {
 
 /// Whether libc reads or writes this number without passing our hooks.
 pub fn is_unseen(fd: c_int) -> bool {
-    (libc::STDIN_FILENO..=libc::STDERR_FILENO).contains(&fd) && !stdio::is_seen(fd)
+    (libc::STDIN_FILENO..=libc::STDERR_FILENO).contains(&fd) && !stdio::is_seen()
+        || fd == libc::STDERR_FILENO && LOGS_TO_STDERR.load(Relaxed)
+}
+
+/// With LOG_PERROR, syslog writes to standard error by a system call of its own.
+pub fn note_log_options(options: c_int) {
+    if options & libc::LOG_PERROR != 0 {
+        LOGS_TO_STDERR.store(true, Relaxed);
+        pin::because(libc::STDERR_FILENO, Reason::Stdio);
+    }
 }
 
 /// Does nothing unless `object` holds the tables.

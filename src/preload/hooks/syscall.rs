@@ -12,7 +12,7 @@ use super::arch::legacy;
 use super::bypass::{aio, direct, rings};
 use super::{
     control, credentials, descriptors, epoll, fork, load, memory, next, process, readiness, recv,
-    select, send, signals, socket, splice, to_libc,
+    seccomp, select, send, signals, socket, splice, to_libc,
 };
 use crate::{state, table};
 
@@ -217,11 +217,13 @@ unsafe fn on_process(number: c_long, arguments @ [a, b, c, d, e, f]: Arguments) 
             real()
         }
         libc::SYS_seccomp => {
-            let filter = a == libc::SECCOMP_SET_MODE_FILTER as usize && c != 0;
-            credentials::before_seccomp(
-                filter || (a, b) == (libc::SECCOMP_SET_MODE_STRICT as usize, 0),
-                real,
-            )
+            match a as _ {
+                libc::SECCOMP_SET_MODE_STRICT if b == 0 => seccomp::before_strict_mode(),
+                // SAFETY: the caller's promise.
+                libc::SECCOMP_SET_MODE_FILTER => unsafe { seccomp::before_filter(c as _) },
+                _ => {}
+            }
+            real()
         }
         libc::SYS_prctl => forward!(credentials::prctl, a, b, c, d, e),
         libc::SYS_setuid

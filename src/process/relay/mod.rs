@@ -1,8 +1,10 @@
 //! Delivers a lane's backlog to a reader that can see only the kernel's socket.
 //!
 //! Nothing can put bytes back into a TCP socket. So a small process takes over the real one, and
-//! every holder gets a loopback connection in its place, on which the backlog comes first.
+//! every holder gets a loopback connection in its place, on which the backlog comes first. A holder
+//! that has the library [takes the real one back](recall) once it is alone.
 
+mod recall;
 mod run;
 
 use std::os::fd::{AsRawFd, RawFd};
@@ -41,6 +43,7 @@ pub(crate) fn start<O: Os>(conn: &mut Connection<O>, borrowed: bool) -> Result<(
     // From here on, the relay's death must not look like the end of the stream.
     O::reset_on_close(real);
     O::start_relay(RelayJob { sockets: [real, ours.as_raw_fd()], orders: &orders }, run::<O>)?;
+    recall::await_listener::<O>(ours.as_raw_fd());
     info!("fd {own}: relaying {} unread bytes", backlog.len());
 
     conn.socket().sharing().note_relayed(addresses.unwrap_or((local, local)), stand_in)?;

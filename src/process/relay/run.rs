@@ -1,4 +1,4 @@
-//! The relay process. It must not allocate.
+//! The relay process.
 
 use std::ops::Range;
 use std::os::fd::RawFd;
@@ -9,38 +9,58 @@ use rsrust_os::time::{MILLISECOND, NEVER};
 use rsrust_os::{Buffers, Errno, Os, RelayJob, Result};
 use rustix::net::Shutdown;
 
+use super::recall::Recalls;
+
 const BUFFER: usize = 16 << 10;
 
 /// Both sockets are set to reset on close until all has been passed on.
 pub fn run<O: Os>(RelayJob { sockets, orders }: RelayJob<'_>) {
     match relay::<O>(sockets, orders) {
-        Ok(()) => sockets.into_iter().for_each(close_gracefully::<O>),
+        Ok(Ending::Recalled) => close_gracefully::<O>(sockets[1]),
+        Ok(Ending::Finished) => sockets.into_iter().for_each(close_gracefully::<O>),
         Err(_) => sockets.into_iter().for_each(O::disconnect),
     }
+}
+
+enum Ending {
+    Finished,
+    /// The real socket is a holder's again.
+    Recalled,
 }
 
 fn close_gracefully<O: Os>(socket: RawFd) {
     O::set_option(socket, SOL_SOCKET, libc::SO_LINGER, [0, 0]);
 }
 
-fn relay<O: Os>([real, inner]: [RawFd; 2], orders: &[u8]) -> Result<()> {
+fn relay<O: Os>([real, inner]: [RawFd; 2], orders: &[u8]) -> Result<Ending> {
     let (resume, backlog) = orders.split_first_chunk().ok_or(Errno::INVAL)?;
     for socket in [real, inner] {
         O::set_option(socket, IPPROTO_TCP, libc::TCP_NODELAY, [1]);
     }
     // Finds out that the program has closed its end, and not only shut it down.
     O::set_option(inner, SOL_SOCKET, libc::SO_KEEPALIVE, [1]);
-    let resume = Some(AwaitedResume::decode(resume));
+    let resume = Some(AwaitedResume::decode(resume)).filter(|resume| !resume.is_done());
     let mut flows = [Flow::new(real, inner, backlog, resume), Flow::new(inner, real, &[], None)];
+    let mut recalls = Recalls::<O>::open(inner);
     while flows.iter().any(|flow| !flow.ended) {
-        let mut entries = [flows[0].awaits(), flows[1].awaits()];
+        let calls =
+            recalls.as_ref().map_or(pollfd { fd: -1, events: 0, revents: 0 }, Recalls::awaits);
+        let mut entries = [flows[0].awaits(), flows[1].awaits(), calls];
         let _ = O::poll(&mut entries, NEVER);
         for (flow, _) in flows.iter_mut().zip(entries).filter(|(_, entry)| entry.revents != 0) {
-            flow.step::<O>()
-                .or_else(|errno| if errno == Errno::AGAIN { Ok(()) } else { Err(errno) })?;
+            flow.try_step::<O>()?;
+        }
+        let Some(recalls) = &mut recalls else { continue };
+        if entries[2].revents != 0 {
+            recalls.answer();
+        }
+        let [inward, outward] = &mut flows;
+        let is_steady = !inward.ended && !outward.ended && inward.resume.is_none();
+        if is_steady && !outward.has_bytes() && recalls.offer([real, inner]) {
+            return inward.flush::<O>().map(|()| Ending::Recalled);
         }
     }
-    Ok(())
+    Ok(Ending::Finished)
 }
 
 /// One direction.
@@ -59,9 +79,24 @@ impl<'a> Flow<'a> {
         Self { from, to, backlog, resume, buffer: [0; BUFFER], pending: 0..0, ended: false }
     }
 
+    fn has_bytes(&self) -> bool {
+        !self.backlog.is_empty() || !self.pending.is_empty()
+    }
+
+    fn flush<O: Os>(&mut self) -> Result<()> {
+        while self.has_bytes() {
+            let _ = O::poll(&mut [self.awaits()], NEVER);
+            self.try_step::<O>()?;
+        }
+        Ok(())
+    }
+
+    fn try_step<O: Os>(&mut self) -> Result<()> {
+        self.step::<O>().or_else(|errno| if errno == Errno::AGAIN { Ok(()) } else { Err(errno) })
+    }
+
     fn awaits(&self) -> pollfd {
-        let has_bytes = !self.backlog.is_empty() || !self.pending.is_empty();
-        let (fd, events) = if has_bytes { (self.to, POLLOUT) } else { (self.from, POLLIN) };
+        let (fd, events) = if self.has_bytes() { (self.to, POLLOUT) } else { (self.from, POLLIN) };
         pollfd { fd: if self.ended { -1 } else { fd }, events, revents: 0 }
     }
 

@@ -25,6 +25,11 @@ pub fn advance<O: Os>(call: &mut Call<'_, O>) -> Result<()> {
     let mut promoter = call.socket()?.promoter();
     promoter.promote_if_due();
     let (overdue, in_background) = (promoter.is_overdue(), promoter.is_in_background());
+    if promoter.take_loan_check() {
+        let (conn, start) = (call.conn()?, O::now());
+        O::on_spare_stack(|| conn.end_loan());
+        conn.socket().promoter().note_loan_check(O::now() - start);
+    }
     if in_background {
         start_service(call);
         give_way(call)?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use libc::{EPOLL_CTL_DEL, epoll_event};
 use rsrust_os::{Os, Result};
-use rsrust_socket::{Effects, Socket};
+use rsrust_socket::{Effects, EntryChange, Socket};
 
 use super::member::{Member, Membership};
 use super::set::{Owner, Set, SocketIds};
@@ -126,6 +126,10 @@ impl<O: Os> Members<O> {
         let new_data = event.map(|event| event.u64).filter(|data| old_data != Some(*data));
         let ambiguous = new_data.map(|data| set.name_entry(data, Owner::Socket(id)));
         let outcome = real();
+        if outcome.is_ok() && socket.sharing().is_shared() {
+            let entry = event.map(|event| (event.events, event.u64));
+            *socket.sharing().last_change() = Some(EntryChange { set: set.name(), fd, entry });
+        }
         match (outcome, known, event) {
             (Err(_), ..) => {
                 new_data.into_iter().for_each(|data| set.unname_socket(data, id));
@@ -148,6 +152,25 @@ impl<O: Os> Members<O> {
             (Ok(_), None, None) => {}
         }
         (outcome, ambiguous.unwrap_or_default())
+    }
+
+    /// Takes over a relative's change to an entry that we have too.
+    #[inline]
+    pub fn follow_relatives(&mut self, socket: &mut Socket<O>) {
+        let Some(EntryChange { set, fd, entry }) = *socket.sharing().last_change() else { return };
+        self.each(socket, None, |it| {
+            let (member, id) = (&mut *it.member, it.socket.id());
+            match entry {
+                _ if member.fd != fd || member.set.name() != set || !member.set.is_forked() => {}
+                None => it.leave(),
+                Some(entry) if entry == (member.events, member.data) => {}
+                Some((events, data)) => {
+                    member.set.unname_socket(member.data, id);
+                    member.set.name_entry(data, Owner::Socket(id));
+                    (member.events, member.data, member.seen) = (events, data, None);
+                }
+            }
+        });
     }
 
     /// The socket has just come to be shared with relatives, who may replace it.

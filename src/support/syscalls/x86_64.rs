@@ -4,3 +4,6 @@ pub const CALLS: &[crate::Call] = calls! {
     Load: SYS_open SYS_readlink SYS_stat;
     Lane: SYS_epoll_wait SYS_poll;
 };
+
+/// AUDIT_ARCH_X86_64.
+pub const AUDIT: u32 = 0xc000_003e;

@@ -6,7 +6,7 @@ use rsrust_os::linux::raw;
 use rsrust_status::Reason;
 
 use super::pin;
-use crate::hooks::to_libc;
+use crate::hooks::{stdio, to_libc};
 
 pub fn resolve(each: &mut dyn FnMut(&std::ffi::CStr, usize)) {
     copies::resolve(each);
@@ -23,6 +23,10 @@ mod transfers {
         __vdprintf_chk => |[fd, ..]| pin::because(fd as c_int, Reason::Stdio);
         backtrace_symbols_fd => |[_, _, fd, _]| pin::unseen(fd as c_int);
         __backtrace_symbols_fd => |[_, _, fd, _]| pin::unseen(fd as c_int);
+        perror => |_| pin::because(libc::STDERR_FILENO, Reason::Stdio);
+        psiginfo => |_| pin::because(libc::STDERR_FILENO, Reason::Stdio);
+        herror => |_| pin::because(libc::STDERR_FILENO, Reason::Stdio);
+        openlog => |[_, options, ..]| stdio::note_log_options(options as c_int);
         eventfd_read => |[fd, ..]| pin::unseen(fd as c_int);
         eventfd_write => |[fd, ..]| pin::unseen(fd as c_int);
     }

@@ -1,0 +1,128 @@
+//! A socket that reaches a preloaded program by exec or in a message gets a lane there.
+
+use super::prelude::*;
+
+pub const CASES: &[Case] = cases![
+    passed_when_new,
+    passed_with_unread_bytes,
+    passed_in_the_midst_of_a_stream,
+    passed_while_the_sender_keeps_a_copy,
+    inherited_as_the_standard_streams,
+    inherited_with_unread_bytes,
+    standard_error_keeps_its_place,
+    harmless_seccomp_filter
+];
+
+/// The sender's copy stays open.
+fn pass(socket: Fd) -> Fd {
+    let [ours, theirs] = new_unix_pair();
+    ours.send_descriptor(socket).unwrap();
+    theirs.recvmsg(&[1], 0).unwrap().descriptor.unwrap()
+}
+
+fn pass_and_close(socket: Fd) -> Fd {
+    let copy = pass(socket);
+    socket.close().unwrap();
+    copy
+}
+
+fn passed_when_new(pair: &Pair) {
+    pair.prove_lane(pass_and_close(pair.connection()));
+}
+
+fn passed_with_unread_bytes(pair: &Pair) {
+    let socket = pair.lane();
+    let addresses = || (socket.local_address(), socket.peer_address());
+    let before = addresses();
+    pair.deliver_to_a(socket, b"unread");
+    let copy = pair.pick(|| pass_and_close(socket), || socket);
+    pair.a(|| note!(copy.recv_exactly(6)));
+    pair.prove_lane(copy);
+    note!((copy.local_address(), copy.peer_address()) == before);
+}
+
+/// The relay is recalled with its buffers full, and the edge for those bytes must not be lost.
+fn passed_in_the_midst_of_a_stream(pair: &Pair) {
+    const LENGTH: usize = 24 * MIB;
+    let mut socket = pair.lane();
+    let sender = socket;
+    let receive = || {
+        let mut received = socket.recv_exactly(MIB).0;
+        socket.await_event(IN);
+        socket = pass_and_close(socket);
+        let set = Epoll::watching(socket, IN | EPOLLET);
+        while received.len() < LENGTH {
+            match socket.recv(16 * KIB, MSG_DONTWAIT) {
+                Ok(more) => received.extend(more.0),
+                Err(_) => assert_eq!(set.wait(LONG).unwrap().len(), 1),
+            }
+        }
+        note!(Data(received).is_pattern());
+    };
+    pair.at_once(receive, || sender.send_all(&pattern(LENGTH)));
+    pair.prove_lane(socket);
+}
+
+fn passed_while_the_sender_keeps_a_copy(pair: &Pair) {
+    let socket = pair.lane();
+    let copy = pair.pick(|| pass(socket), || socket);
+    for _ in 0..10 {
+        (0..4).for_each(|_| pair.trade_messages(copy));
+        pair.trade_messages(socket);
+        pause();
+    }
+    pair.a(|| note!(socket.close()));
+    pair.prove_lane(copy);
+}
+
+/// `a` becomes `cat`, and `b` waits for its echo to leave TCP.
+fn echoed_by_cat(pair: &Pair, socket: Fd, unread: &[u8]) {
+    let cat = || {
+        [0, 1, 2].into_iter().for_each(|number| _ = socket.dup2(Fd(number)).unwrap());
+        socket.close().unwrap();
+        exec_shell(Exec::Execv, c"exec cat");
+    };
+    pair.at_once(cat, || {
+        note!(socket.recv_exactly(unread.len()));
+        let round_trip = || {
+            socket.send_all(&pattern(4 * KIB));
+            assert!(socket.recv_exactly(4 * KIB).is_pattern());
+        };
+        wait_until(|| socket.tcp_bytes_during(round_trip) < KIB || !pair.expects_lane);
+        note!(socket.shutdown(SHUT_WR), socket.read_to_end());
+    });
+}
+
+fn inherited_as_the_standard_streams(pair: &Pair) {
+    echoed_by_cat(pair, pair.connection(), b"");
+}
+
+fn inherited_with_unread_bytes(pair: &Pair) {
+    let socket = pair.lane();
+    pair.deliver_to_a(socket, b"unread");
+    echoed_by_cat(pair, socket, b"unread");
+}
+
+fn standard_error_keeps_its_place(pair: &Pair) {
+    for complain in STANDARD_ERROR_WRITERS {
+        let socket = pair.lane();
+        let write = || {
+            let saved = Fd(2).dup().unwrap();
+            socket.dup2(Fd(2)).unwrap();
+            socket.send_all(b"before ");
+            complain();
+            socket.send_all(b"after");
+            note!(saved.dup2(Fd(2)), saved.close(), socket.close());
+        };
+        pair.at_once(write, || note!(socket.read_to_end(), socket.close()));
+    }
+}
+
+fn harmless_seccomp_filter(pair: &Pair) {
+    let socket = pair.lane();
+    pair.deliver_to_a(socket, b"sent before");
+    note!(forbid_system_calls(&[SYS_mount, SYS_ptrace, SYS_reboot]));
+    pair.a(|| note!(socket.recv_exactly(11)));
+    pair.prove_lane(socket);
+    pair.prove_lane(pair.connection());
+}

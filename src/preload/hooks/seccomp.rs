@@ -1,0 +1,41 @@
+//! Seccomp filters that the program installs. One that forbids a call of ours costs it its lanes.
+
+use libc::{
+    SECCOMP_RET_ACTION_FULL, SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_LOG, sock_fprog,
+};
+use rsrust_status::Reason;
+use rsrust_syscalls::{FAMILIES, Purpose, filter};
+
+use super::bypass::pin;
+use super::memory;
+
+pub fn before_strict_mode() {
+    pin::for_good(Reason::Seccomp);
+}
+
+/// # Safety
+/// `program` must be what seccomp needs. Libraries pass null to probe for support.
+pub unsafe fn before_filter(program: *const sock_fprog) {
+    // SAFETY: the caller's promise.
+    let steps = unsafe {
+        let Some(program) = memory::read(program).filter(|it| memory::is_plausible(it.filter))
+        else {
+            return;
+        };
+        std::slice::from_raw_parts(program.filter, program.len.into())
+    };
+    let is_harmless = |number, first, may_fail| match filter::run(steps, number, first)
+        .map(|result| result & SECCOMP_RET_ACTION_FULL)
+    {
+        Some(SECCOMP_RET_ALLOW | SECCOMP_RET_LOG) => true,
+        action => may_fail && action == Some(SECCOMP_RET_ERRNO),
+    };
+    let mut calls = rsrust_syscalls::calls().filter(|call| call.number != libc::SYS_socket);
+    if !calls.all(|call| is_harmless(call.number, None, call.purpose > Purpose::Lane))
+        || !FAMILIES
+            .iter()
+            .all(|(_, family)| is_harmless(libc::SYS_socket, Some(*family as u32), true))
+    {
+        pin::for_good(Reason::Seccomp);
+    }
+}

@@ -1,0 +1,176 @@
+//! A socket on its way from one program to another, and how it becomes fit for a lane again.
+
+use std::os::fd::{AsRawFd, RawFd};
+
+use libc::POLLIN;
+use log::info;
+use rsrust_lanes::Candidate;
+use rsrust_os::time::{MILLISECOND, Nanos, SECOND};
+use rsrust_os::{Buffers, Errno, Os, Result};
+use rsrust_status::{Reason, Role};
+
+use crate::common::{StandIn, Standing};
+use crate::loan::Loan;
+use crate::stream::Stream;
+
+/// How long a relay has to pass on what we have sent, and to offer the real socket.
+const OFFER_WITHIN: Nanos = 30 * MILLISECOND;
+const LAST_BYTES_WITHIN: Nanos = 5 * SECOND;
+
+pub struct Lending<'a, O: Os> {
+    pub(crate) stream: &'a mut Stream<O>,
+}
+
+/// What became of a call to a relay.
+pub enum Recall<O: Os> {
+    NoRelay,
+    NotNow,
+    /// The relay has ended. This is the real socket, and what was on its way from there.
+    Done(O::Transient, Role, Vec<u8>),
+    Lost,
+}
+
+impl<O: Os> Lending<'_, O> {
+    /// For a new entry: the socket was connected by another program.
+    pub fn adopt(&mut self, role: Role) {
+        self.stream.common.standing = Standing::Lent(Loan::FOREIGN);
+        self.stream.common.is_adopted = true;
+        self.stream.common.stream.connect_as(role);
+        self.stream.common.stream.recount::<O>();
+        self.stream.open_report();
+        self.stream.report.on_tcp(Reason::Exec);
+    }
+
+    /// Another program, whose id is `first` or later, inherits the socket. Without an id, it can
+    /// never be known to have let go. If it is only `starting`, call [`Self::note_started`] later.
+    pub fn lend(&mut self, first: Option<i32>, starting: bool) {
+        let standing = &mut self.stream.common.standing;
+        match (first, *standing) {
+            (None, _) => return self.stream.pin(Reason::Exec),
+            (Some(first), Standing::Eligible) => *standing = Standing::Lent(Loan::new(first)),
+            _ => {}
+        }
+        if let (Some(first), Standing::Lent(loan)) = (first, standing) {
+            loan.extend_to(first);
+            if starting {
+                loan.note_starting(true);
+            }
+        }
+        if !starting && !self.stream.context.in_borrowed_memory() {
+            self.stream.shared.iter().for_each(|shared| shared.place().0.set_enrolled(false));
+        }
+    }
+
+    pub fn note_started(&mut self) {
+        if let Standing::Lent(loan) = &mut self.stream.common.standing {
+            loan.note_starting(false);
+        }
+    }
+
+    #[inline]
+    pub fn is_lent(&self) -> bool {
+        matches!(self.stream.common.standing, Standing::Lent(_))
+    }
+
+    pub fn is_relayed(&self) -> bool {
+        matches!(self.stream.common.stand_in, StandIn::Relay { .. })
+    }
+
+    /// Whether the kernel's socket is, or for all we know may be, a stand-in.
+    pub fn may_be_relayed(&self) -> bool {
+        let is_foreign =
+            matches!(self.stream.common.standing, Standing::Lent(it) if it.is_foreign());
+        self.is_relayed() || is_foreign && self.stream.state().role() == Some(Role::Client)
+    }
+
+    /// Whether every other program has let go. This process has the socket under `numbers` numbers.
+    pub fn is_repaid(&self, numbers: usize) -> bool {
+        let Standing::Lent(loan) = self.stream.common.standing else { return false };
+        let (own, shared) = (self.stream.context.process_id(), &self.stream.shared);
+        let is_known =
+            |id| id == own || shared.as_ref().is_some_and(|it| it.place().0.is_enrolled(id));
+        loan.is_repaid::<O>(self.stream.fd(), numbers, is_known)
+    }
+
+    /// Ends a loan that is repaid. Only the kernel knows what the borrowers moved.
+    pub fn end(&mut self) {
+        self.stream.common.stream.recount::<O>();
+        self.stream.common.standing = Standing::Eligible;
+    }
+
+    /// Asks a relay for the real socket. `is_alone` says that nobody else is using the stand-in.
+    pub fn recall(&mut self, is_alone: bool) -> Recall<O> {
+        let (fd, common) = (self.stream.fd(), &self.stream.common);
+        let call = match O::addresses(fd).map(|(local, peer)| O::dial(peer, local)) {
+            Ok(Ok(call)) => call,
+            Ok(Err(failure)) if failure.reason == Reason::PlainPeer && !self.is_relayed() => {
+                return Recall::NoRelay;
+            }
+            _ => return Recall::NotNow,
+        };
+        let is_idle = common.stream.is_idle() && common.waiters.threads == 0 && common.holders == 1;
+        let Some((real, role)) =
+            (is_alone && is_idle).then(|| ask::<O>(call.as_raw_fd(), fd)).flatten()
+        else {
+            return Recall::NotNow;
+        };
+        if O::put(call.as_raw_fd(), &[0]).is_err() {
+            return Recall::NotNow;
+        }
+        match read_to_end::<O>(fd)
+            .and_then(|bytes| O::imitate(fd, real.as_raw_fd()).map(|()| bytes))
+        {
+            Ok(bytes) => Recall::Done(real, role, bytes),
+            Err(_) => Recall::Lost,
+        }
+    }
+
+    /// The descriptors name the real socket again, and `unread` precedes what that holds.
+    pub fn note_recalled(&mut self, role: Role, unread: &[u8]) {
+        info!("fd {}: the relay has ended, with {} bytes unread", self.stream.fd(), unread.len());
+        self.stream.common.stand_in = StandIn::No;
+        self.stream.common.inode = O::inode(self.stream.fd()).unwrap_or(0);
+        self.stream.common.stream.start_over(role);
+        self.end();
+        self.stream.open_report();
+        if !unread.is_empty() {
+            let lane =
+                Candidate::holding(unread, self.stream.state(), self.stream.context.resources());
+            match lane.ok().as_mut().and_then(Candidate::take_lane) {
+                Some(lane) => _ = self.stream.install(lane),
+                None => self.stream.reset(Reason::Exec, Errno::CONNRESET),
+            }
+            self.stream.refresh();
+        }
+    }
+}
+
+/// Showing the stand-in proves that we hold it.
+fn ask<O: Os>(call: RawFd, stand_in: RawFd) -> Option<(O::Transient, Role)> {
+    O::send_descriptor(call, 0, stand_in).ok()?;
+    O::poll(&mut [libc::pollfd { fd: call, events: POLLIN, revents: 0 }], OFFER_WITHIN).ok()?;
+    let (_, real) = O::receive_descriptor(call, false).ok()?;
+    O::established_as(real.as_raw_fd()).map(|role| (real, role))
+}
+
+fn read_to_end<O: Os>(fd: RawFd) -> Result<Vec<u8>> {
+    const PIECE: usize = 64 << 10;
+    let (mut bytes, deadline) = (Vec::new(), O::after(LAST_BYTES_WITHIN));
+    loop {
+        let start = bytes.len();
+        bytes.try_reserve(PIECE).or(Err(Errno::NOMEM))?;
+        bytes.resize(start + PIECE, 0);
+        let taken = Buffers::over(&mut bytes[start..], |into| O::take(fd, into, PIECE));
+        bytes.truncate(start + taken.unwrap_or(0));
+        match taken {
+            Ok(0) => return Ok(bytes),
+            Err(Errno::AGAIN) if O::until(deadline) > 0 => {
+                let _ = O::poll(
+                    &mut [libc::pollfd { fd, events: POLLIN, revents: 0 }],
+                    O::until(deadline),
+                );
+            }
+            taken => _ = taken?,
+        }
+    }
+}
