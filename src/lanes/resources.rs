@@ -6,13 +6,20 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rsrust_os::{Mutex, Os};
 use rsrust_settings::Settings;
+use rsrust_shm::folder::Tag;
 
 use crate::budget::Budget;
 use crate::hosts::Hosts;
 use crate::service::Mailbox;
-use crate::shm::folder::Lease;
 
 const UNKNOWN: u8 = 2;
+
+/// A process's hold on the tag of its network namespace.
+pub(crate) struct Lease<O: Os> {
+    pub namespace: u64,
+    pub tag: Tag,
+    pub _lock: O::Hidden,
+}
 
 pub struct Resources<O: Os> {
     pub(crate) settings: &'static Settings,

@@ -12,7 +12,7 @@ use rsrust_status::{Failure, Reason, Role, Step};
 use crate::any::AnyLane;
 use crate::lane::Lane;
 use crate::opening::{MISSED, Recorded};
-use crate::rdma::PathSource;
+use crate::path::PathSource;
 use crate::resources::Resources;
 use crate::service::{Command, Request, SocketId, Traffic};
 use crate::shm::folder::{Pairing, Syn};

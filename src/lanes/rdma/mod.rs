@@ -4,10 +4,7 @@
 mod activity;
 mod lane;
 mod link;
-mod path;
 mod remains;
 pub(crate) mod setup;
 
 pub use self::lane::RdmaLane;
-pub(crate) use self::path::PathSource;
-pub use self::path::is_traffic_class;

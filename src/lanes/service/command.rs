@@ -8,7 +8,7 @@ use rsrust_os::{Os, SharedMemory};
 use rsrust_rdma::{CmId, PathOptions};
 use rsrust_status::{Failure, Reason, Role};
 
-use crate::rdma::PathSource;
+use crate::path::PathSource;
 
 /// Names one connection of a process. It stops matching when that connection closes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -12,7 +12,7 @@ use rsrust_status::{Failure, Reason, Role, Step};
 
 use super::call::{Call, UNTRUSTED};
 use super::setup::{self, LISTENER_LIFE, NO_ANSWER, NewLane, hide};
-use crate::resources::Resources;
+use crate::resources::{Lease, Resources};
 
 /// Each proof that is shown in vain may have been a stranger's guess at the opening.
 const GUESSES: u8 = 8;
@@ -28,18 +28,9 @@ pub enum Syn {
     Refused(i32),
 }
 
-/// A process's hold on the tag of its network namespace.
-pub(crate) struct Lease<O: Os> {
-    namespace: u64,
-    tag: Tag,
-    _lock: O::Hidden,
-}
-
-impl<O: Os> Lease<O> {
-    fn take(folder: &Path, namespace: u64) -> Result<Self, Failure> {
-        let (tag, lock) = O::lease_tag(folder, namespace)?;
-        Ok(Self { namespace, tag, _lock: hide::<O>(lock.as_raw_fd())? })
-    }
+fn take_lease<O: Os>(folder: &Path, namespace: u64) -> Result<Lease<O>, Failure> {
+    let (tag, lock) = O::lease_tag(folder, namespace)?;
+    Ok(Lease { namespace, tag, _lock: hide::<O>(lock.as_raw_fd())? })
 }
 
 impl Syn {
@@ -54,7 +45,7 @@ impl Syn {
         let mut lease = resources.lease.lock();
         let tag = match lease.as_ref().filter(|lease| lease.namespace == namespace) {
             Some(held) => held.tag,
-            None => lease.insert(Lease::take(folder, namespace).map_err(|it| it.errno)?).tag,
+            None => lease.insert(take_lease(folder, namespace).map_err(|it| it.errno)?).tag,
         };
         O::begin_tagging(fd, tag, server).ok_or(libc::EOPNOTSUPP)
     }

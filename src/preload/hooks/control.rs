@@ -8,9 +8,9 @@ use std::ffi::{c_int, c_ulong, c_void};
 use libc::socklen_t;
 use rsrust_status::Reason;
 
-use super::bypass::pin;
 use super::descriptors::duplicate;
 use super::memory::is_plausible;
+use super::pin;
 use super::{control_data, int_outcome, to_libc, with_lane, with_socket};
 use crate::table;
 

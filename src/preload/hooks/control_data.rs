@@ -8,7 +8,7 @@ use libc::{cmsghdr, msghdr};
 use rsrust_socket::{ControlData, TCP_INQ};
 use rsrust_status::Reason;
 
-use super::bypass::pin;
+use super::pin;
 use super::{memory, note, with_lane};
 use crate::{state, table};
 

@@ -8,7 +8,7 @@ use rsrust_os::{Descriptors, Errno};
 use rsrust_process::descriptors;
 
 use super::bypass::rings;
-use super::stdio::is_unseen;
+use super::pin::is_unseen;
 use super::{note, to_libc};
 use crate::state::{self, Process};
 use crate::table;

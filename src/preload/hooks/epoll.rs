@@ -11,7 +11,7 @@ use rsrust_os::time::Nanos;
 use rsrust_os::{Errno, Threads};
 use rsrust_readiness::epoll::{Control, Request, control, wait};
 
-use super::bypass::pin;
+use super::pin;
 use super::readiness::{TOO_MANY, from_milliseconds, is_mask, serve, span_of};
 use super::{finish, int_outcome, memory, note_new, to_libc};
 use crate::{state, table};

@@ -7,8 +7,8 @@ use rsrust_os::linux::{guard, wiped};
 use rsrust_process::{connections, exec};
 use rsrust_status::Reason;
 
-use super::bypass::pin;
-use super::{load, note};
+use super::pin;
+use super::{before_exit, note};
 use crate::state;
 
 type Start = Option<unsafe extern "C" fn(*mut c_void) -> c_int>;
@@ -87,7 +87,7 @@ unsafe extern "C" fn run_child(work: *mut c_void) -> c_int {
         let (start, argument) = *work.cast::<(Start, *mut c_void)>();
         start.map_or(0, |start| start(argument))
     };
-    load::on_exit();
+    before_exit();
     status
 }
 

@@ -7,8 +7,8 @@ use rsrust_os::linux::Linux;
 use rsrust_os::{Descriptors, Waits};
 use rsrust_process::adoption::{self, is_connection};
 
-use super::bypass::pin;
-use super::stdio::is_unseen;
+use super::pin;
+use super::pin::is_unseen;
 use super::{control_data, guarded, note_new};
 
 /// Programs hand sockets on at low numbers, and one poll finds which of these are open.

@@ -6,7 +6,7 @@ use std::ptr;
 use rsrust_os::linux::guard::HookGuard;
 use rsrust_os::linux::{hidden, wiped};
 
-use super::{linking, note, relay};
+use super::{before_exit, linking, relay};
 use crate::state;
 
 #[used]
@@ -20,7 +20,7 @@ unsafe extern "C" {
 
 extern "C" fn on_load() {
     extern "C" fn last_handler(_: *mut c_void) {
-        on_exit();
+        before_exit();
     }
     let guard = HookGuard::enter();
     linking::link();
@@ -46,8 +46,4 @@ extern "C" fn on_load() {
         drop(guard);
         super::inheritance::at_start();
     }
-}
-
-pub fn on_exit() {
-    note(rsrust_process::exit::before_exit);
 }

@@ -21,6 +21,7 @@ mod linking;
 mod load;
 mod memory;
 mod next;
+mod pin;
 mod process;
 mod readiness;
 mod recv;
@@ -121,6 +122,10 @@ fn with_socket<T>(fd: c_int, work: impl FnOnce(&mut Socket<Linux>) -> T) -> Opti
 fn with_lane<T>(fd: c_int, work: impl FnOnce(&mut Socket<Linux>) -> T) -> Option<T> {
     let id = table::socket(fd)?;
     note(|process| process.claim(id).map(|mut conn| work(conn.socket())))?
+}
+
+fn before_exit() {
+    note(rsrust_process::exit::before_exit);
 }
 
 /// Turns the outcome of a system call into what libc's wrapper returns.

@@ -8,8 +8,8 @@ use rsrust_os::linux::raw;
 use rsrust_process::exec::{after_spawn, before_exec, before_spawn, mentions};
 use rsrust_status::Reason;
 
-use super::bypass::pin;
-use super::{guarded, load, note, to_libc};
+use super::pin;
+use super::{before_exit, guarded, note, to_libc};
 
 type Strings = *const *const c_char;
 
@@ -119,17 +119,17 @@ hooks! {
     }
 
     fn _exit(status: c_int) -> () {
-        load::on_exit();
+        before_exit();
         real();
     }
 
     fn _Exit(status: c_int) -> () {
-        load::on_exit();
+        before_exit();
         real();
     }
 
     fn quick_exit(status: c_int) -> () {
-        load::on_exit();
+        before_exit();
         real();
     }
 }

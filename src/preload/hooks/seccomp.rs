@@ -6,8 +6,8 @@ use libc::{
 use rsrust_status::Reason;
 use rsrust_syscalls::{FAMILIES, Purpose, filter};
 
-use super::bypass::pin;
 use super::memory;
+use super::pin;
 
 pub fn before_strict_mode() {
     pin::for_good(Reason::Seccomp);

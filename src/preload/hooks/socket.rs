@@ -9,9 +9,9 @@ use rsrust_process::{connections, descriptors};
 use rsrust_status::Role;
 use rustix::net::{AddressFamily, SocketAddrAny};
 
-use super::bypass::pin;
 use super::memory::is_plausible;
-use super::stdio::is_unseen;
+use super::pin;
+use super::pin::is_unseen;
 use super::{note, note_new, to_libc, with_socket};
 use crate::{state, table};
 

@@ -1,8 +1,6 @@
 //! C streams. glibc's own functions for them pass no hook, so ours take their place in its tables.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 use libc::FILE;
 use rsrust_os::linux::elf::Object;
@@ -10,12 +8,10 @@ use rsrust_os::linux::stdio::{self, File, Functions};
 use rsrust_os::linux::{guard, raw};
 use rsrust_status::Reason;
 
-use super::bypass::pin;
 use super::descriptors::release;
+use super::pin;
 use super::{recv, send};
 use crate::table;
-
-static LOGS_TO_STDERR: AtomicBool = AtomicBool::new(false);
 
 hooks! {
     real, next;
@@ -44,20 +40,6 @@ hooks! {
         // SAFETY: as above.
         unsafe { before_reopening(stream) };
         real()
-    }
-}
-
-/// Whether libc reads or writes this number without passing our hooks.
-pub fn is_unseen(fd: c_int) -> bool {
-    (libc::STDIN_FILENO..=libc::STDERR_FILENO).contains(&fd) && !stdio::is_seen()
-        || fd == libc::STDERR_FILENO && LOGS_TO_STDERR.load(Relaxed)
-}
-
-/// With LOG_PERROR, syslog writes to standard error by a system call of its own.
-pub fn note_log_options(options: c_int) {
-    if options & libc::LOG_PERROR != 0 {
-        LOGS_TO_STDERR.store(true, Relaxed);
-        pin::because(libc::STDERR_FILENO, Reason::Stdio);
     }
 }
 

@@ -11,8 +11,8 @@ use rsrust_os::time::{self, Nanos};
 use super::arch::legacy;
 use super::bypass::{aio, direct, rings};
 use super::{
-    control, credentials, descriptors, epoll, fork, load, memory, next, process, readiness, recv,
-    seccomp, select, send, signals, socket, splice, to_libc,
+    before_exit, control, credentials, descriptors, epoll, fork, memory, next, process, readiness,
+    recv, seccomp, select, send, signals, socket, splice, to_libc,
 };
 use crate::{state, table};
 
@@ -213,7 +213,7 @@ unsafe fn on_process(number: c_long, arguments @ [a, b, c, d, e, f]: Arguments) 
         },
         libc::SYS_execve | libc::SYS_execveat => process::exec(real),
         libc::SYS_exit_group => {
-            load::on_exit();
+            before_exit();
             real()
         }
         libc::SYS_seccomp => {

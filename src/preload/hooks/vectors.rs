@@ -7,8 +7,8 @@ use libc::{iovec, msghdr, off_t, socklen_t};
 use rsrust_os::Buffers;
 use rsrust_status::Reason;
 
-use super::bypass::pin;
 use super::memory::is_plausible;
+use super::pin;
 
 /// `MSG_CMSG_COMPAT`, which only the kernel's 32-bit entry points may set.
 const KERNELS_OWN: c_int = c_int::MIN;

@@ -7,13 +7,15 @@
 #![forbid(unsafe_code)]
 
 mod connection;
+mod driver;
 mod inbound;
 mod outbound;
 mod ring;
 mod send_queue;
 mod wire;
 
-pub use connection::{Config, Connection, Payload, Transmit};
+pub use connection::Connection;
+pub use driver::{Config, Payload, Transmit};
 pub use outbound::{Backlogged, MAX_WAITING_NOTICES};
 pub use ring::Ring;
 pub use send_queue::MIN_QUEUE;

@@ -17,9 +17,9 @@ use rsrust_status::{Path, Reason};
 use self::tending::Silence;
 use super::activity::Activity;
 use super::link::Link;
-use super::path::PathSource;
 use crate::budget::Grant;
 use crate::lane::{Carried, Cursor, Effects, Lane, Tending, Waiters, Wake};
+use crate::path::PathSource;
 use crate::service::{Mailbox, Request};
 use crate::state::StreamState;
 

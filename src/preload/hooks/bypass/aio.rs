@@ -4,8 +4,8 @@ use std::ffi::c_int;
 
 use libc::aiocb;
 
-use super::pin;
 use crate::hooks::memory;
+use crate::hooks::pin;
 
 /// Where `aio_fildes` is in the kernel's `struct iocb`.
 const DESCRIPTOR_AT: usize = 20;

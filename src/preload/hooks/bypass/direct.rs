@@ -5,8 +5,8 @@ use std::ffi::{c_int, c_uint};
 use rsrust_os::linux::raw;
 use rsrust_status::Reason;
 
-use super::pin;
-use crate::hooks::{stdio, to_libc};
+use crate::hooks::pin;
+use crate::hooks::to_libc;
 
 pub fn resolve(each: &mut dyn FnMut(&std::ffi::CStr, usize)) {
     copies::resolve(each);
@@ -26,7 +26,7 @@ mod transfers {
         perror => |_| pin::because(libc::STDERR_FILENO, Reason::Stdio);
         psiginfo => |_| pin::because(libc::STDERR_FILENO, Reason::Stdio);
         herror => |_| pin::because(libc::STDERR_FILENO, Reason::Stdio);
-        openlog => |[_, options, ..]| stdio::note_log_options(options as c_int);
+        openlog => |[_, options, ..]| pin::note_log_options(options as c_int);
         eventfd_read => |[fd, ..]| pin::unseen(fd as c_int);
         eventfd_write => |[fd, ..]| pin::unseen(fd as c_int);
     }

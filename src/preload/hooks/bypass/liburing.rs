@@ -5,9 +5,10 @@ use std::ffi::c_int;
 
 use rsrust_os::linux::io_uring::LiburingRing;
 
-use super::{pin, rings};
+use super::rings;
 use crate::hooks::memory;
 use crate::hooks::next::Next;
+use crate::hooks::pin;
 
 macro_rules! functions {
     ($($name:ident => $prepare:expr;)*) => {

@@ -3,6 +3,5 @@
 pub mod aio;
 pub mod direct;
 mod liburing;
-pub mod pin;
 pub mod rings;
 mod rpc;

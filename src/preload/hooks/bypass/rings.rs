@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicI32, AtomicUsize};
 
 use rsrust_os::linux::io_uring::{Entry, Parameters, Queue};
 
-use super::pin;
+use crate::hooks::pin;
 use crate::hooks::{control_data, guarded, memory, note};
 use crate::{state, table};
 

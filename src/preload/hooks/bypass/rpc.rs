@@ -3,7 +3,7 @@
 
 use std::ffi::{CStr, c_int};
 
-use super::pin;
+use crate::hooks::pin;
 use crate::hooks::{memory, next};
 
 macro_rules! transports {

@@ -15,8 +15,8 @@ use rsrust_os::linux::Linux;
 use rsrust_os::linux::elf::{self, Object};
 use rsrust_os::linux::guard::HookGuard;
 
-use super::bypass::{self, pin};
 use super::next::{self, is_glibc};
+use super::{bypass, pin};
 use super::{
     control, credentials, descriptors, epoll, fork, process, readiness, recv, select, send,
     signals, socket, splice, stdio, syscall,

@@ -4,12 +4,14 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, fence};
 
+use rsrust_os::linux::stdio;
 use rsrust_process::hand_over;
 use rsrust_status::Reason;
 
 use crate::hooks::note;
 use crate::{state, table};
 
+static LOGS_TO_STDERR: AtomicBool = AtomicBool::new(false);
 static EVERYTHING: AtomicBool = AtomicBool::new(false);
 
 #[inline]
@@ -48,5 +50,19 @@ pub fn if_everything(fd: c_int) {
     fence(SeqCst);
     if EVERYTHING.load(Relaxed) {
         unseen(fd);
+    }
+}
+
+/// Whether libc reads or writes this number without passing our hooks.
+pub fn is_unseen(fd: c_int) -> bool {
+    (libc::STDIN_FILENO..=libc::STDERR_FILENO).contains(&fd) && !stdio::is_seen()
+        || fd == libc::STDERR_FILENO && LOGS_TO_STDERR.load(Relaxed)
+}
+
+/// With LOG_PERROR, syslog writes to standard error by a system call of its own.
+pub fn note_log_options(options: c_int) {
+    if options & libc::LOG_PERROR != 0 {
+        LOGS_TO_STDERR.store(true, Relaxed);
+        because(libc::STDERR_FILENO, Reason::Stdio);
     }
 }
