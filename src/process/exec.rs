@@ -2,8 +2,6 @@
 //!
 //! Such a socket is *lent*: it stays on TCP until that program has let go of it.
 
-use std::os::fd::RawFd;
-
 use rsrust_os::Os;
 use rsrust_readiness::{Connection, service};
 use rsrust_socket::SocketId;
@@ -17,7 +15,7 @@ pub fn before_exec<O: Os>(process: &Process<O>) {
     if !borrowed {
         process.context().note_exec();
     }
-    lend(process, &mut || Some(O::process_id()), false, &|_| true);
+    lend(process, &mut || Some(O::process_id()), false);
     if !borrowed {
         exit::depart(process, false);
     }
@@ -27,12 +25,10 @@ pub fn before_exec<O: Os>(process: &Process<O>) {
 #[must_use]
 pub struct Spawn(Vec<SocketId>);
 
-/// `may_read` says, from a descriptor's number, whether the child could read there; if so it gets
-/// the lane's backlog too.
-pub fn before_spawn<O: Os>(process: &Process<O>, may_read: &dyn Fn(RawFd) -> bool) -> Spawn {
+pub fn before_spawn<O: Os>(process: &Process<O>) -> Spawn {
     let mut first = None;
     let mut next_id = || *first.get_or_insert_with(|| O::latest_process().map(|latest| latest + 1));
-    Spawn(lend(process, &mut next_id, true, may_read))
+    Spawn(lend(process, &mut next_id, true))
 }
 
 /// The child exists now, if it ever will.
@@ -42,21 +38,14 @@ pub fn after_spawn<O: Os>(process: &Process<O>, Spawn(lent): Spawn) {
     }
 }
 
-/// Whether a shell command has this descriptor's number in it, as in `<&5` or `/dev/fd/5`.
-pub fn mentions(command: &[u8], fd: RawFd) -> bool {
-    command.split(|byte| !byte.is_ascii_digit()).any(|number| number == fd.to_string().as_bytes())
-}
-
 fn lend<O: Os>(
     process: &Process<O>,
     first_borrower: &mut dyn FnMut() -> Option<i32>,
     starting: bool,
-    may_read: &dyn Fn(RawFd) -> bool,
 ) -> Vec<SocketId> {
-    let numbers = |id| Some((id, process.with(id, inherited_numbers)?));
     let lent: Vec<_> =
-        process.ids().filter_map(numbers).filter(|(_, fds)| !fds.is_empty()).collect();
-    for (id, _) in &lent {
+        process.ids().filter(|id| process.with(*id, is_inherited) == Some(true)).collect();
+    for id in &lent {
         process.with(*id, |conn| {
             conn.socket().lending().lend(first_borrower(), starting);
             // All at once, so that the peers' delays do not add up.
@@ -65,21 +54,15 @@ fn lend<O: Os>(
             }
         });
     }
-    for (id, fds) in &lent {
-        // The standard streams are read by programs that never name them.
-        let is_read = fds.iter().any(|fd| *fd == libc::STDIN_FILENO || may_read(*fd));
-        if let Some(conn) = hand_over::stop_lane(process, *id, Reason::Exec).filter(|_| is_read) {
-            hand_over::relay_backlog(process, conn, Reason::Exec);
-        }
+    for conn in lent.iter().filter_map(|id| hand_over::stop_lane(process, *id, Reason::Exec)) {
+        hand_over::relay_backlog(process, conn, Reason::Exec);
     }
-    lent.into_iter().map(|(id, _)| id).collect()
+    lent
 }
 
-fn inherited_numbers<O: Os>(conn: &mut Connection<O>) -> Vec<RawFd> {
-    let mut numbers = conn.descriptors();
-    let sharing = conn.socket().sharing();
-    numbers.retain(|fd| O::is_close_on_exec(*fd) == Ok(false) && sharing.is_named_by(*fd));
-    numbers
+fn is_inherited<O: Os>(conn: &mut Connection<O>) -> bool {
+    let (numbers, sharing) = (conn.descriptors(), conn.socket().sharing());
+    numbers.into_iter().any(|fd| O::is_close_on_exec(fd) == Ok(false) && sharing.is_named_by(fd))
 }
 
 /// The parent will exit inside libc, too late to hand its RDMA lanes on.

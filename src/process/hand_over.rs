@@ -18,6 +18,10 @@ const SLEEPER_PATIENCE: Nanos = 100 * MILLISECOND;
 /// Makes the kernel's socket tell the whole truth from now on, or puts one in its place that does.
 pub fn socket<O: Os>(process: &Process<O>, id: SocketId, reason: Reason) {
     if let Some(mut conn) = stop_lane(process, id, reason) {
+        // A receiver could not see the copy that is still on its way to another.
+        if reason == Reason::Passed && conn.socket().is_pinned() {
+            O::note_many_holders(conn.socket().fd());
+        }
         conn.socket().pin(reason);
         relay_backlog(process, conn, reason);
     }

@@ -7,6 +7,8 @@ pub const CASES: &[Case] = cases![
     passed_with_unread_bytes,
     passed_in_the_midst_of_a_stream,
     passed_while_the_sender_keeps_a_copy,
+    passed_again_and_still_on_its_way,
+    read_by_a_command_that_does_not_name_it,
     inherited_as_the_standard_streams,
     inherited_with_unread_bytes,
     standard_error_keeps_its_place,
@@ -73,6 +75,31 @@ fn passed_while_the_sender_keeps_a_copy(pair: &Pair) {
     }
     pair.a(|| note!(socket.close()));
     pair.prove_lane(copy);
+}
+
+fn passed_again_and_still_on_its_way(pair: &Pair) {
+    let (socket, [ours, theirs]) = (pair.connection(), new_unix_pair());
+    let pass_twice = || {
+        ours.send_descriptor(socket).unwrap();
+        pass_and_close(socket)
+    };
+    let first = pair.pick(pass_twice, || socket);
+    for _ in 0..10 {
+        note!(pair.trade_messages(first), pause());
+    }
+    let second = pair.pick(|| theirs.recvmsg(&[1], 0).unwrap().descriptor.unwrap(), || socket);
+    pair.trade_messages(second);
+}
+
+fn read_by_a_command_that_does_not_name_it(pair: &Pair) {
+    let socket = pair.lane();
+    pair.deliver_to_a(socket, b"child parent");
+    pair.a(|| {
+        std::fs::write("script", format!("head -c 6 <&{0} >&{0}", socket.0)).unwrap();
+        note!(run_system(c"bash script"), socket.recv_exactly(6));
+    });
+    pair.b(|| note!(socket.recv_exactly(6)));
+    pair.prove_lane(socket);
 }
 
 /// `a` becomes `cat`, and `b` waits for its echo to leave TCP.

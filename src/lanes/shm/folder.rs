@@ -7,7 +7,7 @@ use std::path::Path;
 use rsrust_os::Os;
 use rsrust_os::time::Nanos;
 use rsrust_proof::{Handshake, Opening};
-use rsrust_shm::folder::{Meeting, Name, ReceivedSyn, SentSyn, Tag, Tagging};
+use rsrust_shm::folder::{Meeting, Name, ReceivedSyn, SentSyn, Tagging};
 use rsrust_status::{Failure, Reason, Role, Step};
 
 use super::call::{Call, UNTRUSTED};

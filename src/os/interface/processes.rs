@@ -31,6 +31,9 @@ pub trait Processes: SharedMemory {
         false
     }
 
+    /// No process will find itself the [sole holder](Self::is_sole_holder) of this socket again.
+    fn note_many_holders(_fd: RawFd) {}
+
     /// Signs or leaves the roll of processes that share this descriptor. Death, exec and closing the
     /// descriptor leave it too, and a child is not on it.
     fn set_enrolled(roll: RawFd, enrolled: bool);

@@ -3,6 +3,8 @@
 use std::cell::Cell;
 use std::os::fd::RawFd;
 
+use rustix::fs::Mode;
+
 use super::{proc, raw};
 use crate::Errno;
 
@@ -49,6 +51,11 @@ pub(super) fn any_may_hold(inode: u64, chosen: &dyn Fn(i32) -> bool) -> bool {
     Search::new(inode).any(chosen, |_| false)
 }
 
+/// The mark is a bit of the socket's mode that means nothing there.
+pub(super) fn note_many(fd: RawFd) {
+    let _ = rustix::fs::fchmod(raw::borrow(fd), Mode::from_raw_mode(0o777) | Mode::SVTX);
+}
+
 /// A socket that an ordinary user made is looked for among that user's processes. An init that
 /// we may not look at is taken only to start programs, and never to use their sockets.
 pub(super) fn is_sole(fd: RawFd, numbers: usize, is_known: &dyn Fn(i32) -> bool) -> bool {
@@ -56,5 +63,7 @@ pub(super) fn is_sole(fd: RawFd, numbers: usize, is_known: &dyn Fn(i32) -> bool)
     let (search, own, maker) = (Search::new(status.st_ino), raw::process_id(), status.st_uid);
     let is_strangers =
         |id| id == 1 || maker != 0 && proc::real_user(id).is_some_and(|user| user != maker);
-    search.count(own) == Ok(numbers) && !search.any(&|id| id != own && !is_known(id), is_strangers)
+    !Mode::from_raw_mode(status.st_mode).contains(Mode::SVTX)
+        && search.count(own) == Ok(numbers)
+        && !search.any(&|id| id != own && !is_known(id), is_strangers)
 }

@@ -43,6 +43,10 @@ impl Processes for Linux {
         holders::is_sole(fd, numbers, is_known)
     }
 
+    fn note_many_holders(fd: RawFd) {
+        holders::note_many(fd);
+    }
+
     fn set_enrolled(roll: RawFd, enrolled: bool) {
         let kind = if enrolled { libc::F_WRLCK } else { libc::F_UNLCK };
         record_lock(roll, libc::F_SETLK, kind, raw::process_id());

@@ -1,11 +1,11 @@
 //! exec, spawn and exit. glibc's own calls pass no hook, so each entry point needs one.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::mem::ManuallyDrop;
 
 use libc::{FILE, pid_t};
 use rsrust_os::linux::raw;
-use rsrust_process::exec::{after_spawn, before_exec, before_spawn, mentions};
+use rsrust_process::exec::{after_spawn, before_exec, before_spawn};
 use rsrust_status::Reason;
 
 use super::pin;
@@ -58,7 +58,7 @@ hooks! {
         arguments: Strings,
         environment: Strings,
     ) -> c_int {
-        spawn(&|_| true, real)
+        spawn(real)
     }
 
     fn posix_spawnp(
@@ -69,7 +69,7 @@ hooks! {
         arguments: Strings,
         environment: Strings,
     ) -> c_int {
-        spawn(&|_| true, real)
+        spawn(real)
     }
 
     fn pidfd_spawn(
@@ -80,7 +80,7 @@ hooks! {
         arguments: Strings,
         environment: Strings,
     ) -> c_int {
-        spawn(&|_| true, real)
+        spawn(real)
     } else {
         libc::ENOSYS
     }
@@ -93,7 +93,7 @@ hooks! {
         arguments: Strings,
         environment: Strings,
     ) -> c_int {
-        spawn(&|_| true, real)
+        spawn(real)
     } else {
         libc::ENOSYS
     }
@@ -104,18 +104,15 @@ hooks! {
     }
 
     fn system(command: *const c_char) -> c_int {
-        // SAFETY: the program's own string.
-        unsafe { shell(command, real) }
+        spawn(real)
     }
 
     fn popen(command: *const c_char, mode: *const c_char) -> *mut FILE {
-        // SAFETY: the program's own string.
-        unsafe { shell(command, real) }
+        spawn(real)
     }
 
     fn wordexp(words: *const c_char, result: *mut c_void, flags: c_int) -> c_int {
-        // SAFETY: the program's own string.
-        unsafe { shell(words, real) }
+        spawn(real)
     }
 
     fn _exit(status: c_int) -> () {
@@ -150,19 +147,11 @@ pub fn exec<T>(real: impl FnOnce() -> T) -> T {
     real()
 }
 
-fn spawn<T>(may_read: &dyn Fn(c_int) -> bool, real: impl FnOnce() -> T) -> T {
-    let lent = note(|process| (process, before_spawn(process, may_read)));
+fn spawn<T>(real: impl FnOnce() -> T) -> T {
+    let lent = note(|process| (process, before_spawn(process)));
     // A cancellation or a long jump leaves the sockets lent, which is safe.
     let lent = ManuallyDrop::new(lent);
     let result = real();
     guarded(|| ManuallyDrop::into_inner(lent).map(|(process, lent)| after_spawn(process, lent)));
     result
-}
-
-/// # Safety
-/// `command` must be a C string or null.
-unsafe fn shell<T>(command: *const c_char, real: impl FnOnce() -> T) -> T {
-    // SAFETY: the caller's promise.
-    let command = if command.is_null() { c"" } else { unsafe { CStr::from_ptr(command) } };
-    spawn(&|fd| mentions(command.to_bytes(), fd), real)
 }

@@ -47,7 +47,7 @@ impl Libc {
     pub fn run_true(self, by_vfork: bool, announce: impl FnOnce(Pid)) {
         let spawn = self.note(|process| match by_vfork {
             true => (fork::before_vfork(process), None).1,
-            false => Some(exec::before_spawn(process, &|_| true)),
+            false => Some(exec::before_spawn(process)),
         });
         let (parent, child) = (machine::current_process(), real_fork());
         announce(child);
