@@ -31,6 +31,7 @@ pub fn is_pipe_end<O: Os>(fd: RawFd, read: bool) -> bool {
 }
 
 /// sendfile to a socket. `offset` is read before, and written after, each step.
+#[inline(never)]
 pub fn from_file<O: Os>(
     caller: Caller<'_, O>,
     id: SocketId,
@@ -125,6 +126,7 @@ fn copy_file<O: Os>(
 }
 
 /// splice from a pipe to a socket.
+#[inline(never)]
 pub fn from_pipe<O: Os>(
     caller: Caller<'_, O>,
     id: SocketId,
