@@ -8,6 +8,7 @@ compile_error!("librsrust needs Linux with glibc on x86-64");
 #[allow(unsafe_code)]
 mod hooks;
 mod logging;
+mod sandbox;
 #[allow(unsafe_code)]
 mod state;
 mod table;

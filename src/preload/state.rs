@@ -107,6 +107,7 @@ fn build() {
     let (parent, fork) = unsafe { (LATEST.load(Acquire).as_ref(), FORK.get().as_ref()) };
     let process = match parent {
         None if Linux::is_short_of_memory() => return,
+        None if !is_active() || !crate::sandbox::allows_lanes(settings()) => return stand_down(),
         None => rsrust_process::start(settings()),
         Some(parent) => {
             let plan = fork.filter(|fork| ptr::eq(fork.parent, parent)).map(|fork| &fork.plan);

@@ -194,7 +194,7 @@ fn clone<const STACK: usize>(
     raw::outcome(unsafe { libc::clone(run, top.cast(), flags | exit_signal, argument) } as isize)
 }
 
-fn exit(status: i32) -> ! {
+pub(super) fn exit(status: i32) -> ! {
     loop {
         // SAFETY: no memory is passed.
         let _ = unsafe { syscall(libc::SYS_exit_group, [status as usize]) };

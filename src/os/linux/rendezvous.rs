@@ -1,8 +1,10 @@
 //! The rendezvous of two processes on one host.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{OwnedFd, RawFd};
+use std::path::Path;
 
+use rsrust_shm::folder::{self, Meeting, Name, ReceivedSyn, SentSyn, Tag, Tagging};
 use rsrust_shm::rendezvous;
 use rsrust_status::Failure;
 
@@ -40,5 +42,59 @@ impl Rendezvous for Linux {
 
     fn take_offer(call: RawFd) -> Result<Option<OwnedFd>, Failure> {
         rendezvous::take_offer(borrow(call))
+    }
+
+    fn has_peer_closed(local: SocketAddr, peer: SocketAddr) -> bool {
+        rsrust_shm::has_peer_closed(local, peer)
+    }
+
+    fn is_behind_virtual_link(peer: IpAddr) -> bool {
+        rsrust_shm::is_behind_virtual_link(peer)
+    }
+
+    fn namespace_of(socket: RawFd) -> Result<u64, Errno> {
+        folder::namespace_of(borrow(socket))
+    }
+
+    fn lease_tag(path: &Path, namespace: u64) -> Result<(Tag, OwnedFd), Failure> {
+        folder::lease(path, namespace)
+    }
+
+    fn begin_tagging(socket: RawFd, tag: Tag, server: SocketAddr) -> Option<Tagging> {
+        Tagging::begin(borrow(socket), tag, server)
+    }
+
+    fn end_tagging(socket: RawFd, tagging: Tagging) -> Option<SentSyn> {
+        tagging.end(borrow(socket))
+    }
+
+    fn keep_syns(listener: RawFd) {
+        folder::keep_syns(borrow(listener));
+    }
+
+    fn take_syn(socket: RawFd) -> Option<ReceivedSyn> {
+        ReceivedSyn::take(borrow(socket))
+    }
+
+    fn listen_in(
+        path: &Path,
+        syn: SentSyn,
+        client: SocketAddr,
+        server: SocketAddr,
+    ) -> Result<(OwnedFd, Name, Meeting), Failure> {
+        folder::listen(path, syn, client, server)
+    }
+
+    fn accept_call(listener: RawFd) -> Result<Option<OwnedFd>, Failure> {
+        rendezvous::accept(borrow(listener))
+    }
+
+    fn dial_in(
+        path: &Path,
+        syn: ReceivedSyn,
+        client: SocketAddr,
+        server: SocketAddr,
+    ) -> Result<(OwnedFd, Meeting), Failure> {
+        folder::dial(path, syn, client, server)
     }
 }

@@ -142,6 +142,16 @@ impl Failure {
     pub fn cause(&self) -> String {
         match self.reason {
             Reason::UnmappedUser => "the peer's user is not mapped".into(),
+            Reason::Rendezvous if self.errno == libc::EUSERS => {
+                "too many network namespaces".into()
+            }
+            Reason::Rendezvous if self.errno == libc::ENODATA => "too few bytes were seen".into(),
+            Reason::Rendezvous if self.errno == libc::EPERM && self.step == Step::OpenFolder => {
+                "anyone may write to it, and it is not sticky".into()
+            }
+            Reason::Seccomp if self.step == Step::Probe && self.errno == libc::ENOSYS => {
+                "the filter would kill the program".into()
+            }
             _ => io::Error::from_raw_os_error(self.errno).to_string(),
         }
     }

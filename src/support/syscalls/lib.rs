@@ -48,14 +48,16 @@ impl Call {
 const COMMON: &[Call] = calls! {
     Load: SYS_close SYS_fcntl SYS_fstat SYS_futex SYS_geteuid SYS_getpid SYS_gettid SYS_madvise
         SYS_mmap SYS_mprotect SYS_mremap SYS_munmap SYS_newfstatat SYS_openat SYS_prlimit64 SYS_read
-        SYS_readlinkat SYS_rt_sigaction SYS_rt_sigprocmask SYS_getcwd SYS_write SYS_clock_gettime;
+        SYS_readlinkat SYS_rt_sigaction SYS_rt_sigprocmask SYS_getcwd SYS_write SYS_clock_gettime
+        SYS_exit_group;
     Lane: SYS_accept4 SYS_bind SYS_connect SYS_dup3 SYS_epoll_create1 SYS_epoll_ctl SYS_epoll_pwait
         SYS_eventfd2 SYS_fchmod SYS_fstatfs SYS_ftruncate SYS_getpeername SYS_getrandom
         SYS_getsockname SYS_getsockopt SYS_ioctl SYS_listen SYS_memfd_create SYS_nanosleep SYS_ppoll
         SYS_recvfrom SYS_recvmsg SYS_rt_tgsigqueueinfo SYS_sched_getaffinity SYS_sched_yield
-        SYS_sendmsg SYS_sendto SYS_setsockopt SYS_shutdown SYS_socket SYS_tgkill;
+        SYS_sendmsg SYS_sendto SYS_setsockopt SYS_shutdown SYS_socket SYS_tgkill SYS_lseek
+        SYS_pread64 SYS_vmsplice;
     Handover: SYS_clone SYS_close_range SYS_getdents64 SYS_kill SYS_pidfd_open SYS_pipe2 SYS_prctl
-        SYS_setsid SYS_socketpair SYS_wait4;
+        SYS_setsid SYS_socketpair SYS_wait4 SYS_chdir SYS_execve;
     Folder: SYS_fchmodat SYS_renameat SYS_unlinkat;
     Rdma: SYS_clone3 SYS_rseq SYS_set_robust_list;
 };

@@ -8,6 +8,7 @@ mod limits;
 mod loopback;
 mod peer;
 mod ports;
+mod rendezvous;
 mod service;
 
 use std::io::Write;
@@ -36,6 +37,9 @@ fn check_host(options: &Doctor, findings: &mut Findings) {
     installation::check_settings(&settings, &problems, findings);
     if let Some(library) = installation::check_library(findings) {
         echo::check_shared_memory(&library, findings);
+    }
+    if let Some(folder) = &settings.rendezvous {
+        rendezvous::check(folder, findings);
     }
 
     let ports = ports::list();

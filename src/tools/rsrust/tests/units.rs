@@ -48,7 +48,7 @@ impl Service {
 
 #[test]
 fn the_drop_in_holds_only_what_is_missing() {
-    let cases: [(&str, &[&str]); 10] = [
+    let cases: [(&str, &[&str]); 12] = [
         ("", &[]),
         ("RestrictAddressFamilies=AF_INET AF_UNIX", &[]),
         ("RestrictAddressFamilies=AF_INET", &["RestrictAddressFamilies=AF_UNIX"]),
@@ -62,6 +62,14 @@ fn the_drop_in_holds_only_what_is_missing() {
         (
             "SystemCallFilter=@system-service\r\nSystemCallFilter=~memfd_create fchmod sync\r",
             &["SystemCallFilter=fchmod memfd_create"],
+        ),
+        (
+            "ProtectSystem=strict\nEnvironment=RSRUST_RENDEZVOUS=/run/a",
+            &[r#"ReadWritePaths="/run/a""#],
+        ),
+        (
+            "SystemCallFilter=~unlinkat\nEnvironment=RSRUST_RENDEZVOUS=/run/a",
+            &["SystemCallFilter=unlinkat"],
         ),
         ("PrivateUsers=true", &["PrivateUsers=no"]),
         ("PrivateUsers=true\nPrivateUsers=Off", &[]),

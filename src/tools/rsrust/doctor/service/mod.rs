@@ -33,7 +33,7 @@ pub fn check_unit(name: &str, findings: &mut Findings) -> anyhow::Result<()> {
     preload::check(&unit, &environment, drop_in);
     filter::check_families(&unit, drop_in);
     filter::check_calls(&unit, settings.rendezvous.is_some(), has_rdma, drop_in);
-    sandbox::check_namespaces(&unit, drop_in);
+    sandbox::check_namespaces(&unit, &settings, drop_in);
     if has_rdma {
         sandbox::check_rdma(&unit, &settings, drop_in);
     }

@@ -38,11 +38,14 @@ pub fn check_process(pid: u32, findings: &mut Findings) -> anyhow::Result<()> {
         ),
     }
     let environment = process.environ().context("cannot read its environment")?;
-    check_settings(&environment, format!("/proc/{pid}/root").as_ref(), findings);
+    let settings = check_settings(&environment, format!("/proc/{pid}/root").as_ref(), findings);
 
     let board = survey(&ProcessFilter { pids: vec![pid] })?.processes.pop();
     let totals = board.map(|process| process.status.totals()).unwrap_or_default();
     check_confinement(pid, &totals, &for_unit, findings);
+    if settings.rendezvous.is_none() {
+        check_network(pid, findings);
+    }
     if loaded.is_some() {
         check_connections(&totals, findings);
     }
@@ -74,6 +77,9 @@ fn check_confinement(pid: u32, totals: &Totals, for_unit: &str, findings: &mut F
         );
         findings.warn("users", text, advice(Reason::UnmappedUser).remedy);
     }
+}
+
+fn check_network(pid: u32, findings: &mut Findings) {
     let theirs = namespace::of_process(pid);
     if let Some(number) = theirs.filter(|_| theirs != namespace::of_process(std::process::id())) {
         let text = format_args!("it is in network namespace {number}, and this command is not");

@@ -8,7 +8,7 @@ use crate::advice::advice;
 
 const RDMA: &str = "RDMA";
 
-pub fn check_namespaces(unit: &Unit, drop_in: &mut DropIn<'_>) {
+pub fn check_namespaces(unit: &Unit, settings: &Settings, drop_in: &mut DropIn<'_>) {
     if unit.is_on("PrivateUsers")
         && !matches!(unit.value("PrivateUsers"), Some("full" | "identity"))
     {
@@ -21,7 +21,15 @@ pub fn check_namespaces(unit: &Unit, drop_in: &mut DropIn<'_>) {
         let purpose = format!("peers on this host that do not run as {known}");
         drop_in.suggest("users", text, "PrivateUsers=no", &purpose);
     }
-    if unit.is_on("PrivateNetwork") || unit.value("NetworkNamespacePath").is_some() {
+    if let Some(folder) = &settings.rendezvous {
+        let writable = unit.words("ReadWritePaths");
+        let covers = |path: &String| folder.starts_with(path.trim_start_matches(['-', '+']));
+        if unit.value("ProtectSystem") == Some("strict") && !writable.iter().any(covers) {
+            let text = "ProtectSystem=strict makes the rendezvous folder read-only";
+            let line = format!("ReadWritePaths=\"{}\"", folder.display());
+            drop_in.suggest("network", text, &line, "connecting to containers");
+        }
+    } else if unit.is_on("PrivateNetwork") || unit.value("NetworkNamespacePath").is_some() {
         let remedy = advice(Reason::OtherNamespace).remedy;
         drop_in.findings.warn("network", "the service has a network namespace of its own", remedy);
     }
