@@ -30,7 +30,9 @@ pub unsafe fn before_filter(program: *const sock_fprog) {
         Some(SECCOMP_RET_ALLOW | SECCOMP_RET_LOG) => true,
         action => may_fail && action == Some(SECCOMP_RET_ERRNO),
     };
-    let mut calls = rsrust_syscalls::calls().filter(|call| call.number != libc::SYS_socket);
+    let has_folder = crate::state::settings().rendezvous.is_some();
+    let mut calls =
+        rsrust_syscalls::needed(has_folder, true).filter(|call| call.number != libc::SYS_socket);
     if !calls.all(|call| is_harmless(call.number, None, call.purpose > Purpose::Lane))
         || !FAMILIES
             .iter()

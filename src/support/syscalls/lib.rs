@@ -49,10 +49,10 @@ const COMMON: &[Call] = calls! {
     Load: SYS_close SYS_fcntl SYS_fstat SYS_futex SYS_geteuid SYS_getpid SYS_gettid SYS_madvise
         SYS_mmap SYS_mprotect SYS_mremap SYS_munmap SYS_newfstatat SYS_openat SYS_prlimit64 SYS_read
         SYS_readlinkat SYS_rt_sigaction SYS_rt_sigprocmask SYS_getcwd SYS_write SYS_clock_gettime
-        SYS_exit_group;
+        SYS_exit_group SYS_getsockopt;
     Lane: SYS_accept4 SYS_bind SYS_connect SYS_dup3 SYS_epoll_create1 SYS_epoll_ctl SYS_epoll_pwait
         SYS_eventfd2 SYS_fchmod SYS_fstatfs SYS_ftruncate SYS_getpeername SYS_getrandom
-        SYS_getsockname SYS_getsockopt SYS_ioctl SYS_listen SYS_memfd_create SYS_nanosleep SYS_ppoll
+        SYS_getsockname SYS_ioctl SYS_listen SYS_memfd_create SYS_nanosleep SYS_ppoll
         SYS_recvfrom SYS_recvmsg SYS_rt_tgsigqueueinfo SYS_sched_getaffinity SYS_sched_yield
         SYS_sendmsg SYS_sendto SYS_setsockopt SYS_shutdown SYS_socket SYS_tgkill SYS_lseek
         SYS_pread64 SYS_vmsplice;

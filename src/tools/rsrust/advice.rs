@@ -85,16 +85,18 @@ pub fn advice(reason: Reason) -> Advice {
             "Turn off io_uring or raw system calls in the program, if it has such a setting.",
         ),
         Reason::Exec => (
-            "Another program inherited the socket.",
-            "Let the program that does the I/O connect or accept for itself.",
+            "The socket came or went through exec or a message, and another process holds it too, \
+             or cannot be shown not to.",
+            "Close it in every process but the one that does the I/O, which must be able to read \
+             the others' /proc/PID/fd.",
         ),
         Reason::Passed => (
-            "The socket was passed between processes with SCM_RIGHTS.",
-            "Let workers accept for themselves, on an inherited listener or with SO_REUSEPORT.",
+            "The socket was passed to another process with SCM_RIGHTS, and this one kept it.",
+            "Close it once it is passed on: only a sole holder gets a new lane.",
         ),
         Reason::Stdio => (
-            "The socket is a standard stream or is used through stdio, which bypasses the preload.",
-            "Run the program as a server of its own rather than in inetd style.",
+            "The socket is used by a function that bypasses the preload, such as dprintf or perror.",
+            "Use fprintf or write instead, and keep standard error off the socket.",
         ),
         Reason::Unsupported => (
             "The program used something only TCP has: MSG_OOB, O_ASYNC, kTLS, SO_RCVLOWAT or such.",
