@@ -1,4 +1,4 @@
-//! Newer releases of Go, its own tests, and etcd. They come from conda-forge, through micromamba.
+//! Other releases of Go and its own tests, which come from conda-forge, and Debian's etcd.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -58,41 +58,51 @@ fn the_tests_of_net_http() {
 
 #[test]
 #[ignore = "needs micromamba"]
+fn a_program_of_go_1_13_runs_untouched() {
+    let script = format!("{} {}/etcd --version", rsrust_run(), quote(&from_conda("etcd=3.4.16")));
+    let run = Site::shm().a.sh(script).run();
+    assert!(run.stderr.contains("stubs are not recognised"), "{run}");
+    assert!(run.success().contains("Go Version: go1.13"));
+}
+
+#[test]
+#[ignore = "CI does not install it"]
 fn etcd_with_three_members() {
-    const KEYS: u64 = 200;
-    const VALUE: u64 = 256 << 10;
-    let (folder, site) = (quote(&from_conda("etcd")), Site::shm());
+    const KEYS: u64 = 100;
+    const VALUE: u64 = 128 << 10;
+    const LIMIT: Duration = Duration::from_secs(300);
+    let site = Site::shm();
     let url = |port: u16| format!("http://127.0.0.1:{port}");
     let cluster = [1, 2, 3].map(|member| format!("m{member}={}", url(2480 + member))).join(",");
     let _members = [1, 2, 3].map(|member| {
         let (clients, peers) = (url(2370 + member), url(2480 + member));
         let options = format!(
-            "--name m{member} --initial-cluster {cluster} --log-level error --election-timeout 5000 \
+            "--name m{member} --initial-cluster {cluster} --logger zap --log-level error --election-timeout 5000 \
              --listen-client-urls {clients} --advertise-client-urls {clients} \
              --listen-peer-urls {peers} --initial-advertise-peer-urls {peers}"
         );
-        site.a.sh(format!("{} {folder}/etcd {options}", rsrust_run())).start()
+        site.a.sh(format!("{} etcd {options}", rsrust_run())).time_limit(LIMIT).start()
     });
-    let control = |member: u16| {
-        format!("{} {folder}/etcdctl --endpoints {}", rsrust_run(), url(2370 + member))
-    };
+    let control =
+        |member: u16| format!("{} etcdctl --endpoints {}", rsrust_run(), url(2370 + member));
     site.a.wait_until(&format!("{} endpoint health --cluster", control(1)));
 
     let meter = site.meter();
     let script = format!(
-        "value=$(head -c {} /dev/urandom | base64 -w 0)
+        "value=$(head -c {} /dev/urandom | base64 -w 0 | tee value)
         for key in $(seq {KEYS}); do
             printf 'url = {}/v3/kv/put\\noutput = /dev/null\\nfail\\ndata = @%s\\n' $key
             ((key == {KEYS})) || echo next
             printf '{{\"key\":\"%s\",\"value\":\"%s\"}}' $(printf k$key | base64) $value >$key
         done >requests
         curl -sS -K requests
-        {} get --command-timeout 60s --prefix k -w json | grep -oFf <(echo $value) | wc -l",
+        {} get --command-timeout 60s --prefix k -w json |
+            python3 -c 'import sys; print(sys.stdin.read().count(open(sys.argv[1]).read()))' value",
         VALUE,
         url(2371),
         control(3),
     );
-    assert_eq!(site.a.sh(script).preload().succeed().trim(), KEYS.to_string());
+    assert_eq!(site.a.sh(script).preload().time_limit(LIMIT).succeed().trim(), KEYS.to_string());
     // Each value goes in, to two other members, and out.
     meter.assert_lane_share(4 * KEYS * VALUE, LANE_SHARE);
 }

@@ -1,6 +1,6 @@
 //! A running Go program gets lanes, and behaves as it does without them.
 
-use preload_tests::{MIB, Payload, Site, on_both_fabrics};
+use preload_tests::{MIB, Site, on_both_fabrics};
 
 use crate::build::{Go, Linking};
 use crate::{LANE_SHARE, rsrust_run};
@@ -74,19 +74,19 @@ fn go_to_go(site: &Site) {
     meter.assert_lane_share(64 * MIB, LANE_SHARE);
 }
 
-fn c_to_go(site: &Site) {
+fn go_to_c(site: &Site) {
     let go = format!("{} {}", rsrust_run(), Go::debian().fixture(Linking::Static));
-    let (payload, port) = (Payload::create(&site.b, 32 * MIB), site.free_port());
-    let _server = site.a.sh(format!("{go} echo :{port}")).start();
+    let port = site.free_port();
+    let _server =
+        site.a.sh(format!("socat -b 32768 TCP-LISTEN:{port},nodelay PIPE")).preload().start();
     site.a.wait_for_listener(port);
     let meter = site.meter();
-    let client = format!("socat -t 300 - TCP:{}:{port} <payload | cksum", site.a.address);
-    assert_eq!(site.b.sh(client).preload().succeed(), payload.checksum);
-    meter.assert_lane_share(2 * payload.length, 0.8);
+    site.b.sh(format!("{go} ask {}:{port} 1024 32768", site.a.address)).run().quiet_success();
+    meter.assert_lane_share(64 * MIB, LANE_SHARE);
 }
 
 on_both_fabrics!(
     go_to_go,
     #[ignore = "slow in the lab"]
-    c_to_go,
+    go_to_c,
 );
