@@ -111,7 +111,6 @@ pub(crate) fn relay_backlog<'a, O: Os>(
         if relay::start(&mut conn, process.context().in_borrowed_memory()).is_err() {
             conn.socket().reset(reason);
         }
-    } else {
-        conn.socket().expose_error();
     }
+    conn.socket().expose_error();
 }

@@ -147,6 +147,8 @@ impl<O: Os> Sharing<'_, O> {
     pub fn resume(&mut self) {
         if std::mem::take(&mut self.own.poisoned) {
             self.stream.reset(Reason::Shared, Errno::CONNRESET);
+            // Only one holder gets the kernel's error, and the others must see no end of file.
+            O::disconnect(self.stream.fd());
         }
         if self.own.departed && !self.stream.context.in_borrowed_memory() {
             self.own.departed = false;
