@@ -126,7 +126,9 @@ impl<O: Os> Bridge<O> {
                 Err(_) => self.program_gone = true,
             }
         }
-        if self.stream.peer_shut_down() && !std::mem::replace(&mut self.peer_done, true) {
+        let has_all = self.stream.received() == self.stream.consumed();
+        if has_all && self.stream.peer_shut_down() && !std::mem::replace(&mut self.peer_done, true)
+        {
             let _ = O::shutdown(fd, Shutdown::Write);
             O::set_option(fd, libc::SOL_SOCKET, libc::SO_LINGER, [0, 0]);
         }
