@@ -22,6 +22,8 @@ pub struct Effects<O: Os> {
     pub look_again: bool,
     /// The lane's channel must be taken out of every epoll set, before these effects are dropped.
     pub channel_closed: bool,
+    /// Reads have failed although the kernel had bytes, so its edges for them must come again.
+    pub edges_lost: bool,
     ended: Vec<AnyLane<O>>,
 }
 
@@ -132,6 +134,7 @@ impl<O: Os> Stream<O> {
             arrived: false,
             look_again: false,
             channel_closed: false,
+            edges_lost: false,
             ended: Vec::new(),
         };
         self.effects.get_or_insert_with(none)
@@ -214,6 +217,7 @@ impl<O: Os> Stream<O> {
     fn discard(&mut self, lane: Option<AnyLane<O>>) {
         let effects = self.effects();
         effects.channel_closed = true;
+        effects.edges_lost |= matches!(lane, Some(AnyLane::Remote(_)));
         effects.ended.extend(lane);
     }
 

@@ -203,6 +203,12 @@ impl<O: Os> Membership<'_, O> {
         }
     }
 
+    pub(super) fn repeat_edges(&mut self) {
+        if self.member.has(EPOLLET) && !self.member.set.is_dormant() && self.is_armed() {
+            self.member.register(self.member.events);
+        }
+    }
+
     /// Bytes came of which an outer wait knows nothing.
     pub(super) fn note_arrival(&mut self) {
         let wanted = self.member.set.is_exposed() && self.member.events & READ != 0;

@@ -69,6 +69,9 @@ impl<O: Os> Members<O> {
             if effects.channel_closed {
                 it.member.set_channel(None, 0);
             }
+            if effects.edges_lost {
+                it.repeat_edges();
+            }
             if effects.look_again {
                 it.look_again();
             }
