@@ -209,8 +209,13 @@ impl<O: Os> Lane for RdmaLane<O> {
     fn arm(&mut self, state: &mut StreamState) -> Wake {
         // Draining the event now could leave that thread asleep with work to do.
         if self.fired && self.watchers > 0 {
-            O::yield_now();
-            return Wake::After(0);
+            // Word of an event can come after another thread has taken it.
+            let has_event = |stream: &O::Stream| O::poll_now(stream.channel(), libc::POLLIN) != 0;
+            if self.link.live().is_none_or(has_event) {
+                O::yield_now();
+                return Wake::After(0);
+            }
+            self.fired = false;
         }
         let fired = std::mem::take(&mut self.fired);
         let Some(stream) = self.link.live_mut() else { return Wake::SocketSuffices };
