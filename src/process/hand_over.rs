@@ -47,6 +47,10 @@ pub fn everything<O: Os>(process: &Process<O>, reason: Reason) {
         service::retire_lanes(process, reason);
         process.ids().for_each(|id| leave(process, id, reason));
         service::stop(process, reason);
+        let doorbells = process.each().filter_map(|mut conn| conn.socket().sharing().doorbell());
+        let mut doorbells: Vec<_> = doorbells.collect();
+        doorbells.dedup();
+        process.sets().iter().for_each(|set| set.silence(&doorbells));
         context.write_summary();
         context.stand_down();
     }

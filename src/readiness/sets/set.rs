@@ -276,6 +276,14 @@ impl<O: Os> Set<O> {
         control(EPOLL_CTL_MOD) != Err(Errno::NOENT) || !on || control(EPOLL_CTL_ADD).is_ok()
     }
 
+    /// Nobody will be left to take our own events out of the program's.
+    pub fn silence(&self, doorbells: &[RawFd]) {
+        self.kick(false);
+        for doorbell in doorbells {
+            let _ = O::epoll_control(self.fd(), libc::EPOLL_CTL_DEL, *doorbell, 0, 0);
+        }
+    }
+
     /// Has the kernel's set report each time that a relative rings this doorbell.
     pub(super) fn listen_to_relatives(&self, doorbell: RawFd) {
         let (events, data) = ((EPOLLIN | EPOLLET) as u32, OwnEvent::Replaced.data());
