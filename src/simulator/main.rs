@@ -82,6 +82,8 @@ fn run_batch(options: &Options) {
 fn again(options: &Options) -> io::Result<Command> {
     let mut command = Command::new(env::current_exe()?);
     command.args(options.plain.then_some("--plain")).stderr(Stdio::inherit());
+    // Memory is never given back, so small pages would cost a fault each.
+    command.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216");
     Ok(command)
 }
 

@@ -5,13 +5,13 @@ use std::rc::Rc;
 
 use rsrust_os::time::NEVER;
 use rsrust_process::{connections, exec, exit, fork, hand_over};
-use rsrust_readiness::service;
+use rsrust_readiness::{Guard, service};
 use rsrust_status::Reason;
 
 use super::{Libc, Preset};
 use crate::kernel::{Life, Pid};
 use crate::machine::{self, kernel, syscall, world};
-use crate::os::Forked;
+use crate::os::{Forked, Sim};
 
 fn real_fork() -> Pid {
     syscall(format_args!("fork"), |kernel, parent| kernel.fork(parent))
@@ -96,6 +96,13 @@ impl Libc {
             kernel.open_at(receiver, fd, file.for_the_program());
             receiver
         }));
+    }
+
+    pub fn has_only_lanes(self) -> bool {
+        let is_steady = |mut conn: Guard<'_, Sim>| {
+            conn.socket().has_lane() && conn.socket().state().retiring().is_none()
+        };
+        self.note(|process| process.each().all(is_steady)) == Some(true)
     }
 
     pub fn fail_to_exec(self) {

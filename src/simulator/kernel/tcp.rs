@@ -46,6 +46,7 @@ pub struct Socket {
     pub(super) is_closed: bool,
     pub(super) is_client: bool,
     capacity: usize,
+    pub send_capacity: usize,
     unsent: VecDeque<u8>,
     unread: VecDeque<u8>,
     written: i64,
@@ -101,7 +102,7 @@ impl Socket {
 
     /// A third of the buffer must be free.
     fn has_room(&self) -> bool {
-        3 * self.unsent.len() <= 2 * self.capacity
+        3 * self.unsent.len() <= 2 * self.send_capacity
     }
 
     /// Why a receive finds no bytes.
@@ -144,6 +145,7 @@ impl Kernel {
             is_closed: true,
             is_client: false,
             capacity: self.network.buffer,
+            send_capacity: self.network.buffer,
             unsent: VecDeque::new(),
             unread: VecDeque::new(),
             written: 0,
@@ -166,7 +168,7 @@ impl Kernel {
                 let failure = || socket.error.take().unwrap_or(Errno::PIPE);
                 return Some(sent).filter(|sent| *sent > 0).ok_or_else(failure);
             }
-            let room = (socket.capacity - socket.unsent.len()).min(bytes.len() - sent);
+            let room = (socket.send_capacity - socket.unsent.len()).min(bytes.len() - sent);
             if room == 0 {
                 socket.awaits_room |= sent < bytes.len();
                 return if sent > 0 || bytes.is_empty() { Ok(sent) } else { Err(Errno::AGAIN) };
@@ -210,8 +212,7 @@ impl Kernel {
     /// Connects to AF_UNSPEC.
     pub fn disconnect(&mut self, file: FileId) -> Result<()> {
         let socket = self.socket(file)?;
-        let has_said_all = socket.has_peers_fin && socket.fin != Flag::Unsent;
-        if !(socket.is_closed || has_said_all && socket.unsent.is_empty()) {
+        if !socket.is_closed {
             (socket.reset, socket.error) = (Flag::Queued, Some(Errno::CONNRESET));
         }
         (socket.unsent, socket.unread, socket.written, socket.read) = Default::default();

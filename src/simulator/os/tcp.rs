@@ -174,8 +174,10 @@ impl Tcp for Sim {
             format_args!("set_option({fd}, {level}, {name}, {value:?})"),
             |kernel, process| {
                 let file = kernel.file(process, fd)?;
-                let options = &mut kernel.socket(file)?.options;
+                let socket = kernel.socket(file)?;
+                let options = &mut socket.options;
                 match (level, name) {
+                    (SOL_SOCKET, libc::SO_SNDBUF) => socket.send_capacity = value[0] as usize,
                     (IPPROTO_TCP, libc::TCP_NODELAY) => options.nodelay = value[0],
                     (IPPROTO_TCP, libc::TCP_CORK) => options.cork = value[0],
                     (SOL_SOCKET, libc::SO_LINGER) => options.linger.copy_from_slice(&value),

@@ -8,7 +8,7 @@ use rsrust_os::time::{MICROSECOND, MILLISECOND, NEVER, Nanos, SECOND};
 use super::calls::{self, libc_of, random};
 use super::upheavals;
 use super::waiter::Waiter;
-use crate::hooks::Libc;
+use crate::hooks::{Libc, Preset};
 use crate::kernel::{Kind, Pid};
 use crate::machine::{self, Detail, Signal, kernel, tell, this_thread, world};
 use crate::scene::{Job, JobId, scene};
@@ -210,7 +210,12 @@ impl Task {
         if others > 0 {
             return;
         }
-        if random(2) == 0 && !scene(|scene| scene.confined.contains(&process)) {
+        // A bridge serves whichever process still has its socket.
+        let may_keep = scene(|scene| {
+            let has_heirs = scene.plan.has(Preset::StockRsocket) && scene.excuse.is_some();
+            has_heirs || scene.confined.contains(&process)
+        });
+        if random(2) == 0 && !may_keep {
             upheavals::close_all_but(&[]);
             pause(SETTLING);
             check_for_leaks(process);

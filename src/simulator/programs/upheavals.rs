@@ -127,7 +127,8 @@ fn fork(task: &mut Task, role: Child) {
         task.snapshot().iter().for_each(|job| task.waiter.forget(libc_of(job), job.fd));
     }
     let (jobs, is_set_given) = (task.jobs.clone(), inherited.is_some());
-    let is_seen = is_set_given || random(12) > 0;
+    // A lane that came after a fork that the library missed would have no defence.
+    let is_seen = is_set_given || random(8) > 0 || !libc.has_only_lanes();
     if !is_seen {
         tell!(Detail::Calls, "makes that fork by a call that has no hook");
         scene(|scene| scene.excuse = Some("the library missed a fork"));

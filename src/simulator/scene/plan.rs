@@ -81,7 +81,7 @@ impl Conversation {
     }
 
     fn random(rng: &mut Rng) -> Self {
-        let (count, largest) = (rng.usize(4..14), one_of(rng, &[3, 60, 700, 3000]));
+        let (count, largest) = (rng.usize(3..11), one_of(rng, &[3, 60, 700, 3000]));
         let mut messages = || {
             let sizes = (0..count).map(|_| rng.usize(1..=largest));
             sizes.scan(0, |end, size| (*end += size, Some(*end)).1).collect()
@@ -110,7 +110,7 @@ impl Plan {
         let kinds =
             [Kill, Kill, Stop, Stop, Stall, Signal, Cancel, ShortMemory, NoDescriptors, CutLink];
         let fault = |rng: &mut Rng| {
-            let steps = one_of(rng, &[30, 500, 2500]);
+            let steps = one_of(rng, &[40, 400, 1500]);
             (rng.u64(1..steps), one_of(rng, &kinds[..kinds.len() - usize::from(!has_rdma)]))
         };
         let (conversations, faults) = (one_of(rng, &[1, 1, 1, 2]), rng.usize(..5));
