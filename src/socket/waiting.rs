@@ -170,6 +170,12 @@ impl<O: Os> Waiting<'_, O> {
         self.stream.step(|lane, _| lane.push());
     }
 
+    /// False once a stopped relative has lost its turn, since its last arming may have been undone.
+    #[inline]
+    pub fn shares_one_shots(&self) -> bool {
+        self.stream.shared.is_some() && !self.stream.common.counts_in_doubt
+    }
+
     /// Whether a one-shot has fired in this epoll set, at the call of any relative.
     #[inline]
     pub fn is_spent_in(&self, set: u32) -> bool {

@@ -142,7 +142,7 @@ impl<O: Os> Membership<'_, O> {
 
     #[inline]
     fn is_armed(&mut self) -> bool {
-        let shared = self.member.has(EPOLLONESHOT) && self.socket.sharing().is_shared();
+        let shared = self.member.has(EPOLLONESHOT) && self.socket.waiting().shares_one_shots();
         if shared {
             !self.socket.waiting().is_spent_in(self.member.set.name())
         } else {
