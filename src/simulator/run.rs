@@ -80,6 +80,9 @@ fn supervise(plan: &Plan) {
             }
             Pause::Time if kernel(|kernel| kernel.now()) >= stalled_at() => {
                 check_that_nothing_is_owed();
+                if plan.network.has_rdma {
+                    scene(|scene| scene.excuse = Some("an RDMA lane's owner was stopped for long"));
+                }
                 let stop =
                     repairs.iter().position(|(_, repair)| matches!(repair, Repair::Continue(_)));
                 faults::repair(repairs.remove(stop.expect("the programs hang")).1);

@@ -27,9 +27,7 @@ pub trait Processes: SharedMemory {
     fn any_may_hold(inode: u64, chosen: &dyn Fn(i32) -> bool) -> bool;
     /// Whether we have this socket under just so many `numbers`, and for sure no other process has it
     /// that is not known.
-    fn is_sole_holder(_fd: RawFd, _numbers: usize, _is_known: &dyn Fn(i32) -> bool) -> bool {
-        false
-    }
+    fn is_sole_holder(fd: RawFd, numbers: usize, is_known: &dyn Fn(i32) -> bool) -> bool;
 
     /// No process will find itself the [sole holder](Self::is_sole_holder) of this socket again.
     fn note_many_holders(_fd: RawFd) {}

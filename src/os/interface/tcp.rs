@@ -60,9 +60,7 @@ pub trait Tcp: Descriptors {
     fn counts(fd: RawFd) -> Result<Counts>;
 
     /// Which end of an established connection this is. `None` if the kernel cannot tell.
-    fn established_as(_fd: RawFd) -> Option<Role> {
-        None
-    }
+    fn established_as(fd: RawFd) -> Option<Role>;
 
     /// An option of `N` ints.
     fn option<const N: usize>(fd: RawFd, level: c_int, name: c_int) -> Result<[c_int; N]>;

@@ -4,10 +4,11 @@ use std::os::fd::RawFd;
 use std::rc::Rc;
 
 use rsrust_os::time::NEVER;
-use rsrust_process::{connections, exec, exit, fork, hand_over};
+use rsrust_process::{adoption, connections, exec, exit, fork, hand_over};
 use rsrust_readiness::{Guard, service};
 use rsrust_status::Reason;
 
+use super::descriptors::is_unseen;
 use super::{Libc, Preset};
 use crate::kernel::{Life, Pid};
 use crate::machine::{self, kernel, syscall, world};
@@ -77,7 +78,17 @@ impl Libc {
                 }
             });
         });
-        Self::load(keeps_the_library.then_some(Preset::TinyRings));
+        Self::start_with_sockets(keeps_the_library);
+    }
+
+    /// A program finds the connections that it has been given.
+    pub fn start_with_sockets(has_the_library: bool) {
+        let process = machine::current_process();
+        Self::load(has_the_library.then_some(Preset::TinyRings)).note(|library| {
+            let open = kernel(|kernel| kernel.process(process).descriptors.clone()).into_keys();
+            let numbers: Vec<_> = open.filter(|fd| adoption::is_connection::<Sim>(*fd)).collect();
+            adoption::adopt(library, &numbers, is_unseen);
+        });
     }
 
     pub fn exit(self) {
@@ -86,7 +97,7 @@ impl Libc {
         machine::end_thread();
     }
 
-    /// To a new process without the library, whose id `announce` gets. The number stays the same.
+    /// To a new process, whose id `announce` gets. The number stays the same.
     pub fn pass(self, fd: RawFd, announce: impl FnOnce(Pid)) {
         self.note(|process| hand_over::descriptor(process, fd, Reason::Passed));
         announce(syscall(format_args!("sendmsg(SCM_RIGHTS, {fd})"), |kernel, process| {
@@ -116,6 +127,7 @@ impl Libc {
     }
 
     pub fn change_credentials(self) {
+        self.note(adoption::before_losing_privileges);
         self.note(|process| service::stop(process, Reason::Credentials));
         self.note(connections::serve_rsocket_again);
     }

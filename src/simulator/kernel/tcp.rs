@@ -6,6 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use libc::{POLLERR, POLLHUP, POLLIN, POLLOUT, POLLRDHUP};
 use rsrust_os::time::{NEVER, Nanos};
 use rsrust_os::{Errno, Result};
+use rsrust_status::Role;
 
 use super::epoll::ANY_EVENT;
 use super::{FileId, Kernel, Kind, Timer};
@@ -73,6 +74,12 @@ impl Socket {
 
     pub fn peer_address(&self) -> Result<SocketAddr> {
         self.peer.filter(|_| !self.is_closed).map(|(_, address)| address).ok_or(Errno::NOTCONN)
+    }
+
+    /// `None` unless it is established.
+    pub fn role(&self) -> Option<Role> {
+        let is_established = !self.is_closed && !self.has_peers_fin && self.fin == Flag::Unsent;
+        is_established.then_some(if self.is_client { Role::Client } else { Role::Server })
     }
 
     pub fn progress(&self) -> Progress {

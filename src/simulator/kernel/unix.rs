@@ -73,9 +73,11 @@ impl Kernel {
         Ok(bytes.len())
     }
 
-    pub fn receive_packet(&mut self, socket: FileId) -> Result<Vec<u8>> {
+    pub fn receive_packet(&mut self, socket: FileId, is_peek: bool) -> Result<Vec<u8>> {
         let socket = self.unix(socket)?;
-        socket.packets.pop_front().or(socket.has_hung_up.then(Vec::new)).ok_or(Errno::AGAIN)
+        let packet =
+            if is_peek { socket.packets.front().cloned() } else { socket.packets.pop_front() };
+        packet.or(socket.has_hung_up.then(Vec::new)).ok_or(Errno::AGAIN)
     }
 
     /// The caller must release the file.

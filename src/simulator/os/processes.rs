@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::os::fd::{AsRawFd, RawFd};
 use std::path::Path;
 
-use rsrust_os::{Errno, Processes, RelayJob, Result, Threads};
+use rsrust_os::{Descriptors, Errno, Processes, RelayJob, Result, Threads};
 
 use super::cells::Cells;
 use super::rings::Rings;
@@ -36,6 +36,14 @@ impl Processes for Sim {
         let holds =
             |id| syscall(format_args!("{id} holds {inode}"), |kernel, _| kernel.holds(id, file));
         kernel(|kernel| kernel.living()).into_iter().filter(|id| chosen(*id)).any(holds)
+    }
+
+    fn is_sole_holder(fd: RawFd, numbers: usize, is_known: &dyn Fn(i32) -> bool) -> bool {
+        let (own, Ok(inode)) = (Self::process_id(), Self::inode(fd)) else { return false };
+        let count = kernel(|kernel| {
+            kernel.process(own).descriptors.values().filter(|it| it.file.0 as u64 == inode).count()
+        });
+        count == numbers && !Self::any_may_hold(inode, &|id| id != own && !is_known(id))
     }
 
     fn set_enrolled(roll: RawFd, enrolled: bool) {

@@ -7,6 +7,7 @@ use std::os::fd::RawFd;
 use libc::{IPPROTO_TCP, MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL, SOL_SOCKET};
 use rsrust_os::time::{NEVER, Nanos};
 use rsrust_os::{Buffers, Counts, Errno, Queue, Result, Tcp};
+use rsrust_status::Role;
 use rustix::net::Shutdown;
 
 use super::descriptors::{FIRST_TRANSIENT, on_file};
@@ -17,6 +18,14 @@ use crate::machine::{self, Detail, kernel, syscall, tell};
 fn copy_into(into: &mut Buffers<'_>, bytes: &[u8]) -> usize {
     into.fill(bytes.len(), |at, piece| piece.copy_from_slice(&bytes[at..][..piece.len()]));
     bytes.len()
+}
+
+/// From TCP, or from a call between two libraries.
+fn receive(kernel: &mut Kernel, file: FileId, limit: usize, is_peek: bool) -> Result<Vec<u8>> {
+    match kernel.receive(file, limit, is_peek) {
+        Err(Errno::NOTSOCK) => kernel.receive_packet(file, is_peek),
+        received => received,
+    }
 }
 
 /// A blocking call that moves bytes piece by piece, until it has `enough` or a piece is empty.
@@ -61,17 +70,13 @@ impl Tcp for Sim {
     fn take(fd: RawFd, into: &mut Buffers<'_>, limit: usize) -> Result<usize> {
         let limit = limit.min(into.left());
         on_file("take", fd, |kernel, file| {
-            let bytes = kernel.receive(file, limit, false);
-            let or_packet = |errno| {
-                if errno == Errno::NOTSOCK { kernel.receive_packet(file) } else { Err(errno) }
-            };
-            Ok(copy_into(into, &bytes.or_else(or_packet)?))
+            Ok(copy_into(into, &receive(kernel, file, limit, false)?))
         })
     }
 
     fn peek(fd: RawFd, into: &mut [u8]) -> Result<usize> {
         on_file("peek", fd, |kernel, file| {
-            let bytes = kernel.receive(file, into.len(), true)?;
+            let bytes = receive(kernel, file, into.len(), true)?;
             Ok(Buffers::over(into, |into| copy_into(into, &bytes)))
         })
     }
@@ -200,6 +205,11 @@ impl Tcp for Sim {
         span.unwrap_or(NEVER)
     }
 
+    fn established_as(fd: RawFd) -> Option<Role> {
+        let role = on_file("established_as", fd, |kernel, file| Ok(kernel.socket(file)?.role()));
+        role.ok()?
+    }
+
     fn is_on_link(_: SocketAddr) -> bool {
         true
     }
@@ -237,7 +247,7 @@ impl Tcp for Sim {
         on_file("imitate", model, |kernel, model| {
             let copy = kernel.file(process, copy)?;
             let mut options = kernel.socket(model)?.options;
-            (options.cork, options.linger) = (0, [0; 2]);
+            options.cork = 0;
             kernel.socket(copy)?.options = options;
             *kernel.is_nonblocking(copy) = *kernel.is_nonblocking(model);
             Ok(())

@@ -54,7 +54,14 @@ unsafe impl lock_api::RawMutex for RawMutex {
 
     fn lock(&self) {
         machine::step();
-        machine::wait_for(NEVER, || self.take().then_some(()));
+        if !self.take() {
+            let slept = this_thread(|thread| thread.slept);
+            machine::wait_for(NEVER, || self.take().then_some(()));
+            // A known deviation: the holder may be ending an RDMA lane, which takes round trips.
+            if kernel(|kernel| kernel.network.has_rdma) {
+                this_thread(|thread| thread.slept = slept);
+            }
+        }
     }
 
     fn try_lock(&self) -> bool {

@@ -13,6 +13,8 @@ use crate::scene::{Crowd, HANDLER, Job, JobId, WriterId, scene};
 const NO_WAIT: Nanos = 2 * MILLISECOND;
 /// A known deviation: a call waits up to this long for a relative to give up an RDMA lane.
 const HAND_OVER: Nanos = 1100 * MILLISECOND;
+/// Another: it waits this long for a relay to give the real socket back.
+const RECALL: Nanos = 35 * MILLISECOND;
 
 pub fn libc_of(job: &Job) -> Libc {
     if job.is_unseen { Libc::PLAIN } else { Libc::current() }
@@ -35,6 +37,7 @@ pub fn timed<T>(must_not: bool, call: impl FnOnce() -> T) -> T {
             scene.held_until.get(&process).is_some_and(|until| *until >= start)
                 || scene.plan.has(Preset::Require)
                 || scene.plan.network.has_rdma && has_relatives && slept < HAND_OVER
+                || scene.has_had_relay() && slept < RECALL
         });
         assert!(is_excused, "a non-blocking call waited for {} ms", slept / MILLISECOND);
     }
@@ -67,7 +70,7 @@ fn is_fatal(job: &Job, errno: Errno) -> bool {
     }
     scene(|scene| {
         assert!(scene.excuse.is_some(), "a call failed with {errno:?}, where on TCP it would not");
-        scene.incoming(job).was_reset |= errno != Errno::PIPE;
+        scene.incoming(job).was_reset |= errno != Errno::PIPE || scene.plan.has(Preset::Require);
     });
     true
 }

@@ -182,13 +182,18 @@ fn live_as_child(role: Child, duties: Vec<JobId>, bystanders: Vec<JobId>, waiter
     }
 }
 
+/// For a new program.
+fn has_the_library() -> bool {
+    random(3) > 0 && scene(|scene| scene.plan.settings != [None; 2])
+}
+
 fn exec_with_sockets() {
     tell!(Detail::Calls, "calls exec");
     let (libc, process) = (Libc::current(), machine::current_process());
-    let sockets: Vec<_> =
-        scene(|scene| scene.jobs_of(process).iter().map(|id| scene.job(*id).fd).collect());
-    sockets.into_iter().for_each(|fd| libc.set_close_on_exec(fd, false));
-    libc.exec(random(2) == 0);
+    let jobs = scene(|scene| scene.jobs_of(process));
+    jobs.iter().for_each(|id| libc.set_close_on_exec(scene(|scene| scene.job(*id).fd), false));
+    libc.exec(has_the_library());
+    scene(|scene| jobs.iter().for_each(|id| scene.job(*id).is_unseen = false));
 }
 
 /// Whether the caller is the program's only thread.
@@ -217,13 +222,21 @@ fn exec_in_place(task: &mut Task) {
     }
 }
 
-/// Over a Unix socket, to a process without the library.
+/// Over a Unix socket, to another program.
 fn pass(task: &mut Task) {
     let (id, job) = (task.jobs[0], task.snapshot()[0]);
     tell!(Detail::Calls, "passes fd {} to another process", job.fd);
     task.waiter.forget(libc_of(&job), job.fd);
     scene(|scene| scene.was_prompt = false);
-    Libc::current().pass(job.fd, |receiver| task::start(receiver, hand_duties(&[id], receiver)));
+    Libc::current().pass(job.fd, |receiver| {
+        let duties = hand_duties(&[id], receiver);
+        scene(|scene| (scene.unsettled.insert(receiver), scene.job(duties[0]).is_unseen = false));
+        machine::spawn(receiver, "main", move || {
+            Libc::start_with_sockets(has_the_library());
+            scene(|scene| scene.unsettled.remove(&receiver));
+            task::start(receiver, duties);
+        });
+    });
 }
 
 fn use_stdio(task: &mut Task) {

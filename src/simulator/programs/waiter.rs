@@ -26,22 +26,11 @@ pub struct Set {
     trigger: u32,
     /// A poll on the set comes before each wait in it.
     is_nested: bool,
+    /// Another file has a socket's data. A known deviation: unread lane bytes are then an event of
+    /// their own.
+    shares_data: bool,
     /// With the events that each is armed for.
     members: Vec<(RawFd, i16)>,
-}
-
-fn create_set(libc: Libc) -> RawFd {
-    let set = libc.epoll_create();
-    match random(12) {
-        0 => (libc.dup(set), libc.close(set)).0,
-        // Another file, which is never ready. It may share a socket's data.
-        kind @ 1..4 => {
-            let (other, data) = (libc.open(Kind::Counter(0)), if kind == 1 { 3 } else { 99 });
-            libc.epoll_control(set, EPOLL_CTL_ADD, other, POLLIN as u32, data).expect("add a file");
-            set
-        }
-        _ => set,
-    }
 }
 
 impl Waiter {
@@ -50,12 +39,7 @@ impl Waiter {
             0..3 => Self::Blocking,
             3 => Self::Poll,
             4 => Self::Select,
-            _ => Self::Epoll(Set {
-                fd: create_set(libc),
-                trigger: [0, EPOLLET, EPOLLONESHOT][random(3)] as u32,
-                is_nested: random(5) == 0,
-                members: Vec::new(),
-            }),
+            _ => Self::Epoll(Set::random(libc)),
         };
         tell!(Detail::Calls, "will wait by {waiter:?}");
         waiter
@@ -101,6 +85,20 @@ impl Waiter {
 }
 
 impl Set {
+    fn random(libc: Libc) -> Self {
+        let (mut fd, kind) = (libc.epoll_create(), random(12));
+        let shares_data = kind == 1;
+        if kind == 0 {
+            fd = (libc.dup(fd), libc.close(fd)).0;
+        } else if kind < 4 {
+            // Another file, which is never ready.
+            let (other, data) = (libc.open(Kind::Counter(0)), if shares_data { 3 } else { 99 });
+            libc.epoll_control(fd, EPOLL_CTL_ADD, other, POLLIN as u32, data).expect("add a file");
+        }
+        let trigger = [0, EPOLLET, EPOLLONESHOT][random(3)] as u32;
+        Self { fd, trigger, is_nested: random(5) == 0, shares_data, members: Vec::new() }
+    }
+
     fn wait(
         &mut self,
         libc: Libc,
@@ -122,10 +120,13 @@ impl Set {
         for event in &events[..count] {
             let member = self.members.iter_mut().find(|member| member.0 as u64 == { event.u64 });
             let (fd, armed) = member.expect("an event for a socket that is not in the set");
+            if self.shares_data && *armed == 0 {
+                continue;
+            }
             assert!(*armed != 0, "a one-shot fired twice");
             let entry = entries.iter_mut().find(|entry| entry.fd == *fd).expect("it was asked for");
-            assert!(entry.revents == 0, "one wait reported a socket twice");
-            entry.revents = event.events as i16;
+            assert!(entry.revents == 0 || self.shares_data, "one wait reported a socket twice");
+            entry.revents |= event.events as i16;
             assert!(
                 entry.revents & !(*armed | POLLERR | POLLHUP) == 0,
                 "an event was not asked for"
