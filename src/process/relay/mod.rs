@@ -28,7 +28,6 @@ pub(crate) fn start<O: Os>(conn: &mut Connection<O>, borrowed: bool) -> Result<(
     let stand_in = theirs.as_raw_fd();
     let ours = O::meet(local, stand_in, |at| O::connect(stand_in, at))?;
     O::reset_on_close(ours.as_raw_fd());
-    O::imitate(real, stand_in)?;
     if conn.socket().state().is_write_shut() {
         O::shutdown(stand_in, Shutdown::Write)?;
     }
@@ -39,6 +38,8 @@ pub(crate) fn start<O: Os>(conn: &mut Connection<O>, borrowed: bool) -> Result<(
     conn.socket().expose_error();
     conn.socket().set_fd(own);
     let (backlog, resume) = taken?;
+    // Only now that the lane is gone are the options the program's own again.
+    O::imitate(real, stand_in)?;
     let orders = orders::<O>(ours.as_raw_fd(), &backlog, resume)?;
     // From here on, the relay's death must not look like the end of the stream.
     O::reset_on_close(real);
