@@ -41,6 +41,11 @@ impl<O: Os> Recalls<O> {
         });
     }
 
+    /// Spares a caller its wait for an offer.
+    pub fn refuse(&mut self) {
+        self.waiting = None;
+    }
+
     /// Call when the relay holds no byte for the real socket. Returns whether that was taken.
     pub fn offer(&mut self, [real, inner]: [RawFd; 2]) -> bool {
         let is_passed_on = |sent| O::counts(inner).is_ok_and(|counts| *counts.read.start() >= sent);

@@ -56,7 +56,9 @@ fn relay<O: Os>([real, inner]: [RawFd; 2], orders: &[u8]) -> Result<Ending> {
         }
         let [inward, outward] = &mut flows;
         let is_steady = !inward.ended && !outward.ended && inward.resume.is_none();
-        if is_steady && !outward.has_bytes() && recalls.offer([real, inner]) {
+        if !is_steady {
+            recalls.refuse();
+        } else if !outward.has_bytes() && recalls.offer([real, inner]) {
             return inward.flush::<O>().map(|()| Ending::Recalled);
         }
     }
