@@ -285,6 +285,8 @@ impl<O: Os> Stream<O> {
         if can_tell
             && state.check_counts::<O>()[1] == Some(false)
             && O::poll_now(state.fd(), 0) == 0
+            // Our counts are stale if we were stopped and a relative took our turn.
+            && self.save()
         {
             self.reset(Reason::UnseenIo, Errno::CONNRESET);
         }
