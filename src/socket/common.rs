@@ -30,6 +30,8 @@ pub struct Common {
     pub inode: u64,
     /// Processes that hold the socket. One that is killed stays counted.
     pub holders: u32,
+    /// A process is no longer among them because it began an exec, which may fail.
+    pub may_regain_holder: bool,
     /// How many descriptors have been left with the group for this socket, and whether one is there.
     pub deposits: (u32, bool),
     /// The epoll sets in which a one-shot has fired.

@@ -186,9 +186,11 @@ impl<O: Os> Promoter<'_, O> {
             return self.own.schedule.set_back(O::now());
         }
         let has_relatives = self.stream.common.holders > 1;
-        let shared = self.stream.shared.as_ref().filter(|_| has_relatives);
+        let is_wanted = has_relatives || self.stream.common.may_regain_holder;
+        let shared = self.stream.shared.as_ref().filter(|_| is_wanted);
         if let Some((shared, file)) = shared.zip(candidate.file())
             && let Err(errno) = shared.deposit(&mut self.stream.common, file)
+            && has_relatives
         {
             return self.fail(cannot_share(errno));
         }

@@ -303,6 +303,7 @@ impl<O: Os> Socket<O> {
     /// This process is about to become another program, unless that fails.
     pub fn depart(&mut self) {
         self.promoter().cancel();
+        self.stream.common.may_regain_holder = true;
         self.sharing().depart();
     }
 
