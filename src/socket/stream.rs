@@ -205,13 +205,21 @@ impl<O: Os> Stream<O> {
         O::on_spare_stack(|| {
             self.arrivals = self.arrivals();
             self.life.1 = self.state().retiring().map(|reason| (reason, O::now()));
+            let was_wanted = self.state().is_lane_wanted();
             let lane = self.slot.remove(proof, &mut self.common.stream);
             self.common.sending = Sending::default();
             self.discard(lane);
             if let (true, Some(shared)) = (self.save(), &self.shared) {
                 shared.withdraw(&mut self.common);
             }
+            self.tell_of_hand_over(was_wanted);
         })
+    }
+
+    /// A relative that waits on its epoll set from outside does not look again by itself.
+    fn tell_of_hand_over(&self, was_wanted: bool) {
+        let shared = self.shared.as_ref().filter(|_| was_wanted);
+        shared.and_then(|it| it.place().0.doorbell()).into_iter().for_each(O::notify);
     }
 
     fn discard(&mut self, lane: Option<AnyLane<O>>) {
@@ -245,6 +253,7 @@ impl<O: Os> Stream<O> {
                 self.discard(old);
                 self.arrivals = arrivals.wrapping_sub(self.lane().map_or(0, Lane::arrivals));
                 self.save();
+                self.tell_of_hand_over(common.stream.is_lane_wanted());
             }
         }
     }
