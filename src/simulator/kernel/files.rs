@@ -5,29 +5,9 @@ use std::os::fd::RawFd;
 use libc::{POLLIN, POLLOUT};
 use rsrust_os::{Errno, Result};
 
-use super::Kernel;
 use super::epoll::Epoll;
 use super::processes::{Descriptor, Pid};
-use super::tcp::Socket;
-use super::unix::Unix;
-
-/// Never used again, so it serves as the inode too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct FileId(pub usize);
-
-pub enum Kind {
-    Tcp(Box<Socket>),
-    Epoll(Epoll),
-    /// An eventfd, or a channel of the RDMA libraries: readable while it is not 0.
-    Counter(u64),
-    Unix(Unix),
-    /// A status board, or the lock on a namespace's tag: a process keeps it for good.
-    Kept,
-    /// A memfd, or a file that is read by sendfile.
-    Memory(Vec<u8>),
-    /// Both ends in one. It never fills up.
-    Pipe(Vec<u8>),
-}
+use super::{FileId, Kernel, Kind};
 
 pub struct File {
     pub(super) kind: Kind,

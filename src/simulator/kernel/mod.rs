@@ -21,7 +21,6 @@ use fastrand::Rng;
 use rsrust_os::time::{NEVER, Nanos, SECOND};
 
 pub use self::cm::{CmMessage, Greeting};
-pub use self::files::{FileId, Kind};
 pub use self::processes::{Descriptor, Life, Pid};
 pub use self::queue_pair::{Completion, PairId, Write};
 
@@ -31,6 +30,24 @@ pub const HOSTS: [IpAddr; 2] = [host(1), host(2)];
 
 const fn host(number: u8) -> IpAddr {
     IpAddr::V4(std::net::Ipv4Addr::new(10, 0, 0, number))
+}
+
+/// Never used again, so it serves as the inode too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FileId(pub usize);
+
+pub enum Kind {
+    Tcp(Box<tcp::Socket>),
+    Epoll(epoll::Epoll),
+    /// An eventfd, or a channel of the RDMA libraries: readable while it is not 0.
+    Counter(u64),
+    Unix(unix::Unix),
+    /// A status board, or the lock on a namespace's tag: a process keeps it for good.
+    Kept,
+    /// A memfd, or a file that is read by sendfile.
+    Memory(Vec<u8>),
+    /// Both ends in one. It never fills up.
+    Pipe(Vec<u8>),
 }
 
 #[derive(Clone, Copy, Debug)]
