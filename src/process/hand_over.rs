@@ -111,10 +111,9 @@ pub(crate) fn relay_backlog<'a, O: Os>(
         conn = again;
     }
     conn.socket().refresh();
-    if conn.socket().has_lane() {
-        if relay::start(&mut conn, process.context().in_borrowed_memory()).is_err() {
-            conn.socket().reset(reason);
-        }
+    let borrowed = process.context().in_borrowed_memory();
+    if conn.socket().has_lane() && relay::start(&mut conn, borrowed).is_err() {
+        conn.socket().reset(reason);
     }
     conn.socket().expose_error();
 }

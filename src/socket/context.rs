@@ -15,6 +15,8 @@ use crate::group::{ForkGroup, SharedSlot};
 /// Spare slots, so that a process that forks again and again needs few groups.
 const LEAST_SLOTS: usize = 16;
 
+type BoardAndFile<O> = (Arc<Board>, <O as rsrust_os::Descriptors>::Hidden);
+
 pub struct Context<O: Os> {
     resources: Resources<O>,
     process: i32,
@@ -26,7 +28,7 @@ pub struct Context<O: Os> {
     discouraged_until: AtomicU64,
     /// No search for the holders of a lent socket begins before this time.
     next_search: AtomicU64,
-    board: Mutex<O, Option<(Arc<Board>, O::Hidden)>>,
+    board: Mutex<O, Option<BoardAndFile<O>>>,
     latest_group: Mutex<O, Weak<ForkGroup<O>>>,
 }
 

@@ -222,7 +222,7 @@ impl<O: Os> Set<O> {
     pub(super) fn list(&self, socket: SocketId, listed: &mut bool, only_if_awake: bool) -> bool {
         let mut state = self.state.lock();
         let asleep = state.sleepers > 0;
-        if !(asleep && only_if_awake) && !std::mem::replace(listed, true) {
+        if !(asleep && only_if_awake || std::mem::replace(listed, true)) {
             state.active.push(socket);
         }
         asleep
