@@ -152,6 +152,10 @@ fn transcript(
         }
         let command = match library {
             Library::None => command,
+            // With no key, the older release proves nothing.
+            Library::Current if [on_a, on_b].contains(&Library::Older) => {
+                command.preload().env("RSRUST_MODE", mode).env("RSRUST_TRUST_HOSTS", "on")
+            }
             Library::Current => command.preload().env("RSRUST_MODE", mode),
             Library::Older => command.preload_older().env("RSRUST_MODE", mode),
         };

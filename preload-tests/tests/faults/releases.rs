@@ -34,3 +34,37 @@ fn older_client(site: &Site) {
 }
 
 on_both_fabrics!(older_server, older_client);
+
+mod keyless {
+    use super::*;
+
+    fn start<'site>(site: &'site Site, older: Role, trust: &str) -> Stream<'site> {
+        let current = |end| Command::preload(end).env("RSRUST_TRUST_HOSTS", trust);
+        Stream::start(Stage::new(site), older, "", Command::preload_older, current)
+    }
+
+    mod rdma {
+        use super::*;
+
+        #[test]
+        fn an_older_peer_stays_on_tcp() {
+            let site = Site::rdma();
+            for older in Role::BOTH {
+                let mut stream = start(&site, older, "off");
+                stream.wait_for_log(older.other(), "peer-version");
+                stream.finish_without_a_lane();
+            }
+        }
+
+        #[test]
+        #[ignore = "slow"]
+        fn an_older_peer_gets_a_lane_between_trusted_hosts() {
+            let site = Site::rdma();
+            for older in Role::BOTH {
+                let stream = start(&site, older, "on");
+                stream.wait_for_path("lane");
+                stream.finish();
+            }
+        }
+    }
+}

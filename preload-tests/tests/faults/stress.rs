@@ -1,6 +1,9 @@
 //! Starts the `stress` program on both hosts, and reads what it prints.
 
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::LazyLock;
+use std::{fs, process};
 
 use preload_tests::{Command, Host, Job, Site, built, quote};
 
@@ -24,6 +27,19 @@ pub type Figures = BTreeMap<String, u64>;
 pub fn figures(output: &str) -> Figures {
     let pairs = output.split_whitespace().filter_map(|word| word.split_once('='));
     pairs.map(|(name, value)| (name.to_owned(), value.parse().expect("a number"))).collect()
+}
+
+/// Builds C on this machine, since that is slow in a guest. A guest caches a file by its name.
+pub fn compile(name: &str, source: &str, flags: &[&str]) -> String {
+    let mut hasher = DefaultHasher::new();
+    source.hash(&mut hasher);
+    let path = format!("{}/{name}-{:x}", env!("CARGO_TARGET_TMPDIR"), hasher.finish());
+    let file = format!("{path}.c");
+    fs::write(&file, source).expect("write the source");
+    let mut cc = process::Command::new("cc");
+    cc.args(["-Wall", "-Werror", &file, "-o", &path]).args(flags);
+    assert!(cc.status().expect("start cc").success());
+    path
 }
 
 /// Two hosts on which any user can run `./stress`, and the address at which they meet.
@@ -56,6 +72,10 @@ impl<'site> Stage<'site> {
         Self { port: self.site.free_port(), ..self }
     }
 
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
     pub fn host(&self, role: Role) -> &'site Host {
         self.hosts[role as usize]
     }
@@ -73,10 +93,11 @@ impl<'site> Stage<'site> {
             .sh(format!("{before}\n./stress {command} {word} {address}:{port} {arguments}"))
     }
 
-    /// Builds `tamper.c` on one host. The result, given as `before`, puts it under the library.
+    /// Builds `tamper.c` for one host. The result, given as `before`, puts it under the library.
     pub fn build_tamper(&self, role: Role) -> &'static str {
-        self.host(role).write_file("tamper.c", include_str!("tamper.c"));
-        self.host(role).sh("cc -shared -fPIC -Wall -Werror tamper.c -o tamper.so").succeed();
+        static BUILT: LazyLock<String> =
+            LazyLock::new(|| compile("tamper", include_str!("tamper.c"), &["-shared", "-fPIC"]));
+        self.host(role).sh(format!("cp {} tamper.so", quote(&BUILT))).succeed();
         "LD_PRELOAD+=:$PWD/tamper.so"
     }
 }

@@ -11,8 +11,10 @@ use rsrust_status::{Failure, Reason, Step};
 
 use super::command::{Command, SocketId};
 
-/// How long a fork and the thread wait for each other.
-const FORK_PATIENCE: Nanos = SECOND;
+/// How long a fork and the thread wait for each other. Loading the RDMA libraries on a busy host
+/// takes seconds, but a signal handler may have interrupted the very malloc that the thread needs.
+const FORK_PATIENCE: Nanos = 10 * SECOND;
+const HANDLER_PATIENCE: Nanos = SECOND;
 /// How long a process that is leaving waits for its last marks to be delivered.
 const FINISH_PATIENCE: Nanos = 200 * MILLISECOND;
 
@@ -171,7 +173,8 @@ impl<O: Os> Mailbox<O> {
     /// [`Self::end_fork`]. Either side may give up waiting: the child then does without RDMA.
     pub fn begin_fork(&self) {
         self.forks.fetch_add(1, SeqCst);
-        O::wait_until(FORK_PATIENCE, || !self.working.load(SeqCst));
+        let patience = if O::in_signal_handler() { HANDLER_PATIENCE } else { FORK_PATIENCE };
+        O::wait_until(patience, || !self.working.load(SeqCst));
     }
 
     pub fn end_fork(&self) {

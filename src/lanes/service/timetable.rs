@@ -45,6 +45,8 @@ impl<O: Os> Timetable<O> {
     /// `cut` is where to store the errno when the lane's connection ends.
     pub fn add(&mut self, socket: SocketId, cm_id: CmId, cut: Arc<AtomicI32>) {
         self.remove(socket);
+        // Now, as part of the set-up: for an instant it takes the program's lowest free number.
+        self.channels = self.channels.take().or_else(|| O::epoll().ok());
         let (due, retry) = (NEVER, FIRST_RETRY);
         self.lanes
             .insert(socket, ServicedLane { cm_id, due, retry, channel: None, fired: false, cut });
@@ -140,7 +142,6 @@ impl<O: Os> Timetable<O> {
     fn watch(&mut self, socket: SocketId, channel: Option<RawFd>) -> Option<RawFd> {
         let lane = self.lanes.get_mut(&socket)?;
         if lane.channel != channel {
-            self.channels = self.channels.take().or_else(|| O::epoll().ok());
             let set = self.channels.as_ref()?.as_raw_fd();
             let data = u64::from(socket.index) << 32 | u64::from(socket.serial);
             let control =

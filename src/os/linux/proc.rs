@@ -30,9 +30,12 @@ pub(super) fn is_stopped(id: i32) -> bool {
     Stat::of(id).is_some_and(|stat| matches!(stat.field(STATE), "T" | "t"))
 }
 
-/// A main thread that has ended stays counted.
+/// A main thread that has ended stays counted, and has no program. That is asked first, since
+/// opening a file would take the program's lowest free number for an instant.
 pub(super) fn is_last_thread() -> bool {
-    Stat::of("self").is_some_and(|stat| (stat.field(STATE), stat.field(THREADS)) == ("Z", "2"))
+    rustix::fs::readlink(c"/proc/self/exe", Vec::new()).is_err()
+        && Stat::of("self")
+            .is_some_and(|stat| (stat.field(STATE), stat.field(THREADS)) == ("Z", "2"))
 }
 
 pub(super) fn latest_process() -> Option<i32> {

@@ -1,26 +1,18 @@
 //! What adapters and real networks do that Soft-RoCE on a cable does not.
 
+mod class;
 mod network;
 mod providers;
+mod queues;
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::process;
 use std::sync::LazyLock;
 
 use preload_tests::{Command, Site, built};
 
-use crate::stress::{Role, Stage, Stream};
+use crate::stress::{Role, Stage, Stream, compile};
 
-/// Built on this machine, since that is slow in a guest. A guest caches a file by its name.
-static WRAPPER: LazyLock<String> = LazyLock::new(|| {
-    let mut hasher = DefaultHasher::new();
-    include_str!("strict.c").hash(&mut hasher);
-    let path = format!("{}/strict-{:x}.so", env!("CARGO_TARGET_TMPDIR"), hasher.finish());
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/faults/adapters/strict.c");
-    let flags = ["-shared", "-fPIC", "-Wall", "-Werror", source, "-libverbs", "-o", &path];
-    assert!(process::Command::new("cc").args(flags).status().expect("start cc").success());
-    path
-});
+static WRAPPER: LazyLock<String> =
+    LazyLock::new(|| compile("strict", include_str!("strict.c"), &["-shared", "-fPIC"]));
 
 /// The lab, with the library and `strict.c` where any user can load them.
 fn strict_site() -> Site {

@@ -1,8 +1,9 @@
 // Makes Soft-RoCE as strict as an adapter, for whoever looks verbs up with dlsym. The traffic is real.
 //
 // STRICT_PROFILE names the provider whose limits and ways of refusing apply. STRICT_FAULT silences the
-// first queue pair that gets busy, and may raise an event: stall, cq_error or device_fatal. Each line
-// on standard error starts with "strict:", and "strict: violation" is what an adapter would punish.
+// first queue pair that gets busy, and may raise an event: stall, cq_error or device_fatal. Under
+// cq_error_always every one does. Each line on standard error starts with "strict:", and
+// "strict: violation" is what an adapter would punish.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -44,15 +45,27 @@ static const char *fault;
     X(ibv_is_fork_initialized) X(rdma_create_event_channel) X(rdma_listen) X(rdma_connect)
 #define DECLARE(name) static typeof(name) *real_##name;
 WRAPPED(DECLARE)
+// We call these ourselves. Linking libibverbs would make it seem to be the program's own.
+#define BORROWED(X) X(ibv_reg_mr) X(ibv_dereg_mr) X(ibv_query_port) X(ibv_get_device_list)
+BORROWED(DECLARE)
 
 static int (*real_post_send)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
 static struct ibv_pd *domain;
 static bool is_fork_safe;
-static int event_pipe[2];
+static int event_pipe[2], real_events;
 static struct ibv_qp *silenced;
 static unsigned posts;
 
 #define say(...) (dprintf(STDERR_FILENO, "strict: " __VA_ARGS__))
+
+// Under a fault the context holds our pipe, but a new queue must name the kernel's descriptor.
+#define WITH_REAL_EVENTS(context, call) ({ \
+    int shown = (context)->async_fd; \
+    (context)->async_fd = fault ? real_events : shown; \
+    void *made = call; \
+    (context)->async_fd = shown; \
+    made; \
+})
 
 // Queues count against RLIMIT_MEMLOCK through a real region of their size.
 static struct charge {
@@ -78,7 +91,7 @@ static bool charge(void *owner, size_t bytes) {
     if (!profile->pins_queues)
         return true;
     void *pages = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    struct ibv_mr *region = (ibv_reg_mr)(domain, pages, bytes, IBV_ACCESS_LOCAL_WRITE);
+    struct ibv_mr *region = real_ibv_reg_mr(domain, pages, bytes, IBV_ACCESS_LOCAL_WRITE);
     munmap(pages, bytes);
     if (region)
         *charge_of(NULL) = (struct charge){owner, region};
@@ -90,7 +103,7 @@ static bool charge(void *owner, size_t bytes) {
 static void refund(void *owner) {
     struct charge *paid = charge_of(owner);
     if (paid) {
-        ibv_dereg_mr(paid->region);
+        real_ibv_dereg_mr(paid->region);
         paid->owner = NULL;
     }
 }
@@ -120,7 +133,7 @@ static struct ibv_context *strict_ibv_open_device(struct ibv_device *device) {
     real_post_send = context->ops.post_send;
     context->ops.post_send = post_send;
     if (fault && !pipe2(event_pipe, O_CLOEXEC)) {
-        close(context->async_fd);
+        real_events = context->async_fd;
         context->async_fd = event_pipe[0];
     }
     return context;
@@ -131,7 +144,7 @@ static int strict_ibv_get_async_event(struct ibv_context *context, struct ibv_as
         return real_ibv_get_async_event(context, event);
     if (read(context->async_fd, &(char){0}, 1) != 1 || !silenced)
         return -1;
-    event->event_type = strcmp(fault, "cq_error") ? IBV_EVENT_DEVICE_FATAL : IBV_EVENT_CQ_ERR;
+    event->event_type = !strcmp(fault, "device_fatal") ? IBV_EVENT_DEVICE_FATAL : IBV_EVENT_CQ_ERR;
     event->element.cq = silenced->send_cq;
     return 0;
 }
@@ -160,7 +173,7 @@ static struct ibv_pd *strict_ibv_alloc_pd(struct ibv_context *context) {
 static struct ibv_cq *strict_ibv_create_cq(struct ibv_context *context, int entries, void *token,
                                            struct ibv_comp_channel *channel, int vector) {
     say("%s %d\n", vector >= 0 && vector < VECTORS ? "vector" : "violation: no such vector", vector);
-    struct ibv_cq *queue = real_ibv_create_cq(context, entries, token, channel, 0);
+    struct ibv_cq *queue = WITH_REAL_EVENTS(context, real_ibv_create_cq(context, entries, token, channel, 0));
     if (!queue || charge(queue, queue_size((entries + 1) * 64)))
         return queue;
     real_ibv_destroy_cq(queue);
@@ -180,7 +193,7 @@ static struct ibv_qp *strict_ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init
             errno = EINVAL;
         return NULL;
     }
-    struct ibv_qp *pair = real_ibv_create_qp(pd, wish);
+    struct ibv_qp *pair = WITH_REAL_EVENTS(pd->context, real_ibv_create_qp(pd, wish));
     if (wish->cap.max_inline_data > profile->inline_cap)
         wish->cap.max_inline_data = profile->inline_cap;
     size_t send_entry = (196 + asked.max_inline_data + 63) / 64 * 64;
@@ -194,7 +207,7 @@ static struct ibv_qp *strict_ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init
 
 static int strict_ibv_modify_qp(struct ibv_qp *pair, struct ibv_qp_attr *wish, int mask) {
     struct ibv_port_attr port;
-    if (mask & IBV_QP_PATH_MTU && !ibv_query_port(pair->context, 1, &port)) {
+    if (mask & IBV_QP_PATH_MTU && !real_ibv_query_port(pair->context, 1, (void *)&port)) {
         bool fits = wish->path_mtu <= port.active_mtu;
         say("%s %d\n", fits ? "mtu" : "violation: above the port's mtu", 128 << wish->path_mtu);
         if (!fits)
@@ -206,6 +219,8 @@ static int strict_ibv_modify_qp(struct ibv_qp *pair, struct ibv_qp_attr *wish, i
 static int strict_ibv_destroy_qp(struct ibv_qp *pair) {
     if (pair == silenced)
         silenced = NULL;
+    if (fault && !strcmp(fault, "cq_error_always"))
+        posts = 0;
     refund(pair);
     return real_ibv_destroy_qp(pair);
 }
@@ -213,7 +228,7 @@ static int strict_ibv_destroy_qp(struct ibv_qp *pair) {
 static struct rdma_event_channel *strict_rdma_create_event_channel(void) {
     // The list is never freed, so librdmacm meets these same devices.
     if (profile->is_iwarp)
-        for (struct ibv_device **device = ibv_get_device_list(NULL); *device; device++)
+        for (struct ibv_device **device = real_ibv_get_device_list(NULL); *device; device++)
             (*device)->transport_type = IBV_TRANSPORT_IWARP;
     return real_rdma_create_event_channel();
 }
@@ -229,12 +244,6 @@ static int strict_rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *pa
     return real_rdma_connect(id, parameters);
 }
 
-// libibverbs comes with this object, but must seem to be loaded by whoever asks.
-void *dlopen(const char *name, int flags) {
-    void *(*real_dlopen)(const char *, int) = dlvsym(RTLD_NEXT, "dlopen", "GLIBC_2.34");
-    return flags & RTLD_NOLOAD && !strcmp(name, "libibverbs.so.1") ? NULL : real_dlopen(name, flags);
-}
-
 void *dlsym(void *handle, const char *name) {
     void *(*real_dlsym)(void *, const char *) = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34");
     void *symbol = real_dlsym(handle, name);
@@ -242,6 +251,10 @@ void *dlsym(void *handle, const char *name) {
     if (!strcmp(name, #function)) \
         return real_##function = symbol, strict_##function;
     WRAPPED(SUBSTITUTE)
+#define REMEMBER(function) \
+    if (!strcmp(name, #function)) \
+        real_##function = symbol;
+    BORROWED(REMEMBER)
     return symbol;
 }
 

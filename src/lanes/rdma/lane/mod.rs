@@ -183,7 +183,8 @@ impl<O: Os> Lane for RdmaLane<O> {
     }
 
     fn reader_progress(&self, _: &StreamState) -> Option<(u64, Nanos)> {
-        let stream = self.link.live().filter(|_| !self.link.owes_tcp())?;
+        let stream =
+            self.link.live().filter(|_| !self.link.owes_tcp() && !self.link.is_switching())?;
         Some((stream.sent() + stream.send_room() as u64, STALL))
     }
 

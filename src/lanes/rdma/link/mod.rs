@@ -235,6 +235,11 @@ impl<O: Os> Link<O> {
         self.outbound.stop();
     }
 
+    /// Whether the sender waits for the peer's adapter, and not for its reader.
+    pub fn is_switching(&self) -> bool {
+        self.outbound.route() == Route::Wait
+    }
+
     pub fn is_on_tcp(&self) -> bool {
         self.outbound.route() == Route::Tcp && self.held.is_empty() && !self.owes_tcp()
     }

@@ -1,0 +1,66 @@
+//! Queues that stop without failing a request, and the interrupts of those that work.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use super::{strict, strict_site};
+use crate::stress::{Role, Stage, Stream};
+
+/// The lane must be given up with no byte lost, and the next one must work.
+fn survives(fault: &str, errno: &str) -> String {
+    let site = strict_site();
+    let end = |command| strict(command, "mlx4");
+    let faulty = |command| end(command).env("STRICT_FAULT", fault);
+    let mut stream = Stream::start(Stage::new(&site), Role::Client, "", faulty, end);
+    stream.wait_for_log(
+        Role::Client,
+        &format!("carrying on over TCP: link-failed: complete: {errno}"),
+    );
+    stream.wait_for_path("lane");
+    let [_, (_, log)] = stream.finish();
+    log
+}
+
+mod rdma {
+    use super::*;
+
+    /// The pause after the sixth break is 8 s.
+    #[test]
+    #[ignore = "slow"]
+    fn a_lane_that_keeps_breaking_backs_off() {
+        let site = strict_site();
+        let end = |command| strict(command, "mlx4");
+        let faulty = |command| {
+            end(command).env("STRICT_FAULT", "cq_error_always").env("RSRUST_LOG_FILE", "log")
+        };
+        let stream = Stream::start(Stage::new(&site), Role::Client, "", faulty, end);
+        let wait_for =
+            |count, text| site.b.wait_until(&format!("(($(grep -c '{text}' log) >= {count}))"));
+        wait_for(6, "carrying on over TCP");
+        let began = Instant::now();
+        wait_for(7, "lane up");
+        assert!(began.elapsed().as_secs() >= 6, "{:?}", began.elapsed());
+        stream.finish();
+    }
+
+    #[test]
+    #[ignore = "slow"]
+    fn a_completion_queue_overruns() {
+        assert!(survives("cq_error", "Connection reset").contains("event acknowledged"));
+    }
+
+    #[test]
+    #[ignore = "slow"]
+    fn lanes_take_the_vectors_in_turn() {
+        let site = strict_site();
+        let stage = Stage::new(&site);
+        let ends =
+            Role::BOTH.map(|role| strict(stage.command(role, "", "idle", "8 0"), "mlx4").start());
+        for end in ends {
+            let log = end.wait().stderr;
+            let vectors: BTreeSet<_> =
+                log.lines().filter(|line| line.contains(" vector ")).collect();
+            assert_eq!(vectors.len(), 8, "{log}");
+        }
+    }
+}
