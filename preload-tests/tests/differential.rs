@@ -65,6 +65,8 @@ const BESIDE_THE_OLDER_RELEASE: &[&str] = &[
     "epoll::short_read_means_drained",
     "exec::posix_spawn",
     "forking::child_carries_on",
+    "one_host::one_message_wakes_two_sets",
+    "one_host::relatives_wake_and_are_woken",
     "peer_death::killed_sender_leaves_its_bytes",
     "peer_death::reader_killed_with_unread_bytes_resets",
     "random::seeds_0_to_1",
@@ -77,6 +79,14 @@ const IN_AUTO_MODE: &[&str] = &["inline_calls::", "waiting::nonblocking_"];
 
 /// Cases in which a new holder has not seen the stream's first bytes, so that RDMA needs a key.
 const WITH_A_KEY: &[&str] = &["handed_on::"];
+
+/// An RDMA lane has no doorbells, does not grow, and does not know when its bytes were sent.
+const ON_ONE_HOST_ONLY: &[&str] = &[
+    "event_order::edge_triggered",
+    "event_order::level_triggered",
+    "event_order::one_event_at_a_time",
+    "one_host::",
+];
 
 /// What one end runs under.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -95,7 +105,9 @@ fn main() -> ExitCode {
         let mut add = |prefix: &str, libraries, in_the_lab: bool| {
             let [shm, rdma] = ["shm", "rdma"].map(|fabric| format!("{fabric}::{prefix}{case}"));
             trials.push(trial(shm, Site::shm, case.into(), libraries, true));
-            trials.push(trial(rdma, Site::rdma_shared, case.into(), libraries, in_the_lab));
+            if !is_among(case, ON_ONE_HOST_ONLY) {
+                trials.push(trial(rdma, Site::rdma_shared, case.into(), libraries, in_the_lab));
+            }
         };
         add("", [Current; 2], is_among(case, IN_THE_LAB_BY_DEFAULT));
         if is_among(case, BESIDE_THE_OLDER_RELEASE) {

@@ -1,5 +1,6 @@
 //! A lane of any kind. It is an enum, so that the data path stays inlined.
 
+use rsrust_lane::ring::Stamp;
 use rsrust_lane::{Corrupt, Next};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Buffers, Interruption, Os};
@@ -45,15 +46,21 @@ impl<O: Os> Lane for AnyLane<O> {
         fn has_known_backlog([&], state: &StreamState) -> bool;
         fn has_backlog([&], state: &StreamState) -> bool;
         fn arrivals([&]) -> u64;
+        fn stamp([&], state: &StreamState) -> Option<Stamp>;
+        fn heard_lately([&], now: Nanos) -> Option<Nanos>;
+        fn receive_at_once([&], state: &mut StreamState, into: &mut Buffers<'_>) -> bool;
+        fn is_silent([&], state: &StreamState) -> bool;
         fn shares_cache_lines([&]) -> bool;
         fn check_peer_if_due([&mut], state: &mut StreamState, now: Nanos, sending: bool);
         fn window([&], state: &StreamState) -> usize;
         fn room([&mut], state: &mut StreamState, wanted: usize) -> Option<usize>;
+        fn send_at_once([&], state: &mut StreamState, from: &mut Buffers<'_>, now: Nanos) -> Carried;
         fn send([&mut], state: &mut StreamState, from: &mut Buffers<'_>, room: usize, now: Nanos) -> Carried;
         fn yield_to_tcp([&mut], state: &mut StreamState) -> bool;
         fn announce([&], state: &StreamState);
         fn push([&mut]);
         fn reader_progress([&], state: &StreamState) -> Option<(u64, Nanos)>;
+        fn widen([&mut], state: &mut StreamState) -> bool;
         fn unacknowledged([&mut], state: &mut StreamState) -> usize;
         fn invite([&mut], state: &mut StreamState, waiters: Waiters);
         fn can_wake_socket([&]) -> bool;
@@ -69,6 +76,7 @@ impl<O: Os> Lane for AnyLane<O> {
         fn settle([&mut], state: &mut StreamState);
         fn stop([&mut], state: &mut StreamState);
         fn close([&mut], state: &mut StreamState, leaving: bool);
+        fn shed([&mut], state: &mut StreamState);
         fn abandon([&mut]);
         fn is_drained([&], state: &StreamState) -> bool;
         fn recover_from([&mut], state: &mut StreamState, cause: Interruption);

@@ -1,25 +1,65 @@
 //! The process's budget of lane memory.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use rsrust_settings::Settings;
 use rsrust_status::{Failure, Reason, Step};
 
 #[derive(Clone)]
 pub struct Budget {
-    used: Arc<AtomicUsize>,
+    account: Arc<Account>,
     settings: &'static Settings,
+}
+
+#[derive(Default)]
+struct Account {
+    used: AtomicUsize,
+    /// The address space of shared rings, most of which is never touched.
+    mapped: AtomicUsize,
+    /// The version of the latest peer on shared memory, plus one.
+    latest_peer: AtomicU64,
+    lacked_descriptors: AtomicBool,
 }
 
 impl Budget {
     pub fn new(settings: &'static Settings) -> Self {
-        Self { used: Arc::default(), settings }
+        Self { account: Arc::default(), settings }
     }
 
+    #[inline]
     pub fn used(&self) -> usize {
-        self.used.load(Relaxed)
+        self.account.used.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn limit(&self) -> usize {
+        self.settings.memory_budget
+    }
+
+    pub fn mapped(&self) -> usize {
+        self.account.mapped.load(Relaxed)
+    }
+
+    pub fn has_fixed_size(&self) -> bool {
+        self.settings.ring_size.is_some()
+    }
+
+    pub fn latest_peer(&self) -> Option<u64> {
+        self.account.latest_peer.load(Relaxed).checked_sub(1)
+    }
+
+    pub fn note_peer(&self, version: u64) {
+        self.account.latest_peer.store(version.saturating_add(1), Relaxed);
+    }
+
+    pub fn has_lacked_descriptors(&self) -> bool {
+        self.account.lacked_descriptors.load(Relaxed)
+    }
+
+    pub fn note_lack_of_descriptors(&self) {
+        self.account.lacked_descriptors.store(true, Relaxed);
     }
 
     /// The ring size for a new lane: `largest` for the first few, then less, so that many fit.
@@ -47,8 +87,8 @@ impl Budget {
 
     /// For a lane that exists already and cannot be refused.
     pub fn overdraw(&self, bytes: usize) -> Grant {
-        self.used.fetch_add(bytes, Relaxed);
-        Grant { budget: self.clone(), bytes }
+        self.account.used.fetch_add(bytes, Relaxed);
+        Grant { budget: self.clone(), bytes, mapped: 0 }
     }
 }
 
@@ -56,10 +96,31 @@ impl Budget {
 pub struct Grant {
     budget: Budget,
     bytes: usize,
+    mapped: usize,
+}
+
+impl Grant {
+    pub fn mapping(mut self, bytes: usize) -> Self {
+        self.budget.account.mapped.fetch_add(bytes, Relaxed);
+        self.mapped += bytes;
+        self
+    }
+
+    #[inline]
+    pub fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
+    pub fn raise_to(&mut self, bytes: usize) {
+        let more = bytes.saturating_sub(self.bytes);
+        self.budget.account.used.fetch_add(more, Relaxed);
+        self.bytes += more;
+    }
 }
 
 impl Drop for Grant {
     fn drop(&mut self) {
-        self.budget.used.fetch_sub(self.bytes, Relaxed);
+        self.budget.account.used.fetch_sub(self.bytes, Relaxed);
+        self.budget.account.mapped.fetch_sub(self.mapped, Relaxed);
     }
 }

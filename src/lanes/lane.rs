@@ -2,7 +2,7 @@
 
 use std::os::fd::RawFd;
 
-use rsrust_lane::ring::Receiver;
+use rsrust_lane::ring::{Receiver, Stamp};
 use rsrust_lane::{Corrupt, Next, TcpView};
 use rsrust_os::time::{MICROSECOND, Nanos, SECOND};
 use rsrust_os::{Buffers, Interruption};
@@ -79,6 +79,8 @@ pub struct Waiters {
 pub enum Wake {
     SocketSuffices,
     Channel(RawFd),
+    /// It is to be watched by epoll, for [`rsrust_os::DOORBELL_EVENTS`], and fires once.
+    Doorbell(RawFd),
     /// Nothing will wake it, so it may sleep only this long. 0 means that it must look again first.
     After(Nanos),
 }
@@ -136,6 +138,25 @@ pub trait Lane {
     fn arrivals(&self) -> u64 {
         0
     }
+    /// When the oldest unread bytes were sent, if that is known.
+    fn stamp(&self, _: &StreamState) -> Option<Stamp> {
+        None
+    }
+    /// When the peer is last known to have been alive, if that is within [`PEER_CHECK`].
+    fn heard_lately(&self, _now: Nanos) -> Option<Nanos> {
+        None
+    }
+    /// A short cut for a socket without relatives: takes bytes for which nothing else need be done.
+    /// Returns whether the full receive would get no more. It has no effects.
+    #[inline]
+    fn receive_at_once(&self, _: &mut StreamState, _into: &mut Buffers<'_>) -> bool {
+        false
+    }
+    /// Whether a receive that found nothing is certain to find nothing again.
+    #[inline]
+    fn is_silent(&self, _: &StreamState) -> bool {
+        false
+    }
     /// Whether a reader should let small messages gather, to stay off the sender's cache lines.
     fn shares_cache_lines(&self) -> bool {
         false
@@ -151,6 +172,11 @@ pub trait Lane {
     }
     /// How many of `wanted` bytes it takes now; `None` if it is not in use for sending.
     fn room(&mut self, state: &mut StreamState, wanted: usize) -> Option<usize>;
+    /// A short cut: takes all the bytes if nothing else need be done, or else none. It has no effects.
+    #[inline]
+    fn send_at_once(&self, _: &mut StreamState, _from: &mut Buffers<'_>, _now: Nanos) -> Carried {
+        Carried::default()
+    }
     /// Takes up to `room` bytes. Taking none means that TCP must.
     fn send(
         &mut self,
@@ -171,6 +197,10 @@ pub trait Lane {
     /// the same before the sender turns to TCP. `None` if TCP is no way out.
     fn reader_progress(&self, _: &StreamState) -> Option<(u64, Nanos)> {
         None
+    }
+    /// For a lane whose reader has stalled. Returns whether it made more room.
+    fn widen(&mut self, _: &mut StreamState) -> bool {
+        false
     }
     /// Bytes for SIOCOUTQ.
     fn unacknowledged(&mut self, _: &mut StreamState) -> usize {
@@ -214,6 +244,8 @@ pub trait Lane {
     /// The socket is closing. Waits only for bytes in flight, and not for the peer's process.
     /// A process that is `leaving` has no time to finish later, and may still use the socket.
     fn close(&mut self, _: &mut StreamState, _leaving: bool) {}
+    /// The program has run out of descriptors.
+    fn shed(&mut self, _: &mut StreamState) {}
     /// The connection is gone, and whatever the lane holds goes with it.
     fn abandon(&mut self) {}
     /// Whether a retiring lane has nothing left to do.

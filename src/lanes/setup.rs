@@ -3,8 +3,8 @@
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsRawFd, RawFd};
 
-use rsrust_os::Os;
 use rsrust_os::time::{MILLISECOND, Nanos, SECOND};
+use rsrust_os::{Offer, Os};
 use rsrust_proof::Opening;
 use rsrust_settings::{Mode, Policy};
 use rsrust_status::{Failure, Reason, Role, Step};
@@ -59,15 +59,16 @@ pub struct Candidate<O: Os> {
     lane: Option<AnyLane<O>>,
     file: Option<O::Transient>,
     call: Option<Box<dyn AsRawFd>>,
+    doorbells: Option<[O::Transient; 2]>,
 }
 
 impl<O: Os> Candidate<O> {
     pub(crate) fn private(lane: AnyLane<O>) -> Self {
-        Self { lane: Some(lane), file: None, call: None }
+        Self { lane: Some(lane), file: None, call: None, doorbells: None }
     }
 
-    fn shared(NewLane { lane, file, call }: NewLane<O>) -> Self {
-        Self { lane: Some(AnyLane::Shm(lane)), file: Some(file), call }
+    fn shared(NewLane { lane, file, call, doorbells }: NewLane<O>) -> Self {
+        Self { lane: Some(AnyLane::Shm(lane)), file: Some(file), call, doorbells }
     }
 
     /// One that is closed, and only holds the stream's next bytes.
@@ -95,7 +96,10 @@ impl<O: Os> Candidate<O> {
     /// can look.
     pub fn offer(self) -> Result<(), Failure> {
         let both = self.call.as_ref().zip(self.file());
-        both.map_or(Ok(()), |(call, file)| O::offer(call.as_raw_fd(), file))
+        let doorbells = self.doorbells.as_ref().map(|it| it.each_ref().map(AsRawFd::as_raw_fd));
+        both.map_or(Ok(()), |(call, memory)| {
+            O::offer(call.as_raw_fd(), Offer { memory, doorbells })
+        })
     }
 }
 

@@ -13,7 +13,7 @@ use crate::options::{Blocking, Overridden};
 use crate::remote::RemoteLane;
 use crate::resources::Resources;
 use crate::resume::AwaitedResume;
-use crate::shm::ShmLane;
+use crate::shm::{self, ShmLane};
 use crate::state::{Reach, RingState, StreamState};
 
 /// The lane has been read to its end, or both ends of the connection will get an error.
@@ -167,11 +167,11 @@ impl<O: Os> Slot<O> {
 
     /// What a child of fork can take over.
     pub fn bequeath(&self) -> Bequest<O> {
-        let rings = match &self.lane {
-            Some(AnyLane::Shm(lane)) => Some(lane.rings()),
+        let lane = match &self.lane {
+            Some(AnyLane::Shm(lane)) => Some(lane.bequeath()),
             _ => None,
         };
-        Bequest { rings, generation: self.generation }
+        Bequest { lane, generation: self.generation }
     }
 
     pub fn inherit(
@@ -180,8 +180,8 @@ impl<O: Os> Slot<O> {
         state: &StreamState,
         resources: &Resources<O>,
     ) -> Self {
-        let lane = bequest.rings.as_ref().zip(state.role).map(|(rings, role)| {
-            AnyLane::Shm(ShmLane::existing(O::inherit_rings(proof, rings), role, &resources.budget))
+        let lane = bequest.lane.as_ref().zip(state.role).map(|(parents, role)| {
+            AnyLane::Shm(ShmLane::inherit(proof, parents, role, &resources.budget))
         });
         Self { lane, generation: bequest.generation }
     }
@@ -189,6 +189,6 @@ impl<O: Os> Slot<O> {
 
 /// Keeps a lane's memory mapped until a fork is over.
 pub struct Bequest<O: Os> {
-    rings: Option<std::sync::Arc<O::Rings>>,
+    lane: Option<shm::Bequest<O>>,
     generation: u32,
 }

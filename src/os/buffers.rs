@@ -134,16 +134,40 @@ impl<'a> Buffers<'a> {
             .map(|part| unsafe { slice::from_raw_parts(part.iov_base.cast(), part.iov_len) })
     }
 
-    /// Passes the next `len` bytes to `fill`, with their offsets from here, and advances.
-    #[inline]
+    /// Passes the next `len` bytes to `visit`, with their offsets from here.
+    #[inline(always)]
+    pub fn visit(&self, len: usize, mut visit: impl FnMut(usize, &[u8])) {
+        // SAFETY: the piece lies within a part, which `new` was promised is readable.
+        self.each(len, |offset, at, len| visit(offset, unsafe { slice::from_raw_parts(at, len) }));
+    }
+
+    /// As [`Self::visit`], for writing, and advances.
+    #[inline(always)]
     pub fn fill(&mut self, len: usize, mut fill: impl FnMut(usize, &mut [u8])) {
+        self.each(len, |offset, at, len| {
+            // SAFETY: the piece lies within a part, which `new` was promised is writable.
+            fill(offset, unsafe { slice::from_raw_parts_mut(at, len) })
+        });
+        self.advance(len);
+    }
+
+    #[inline(always)]
+    fn each(&self, len: usize, mut visit: impl FnMut(usize, *mut u8, usize)) {
+        match self.parts.first() {
+            Some(part) if len > 0 && len <= part.iov_len - self.offset => {
+                visit(0, part.iov_base.wrapping_byte_add(self.offset).cast(), len);
+            }
+            _ => self.each_of_many(len, visit),
+        }
+    }
+
+    #[inline(never)]
+    fn each_of_many(&self, len: usize, mut visit: impl FnMut(usize, *mut u8, usize)) {
         let mut offset = 0;
         for part in self.ahead(len) {
-            // SAFETY: the piece lies within a part, which `new` was promised is writable.
-            fill(offset, unsafe { slice::from_raw_parts_mut(part.iov_base.cast(), part.iov_len) });
+            visit(offset, part.iov_base.cast(), part.iov_len);
             offset += part.iov_len;
         }
-        self.advance(len);
     }
 
     /// Gives a system call a message of up to `limit` of the next bytes, and its length. The

@@ -138,7 +138,7 @@ pub fn after_dup<O: Os>(process: &Process<O>, source: RawFd, target: RawFd, is_u
 pub fn shed<O: Os>(process: &Process<O>) -> bool {
     let before = O::hidden_count();
     if before > 0 {
-        process.each().for_each(|mut conn| conn.socket().promoter().postpone());
+        process.each().for_each(|mut conn| conn.socket().shed());
         // That would reset connections with stock peers.
         if !process.context().settings().has_stock_rules() {
             service::stop(process, Reason::Descriptors);

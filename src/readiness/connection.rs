@@ -57,6 +57,13 @@ impl<O: Os> Connection<O> {
     /// Tells the epoll sets what the socket's last steps mean for them.
     #[inline(always)]
     pub(crate) fn apply_effects(&mut self) {
+        if self.socket.has_effects() {
+            self.apply_each_effect();
+        }
+    }
+
+    #[inline(never)]
+    fn apply_each_effect(&mut self) {
         while let Some(effects) = self.socket.take_effects() {
             self.members.apply(&mut self.socket, &effects);
         }

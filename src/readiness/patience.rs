@@ -17,6 +17,15 @@ impl Patience {
         self.quiet_answers >= Self::STREAK && now.saturating_sub(self.asked_at) < Self::LIMIT
     }
 
+    pub fn asked_at(self) -> Nanos {
+        self.asked_at
+    }
+
+    #[must_use]
+    pub fn spent(self) -> Self {
+        Self { quiet_answers: 0, ..self }
+    }
+
     #[must_use]
     pub fn after_answer(self, quiet: bool, now: Nanos) -> Self {
         let quiet_answers = if quiet { self.quiet_answers.saturating_add(1) } else { 0 };

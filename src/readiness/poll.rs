@@ -14,6 +14,8 @@ use crate::survey::survey;
 
 const READ: i16 = POLLIN | POLLRDNORM;
 const WRITE: i16 = POLLOUT | POLLWRNORM;
+/// Each doorbell is one more entry for the kernel to watch, so among many a wake byte costs less.
+const FEW: usize = 8;
 
 /// The program's own call, which fills in these entries.
 pub type Real<'a> = &'a dyn Fn(&mut [pollfd]) -> Result<usize>;
@@ -61,7 +63,12 @@ pub(crate) fn ask_kernel_alone<O: Os>(
         }
         survey(socket, reading, false);
         if reading && span > 0 {
-            sockets.push(Polled { index, ready: 0, id, watch: Some(socket.waiting().watch(true)) });
+            sockets.push(Polled {
+                index,
+                ready: 0,
+                id,
+                watch: Some(socket.waiting().watch(true, false)),
+            });
         }
     }
     let answer = O::outside(&|| unwatch(registry, &sockets, |_| true), || real(entries));
@@ -153,6 +160,7 @@ impl<O: Os> Poll<'_, O> {
     #[inline(never)]
     fn survey(&mut self, watch: bool) -> Findings {
         let mut found = Findings { lanes: 0, ready: false, ask_kernel: false, nap: NEVER };
+        let are_few = self.sockets.len() <= FEW;
         for polled in &mut self.sockets {
             let (wanted, kernel) =
                 (self.asked[polled.index as usize].events, &mut self.kernel[polled.index as usize]);
@@ -160,9 +168,9 @@ impl<O: Os> Poll<'_, O> {
             let Some(mut conn) = self.registry.claim(polled.id) else { continue };
             let (socket, reading) = (conn.socket(), wanted & READ != 0);
             if watch {
-                found.nap = found
-                    .nap
-                    .min(polled.watch.insert(socket.waiting().watch(reading)).longest_sleep());
+                found.nap = found.nap.min(
+                    polled.watch.insert(socket.waiting().watch(reading, are_few)).longest_sleep(),
+                );
             }
             if let Some(lane) = survey(socket, reading, wanted & WRITE != 0) {
                 found.lanes += 1;

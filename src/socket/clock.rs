@@ -3,12 +3,15 @@
 use rsrust_os::Os;
 use rsrust_os::time::{MICROSECOND, Nanos};
 
-/// In a burst it is read only now and then, and is never older than a kernel tick.
+/// In a burst with no other calls between, it is read only now and then, and is never older than a
+/// kernel tick.
 #[derive(Default)]
 pub struct BurstClock {
     time: Nanos,
     tick: u64,
     reuses: u32,
+    /// The thread's count of calls at the last use.
+    calls: u32,
 }
 
 impl BurstClock {
@@ -16,7 +19,11 @@ impl BurstClock {
 
     #[inline]
     pub fn now<O: Os>(&mut self) -> Nanos {
-        if self.reuses > 1 && self.tick == O::tick() {
+        let calls = O::hook_calls();
+        if std::mem::replace(&mut self.calls, calls).wrapping_add(1) != calls {
+            (self.time, self.reuses) = (O::now(), 0);
+            return self.time;
+        } else if self.reuses > 1 && self.tick == O::tick() {
             self.reuses -= 1;
             return self.time;
         }

@@ -86,6 +86,8 @@ pub struct Waiters {
     /// How many of both also watch the channel of the lane with this generation.
     pub on_channel: (u32, u32),
     pub threads_on_channel: u32,
+    /// Relatives wait on one epoll set, where any of them could take another's doorbell event.
+    pub share_a_set: bool,
 }
 
 /// What shows that the program waits in ways that we see.

@@ -76,6 +76,35 @@ impl<O: Os> Reader<'_, O> {
         ended || self.stream.state().has_error()
     }
 
+    /// A short cut to [`Self::receive`] for bytes that are on the lane. Returns whether it took some,
+    /// and all that there are or that fit.
+    #[inline(always)]
+    pub fn receive_at_once(&mut self, into: &mut Buffers<'_>) -> bool {
+        let common = &self.stream.common;
+        let is_seen = common.waiters.evidence == Evidence::Seen;
+        if !is_seen | common.counts_in_doubt | self.stream.shared.is_some() {
+            return false;
+        }
+        self.keep_distance(into.left());
+        let (Stream { slot, common, report, .. }, start) = (&mut *self.stream, into.left());
+        let is_complete = slot.get().is_some_and(|it| it.receive_at_once(&mut common.stream, into));
+        if into.left() == start {
+            self.habits.empty_reads |= u32::from(is_complete);
+            return false;
+        }
+        report.received(Path::Shm, start - into.left());
+        (self.habits.had_news, self.habits.empty_reads) = (self.habits.kernel_has_news, 0);
+        self.habits.streak = self.habits.streak.saturating_add(1);
+        is_complete
+    }
+
+    /// Whether a receive that found nothing is certain to find nothing again.
+    #[inline(always)]
+    pub fn is_silent(&self) -> bool {
+        self.stream.common.waiters.evidence == Evidence::Seen
+            && self.stream.lane().is_some_and(|lane| lane.is_silent(self.stream.state()))
+    }
+
     /// Asks the kernel only if `ask` says so or the lane cannot tell.
     #[inline(always)]
     fn fill(&mut self, into: &mut Buffers<'_>, how: Receive, ask: bool) -> bool {
@@ -139,7 +168,10 @@ impl<O: Os> Reader<'_, O> {
     /// FIONREAD.
     pub fn unread(&mut self) -> usize {
         let mut counted = Buffers::counting(i32::MAX as usize);
-        self.fill(&mut counted, Receive::Peek, true);
+        match self.stream.refresh() {
+            true => self.gather(&mut counted, Receive::Peek),
+            false => _ = self.fill_with_kernel(&mut counted, Receive::Peek),
+        }
         counted.done()
     }
 
@@ -160,6 +192,15 @@ impl<O: Os> Reader<'_, O> {
     #[inline]
     pub fn note_kernel_event(&mut self) {
         self.habits.kernel_has_news = true;
+    }
+
+    /// At this time the kernel knew of no end to the connection.
+    #[inline]
+    pub fn note_peer_alive(&mut self, time: Nanos) {
+        if time > self.habits.checked {
+            self.habits.checked = time;
+            self.stream.step(|lane, _| lane.heard_from_peer(time));
+        }
     }
 
     /// An event loop reads until it finds nothing, and then has other work.
@@ -317,17 +358,14 @@ impl<O: Os> Reader<'_, O> {
 
     /// A reader on the sender's heels makes each small message cost two cache misses. So in a
     /// one-way stream of them it lets a few gather.
-    #[inline]
+    #[inline(always)]
     fn keep_distance(&self, wanted: usize) {
         let streaming = self.habits.streak >= STREAM && self.habits.empty_reads == 0;
         let state = self.stream.state();
         let has_caught_up =
             |lane: &AnyLane<O>| lane.shares_cache_lines() && !lane.has_known_backlog(state);
         if streaming && wanted <= SMALL && self.stream.slot.get().is_some_and(has_caught_up) {
-            let until = O::after(DISTANCE);
-            while O::now() < until {
-                O::relax();
-            }
+            pause::<O>();
         }
     }
 
@@ -337,11 +375,20 @@ impl<O: Os> Reader<'_, O> {
             return false;
         }
         let now = O::now();
-        let due = now - self.habits.checked >= PEER_CHECK;
-        if due {
-            self.habits.checked = now;
+        if now.saturating_sub(self.habits.checked) < PEER_CHECK {
+            return false;
         }
-        due
+        let heard = self.stream.lane().and_then(|lane| lane.heard_lately(now));
+        self.habits.checked = heard.unwrap_or(now);
+        heard.is_none()
+    }
+}
+
+#[inline(never)]
+fn pause<O: Os>() {
+    let until = O::after(DISTANCE);
+    while O::now() < until {
+        O::relax();
     }
 }
 

@@ -5,6 +5,7 @@ use std::os::fd::RawFd;
 use std::sync::Arc;
 
 use log::info;
+use rsrust_lane::ring::Stamp;
 use rsrust_lanes::rsocket::RsocketLane;
 use rsrust_lanes::{Direction, Lane, SocketId, StreamState, Syn, Tending};
 use rsrust_os::time::Nanos;
@@ -98,6 +99,11 @@ impl<O: Os> Socket<O> {
     }
 
     #[inline(always)]
+    pub fn has_effects(&self) -> bool {
+        self.stream.has_effects()
+    }
+
+    #[inline(always)]
     pub fn take_effects(&mut self) -> Option<Effects<O>> {
         self.stream.take_effects()
     }
@@ -168,6 +174,18 @@ impl<O: Os> Socket<O> {
     /// Keeps an error that the program could not be given at once.
     pub fn keep_error(&mut self, errno: Errno) {
         self.stream.common.stream.keep_error(errno);
+    }
+
+    /// When the oldest unread bytes on the lane were sent, if that is known.
+    #[inline]
+    pub fn stamp(&self) -> Option<Stamp> {
+        self.stream.lane()?.stamp(self.state())
+    }
+
+    /// The program has run out of descriptors.
+    pub fn shed(&mut self) {
+        self.promoter().postpone();
+        self.stream.step(|lane, state| lane.shed(state));
     }
 
     /// Asks the kernel whether the peer has died, which a lane may not show.
@@ -309,6 +327,7 @@ impl<O: Os> Socket<O> {
 
     /// Retires a lane that has carried nothing since the last sweep.
     pub fn sweep(&mut self) {
+        self.stream.leftover = None;
         self.stream.step(|lane, state| lane.sweep(state));
         self.stream.remove_if_drained();
     }

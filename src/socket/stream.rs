@@ -13,6 +13,7 @@ use crate::common::{Common, Sending, StandIn, Standing};
 use crate::context::Context;
 use crate::group::SharedSlot;
 use crate::report::Report;
+use crate::sleep_set::SleepSet;
 
 /// What those who wait on a socket must be told.
 pub struct Effects<O: Os> {
@@ -27,6 +28,12 @@ pub struct Effects<O: Os> {
     ended: Vec<AnyLane<O>>,
 }
 
+/// What a child of vfork has ended, and left to its parent: it can close only its own descriptors.
+pub(crate) struct Leftover<O: Os> {
+    _parts: (Option<AnyLane<O>>, Option<Box<SleepSet<O>>>),
+    _older: Option<Box<Self>>,
+}
+
 pub struct Stream<O: Os> {
     pub(crate) context: Arc<Context<O>>,
     pub(crate) id: SocketId,
@@ -38,6 +45,8 @@ pub struct Stream<O: Os> {
     published: Option<Box<StreamState>>,
     pub(crate) report: Report,
     pub(crate) opening: Recorder,
+    pub(crate) sleep_set: Option<Box<SleepSet<O>>>,
+    pub(crate) leftover: Option<Box<Leftover<O>>>,
     effects: Option<Effects<O>>,
     /// The arrivals of earlier lanes.
     arrivals: u64,
@@ -62,6 +71,8 @@ impl<O: Os> Stream<O> {
             published,
             report,
             opening,
+            sleep_set: None,
+            leftover: None,
             effects,
             arrivals: 0,
             failure,
@@ -138,6 +149,11 @@ impl<O: Os> Stream<O> {
             ended: Vec::new(),
         };
         self.effects.get_or_insert_with(none)
+    }
+
+    #[inline(always)]
+    pub fn has_effects(&self) -> bool {
+        self.effects.is_some()
     }
 
     #[inline]
@@ -222,7 +238,14 @@ impl<O: Os> Stream<O> {
         shared.and_then(|it| it.place().0.doorbell()).into_iter().for_each(O::notify);
     }
 
-    fn discard(&mut self, lane: Option<AnyLane<O>>) {
+    fn discard(&mut self, mut lane: Option<AnyLane<O>>) {
+        let sleep_set = self.sleep_set.take_if(|set| !set.is_taken);
+        self.sleep_set.iter_mut().for_each(|set| set.is_stale = true);
+        let older = self.leftover.take();
+        if self.context.in_borrowed_memory() {
+            let lane = lane.take_if(|lane| matches!(lane, AnyLane::Shm(_)));
+            self.leftover = Some(Box::new(Leftover { _parts: (lane, sleep_set), _older: older }));
+        }
         let effects = self.effects();
         effects.channel_closed = true;
         effects.edges_lost |= matches!(lane, Some(AnyLane::Remote(_)));

@@ -11,6 +11,7 @@ use rsrust_os::Os;
 use rsrust_os::time::{NEVER, Nanos};
 
 use crate::common::Evidence;
+use crate::sleep_set::SleepSet;
 use crate::stream::Stream;
 
 /// One waiter's claim on a socket.
@@ -19,6 +20,8 @@ pub struct Watch {
     kind: Kind,
     generation: u32,
     channel: Option<RawFd>,
+    /// The channel is a doorbell, or for a thread the [`SleepSet`] that holds one.
+    has_doorbell: bool,
     longest_sleep: Nanos,
 }
 
@@ -35,6 +38,10 @@ impl Watch {
     /// What to sleep on beside the socket.
     pub fn channel(self) -> Option<RawFd> {
         self.channel
+    }
+
+    pub fn has_doorbell(self) -> bool {
+        self.has_doorbell
     }
 
     pub fn entry(self) -> pollfd {
@@ -69,7 +76,8 @@ impl<O: Os> Waiting<'_, O> {
         let blind_threads = counts.threads - if current { counts.threads_on_channel } else { 0 };
         let waiters = Waiters {
             on_socket: counts.threads + counts.members > on_channel
-                || counts.evidence != Evidence::Seen,
+                || counts.evidence != Evidence::Seen
+                || counts.share_a_set && on_channel > 0,
             on_channel: on_channel > 0,
             all_reachable: counts.evidence != Evidence::None
                 && blind_threads == 0
@@ -79,8 +87,9 @@ impl<O: Os> Waiting<'_, O> {
     }
 
     /// For a thread that is about to sleep.
-    pub fn watch(&mut self, reading: bool) -> Watch {
-        let watch = self.begin(if reading { Kind::Reader } else { Kind::Other }, true);
+    pub fn watch(&mut self, reading: bool, takes_doorbell: bool) -> Watch {
+        let with_channel = reading && takes_doorbell || self.needs_channel();
+        let watch = self.begin(if reading { Kind::Reader } else { Kind::Other }, with_channel);
         if watch.channel.is_some() {
             self.stream.step(|lane, _| lane.add_watcher());
         }
@@ -98,19 +107,45 @@ impl<O: Os> Waiting<'_, O> {
         let wake = with_channel.then(|| self.stream.step(|lane, state| lane.arm(state))).flatten();
         let (channel, longest_sleep) = match wake {
             Some(Wake::Channel(channel)) => (Some(channel), NEVER),
+            Some(Wake::Doorbell(doorbell)) if kind == Kind::Member => (Some(doorbell), NEVER),
+            Some(Wake::Doorbell(doorbell)) => (self.take_sleep_set(doorbell), NEVER),
             Some(Wake::After(span)) => (None, span),
             Some(Wake::SocketSuffices) | None => (None, NEVER),
         };
-        let watch =
-            Watch { kind, generation: self.stream.state().generation(), channel, longest_sleep };
+        let has_doorbell = channel.is_some() && matches!(wake, Some(Wake::Doorbell(_)));
+        let generation = self.stream.state().generation();
+        let watch = Watch { kind, generation, channel, has_doorbell, longest_sleep };
         self.count(watch, 1);
         self.invite();
         watch
     }
 
+    fn take_sleep_set(&mut self, doorbell: RawFd) -> Option<RawFd> {
+        if self.stream.sleep_set.is_none() {
+            self.stream.sleep_set = SleepSet::new(self.stream.fd(), doorbell);
+        }
+        let set = self.stream.sleep_set.as_mut().filter(|set| !set.is_taken)?;
+        set.is_taken = true;
+        Some(set.fd())
+    }
+
+    fn return_sleep_set(&mut self, fired: bool) {
+        self.stream.sleep_set.take_if(|set| set.is_stale);
+        if let Some(set) = &mut self.stream.sleep_set {
+            set.is_taken = false;
+            if fired {
+                SleepSet::<O>::drain(set.fd());
+            }
+        }
+    }
+
     pub fn unwatch(&mut self, watch: Watch, channel_fired: bool) {
         self.count(watch, -1);
-        if watch.channel.is_some() && watch.generation == self.stream.state().generation() {
+        if watch.has_doorbell {
+            if watch.kind != Kind::Member {
+                self.return_sleep_set(channel_fired);
+            }
+        } else if watch.channel.is_some() && watch.generation == self.stream.state().generation() {
             self.stream.step(|lane, _| {
                 if watch.kind != Kind::Member {
                     lane.remove_watcher();
@@ -142,6 +177,12 @@ impl<O: Os> Waiting<'_, O> {
             }
         }
         counts.threads_on_channel = counts.threads_on_channel.min(counts.threads);
+    }
+
+    /// A relative may be waiting on an epoll set that this process waits on too.
+    pub fn note_shared_set(&mut self) {
+        self.stream.common.waiters.share_a_set = true;
+        self.invite();
     }
 
     /// Whether a thread of any relative is asleep until there is something to read.

@@ -35,27 +35,44 @@ pub struct Writer<'a, O: Os> {
 
 impl<O: Os> Writer<'_, O> {
     /// One step of the program's send.
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, from: &mut Buffers<'_>) -> Sent {
-        let now = self.clock.now::<O>();
+        let (now, Stream { slot, common, .. }) = (self.clock.now::<O>(), &mut *self.stream);
+        let carried = slot.get().map(|lane| lane.send_at_once(&mut common.stream, from, now));
+        match carried {
+            Some(carried) if from.left() == 0 => self.count(Path::Shm, carried),
+            _ => return self.send_by_steps(from, now),
+        }
+        Sent::All
+    }
+
+    #[inline(always)]
+    fn count(&mut self, path: Path, Carried { by_lane, by_tcp }: Carried) {
+        let sending = &mut self.stream.common.sending;
+        (sending.kernel_was_full, sending.used_lane) = (false, true);
+        self.stream.report.sent(path, by_lane);
+        if by_tcp > 0 {
+            self.stream.report.sent(Path::Tcp, by_tcp);
+        }
+    }
+
+    #[inline(never)]
+    fn send_by_steps(&mut self, from: &mut Buffers<'_>, now: Nanos) -> Sent {
         self.stream.step(|lane, state| lane.check_peer_if_due(state, now, true));
         while from.left() > 0 {
             let Some(room) = self.room(from.left()) else { return self.leave_lane() };
             if room < from.left() && room < self.least_room() {
-                let now = O::now();
-                return if self.stall_ends(now) > now { Sent::Full } else { self.leave_lane() };
+                match self.when_full() {
+                    Some(outcome) => return outcome,
+                    None => continue,
+                }
             }
             let sent =
                 self.stream.step(|lane, state| (lane.send(state, from, room, now), lane.path()));
-            let Some((Carried { by_lane, by_tcp }, path)) = sent else { return Sent::UseTcp };
-            if by_lane + by_tcp == 0 {
-                return self.leave_lane();
-            }
-            let sending = &mut self.stream.common.sending;
-            (sending.kernel_was_full, sending.used_lane) = (false, true);
-            self.stream.report.sent(path, by_lane);
-            if by_tcp > 0 {
-                self.stream.report.sent(Path::Tcp, by_tcp);
+            match sent {
+                None => return Sent::UseTcp,
+                Some((Carried { by_lane: 0, by_tcp: 0 }, _)) => return self.leave_lane(),
+                Some((carried, path)) => self.count(path, carried),
             }
         }
         Sent::All
@@ -77,6 +94,7 @@ impl<O: Os> Writer<'_, O> {
                 let now = O::now();
                 self.stream.step(|lane, state| lane.check_peer_if_due(state, now, false));
                 match self.stall_ends(now).saturating_sub(now) {
+                    0 if self.widen() => Writable::Yes,
                     0 => Writable::AskKernel,
                     left => Writable::NotFor(left.min(self.nap(now))),
                 }
@@ -120,7 +138,23 @@ impl<O: Os> Writer<'_, O> {
     }
 
     fn least_room(&self) -> usize {
-        self.stream.lane().map_or(0, |lane| WHOLE.min(lane.ring_size() / 4))
+        let Some(lane) = self.stream.lane() else { return 0 };
+        WHOLE.min(lane.ring_size() / 4).min(lane.window(self.stream.state()) / 2)
+    }
+
+    /// `None` if there is more room now.
+    #[inline(never)]
+    fn when_full(&mut self) -> Option<Sent> {
+        let now = O::now();
+        if self.stall_ends(now) > now {
+            return Some(Sent::Full);
+        }
+        (!self.widen()).then(|| self.leave_lane())
+    }
+
+    /// The reader has stalled. Returns false if the sender must turn to TCP.
+    fn widen(&mut self) -> bool {
+        self.stream.step(|lane, state| lane.widen(state)).unwrap_or(false)
     }
 
     /// The lane is full. When will its reader count as stalled?

@@ -23,6 +23,7 @@ mod foreign_code;
 mod forking;
 mod handed_on;
 mod inline_calls;
+mod one_host;
 mod options;
 mod peer_death;
 mod random;
@@ -80,6 +81,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         forking::CASES,
         handed_on::CASES,
         inline_calls::CASES,
+        one_host::CASES,
         options::CASES,
         peer_death::CASES,
         random::CASES,

@@ -184,6 +184,18 @@ impl Epoll {
         most: usize,
         timeout: c_int,
     ) -> Result<Vec<(u64, Events)>> {
+        let mut ready = self.wait_in_order(waiter, most, timeout)?;
+        ready.sort_by_key(|(token, _)| *token);
+        Ok(ready)
+    }
+
+    /// Returns the events in the order in which they were reported.
+    pub fn wait_in_order(
+        self,
+        waiter: Waiter,
+        most: usize,
+        timeout: c_int,
+    ) -> Result<Vec<(u64, Events)>> {
         let mut ready = vec![epoll_event { events: 0, u64: 0 }; most];
         let (set, events, most) = (self.0.0, ready.as_mut_ptr(), most as c_int);
         let (time, mask) = (timespec_of(timeout), sigset_t::zeroed());
@@ -193,7 +205,6 @@ impl Epoll {
             _ => call!(epoll_wait(set, events, most, timeout)),
         }?;
         ready.truncate(count);
-        ready.sort_by_key(|event| event.u64);
         Ok(ready.iter().map(|event| (event.u64, Events(event.events as c_int))).collect())
     }
 }

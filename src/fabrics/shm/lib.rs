@@ -1,12 +1,15 @@
 //! Lanes in shared memory: the mapping, and how two processes on one host come to share it.
 
 mod atomics;
+pub mod doorbell;
 pub mod folder;
 mod link;
 #[allow(unsafe_code)]
 mod mapping;
 mod owner;
 pub mod parcel;
+#[allow(unsafe_code)]
+mod prefetch;
 pub mod rendezvous;
 #[allow(unsafe_code)]
 mod sys;

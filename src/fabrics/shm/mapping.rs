@@ -1,5 +1,6 @@
 //! A lane's memory: one page of shared words, then two rings.
 
+use std::marker::PhantomData;
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU64;
@@ -9,7 +10,7 @@ use rsrust_status::{Failure, Reason, Step};
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
 
-use crate::failed;
+use crate::{failed, prefetch};
 
 pub const MIN_RING: usize = 16 << 10;
 pub const MAX_RING: usize = 64 << 20;
@@ -71,7 +72,10 @@ impl Mapping {
     #[inline]
     pub fn ring(&self, to_server: bool) -> Ring<'_> {
         let index = usize::from(to_server);
-        Ring { mapping: self, words: index * 2 * LINE, data: WORDS + index * self.capacity }
+        let (base, capacity) = (self.base.as_ptr(), self.capacity);
+        let (words, data) = (index * 2 * LINE, WORDS + index * capacity);
+        let (words, data) = (base.wrapping_add(words), base.wrapping_add(data));
+        Ring { words, data, capacity, mapping: PhantomData }
     }
 }
 
@@ -84,9 +88,10 @@ impl Drop for Mapping {
 
 #[derive(Clone, Copy)]
 pub struct Ring<'a> {
-    mapping: &'a Mapping,
-    words: usize,
-    data: usize,
+    words: *mut u8,
+    data: *mut u8,
+    capacity: usize,
+    mapping: PhantomData<&'a Mapping>,
 }
 
 impl Ring<'_> {
@@ -108,44 +113,50 @@ impl Ring<'_> {
         });
     }
 
+    /// Takes the cache line at `position` from the reader, so that a write need not wait for it.
+    #[inline]
+    pub fn prepare(&self, position: u64) {
+        prefetch::for_writing(self.data.wrapping_add(self.offset(position)));
+    }
+
     #[inline]
     fn pieces(&self, position: u64, len: usize, mut copy: impl FnMut(*mut u8, usize, usize)) {
-        let (offset, len) = (self.offset(position), len.min(self.mapping.capacity));
-        let first = len.min(self.mapping.capacity - offset);
-        copy(self.address(self.data + offset), 0, first);
-        if first < len {
-            copy(self.address(self.data), first, len - first);
+        let offset = self.offset(position);
+        let first = self.capacity - offset;
+        if len <= first {
+            return copy(self.data.wrapping_add(offset), 0, len);
         }
+        copy(self.data.wrapping_add(offset), 0, first);
+        copy(self.data, first, len.min(self.capacity) - first);
     }
 
     #[inline]
     fn offset(&self, position: u64) -> usize {
-        position as usize & (self.mapping.capacity - 1)
-    }
-
-    #[inline]
-    fn address(&self, offset: usize) -> *mut u8 {
-        self.mapping.base.as_ptr().wrapping_add(offset)
+        position as usize & (self.capacity - 1)
     }
 
     #[inline]
     pub(crate) fn size(&self) -> u64 {
-        self.mapping.capacity as u64
+        self.capacity as u64
     }
 
     #[inline]
     pub(crate) fn word(&self, word: Word) -> &AtomicU64 {
-        let offset = match word {
-            Word::Gate => self.words,
-            Word::Start => self.words + 8,
-            Word::TcpSent => self.words + 16,
-            Word::Finished => self.words + 24,
-            Word::LastRung => self.words + 32,
-            Word::Head => self.words + LINE,
-            Word::Progress => self.words + LINE + 8,
-            Word::Record(position) => self.data + (self.offset(position) & !7),
+        let (base, offset) = match word {
+            Word::Gate => (self.words, 0),
+            Word::Start => (self.words, 8),
+            Word::TcpSent => (self.words, 16),
+            Word::Finished => (self.words, 24),
+            Word::LastRung => (self.words, 32),
+            Word::HasDoorbell => (self.words, 40),
+            Word::Head => (self.words, LINE),
+            Word::Progress => (self.words, LINE + 8),
+            Word::Version => (self.words, LINE + 16),
+            // Away from the line on which the receiver spins.
+            Word::SentAt => (self.words, 4 * LINE),
+            Word::Record(position) => (self.data, self.offset(position) & !7),
         };
         // SAFETY: the offset is aligned and inside the mapping, which outlives `self`.
-        unsafe { AtomicU64::from_ptr(self.address(offset).cast()) }
+        unsafe { AtomicU64::from_ptr(base.wrapping_add(offset).cast()) }
     }
 }

@@ -5,17 +5,24 @@
 //! that the process it reached belongs to the owner of the peer's TCP socket, or to root.
 
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rsrust_status::{Failure, Reason, Step};
 use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::{self, AddressFamily, RecvFlags, SocketAddrUnix, SocketFlags, SocketType};
 
 use crate::{failed, owner_of_peer, parcel, sys};
 
-/// The label of the parcel: the version of the lane's layout and protocol.
+/// The label of the parcel: the oldest version that can use the offer. Each end states its own in
+/// the lane's memory.
 const VERSION: u64 = 1;
 pub(crate) const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+
+pub struct Offer<Fd> {
+    pub memory: Fd,
+    /// The client's and the server's.
+    pub doorbells: Option<[Fd; 2]>,
+}
 
 pub fn listen(client: SocketAddr, server: SocketAddr) -> Result<OwnedFd, Failure> {
     let socket = unix_socket().map_err(failed(Step::Listen))?;
@@ -52,14 +59,18 @@ pub fn dial(client: SocketAddr, server: SocketAddr) -> Result<OwnedFd, Failure> 
     Ok(call)
 }
 
-pub fn offer(call: impl AsFd, memory: impl AsFd) -> Result<(), Failure> {
-    parcel::send(call, VERSION, memory).map_err(failed_call(Step::Connect))
+pub fn offer(call: impl AsFd, offer: Offer<BorrowedFd<'_>>) -> Result<(), Failure> {
+    match offer.doorbells {
+        Some([client, server]) => parcel::send_all(call, VERSION, &[offer.memory, client, server]),
+        None => parcel::send(call, VERSION, offer.memory),
+    }
+    .map_err(failed_call(Step::Connect))
 }
 
-/// The memory offered on `call`, once it has come.
-pub fn take_offer(call: impl AsFd) -> Result<Option<OwnedFd>, Failure> {
-    match parcel::receive(call) {
-        Ok((VERSION, memory)) => Ok(Some(memory)),
+/// What is offered on `call`, once it has come.
+pub fn take_offer(call: impl AsFd) -> Result<Option<Offer<OwnedFd>>, Failure> {
+    match parcel::receive_all(call, RecvFlags::empty()) {
+        Ok((VERSION, memory, doorbells)) => Ok(Some(Offer { memory, doorbells })),
         Ok(_) => Err(Failure::new(Step::Accept, libc::EPROTONOSUPPORT).because(Reason::Version)),
         Err(Errno::AGAIN) => Ok(None),
         Err(errno) => Err(failed_call(Step::Accept)(errno)),

@@ -2,27 +2,87 @@
 
 use std::sync::Arc;
 
+use rsrust_lane::Next;
 use rsrust_lane::gate::Gate;
-use rsrust_lane::ring::{Commit, Memory, Sender, Span, Word};
+use rsrust_lane::ring::{Commit, Memory, Sender, Span, Stamp, VERSION, Waking, Word};
+use rsrust_os::time::Nanos;
 use rsrust_os::{Buffers, Os, Result, RingBytes, Rings};
 use rsrust_status::Role;
 
-use crate::lane::Carried;
+use super::doorbells::Doorbells;
+use crate::lane::{Carried, Waiters};
 use crate::state::StreamState;
 
 /// Set in [`Word::TcpSent`] while no TCP send is under way, so that the count is exact.
 const EXACT: u64 = 1 << 63;
 /// A long send is committed in pieces of this size, so that both copies overlap.
-const PIECE: usize = 64 << 10;
+pub const PIECE: usize = 64 << 10;
+/// How far ahead of its small records a sender asks for cache lines. The commit waits for them.
+const LEAD: u64 = 192;
 
 pub struct End<O: Os> {
     rings: Arc<O::Rings>,
     is_client: bool,
+    doorbells: Option<Arc<Doorbells<O>>>,
 }
 
 impl<O: Os> End<O> {
     pub fn new(rings: O::Rings, role: Role) -> Self {
-        Self { rings: Arc::new(rings), is_client: role == Role::Client }
+        Self { rings: Arc::new(rings), is_client: role == Role::Client, doorbells: None }
+    }
+
+    /// Tells the peer what this end can do. It looks only once we have [come](Self::peer_has_come).
+    pub fn introduce(&mut self, doorbells: Option<Doorbells<O>>) {
+        self.incoming().store(Word::Version, VERSION);
+        self.outgoing().store(Word::HasDoorbell, doorbells.is_some().into());
+        self.doorbells = doorbells.map(Arc::new);
+    }
+
+    pub fn inherit_doorbells(&mut self, proof: &O::Forked, parents: &Doorbells<O>) {
+        self.doorbells = Some(Arc::new(parents.inherit(proof)));
+    }
+
+    /// Returns the peer's version, and gives up doorbells that it has no use for.
+    pub fn meet_peer(&mut self) -> u64 {
+        if self.incoming().load(Word::HasDoorbell) == 0 {
+            self.doorbells = None;
+        }
+        self.outgoing().load(Word::Version)
+    }
+
+    #[inline]
+    pub fn doorbells(&self) -> Option<&Arc<Doorbells<O>>> {
+        self.doorbells.as_ref()
+    }
+
+    #[inline]
+    pub fn waking(&self) -> Waking {
+        if self.doorbells.is_some() { Waking::ByDoorbell } else { Waking::ByByte }
+    }
+
+    /// Admits the peer, and tells it how to wake us. `present` is the terms last set.
+    #[inline(always)]
+    pub fn set_terms(&self, present: &mut u64, waiters: Waiters) {
+        let terms = match waiters {
+            Waiters { on_socket: true, .. } => Gate::ADMIT | Gate::BELL,
+            Waiters { on_channel: true, .. } => Gate::ADMIT | Gate::BELL | Gate::DOORBELL,
+            _ => Gate::ADMIT,
+        };
+        if terms != *present {
+            self.change_terms(std::mem::replace(present, terms), terms);
+        }
+    }
+
+    fn change_terms(&self, old: u64, new: u64) {
+        let (ring, unwanted) = (self.incoming(), old & !new);
+        if ring.gate().0 & unwanted != 0 {
+            ring.clear_terms(unwanted);
+        }
+        // While the doorbell was asked for, the sender may have cleared the bell.
+        let certain = if old & Gate::DOORBELL != 0 { Gate::ADMIT } else { old };
+        if new & !certain != 0 {
+            ring.set_terms(new);
+        }
     }
 
     pub fn rings(&self) -> &Arc<O::Rings> {
@@ -68,27 +128,61 @@ impl<O: Os> End<O> {
         self.incoming().load(Word::Finished) != 0
     }
 
-    /// Sends one record of up to `room` bytes. `insist` sends a wake byte unasked.
-    #[inline]
+    /// Takes the records that wait, unless TCP is involved. Returns whether no more can be had.
+    #[inline(always)]
+    pub fn receive(&self, state: &mut StreamState, into: &mut Buffers<'_>) -> bool {
+        let (ring, mut receiver, start) = (self.incoming(), state.ring.receiver, into.left());
+        let mut exact = None;
+        let is_complete = loop {
+            if exact.is_none() && !receiver.has_known_backlog() {
+                let (known, is_exact) = self.peer_tcp_sent();
+                (state.tcp.known, exact) = (state.tcp.known.max(known), Some(is_exact));
+            }
+            match receiver.next(&ring, state.tcp) {
+                Ok(Next::Lane(waiting)) => {
+                    let (position, len) = (receiver.position(), waiting.min(into.left()));
+                    into.fill(len, move |offset, piece| ring.read(position + offset as u64, piece));
+                    receiver.advance(len);
+                    if into.left() == 0 {
+                        break true;
+                    }
+                }
+                Ok(Next::Nothing) => break exact == Some(true) && !ring.gate().is_closed(),
+                Ok(Next::Tcp(_)) | Err(_) => break false,
+            }
+        };
+        if into.left() < start {
+            state.ring.receiver = receiver;
+            receiver.publish(&ring, state.tcp);
+        }
+        is_complete
+    }
+
+    /// Sends one record of up to `room` bytes. The ring may grow to `reach`.
+    #[inline(always)]
     pub fn send(
         &self,
         state: &mut StreamState,
         from: &mut Buffers<'_>,
-        room: usize,
-        insist: bool,
+        (room, reach): (usize, impl FnOnce() -> usize),
+        (waking, now): (Waking, Nanos),
     ) -> Carried {
         let (ring, sender) = (self.outgoing(), &mut state.ring.sender);
-        let piece = if sender.expects_bell() { room } else { room.min(PIECE) };
-        let Ok(Some(span)) = sender.reserve(&ring, piece) else { return Carried::default() };
-        let (mut position, mut last) = (span.position, 0);
-        for bytes in from.pieces(span.len) {
-            ring.write(position, bytes);
-            (position, last) = (position + bytes.len() as u64, bytes[bytes.len() - 1]);
-        }
-        let by_tcp = match sender.commit(&ring, span, state.tcp_sent, insist) {
+        let piece = if sender.expects_bell(waking) { room } else { room.min(PIECE) };
+        let Ok(Some(span)) = sender.reserve(&ring, piece, reach) else { return Carried::default() };
+        from.visit(span.len, move |offset, bytes| ring.write(span.position + offset as u64, bytes));
+        let commit = sender.commit(&ring, span, (state.tcp_sent, Stamp::at(now)), waking);
+        ring.store(Word::SentAt, now);
+        let end = span.position + span.len as u64;
+        [LEAD - 128, LEAD - 64, LEAD].into_iter().for_each(|ahead| ring.prepare(end + ahead));
+        let by_tcp = match commit {
             Commit::Done => 0,
+            Commit::RingDoorbell => {
+                self.ring_doorbell();
+                0
+            }
             Commit::Refused => return Carried::default(),
-            Commit::RingBell => match self.send_wake_byte(state, span, last) {
+            Commit::RingBell => match self.send_wake_byte(state, span) {
                 Ok(()) => 1,
                 Err(errno) => {
                     state.keep_error(errno);
@@ -101,11 +195,22 @@ impl<O: Os> End<O> {
         Carried { by_lane: span.len - by_tcp, by_tcp }
     }
 
+    #[inline(never)]
+    fn ring_doorbell(&self) {
+        if self.doorbells.as_ref().is_none_or(|it| O::ring_doorbell(it.peers()).is_err()) {
+            // The peer has spoilt it. Its next record can still wake it.
+            self.outgoing().set_terms(Gate::BELL);
+        }
+    }
+
     /// It is a real byte of the stream, so the kernel's socket stays readable exactly as long as
     /// the record is unread, and no token is left over when the lane ends.
-    fn send_wake_byte(&self, state: &mut StreamState, span: Span, last: u8) -> Result<()> {
+    #[inline(never)]
+    fn send_wake_byte(&self, state: &mut StreamState, span: Span) -> Result<()> {
+        let mut last = [0];
+        self.outgoing().read(span.position + span.len as u64 - 1, &mut last);
         self.publish_tcp_sent(state.tcp_sent, false);
-        let sent = O::put(state.fd, &[last]);
+        let sent = O::put(state.fd, &last);
         match sent {
             Ok(_) => state.tcp_sent += 1,
             Err(_) => state.ring.sender.revoke(&self.outgoing(), span),
@@ -137,10 +242,11 @@ impl<O: Os> End<O> {
         ring.set_terms(Gate::ADMIT);
         sender.admitted(&ring);
         for &(tcp_offset, bytes) in runs {
-            let span = sender.reserve(&ring, bytes.len()).ok()?;
+            let span = sender.reserve(&ring, bytes.len(), || 0).ok()?;
             let span = span.filter(|span| span.len == bytes.len())?;
             ring.write(span.position, bytes);
-            (sender.commit(&ring, span, tcp_offset, false) == Commit::Done).then_some(())?;
+            let commit = sender.commit(&ring, span, (tcp_offset, Stamp::at(0)), Waking::ByByte);
+            (commit == Commit::Done).then_some(())?;
         }
         Some(())
     }

@@ -158,8 +158,8 @@ impl<O: Os> Pairing<O> {
             if matches!(self.syn, Syn::Received(_)) {
                 let offer = |call| setup::prepare_offer(call, now, &resources.budget);
                 return self.call.take().map(offer).transpose();
-            } else if let Some(file) = O::take_offer(call.as_raw_fd())? {
-                return setup::accept_offer(file, &resources.budget).map(Some);
+            } else if let Some(offer) = O::take_offer(call.as_raw_fd())? {
+                return setup::accept_offer(offer, &resources.budget).map(Some);
             }
         }
         match now - self.since {

@@ -1,28 +1,26 @@
 //! One end of a lane in shared memory. Any relative can use it: its cursors are in the stream's state.
 
-use std::sync::Arc;
-
 use rsrust_lane::gate::Gate;
-use rsrust_lane::ring::{self, Memory, Word};
+use rsrust_lane::ring::{Memory, Stamp, Waking, Word};
 use rsrust_lane::{Corrupt, Next};
-use rsrust_os::time::{MILLISECOND, Nanos, SECOND};
+use rsrust_os::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 use rsrust_os::{Buffers, Errno, Interruption, Os, RingBytes, Rings};
-use rsrust_status::{Failure, Path, Reason, Role, Step};
+use rsrust_status::{Path, Reason};
 use rustix::net::Shutdown;
 
-use super::end::End;
-use crate::budget::{Budget, Grant};
+use super::allowance::Allowance;
+use super::end::{End, PIECE};
 use crate::lane::{Carried, Cursor, Effects, Lane, PEER_CHECK, Waiters, Wake, begin_retiring};
 use crate::state::StreamState;
 
-/// How much of a ring is used for a program that asked for a tiny send buffer.
-const TINY_WINDOW: usize = 32 << 10;
 /// A reader that takes nothing for this long has stalled.
 const STALL: Nanos = 25 * MILLISECOND;
+/// One that takes nothing for this long has paused, and its ring may be widened.
+const PAUSE: Nanos = 200 * MICROSECOND;
 const OFFER_LIFE: Nanos = SECOND;
 
 pub struct ShmLane<O: Os> {
-    end: End<O>,
+    pub(super) end: End<O>,
     effects: Option<Effects>,
     /// Since when the peer has had our offer, until it takes it.
     offered: Option<Nanos>,
@@ -32,44 +30,13 @@ pub struct ShmLane<O: Os> {
     probes: bool,
     /// The traffic at the last sweep.
     swept_at: Option<u64>,
-    _grant: Grant,
+    allowance: Allowance,
 }
 
 impl<O: Os> ShmLane<O> {
-    pub(super) fn new(
-        rings: O::Rings,
-        role: Role,
-        grant: Grant,
-        offered: Option<Nanos>,
-    ) -> Box<Self> {
-        let end = End::new(rings, role);
+    pub(super) fn new(end: End<O>, allowance: Allowance, offered: Option<Nanos>) -> Box<Self> {
         let (effects, swept_at) = (None, None);
-        Box::new(Self { end, effects, offered, checked: 0, probes: false, swept_at, _grant: grant })
-    }
-
-    /// One that a relative made, and that cannot be refused.
-    pub(crate) fn existing(rings: O::Rings, role: Role, budget: &Budget) -> Box<Self> {
-        let grant = budget.overdraw(2 * rings.capacity());
-        Self::new(rings, role, grant, None)
-    }
-
-    /// One that only holds these runs of unread bytes, each with its TCP offset.
-    pub(crate) fn closed(
-        runs: &[(u64, &[u8])],
-        role: Role,
-        budget: &Budget,
-    ) -> Result<(Box<Self>, O::Transient), Failure> {
-        let size: u64 = runs.iter().map(|(_, bytes)| ring::footprint(bytes.len() as u64)).sum();
-        let capacity = (size as usize).next_power_of_two().max(rsrust_shm::MIN_RING);
-        let (rings, file) = O::create_rings(capacity)?;
-        let lane = Self::existing(rings, role, budget);
-        lane.end.preload(runs).ok_or(Failure::new(Step::Map, libc::ENOSPC))?;
-        lane.end.close();
-        Ok((lane, file))
-    }
-
-    pub(crate) fn rings(&self) -> Arc<O::Rings> {
-        Arc::clone(self.end.rings())
+        Box::new(Self { end, effects, offered, checked: 0, probes: false, swept_at, allowance })
     }
 
     /// Follows an offer until it is taken, or has been ignored for too long.
@@ -77,6 +44,7 @@ impl<O: Os> ShmLane<O> {
     fn follow_offer(&mut self, state: &mut StreamState, since: Nanos) {
         if self.end.peer_has_come() {
             self.offered = None;
+            self.allowance.learn_peer(self.end.meet_peer());
             self.effects.get_or_insert_default().taken = true;
         } else if O::now() - since > OFFER_LIFE {
             self.retire(state, Reason::PeerLeft);
@@ -159,16 +127,46 @@ impl<O: Os> Lane for ShmLane<O> {
     }
 
     #[inline]
+    fn stamp(&self, state: &StreamState) -> Option<Stamp> {
+        state.ring.receiver.stamp(&self.end.incoming())
+    }
+
+    #[inline]
+    fn heard_lately(&self, now: Nanos) -> Option<Nanos> {
+        let sent_at = self.end.incoming().load(Word::SentAt);
+        (now.abs_diff(sent_at) < PEER_CHECK).then_some(sent_at.min(now))
+    }
+
+    #[inline(always)]
+    fn receive_at_once(&self, state: &mut StreamState, into: &mut Buffers<'_>) -> bool {
+        let is_plain = self.offered.is_none() && state.retiring.is_none() && state.resume.is_none();
+        is_plain && self.end.receive(state, into)
+    }
+
+    #[inline(always)]
+    fn is_silent(&self, state: &StreamState) -> bool {
+        let gate = self.end.incoming().gate();
+        gate.tail() <= state.ring.receiver.position()
+            && gate.admits()
+            && self.offered.is_none()
+            && self.end.peer_tcp_sent() == (state.tcp.read, true)
+    }
+
+    #[inline]
     fn shares_cache_lines(&self) -> bool {
         true
     }
 
     #[inline]
     fn check_peer_if_due(&mut self, state: &mut StreamState, now: Nanos, sending: bool) {
+        if now.saturating_sub(self.checked) < PEER_CHECK {
+            return;
+        } else if let Some(time) = self.heard_lately(now) {
+            return self.checked = time;
+        }
         // A wake byte finds out by itself whether the peer is alive.
-        let due = now.saturating_sub(self.checked) >= PEER_CHECK
-            && !(sending && self.offered.is_none() && self.end.outgoing().gate().wants_bell());
-        if due {
+        let sends_byte = self.end.waking().sends_byte(self.end.outgoing().gate());
+        if !(sending && self.offered.is_none() && sends_byte) {
             (self.checked, self.probes) = (now, sending);
             self.check_peer(state);
         }
@@ -176,8 +174,8 @@ impl<O: Os> Lane for ShmLane<O> {
 
     #[inline]
     fn window(&self, state: &StreamState) -> usize {
-        let capacity = self.ring_size();
-        if state.blocking.tiny_buffer { capacity.min(TINY_WINDOW) } else { capacity }
+        let extent = if state.blocking.tiny_buffer { 0 } else { state.ring.sender.extent() };
+        self.allowance.reach_for(state.blocking).max(extent)
     }
 
     #[inline(always)]
@@ -185,15 +183,33 @@ impl<O: Os> Lane for ShmLane<O> {
         if state.retiring.is_some() {
             return self.end.awaits_wake_byte(state).then_some(0);
         }
-        let (ring, unused) = (self.end.outgoing(), self.ring_size() - self.window(state));
-        if !state.is_open_for_sending() || !state.ring.sender.admitted(&ring) {
+        if !state.is_open_for_sending() || !state.ring.sender.admitted(&self.end.outgoing()) {
             return None;
         }
-        let Ok(room) = state.ring.sender.room(&ring, wanted + unused) else {
+        if state.ring.sender.fits(&self.end.outgoing(), wanted) && !state.blocking.tiny_buffer {
+            return Some(wanted);
+        }
+        let ring = self.end.outgoing();
+        let room = self.allowance.room(&ring, state, wanted);
+        if room.is_err() {
             self.effects.get_or_insert_default().reset = Some(Reason::Protocol);
-            return None;
-        };
-        Some(room.saturating_sub(unused)).filter(|room| *room >= wanted || !ring.gate().is_closed())
+        }
+        room.ok().filter(|room| *room >= wanted || !ring.gate().is_closed())
+    }
+
+    #[inline(always)]
+    fn send_at_once(&self, state: &mut StreamState, from: &mut Buffers<'_>, now: Nanos) -> Carried {
+        let (ring, len) = (self.end.outgoing(), from.left());
+        let is_plain = len <= PIECE
+            && now.saturating_sub(self.checked) < PEER_CHECK
+            && !(self.probes | state.blocking.tiny_buffer | state.retiring.is_some())
+            && state.is_open_for_sending()
+            && state.ring.sender.admitted(&ring)
+            && state.ring.sender.fits(&ring, len);
+        match is_plain {
+            true => self.end.send(state, from, (len, || 0), (self.end.waking(), now)),
+            false => Carried::default(),
+        }
     }
 
     #[inline]
@@ -202,11 +218,23 @@ impl<O: Os> Lane for ShmLane<O> {
         state: &mut StreamState,
         from: &mut Buffers<'_>,
         room: usize,
-        _: Nanos,
+        now: Nanos,
     ) -> Carried {
         // Only a byte on TCP can find out that a peer died after its FIN.
         let insist = std::mem::take(&mut self.probes) && self.end.peer_has_finished();
-        self.end.send(state, from, room, insist)
+        let waking = if insist { Waking::Always } else { self.end.waking() };
+        let blocking = state.blocking;
+        let reach = || self.allowance.reach_for(blocking);
+        let carried = self.end.send(state, from, (room, reach), (waking, now));
+        self.allowance.pay_for(state.ring.sender.extent());
+        carried
+    }
+
+    fn widen(&mut self, state: &mut StreamState) -> bool {
+        let widened = self.allowance.can_widen(state)
+            && state.ring.sender.grow(&self.end.outgoing(), self.allowance.reach());
+        self.allowance.pay_for(state.ring.sender.extent());
+        widened
     }
 
     fn yield_to_tcp(&mut self, state: &mut StreamState) -> bool {
@@ -222,22 +250,15 @@ impl<O: Os> Lane for ShmLane<O> {
     }
 
     fn reader_progress(&self, state: &StreamState) -> Option<(u64, Nanos)> {
-        state.ring.debtor.is_none().then(|| (self.end.outgoing().load(Word::Progress), STALL))
+        let patience = if self.allowance.can_widen(state) { PAUSE } else { STALL };
+        state.ring.debtor.is_none().then(|| (self.end.outgoing().load(Word::Progress), patience))
     }
 
     #[inline(always)]
     fn invite(&mut self, state: &mut StreamState, waiters: Waiters) {
-        let present = state.ring.terms;
-        if present & Gate::ADMIT == 0 && state.raw_readers > 0 {
-            return;
+        if state.ring.terms & Gate::ADMIT != 0 || state.raw_readers == 0 {
+            self.end.set_terms(&mut state.ring.terms, waiters);
         }
-        let terms = Gate::ADMIT | if waiters.on_socket { Gate::BELL } else { 0 };
-        if terms & !present != 0 {
-            self.end.incoming().set_terms(terms);
-        } else if terms != present {
-            self.end.incoming().clear_terms(present & !terms);
-        }
-        state.ring.terms = terms;
     }
 
     #[inline]
@@ -246,12 +267,24 @@ impl<O: Os> Lane for ShmLane<O> {
     }
 
     #[inline]
-    fn arm(&mut self, _: &mut StreamState) -> Wake {
-        Wake::SocketSuffices
+    fn arm(&mut self, state: &mut StreamState) -> Wake {
+        let is_in_use = self.offered.is_none() && state.retiring.is_none();
+        let Some(doorbells) = self.end.doorbells().filter(|_| is_in_use) else {
+            return Wake::SocketSuffices;
+        };
+        // It may have been rung for another waiter.
+        if state.ring.terms & Gate::DOORBELL != 0 {
+            self.end.incoming().set_terms(state.ring.terms);
+        }
+        Wake::Doorbell(doorbells.own())
     }
 
+    #[inline]
     fn heard_from_peer(&mut self, now: Nanos) {
-        self.checked = now;
+        // After its FIN, the death of a peer makes no event.
+        if !self.end.peer_has_finished() {
+            self.checked = self.checked.max(now);
+        }
     }
 
     fn check_peer(&mut self, state: &mut StreamState) {
@@ -295,6 +328,14 @@ impl<O: Os> Lane for ShmLane<O> {
         self.end.close();
         if leaving {
             self.retire(state, Reason::PeerLeft);
+        }
+    }
+
+    /// The next lane comes without doorbells.
+    fn shed(&mut self, state: &mut StreamState) {
+        self.allowance.budget().note_lack_of_descriptors();
+        if self.end.doorbells().is_some() {
+            self.retire(state, Reason::Descriptors);
         }
     }
 

@@ -1,9 +1,13 @@
 //! Lanes in shared memory.
 
+mod allowance;
 mod call;
+mod doorbells;
 mod end;
 pub(crate) mod folder;
 mod lane;
+mod relatives;
 pub(crate) mod setup;
 
 pub use self::lane::ShmLane;
+pub use self::relatives::Bequest;

@@ -3,15 +3,17 @@
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
 
+use rsrust_lane::ring::{Memory, Word};
 use rsrust_os::time::{Nanos, SECOND};
-use rsrust_os::{Os, Rings};
+use rsrust_os::{Offer, Os, Rings};
 use rsrust_status::{Failure, Reason, Role, Step};
 
 use super::ShmLane;
+use super::allowance::Allowance;
+use super::doorbells::Doorbells;
+use super::end::End;
 use crate::budget::Budget;
-use crate::lane::Lane;
 
-const LARGEST_RING: usize = 1 << 20;
 pub const LISTENER_LIFE: Nanos = 2 * SECOND;
 pub const NO_ANSWER: Failure =
     Failure::new(Step::Accept, libc::ETIMEDOUT).because(Reason::PlainPeer);
@@ -22,6 +24,8 @@ pub struct NewLane<O: Os> {
     pub file: O::Transient,
     /// The server's call to the client, on which it has yet to make its offer.
     pub call: Option<Box<dyn AsRawFd>>,
+    /// For the offer.
+    pub doorbells: Option<[O::Transient; 2]>,
 }
 
 pub struct Listener<O: Os> {
@@ -47,24 +51,23 @@ impl<O: Os> Listener<O> {
             self.call = call.map(|call| hide::<O>(call.as_raw_fd())).transpose()?;
         }
         let offer = self.call.as_ref().map(|call| O::take_offer(call.as_raw_fd())).transpose()?;
-        let Some(file) = offer.flatten() else {
+        let Some(offer) = offer.flatten() else {
             return if now - self.since > LISTENER_LIFE { Err(NO_ANSWER) } else { Ok(None) };
         };
-        accept_offer(file, budget).map(Some)
+        accept_offer(offer, budget).map(Some)
     }
 }
 
-pub fn accept_offer<O: Os>(file: O::Transient, budget: &Budget) -> Result<NewLane<O>, Failure> {
-    let rings = O::open_rings(file.as_raw_fd())?;
-    match budget.take(2 * rings.capacity()) {
-        Ok(grant) => {
-            Ok(NewLane { lane: ShmLane::new(rings, Role::Client, grant, None), file, call: None })
-        }
-        Err(failure) => {
-            ShmLane::<O>::existing(rings, Role::Client, budget).abandon();
-            Err(failure)
-        }
-    }
+pub fn accept_offer<O: Os>(
+    Offer { memory: file, doorbells }: Offer<O::Transient>,
+    budget: &Budget,
+) -> Result<NewLane<O>, Failure> {
+    let mut end = End::<O>::new(O::open_rings(file.as_raw_fd())?, Role::Client);
+    let (capacity, version) = (end.rings().capacity(), end.outgoing().load(Word::Version));
+    let allowance =
+        Allowance::take(budget, capacity, Some(version)).inspect_err(|_| end.close())?;
+    end.introduce(doorbells.and_then(|both| Doorbells::keep(&both, Role::Client, budget)));
+    Ok(NewLane { lane: ShmLane::new(end, allowance, None), file, call: None, doorbells: None })
 }
 
 /// The server's part. The reason is `PlainPeer` while nobody listens.
@@ -81,14 +84,14 @@ pub fn prepare_offer<O: Os>(
     now: Nanos,
     budget: &Budget,
 ) -> Result<NewLane<O>, Failure> {
-    let capacity = budget.ring_size(LARGEST_RING);
-    let grant = budget.take(2 * capacity)?;
+    let capacity = Allowance::capacity(budget);
+    let allowance = Allowance::take(budget, capacity, None)?;
     let (rings, file) = O::create_rings(capacity)?;
-    Ok(NewLane {
-        lane: ShmLane::new(rings, Role::Server, grant, Some(now)),
-        file,
-        call: Some(Box::new(call)),
-    })
+    let (mut end, doorbells) = (End::new(rings, Role::Server), Doorbells::<O>::create(budget));
+    end.introduce(doorbells.as_ref().and_then(|both| Doorbells::keep(both, Role::Server, budget)));
+    let doorbells = doorbells.filter(|_| end.doorbells().is_some());
+    let lane = ShmLane::new(end, allowance, Some(now));
+    Ok(NewLane { lane, file, call: Some(Box::new(call)), doorbells })
 }
 
 pub fn hide<O: Os>(fd: RawFd) -> Result<O::Hidden, Failure> {

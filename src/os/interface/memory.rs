@@ -30,9 +30,11 @@ pub trait Rings: Send + Sync {
     fn ring(&self, to_server: bool) -> impl RingBytes;
 }
 
-pub trait RingBytes: Memory {
+pub trait RingBytes: Memory + Copy {
     fn write(&self, position: u64, bytes: &[u8]);
     fn read(&self, position: u64, bytes: &mut [u8]);
+    /// A hint that `position` is about to be written.
+    fn prepare(&self, _position: u64) {}
 }
 
 /// One hold of a cell's lock.

@@ -2,6 +2,7 @@
 
 mod clock;
 mod descriptors;
+mod doorbells;
 mod memory;
 mod processes;
 mod rendezvous;
@@ -12,9 +13,10 @@ mod waits;
 
 pub use clock::Clock;
 pub use descriptors::{Descriptors, Files};
+pub use doorbells::{DOORBELL_EVENTS, Doorbells};
 pub use memory::{Cells, Interruption, RingBytes, Rings, SharedMemory, Ticket};
 pub use processes::{Processes, RelayJob};
-pub use rendezvous::Rendezvous;
+pub use rendezvous::{Offer, Rendezvous};
 pub use tcp::{Counts, Queue, Tcp};
 pub use threads::{Mutex, MutexGuard, Threads};
 pub use verbs::{CmEvent, ConnectionManager, Stream, Verbs};
@@ -24,6 +26,7 @@ pub trait Os:
     Clock
     + Threads
     + Descriptors
+    + Doorbells
     + Files
     + Tcp
     + Waits

@@ -5,6 +5,7 @@ use std::os::fd::RawFd;
 use std::path::Path;
 
 use rsrust_shm::folder::{Meeting, Name, ReceivedSyn, SentSyn, Tag, Tagging};
+pub use rsrust_shm::rendezvous::Offer;
 use rsrust_status::{Failure, Reason, Step};
 
 use super::descriptors::Descriptors;
@@ -27,9 +28,9 @@ pub trait Rendezvous: Descriptors {
     ) -> Result<Option<Self::Transient>, Failure>;
     /// The server calls the client. The reason is `PlainPeer` if nobody listens.
     fn dial(client: SocketAddr, server: SocketAddr) -> Result<Self::Transient, Failure>;
-    fn offer(call: RawFd, memory: RawFd) -> Result<(), Failure>;
-    /// The memory offered on `call`, once it has come.
-    fn take_offer(call: RawFd) -> Result<Option<Self::Transient>, Failure>;
+    fn offer(call: RawFd, offer: Offer<RawFd>) -> Result<(), Failure>;
+    /// What is offered on `call`, once it has come.
+    fn take_offer(call: RawFd) -> Result<Option<Offer<Self::Transient>>, Failure>;
     /// For a peer in this namespace: whether it is known to have closed its socket.
     fn has_peer_closed(_local: SocketAddr, _peer: SocketAddr) -> bool {
         false

@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
-use rsrust_shm::parcel;
+use rsrust_shm::{doorbell, parcel};
 use rustix::event::{EventfdFlags, epoll};
 use rustix::fs::{self, FileType, OFlags, SeekFrom};
 use rustix::io::{self, FdFlags};
@@ -12,7 +12,7 @@ use rustix::pipe::{self, IoSliceRaw, SpliceFlags};
 use super::Linux;
 use super::hidden::{self, Hidden};
 use super::raw::{self, borrow};
-use crate::{Descriptors, Files, Result};
+use crate::{Descriptors, Doorbells, Files, Result};
 
 impl Descriptors for Linux {
     type Hidden = Hidden;
@@ -81,6 +81,17 @@ impl Descriptors for Linux {
             borrow(socket),
             if peek { RecvFlags::PEEK } else { RecvFlags::empty() },
         )
+    }
+}
+
+impl Doorbells for Linux {
+    fn create_doorbell() -> Result<OwnedFd> {
+        doorbell::create()
+    }
+
+    #[inline]
+    fn ring_doorbell(doorbell: RawFd) -> Result<()> {
+        doorbell::ring(borrow(doorbell))
     }
 }
 

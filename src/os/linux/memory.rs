@@ -60,4 +60,9 @@ impl RingBytes for Ring<'_> {
     fn read(&self, position: u64, bytes: &mut [u8]) {
         Ring::read(self, position, bytes);
     }
+
+    #[inline]
+    fn prepare(&self, position: u64) {
+        Ring::prepare(self, position);
+    }
 }

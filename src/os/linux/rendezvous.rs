@@ -10,7 +10,7 @@ use rsrust_status::Failure;
 
 use super::Linux;
 use super::raw::borrow;
-use crate::{Errno, Rendezvous};
+use crate::{Errno, Offer, Rendezvous};
 
 impl Rendezvous for Linux {
     fn is_same_host(local: SocketAddr, peer: SocketAddr) -> bool {
@@ -36,11 +36,12 @@ impl Rendezvous for Linux {
         rendezvous::dial(client, server)
     }
 
-    fn offer(call: RawFd, memory: RawFd) -> Result<(), Failure> {
-        rendezvous::offer(borrow(call), borrow(memory))
+    fn offer(call: RawFd, Offer { memory, doorbells }: Offer<RawFd>) -> Result<(), Failure> {
+        let (memory, doorbells) = (borrow(memory), doorbells.map(|both| both.map(borrow)));
+        rendezvous::offer(borrow(call), Offer { memory, doorbells })
     }
 
-    fn take_offer(call: RawFd) -> Result<Option<OwnedFd>, Failure> {
+    fn take_offer(call: RawFd) -> Result<Option<Offer<OwnedFd>>, Failure> {
         rendezvous::take_offer(borrow(call))
     }
 

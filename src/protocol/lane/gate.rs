@@ -14,6 +14,8 @@ impl Gate {
     pub const BELL: u64 = 2;
     /// No record will be committed again. Either side may set this.
     pub const CLOSED: u64 = 4;
+    /// With [`Self::BELL`]: the doorbell will do instead. A sender that rings it clears both.
+    pub const DOORBELL: u64 = 8;
     const TERMS: u64 = 15;
 
     pub fn tail(self) -> u64 {
@@ -31,6 +33,15 @@ impl Gate {
 
     pub fn wants_bell(self) -> bool {
         self.0 & Self::BELL != 0
+    }
+
+    pub fn takes_doorbell(self) -> bool {
+        self.0 & (Self::BELL | Self::DOORBELL) == Self::BELL | Self::DOORBELL
+    }
+
+    #[must_use]
+    pub fn without_bells(self) -> Self {
+        Self(self.0 & !(Self::BELL | Self::DOORBELL))
     }
 
     pub fn is_closed(self) -> bool {

@@ -6,7 +6,7 @@ use libc::{MSG_DONTWAIT, POLLIN, POLLOUT, pollfd};
 use rsrust_lanes::Blocking;
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
 use rsrust_os::{Buffers, Errno, Os, Result};
-use rsrust_socket::{self as socket, Socket, SocketId, Watch, Writable};
+use rsrust_socket::{self as socket, SleepSet, Socket, SocketId, Watch, Writable};
 use rsrust_status::Reason;
 
 use crate::caller::Caller;
@@ -47,6 +47,18 @@ impl<'a, O: Os> Call<'a, O> {
     #[inline]
     pub fn new(caller: Caller<'a, O>, id: SocketId, direction: Direction, flags: c_int) -> Self {
         Self { caller, id, guard: None, counted: false, direction, flags, deadline: None }
+    }
+
+    #[inline]
+    pub fn holding(
+        caller: Caller<'a, O>,
+        mut conn: Guard<'a, O>,
+        direction: Direction,
+        flags: c_int,
+    ) -> Self {
+        let mut call = Self::new(caller, conn.socket().id(), direction, flags);
+        call.guard = Some(conn);
+        call
     }
 
     /// Takes the lock if need be. Fails with EBADF if the socket has been closed.
@@ -185,7 +197,9 @@ impl<'a, O: Os> Call<'a, O> {
             return Err(Errno::AGAIN);
         }
         let socket = self.socket()?;
-        let watch = socket.waiting().watch(matches!(awaited, Awaited::Bytes(_)));
+        let watch = socket
+            .waiting()
+            .watch(matches!(awaited, Awaited::Bytes(_)), awaited == Awaited::Bytes(1));
         let (events, nap) = match awaited {
             Awaited::Bytes(1) if socket.reader().lane_is_readable() => (0, 0),
             Awaited::Bytes(1) => (POLLIN, NEVER),
@@ -210,6 +224,10 @@ impl<'a, O: Os> Call<'a, O> {
         let slept = self.unlocked(undo, |undo| {
             O::sleep(undo, || match in_recv {
                 true => O::await_bytes(fd),
+                false if watch.has_doorbell() => {
+                    let woken = SleepSet::<O>::sleep(entries[1].fd, span).or(Err(Errno::RESTART));
+                    woken.map(|events| entries[0].revents = events).map(|()| 0)
+                }
                 false => O::blocking_poll(&mut entries, span, None).or(Err(Errno::RESTART)),
             })
         });

@@ -10,13 +10,14 @@ use rsrust_socket::{Receive, SocketId};
 use super::call::{Awaited, Call, Direction, TCP_PIECE};
 use super::pacing;
 use crate::caller::Caller;
+use crate::connection::Connection;
 use crate::spin::Turn;
 
 type Real<'a> = Option<&'a dyn Fn() -> Result<usize>>;
 
 /// `real` is used when the whole call can be left to the kernel. Under MSG_TRUNC, `into` must
 /// only be [counting](Buffers::counting).
-#[inline]
+#[inline(always)]
 pub fn recv<O: Os>(
     caller: Caller<'_, O>,
     id: SocketId,
@@ -24,7 +25,31 @@ pub fn recv<O: Os>(
     flags: c_int,
     real: Real<'_>,
 ) -> Result<usize> {
-    let call = &mut Call::new(caller, id, Direction::In, flags);
+    let mut conn = caller.registry.claim(id).ok_or(Errno::BADF)?;
+    if at_once(&mut conn, into, flags) {
+        return Ok(into.done());
+    }
+    by_steps(&mut Call::holding(caller, conn, Direction::In, flags), into, flags, real)
+}
+
+/// Returns whether the call is done.
+#[inline(always)]
+fn at_once<O: Os>(conn: &mut Connection<O>, into: &mut Buffers<'_>, flags: c_int) -> bool {
+    let (socket, members) = conn.parts();
+    let found = flags & MSG_PEEK == 0 && into.left() > 0 && socket.reader().receive_at_once(into);
+    if found && !members.is_empty() {
+        members.after_read(socket);
+    }
+    found && (into.left() == 0 || flags & MSG_WAITALL == 0)
+}
+
+#[inline(never)]
+fn by_steps<O: Os>(
+    call: &mut Call<'_, O>,
+    into: &mut Buffers<'_>,
+    flags: c_int,
+    real: Real<'_>,
+) -> Result<usize> {
     let outcome = loop {
         let finished = match call.socket()?.has_lane() {
             true if into.left() > 0 => from_lane(call, into, flags),
@@ -57,6 +82,7 @@ fn from_lane<O: Os>(call: &mut Call<'_, O>, into: &mut Buffers<'_>, flags: c_int
         let blocks = flags & MSG_DONTWAIT == 0 && !socket.state().blocking().nonblocking;
         let (before, how) =
             (into.done(), if flags & MSG_PEEK == 0 { Receive::Take } else { Receive::Peek });
+        members.vouch_for_peer(socket);
         let ended = socket.reader().receive(into, how, blocks);
         let seen = into.done();
         if seen == 0 && !blocks && !members.is_empty() {
@@ -86,10 +112,22 @@ fn from_lane<O: Os>(call: &mut Call<'_, O>, into: &mut Buffers<'_>, flags: c_int
         if into.done() > before {
             spinner = call.caller.spinner();
         }
-        call.unlock();
-        if spinner.turn::<O>(call.caller.spin_limit()) == Turn::Stop {
+        let turn = loop {
+            call.unlock();
+            let turn = spinner.turn::<O>(call.caller.spin_limit());
+            if turn != Turn::Again || !call.socket()?.reader().is_silent() {
+                break turn;
+            }
+        };
+        if turn == Turn::Stop {
             call.sleep(Awaited::Bytes(1 + peeked), seen == 0)
                 .inspect_err(|_| into.advance(peeked))?;
+        }
+        let before = into.done();
+        if at_once(call.conn()?, into, flags) {
+            return Ok(true);
+        } else if into.done() > before {
+            spinner = call.caller.spinner();
         }
     }
 }

@@ -10,12 +10,13 @@ use rsrust_socket::{Sent, SocketId};
 use super::call::{Awaited, Call, Direction, TCP_PIECE};
 use super::pacing;
 use crate::caller::Caller;
+use crate::connection::Connection;
 use crate::spin::Turn;
 
 type Real<'a> = Option<&'a dyn Fn() -> Result<usize>>;
 
 /// `real` is used when the whole call can be left to the kernel.
-#[inline]
+#[inline(always)]
 pub fn send<O: Os>(
     caller: Caller<'_, O>,
     id: SocketId,
@@ -23,29 +24,52 @@ pub fn send<O: Os>(
     flags: c_int,
     real: Real<'_>,
 ) -> Result<usize> {
-    send_in(&mut Call::new(caller, id, Direction::Out, flags), from, flags, real)
+    let mut conn = caller.registry.claim(id).ok_or(Errno::BADF)?;
+    let first = first_step(&mut conn, from);
+    if first == Some(Sent::All) {
+        return Ok(from.done());
+    }
+    finish(&mut Call::holding(caller, conn, Direction::Out, flags), first, from, flags, real)
 }
 
-#[inline(always)]
 pub(super) fn send_in<O: Os>(
     call: &mut Call<'_, O>,
     from: &mut Buffers<'_>,
     flags: c_int,
     real: Real<'_>,
 ) -> Result<usize> {
-    let socket = call.socket()?;
+    let first = first_step(call.conn()?, from);
+    finish(call, first, from, flags, real)
+}
+
+#[inline(always)]
+fn first_step<O: Os>(conn: &mut Connection<O>, from: &mut Buffers<'_>) -> Option<Sent> {
+    let (socket, members) = conn.parts();
     socket.reader().end_streak();
-    let first = (socket.has_lane() && from.left() > 0).then(|| socket.writer().send(from));
-    let outcome =
-        if first == Some(Sent::All) { Ok(()) } else { drain(call, first, from, flags, real) };
-    match outcome {
+    if socket.has_lane() && from.left() > 0 {
+        members.vouch_for_peer(socket);
+        Some(socket.writer().send(from))
+    } else {
+        None
+    }
+}
+
+#[inline(never)]
+fn finish<O: Os>(
+    call: &mut Call<'_, O>,
+    first: Option<Sent>,
+    from: &mut Buffers<'_>,
+    flags: c_int,
+    real: Real<'_>,
+) -> Result<usize> {
+    match drain(call, first, from, flags, real) {
         Err(errno) if from.done() == 0 => Err(errno),
         _ => Ok(from.done()),
     }
 }
 
 /// `tried` is the outcome of a step on the lane that has just been taken.
-#[inline(never)]
+#[inline(always)]
 fn drain<O: Os>(
     call: &mut Call<'_, O>,
     mut tried: Option<Sent>,

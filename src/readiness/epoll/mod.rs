@@ -1,6 +1,7 @@
 //! The program's epoll calls.
 
 mod control;
+mod order;
 mod wait;
 
 pub use self::control::{Control, close, control, expose, forget_other, name_other};

@@ -4,11 +4,18 @@ use libc::{POLLIN, epoll_event, pollfd};
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
 use rsrust_os::{Errno, Mask, Os, Result};
 use rsrust_socket::SocketId;
+use smallvec::SmallVec;
 
+use super::order::{self, Arrivals};
 use crate::caller::Caller;
 use crate::registry::Registry;
-use crate::sets::{Membership, OwnEvent, Set, SocketIds};
+use crate::sets::{Membership, OwnEvent, Round, Set, SocketIds};
 use crate::spin::Turn;
+
+/// To park this many active members costs more than to look at them again after a nap, which lasts
+/// this long for each.
+const CROWD: usize = 512;
+const NAP: Nanos = 50;
 
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
@@ -22,8 +29,19 @@ struct Wait<'a, O: Os> {
     registry: &'a Registry<O>,
     set: &'a Set<O>,
     out: &'a mut [epoll_event],
-    /// The active members, and then those of them that have something to report.
+    /// The active members.
     members: SocketIds,
+    /// Those of them that have something to report, with since when and their place in the list.
+    pending: SmallVec<[(Nanos, u32, ()); 2]>,
+    arrivals: Arrivals,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Scan {
+    /// The kernel may have events for a member.
+    ask_kernel: bool,
+    /// Bytes came in the midst of it.
+    is_stale: bool,
 }
 
 pub fn wait<O: Os>(
@@ -32,39 +50,61 @@ pub fn wait<O: Os>(
     out: &mut [epoll_event],
     request: Request<'_>,
 ) -> Result<usize> {
-    let mut wait = Wait { registry: caller.registry, set, out, members: SocketIds::new() };
+    let (members, pending, arrivals) = Default::default();
+    let mut wait = Wait { registry: caller.registry, set, out, members, pending, arrivals };
     if set.wake_if_dormant() {
-        wait.activate_all();
+        activate_all(caller.registry, set, set.is_forked());
     }
     let (mut spinner, mut deadline) = (caller.spinner(), None);
     loop {
         let (now, is_first) = (O::now(), deadline.is_none());
         let deadline = *deadline.get_or_insert(now.saturating_add(request.span));
         let patience = set.active(&mut wait.members, false);
-        let (any_active, ask_kernel) = (!wait.members.is_empty(), wait.scan(now));
-        let (pending, expired) = (wait.members.len(), now >= deadline);
+        let any_active = !wait.members.is_empty();
+        let Scan { ask_kernel, is_stale } = wait.scan(now);
+        let (pending, expired) = (wait.pending.len(), now >= deadline);
         let turn = match () {
             () if !any_active && is_first => Some(Turn::Stop),
+            () if pending == 0 && is_stale && !expired => continue,
             () if pending > 0 || expired && request.mask.is_none() => None,
             () if !any_active || expired => Some(Turn::Stop),
             () => Some(spinner.turn::<O>(caller.spin_limit())),
         };
-        let round = set.next_round();
+        let mut round = set.next_round(now);
+        let room = set.kernels_share(wait.out.len(), pending);
+        let mut is_drained = false;
         let (from_kernel, timed_out) = match turn {
-            Some(Turn::Stop) => wait.sleep(deadline, request, is_first)?,
+            Some(Turn::Stop) => {
+                let slept = wait.sleep(deadline, request, is_first)?;
+                is_drained = (1..room).contains(&slept.0);
+                slept
+            }
             Some(Turn::Again) if !ask_kernel => continue,
             None if pending > 0 && !ask_kernel && patience.may_skip(now) => (0, false),
             _ => {
-                // Neither lanes nor other files may starve when there is too little room for all.
-                let room = wait.out.len();
-                let room = room - pending.min((room + round as usize % 2) / 2);
                 let taken =
                     if room > 0 { O::epoll_take(set.fd(), &mut wait.out[..room])? } else { 0 };
                 set.set_patience(patience.after_answer(taken == 0 && room > 0, now));
+                is_drained = taken < room;
                 (taken, false)
             }
         };
-        let corrected = if from_kernel > 0 { wait.correct(from_kernel, round) } else { 0 };
+        let mut corrected = 0;
+        if from_kernel > 0 {
+            round.time = O::now();
+            wait.arrivals.pass(patience.asked_at());
+            corrected = wait.correct(from_kernel, round);
+            if from_kernel == room && corrected == 0 {
+                corrected = wait.take_more(room, round);
+            }
+            // Lanes may have bytes that came before those events, and after the last look.
+            set.active(&mut wait.members, false);
+            wait.scan(round.time);
+        }
+        if is_drained {
+            set.note_drained(round.time);
+        }
+        set.note_turn(corrected > 0);
         let reported = wait.report_lanes(corrected, round);
         if reported > 0 || timed_out || expired && from_kernel == corrected {
             if set.is_exposed() {
@@ -75,18 +115,21 @@ pub fn wait<O: Os>(
     }
 }
 
-impl<O: Os> Wait<'_, O> {
-    /// Each member must learn of a new waiter, or look whether a relative has replaced its socket.
-    #[cold]
-    fn activate_all(&mut self) {
-        for mut conn in self.set.members().into_iter().filter_map(|id| self.registry.lock(id)) {
-            let socket = conn.socket();
-            if socket.state().has_lane() || socket.sharing().is_behind() {
-                conn.each_in(self.set, |it| it.activate());
-            }
+/// Each member must learn of a new waiter, or look at what it may have missed.
+#[cold]
+fn activate_all<O: Os>(registry: &Registry<O>, set: &Set<O>, is_shared: bool) {
+    for mut conn in set.members().into_iter().filter_map(|id| registry.lock(id)) {
+        let socket = conn.socket();
+        if is_shared {
+            socket.waiting().note_shared_set();
+        }
+        if socket.state().has_lane() || socket.sharing().is_behind() {
+            conn.each_in(set, |it| it.activate());
         }
     }
+}
 
+impl<O: Os> Wait<'_, O> {
     #[inline(always)]
     fn visit(&self, id: SocketId, mut visit: impl FnMut(&mut Membership<'_, O>)) {
         if let Some(mut conn) = self.registry.claim(id) {
@@ -98,26 +141,30 @@ impl<O: Os> Wait<'_, O> {
         }
     }
 
-    /// Keeps the members that have something to report. Returns whether the kernel may have events
-    /// for any.
+    /// Finds the members that had something to report by `now`.
     #[inline(never)]
-    fn scan(&mut self, now: Nanos) -> bool {
-        let (mut ask_kernel, mut kept) = (false, 0);
-        for at in 0..self.members.len() {
-            let (id, mut pending) = (self.members[at], false);
+    fn scan(&mut self, now: Nanos) -> Scan {
+        let (mut scan, is_alone) = (Scan::default(), self.members.len() == 1);
+        self.pending.clear();
+        for (at, &id) in (0..).zip(&self.members) {
+            let mut since = None;
             self.visit(id, |it| {
                 let glance = it.glance();
-                (pending, ask_kernel) =
-                    (pending || glance.events != 0, ask_kernel || glance.ask_kernel);
-                if !pending {
-                    it.park_if_quiet(now);
+                scan.ask_kernel |= glance.ask_kernel;
+                if glance.events != 0 {
+                    since = Some(it.arrival(now).unwrap_or(it.reported_at()));
+                } else if since.is_none() {
+                    it.park_if_quiet(now, self.members.len());
                 }
             });
-            self.members[kept] = id;
-            kept += usize::from(pending);
+            match since {
+                // A member that we have passed may have got its bytes just before this one.
+                Some(time) if time > now && !is_alone && time <= O::now() => scan.is_stale = true,
+                Some(time) => self.pending.push((time.min(now), at, ())),
+                None => {}
+            }
         }
-        self.members.truncate(kept);
-        ask_kernel
+        scan
     }
 
     /// Parks every listed member. Returns how long the set may then sleep.
@@ -140,84 +187,109 @@ impl<O: Os> Wait<'_, O> {
     ) -> Result<(usize, bool)> {
         let (set, sweep) = (self.set, self.registry.sweep());
         set.active(&mut self.members, true);
-        let (wake, nap, out) = (|| set.wake(), self.park(), &mut *self.out);
+        let is_crowded = self.members.len() >= CROWD && !set.is_exposed();
+        let nap = if is_crowded { self.members.len() as Nanos * NAP } else { self.park() };
+        let (registry, out) = (self.registry, &mut *self.out);
+        // A thread that never comes back may have taken a doorbell's event with it.
+        let undo = || (set.wake(), activate_all(registry, set, false)).0;
         let is_own_call = is_first && nap == NEVER && request.span <= sweep;
         let span = O::until(deadline).min(sweep).min(nap);
         let is_precise = request.span != NEVER && !request.span.is_multiple_of(MILLISECOND);
         let slept = if is_own_call {
-            O::outside(&wake, || (request.real)(out))
+            O::outside(&undo, || (request.real)(out))
         } else if nap == 0 {
             Ok(0)
         } else if is_precise || nap < MILLISECOND {
             let mut entry = [pollfd { fd: set.fd(), events: POLLIN, revents: 0 }];
-            let slept = O::sleep(&wake, || O::blocking_poll(&mut entry, span, request.mask));
+            let slept = O::sleep(&undo, || O::blocking_poll(&mut entry, span, request.mask));
             slept.and_then(|_| O::epoll_take(set.fd(), out))
         } else {
-            O::sleep(&wake, || O::blocking_epoll_wait(set.fd(), out, span, request.mask))
+            O::sleep(&undo, || O::blocking_epoll_wait(set.fd(), out, span, request.mask))
         };
-        wake();
+        set.wake();
         let count =
             slept.map_err(|errno| if errno == Errno::RESTART { Errno::INTR } else { errno })?;
         Ok((count, is_own_call && count == 0))
     }
 
+    /// Our own events have taken the room of others, which may be older than their lanes' bytes.
+    #[cold]
+    fn take_more(&mut self, room: usize, round: Round) -> usize {
+        let mut count = 0;
+        while count == 0 && O::until(round.time + MILLISECOND) > 0 {
+            let taken = O::epoll_take(self.set.fd(), &mut self.out[..room]).unwrap_or(0);
+            count = self.correct(taken, round);
+            if taken < room {
+                break;
+            }
+        }
+        count
+    }
+
     /// Rewrites the kernel's first `count` events in place. Returns how many are left.
     #[inline(never)]
-    fn correct(&mut self, count: usize, round: u64) -> usize {
+    fn correct(&mut self, count: usize, round: Round) -> usize {
         let mut kept = 0;
         for index in 0..count {
             let epoll_event { mut events, u64: data } = self.out[index];
             if let Some(own) = OwnEvent::from_data(data) {
-                self.handle(own);
+                self.handle(own, round.time);
                 continue;
             }
+            let mut since = None;
             if let Some(mut conn) = self.set.owner(data).and_then(|id| self.registry.claim(id)) {
                 conn.each_in(self.set, |it| {
                     if it.data() == data {
+                        since = it.arrival(round.time);
                         events = it.correct(events, round);
                     }
                 });
             }
-            self.out[kept] = epoll_event { events, u64: data };
-            kept += usize::from(events != 0);
+            if events != 0 {
+                self.out[kept] = epoll_event { events, u64: data };
+                self.arrivals.push(since);
+                kept += 1;
+            }
         }
         kept
     }
 
-    fn handle(&mut self, event: OwnEvent) {
+    fn handle(&mut self, event: OwnEvent, now: Nanos) {
         match event {
             OwnEvent::Channel(index) => {
                 if let Some(mut conn) = self.registry.lock_index(index) {
                     conn.socket().waiting().channel_fired();
-                    conn.each_in(self.set, |it| it.activate());
-                    self.members.push(conn.socket().id());
+                    conn.each_in(self.set, |it| {
+                        it.channel_fired();
+                        self.arrivals.pass(it.arrival(now).unwrap_or(0));
+                    });
                 }
             }
-            OwnEvent::Replaced => self.activate_all(),
+            OwnEvent::Replaced => activate_all(self.registry, self.set, false),
             OwnEvent::Kick => {}
         }
     }
 
-    /// Adds the pending members' events after the first `count`. Returns the new count.
+    /// Adds the pending members' events to the first `count`, all in order. Returns the new count.
     #[inline(never)]
-    fn report_lanes(&mut self, mut count: usize, round: u64) -> usize {
-        for (served, &id) in self.members.iter().enumerate() {
+    fn report_lanes(&mut self, mut count: usize, round: Round) -> usize {
+        order::sort::<O, _>(&mut self.pending);
+        for &(since, at, ()) in &self.pending {
             if count == self.out.len() {
-                if served > 0 {
-                    self.set.serve_first(id);
-                }
                 break;
             }
-            let Some(mut conn) = self.registry.claim(id) else { continue };
+            let Some(mut conn) = self.registry.claim(self.members[at as usize]) else { continue };
             conn.each_in(self.set, |it| {
                 let Some(slot) = self.out.get_mut(count) else { return };
                 let events = it.report_lane(round);
                 if events != 0 {
                     *slot = epoll_event { events, u64: it.data() };
+                    self.arrivals.push(Some(since));
                     count += 1;
                 }
             });
         }
+        self.arrivals.arrange::<O>(&mut self.out[..count]);
         count
     }
 
@@ -226,7 +298,7 @@ impl<O: Os> Wait<'_, O> {
     fn keep_ready(&mut self) {
         self.set.active(&mut self.members, false);
         if !self.members.is_empty() && !self.set.kick(self.park() == 0) {
-            self.activate_all();
+            activate_all(self.registry, self.set, false);
         }
     }
 }

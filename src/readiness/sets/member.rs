@@ -1,25 +1,27 @@
-//! One socket's place in one epoll set: what its lane adds to the kernel's events, and takes away.
+//! One socket's place in one epoll set, and whether we or the kernel watch it.
 
 use std::ffi::c_int;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
-use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, EPOLLET, EPOLLONESHOT, epoll_event};
-use rsrust_os::Os;
-use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
-use rsrust_socket::{Socket, Watch, Writable};
+use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, EPOLLONESHOT, epoll_event};
+use rsrust_os::time::{MICROSECOND, MILLISECOND, NEVER, Nanos};
+use rsrust_os::{DOORBELL_EVENTS, Os};
+use rsrust_socket::{Socket, Watch};
 
 use super::set::{OwnEvent, Set};
 use crate::patience::Patience;
-use crate::survey::survey;
 
-const READ: u32 = (libc::EPOLLIN | libc::EPOLLRDNORM) as u32;
-const WRITE: u32 = (libc::EPOLLOUT | libc::EPOLLWRNORM) as u32;
-const DEAD: u32 = (libc::EPOLLERR | libc::EPOLLHUP) as u32;
+pub(super) const READ: u32 = (libc::EPOLLIN | libc::EPOLLRDNORM) as u32;
+pub(super) const WRITE: u32 = (libc::EPOLLOUT | libc::EPOLLWRNORM) as u32;
+pub(super) const DEAD: u32 = (libc::EPOLLERR | libc::EPOLLHUP) as u32;
 /// The events that mean nothing but "while this holds".
 const PLAIN: u32 = READ | WRITE | DEAD | libc::EPOLLRDHUP as u32;
 /// An active member with nothing to report for this long is parked.
 const PARK_AFTER: Nanos = 5 * MILLISECOND;
+/// Among many, each waits longer for its turn. So a set that gets a message this often keeps all its
+/// members active, which costs less than waking it for each.
+const TURN: Nanos = 30 * MICROSECOND;
 
 pub struct Member<O: Os> {
     pub(super) set: Arc<Set<O>>,
@@ -30,7 +32,7 @@ pub struct Member<O: Os> {
     pub(super) armed: bool,
     /// The socket's arrivals at the last report; `None` if there has been none.
     pub(super) seen: Option<u64>,
-    lag: Lag,
+    pub(super) lag: Lag,
     /// On the set's active list.
     active: bool,
     /// Present while the kernel will report new bytes.
@@ -38,10 +40,13 @@ pub struct Member<O: Os> {
     /// The lane's channel, as we added it to the kernel's set.
     channel: Option<RawFd>,
     /// The program waits for room on a full lane, which the kernel cannot report.
-    owes_write: bool,
-    round: u64,
+    pub(super) owes_write: bool,
+    pub(super) round: u64,
+    pub(super) reported_at: Nanos,
+    /// A wait up to this time may have reported the connection's end.
+    pub(super) may_end_until: Nanos,
     /// Since when it has been active with nothing to report.
-    quiet_since: Option<Nanos>,
+    pub(super) quiet_since: Option<Nanos>,
 }
 
 /// How the kernel's entry differs from what the program asked for.
@@ -49,7 +54,7 @@ pub struct Member<O: Os> {
 /// While a level-triggered member is active its lane answers for it, so the kernel is spared the
 /// changes that event loops make around every request. It catches up before anyone relies on it.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Lag {
+pub(super) enum Lag {
     None,
     Changed,
     Deleted,
@@ -78,15 +83,26 @@ impl<O: Os> Member<O> {
             channel,
             owes_write,
             round,
+            reported_at: 0,
+            may_end_until: 0,
             quiet_since,
         }
+    }
+
+    /// A time at which the kernel would have told us of the peer's death, or 0.
+    #[inline]
+    pub(super) fn watched_at(&self) -> Nanos {
+        let is_watched = self.events & READ != 0 && !self.has(EPOLLONESHOT) && !self.owes_write;
+        let is_ours = self.lag == Lag::None && !self.set.is_forked();
+        let time = self.set.drained_at();
+        if is_watched && is_ours && time > self.may_end_until { time } else { 0 }
     }
 
     pub(super) fn is_gone(&self) -> bool {
         self.lag == Lag::Gone
     }
 
-    fn has(&self, flag: c_int) -> bool {
+    pub(super) fn has(&self, flag: c_int) -> bool {
         self.events & flag as u32 != 0
     }
 
@@ -95,7 +111,7 @@ impl<O: Os> Member<O> {
     }
 
     /// Changes the kernel's entry, which also makes the kernel look at the socket afresh.
-    fn register(&self, events: u32) {
+    pub(super) fn register(&self, events: u32) {
         // An exclusive entry cannot be modified.
         let _ = match self.has(libc::EPOLLEXCLUSIVE) {
             true => {
@@ -105,23 +121,24 @@ impl<O: Os> Member<O> {
         };
     }
 
-    pub(super) fn set_channel(&mut self, channel: Option<RawFd>, index: u32) {
-        if self.channel != channel {
-            let data = OwnEvent::Channel(index).data();
-            let control =
-                |operation, fd| O::epoll_control(self.set.fd(), operation, fd, READ, data);
-            let _ = self.channel.map(|old| control(EPOLL_CTL_DEL, old));
-            let _ = channel.map(|new| control(EPOLL_CTL_ADD, new));
-            self.channel = channel;
+    /// Returns whether the kernel's set has the watch's channel, if there is one.
+    fn add_channel(&mut self, watch: Watch, index: u32) -> bool {
+        let Some(channel) = watch.channel().filter(|new| self.channel != Some(*new)) else {
+            return true;
+        };
+        self.remove_channel();
+        let events = if watch.has_doorbell() { DOORBELL_EVENTS } else { READ };
+        let data = OwnEvent::Channel(index).data();
+        let added = O::epoll_control(self.set.fd(), EPOLL_CTL_ADD, channel, events, data).is_ok();
+        self.channel = added.then_some(channel);
+        added
+    }
+
+    pub(super) fn remove_channel(&mut self) {
+        if let Some(channel) = self.channel.take() {
+            let _ = O::epoll_control(self.set.fd(), EPOLL_CTL_DEL, channel, 0, 0);
         }
     }
-}
-
-pub struct Glance {
-    /// What the lane has to report.
-    pub events: u32,
-    pub ask_kernel: bool,
-    nap: Nanos,
 }
 
 /// A member, with its socket.
@@ -141,7 +158,7 @@ impl<O: Os> Membership<'_, O> {
     }
 
     #[inline]
-    fn is_armed(&mut self) -> bool {
+    pub(super) fn is_armed(&mut self) -> bool {
         let shared = self.member.has(EPOLLONESHOT) && self.socket.waiting().shares_one_shots();
         if shared {
             !self.socket.waiting().is_spent_in(self.member.set.name())
@@ -150,7 +167,7 @@ impl<O: Os> Membership<'_, O> {
         }
     }
 
-    fn set_armed(&mut self, armed: bool) {
+    pub(super) fn set_armed(&mut self, armed: bool) {
         self.member.armed = armed;
         self.socket.waiting().note_spent_in(self.member.set.name(), !armed);
     }
@@ -168,7 +185,7 @@ impl<O: Os> Membership<'_, O> {
     pub fn reconsider(&mut self) {
         let exposed = self.member.set.is_exposed();
         if exposed {
-            self.member.set_channel(None, 0);
+            self.member.remove_channel();
             self.socket.waiting().attend(true);
         }
         if exposed || !self.member.active && self.member.watch.is_none() {
@@ -193,6 +210,15 @@ impl<O: Os> Membership<'_, O> {
             self.member.register(self.member.events | WRITE);
             self.member.lag = Lag::Changed;
         }
+    }
+
+    /// The kernel's set has reported the lane's channel.
+    pub fn channel_fired(&mut self) {
+        // A doorbell fires once, so the member no longer counts on the kernel.
+        if self.member.watch.is_some_and(Watch::has_doorbell) {
+            self.unwatch();
+        }
+        self.activate();
     }
 
     /// Something happened that a parked member would miss.
@@ -253,9 +279,11 @@ impl<O: Os> Membership<'_, O> {
         }
         // The channel also fires for acknowledgements, which an outer wait must not see. There the
         // service thread watches it, and kicks the set.
-        let watch = self.watch(!self.member.set.is_exposed());
-        if watch.channel().is_some() {
-            self.member.set_channel(watch.channel(), self.socket.id().index);
+        let is_reading = self.member.events & READ != 0 && self.is_armed();
+        let wants_channel = is_reading || self.socket.waiting().needs_channel();
+        let mut watch = self.watch(wants_channel && !self.member.set.is_exposed());
+        if !self.member.add_channel(watch, self.socket.id().index) && watch.has_doorbell() {
+            watch = self.watch(false);
         }
         let glance = self.glance();
         if glance.events != 0 {
@@ -268,10 +296,11 @@ impl<O: Os> Membership<'_, O> {
         watch.longest_sleep().min(if glance.ask_kernel || stays { glance.nap } else { NEVER })
     }
 
-    /// Parks a member that has had nothing to report for a while.
+    /// Parks a member that has had nothing to report for a while. `active` is the length of the list.
     #[inline]
-    pub fn park_if_quiet(&mut self, now: Nanos) {
-        if now.saturating_sub(*self.member.quiet_since.get_or_insert(now)) > PARK_AFTER {
+    pub fn park_if_quiet(&mut self, now: Nanos, active: usize) {
+        let patience = PARK_AFTER.max(active as Nanos * TURN);
+        if now.saturating_sub(*self.member.quiet_since.get_or_insert(now)) > patience {
             self.park();
         }
     }
@@ -299,7 +328,7 @@ impl<O: Os> Membership<'_, O> {
     pub fn leave(&mut self) {
         self.unwatch();
         self.unlist();
-        self.member.set_channel(None, 0);
+        self.member.remove_channel();
         self.member.set.unname_socket(self.member.data, self.socket.id());
         self.member.lag = Lag::Gone;
     }
@@ -350,126 +379,5 @@ impl<O: Os> Membership<'_, O> {
     pub(super) fn rejoin(&mut self) {
         let events = if self.is_armed() { self.member.events } else { EPOLLONESHOT as u32 };
         let _ = self.member.control(EPOLL_CTL_ADD, events);
-    }
-
-    /// Looks at an active member without reporting it.
-    #[inline]
-    pub fn glance(&mut self) -> Glance {
-        let Member { lag, events, owes_write, .. } = *self.member;
-        let mut glance = Glance { events: 0, ask_kernel: false, nap: NEVER };
-        if lag == Lag::Deleted {
-            return glance;
-        }
-        // The kernel does not know yet that the program wants to write.
-        let answers_write = lag == Lag::Changed && events & WRITE != 0;
-        let lane = survey(self.socket, true, owes_write || answers_write);
-        let writable = lane.is_some_and(|lane| lane.writable == Writable::Yes);
-        glance.ask_kernel = lane.is_some_and(|lane| lane.ask_kernel);
-        if lag == Lag::Changed
-            && (lane.is_none() || glance.ask_kernel || answers_write && !writable)
-        {
-            self.catch_up();
-            glance.ask_kernel = true;
-        }
-        let armed = self.is_armed();
-        match lane.map(|lane| lane.writable) {
-            Some(Writable::NotFor(nap)) => glance.nap = nap,
-            _ if std::mem::take(&mut self.member.owes_write) && armed => {
-                self.member.register(events);
-                glance.ask_kernel = true;
-            }
-            _ => {}
-        }
-        let edge = self.member.has(EPOLLET);
-        if armed && (!edge || self.member.seen != Some(self.socket.arrivals())) {
-            if lane.is_some_and(|lane| lane.readable) {
-                glance.events = events & READ;
-            } else if edge && self.socket.has_backlog() && self.kernel_has_bytes() {
-                // New lane bytes are an edge even while older ones wait in the kernel's socket.
-                (glance.events, glance.ask_kernel) = (events & READ, true);
-            }
-        }
-        if answers_write && writable {
-            glance.events |= events & WRITE;
-        }
-        glance
-    }
-
-    fn kernel_has_bytes(&self) -> bool {
-        O::poll_now(self.socket.fd(), libc::POLLIN) & libc::POLLIN != 0
-    }
-
-    /// Reports a member that the kernel did not. Returns its events, or 0.
-    #[inline]
-    pub fn report_lane(&mut self, round: u64) -> u32 {
-        if self.member.round == round {
-            return 0;
-        }
-        let Glance { mut events, ask_kernel, .. } = self.glance();
-        if events != 0 {
-            // An event carries everything that holds, not only what is new.
-            let wanted = self.member.events;
-            let writable = (wanted & WRITE != 0).then(|| self.socket.writer().writable());
-            let kernel_decides = writable == Some(Writable::AskKernel);
-            if ask_kernel || kernel_decides {
-                let asked = if kernel_decides { wanted } else { wanted & !WRITE };
-                events |= O::poll_now(self.socket.fd(), asked as i16) as u32;
-            }
-            if writable == Some(Writable::Yes) || events & DEAD != 0 {
-                events |= wanted & WRITE;
-            }
-            self.note_report(round);
-            if self.member.has(EPOLLONESHOT) {
-                self.member.register(EPOLLONESHOT as u32);
-            }
-        }
-        events
-    }
-
-    /// Corrects an event from the kernel. Returns the events to report, or 0.
-    pub fn correct(&mut self, mut events: u32, round: u64) -> u32 {
-        if self.member.lag != Lag::None {
-            events &= self.member.events | DEAD;
-            if !self.catch_up() {
-                return 0;
-            }
-        }
-        // Another thread reported this one-shot from the lane just before.
-        if !self.is_armed() && self.socket.state().has_had_lane() {
-            return 0;
-        }
-        let (wanted, exposed) = (self.member.events, self.member.set.is_exposed());
-        if events & !WRITE != 0 {
-            self.socket.reader().note_kernel_event();
-        }
-        if self.socket.state().has_error() {
-            events |= libc::EPOLLERR as u32;
-        }
-        let may_withhold = events & WRITE != 0 && events & DEAD == 0 && !exposed;
-        if let Some(lane) = survey(self.socket, wanted & READ != 0, may_withhold) {
-            events |= if lane.readable { wanted & READ } else { 0 };
-            if let Writable::NotFor(_) = lane.writable {
-                events &= !WRITE;
-                if events == 0 || !self.member.has(EPOLLONESHOT) {
-                    self.member.register(wanted & !WRITE);
-                    self.member.owes_write = true;
-                    self.activate();
-                }
-            }
-        }
-        if events != 0 {
-            self.note_report(round);
-        }
-        events
-    }
-
-    #[inline]
-    fn note_report(&mut self, round: u64) {
-        let member = &mut *self.member;
-        (member.seen, member.round, member.quiet_since) =
-            (Some(self.socket.arrivals()), round, None);
-        if member.has(EPOLLONESHOT) {
-            self.set_armed(false);
-        }
     }
 }

@@ -67,7 +67,7 @@ impl<O: Os> Members<O> {
     pub fn apply(&mut self, socket: &mut Socket<O>, effects: &Effects<O>) {
         self.each(socket, None, |it| {
             if effects.channel_closed {
-                it.member.set_channel(None, 0);
+                it.member.remove_channel();
             }
             if effects.edges_lost {
                 it.repeat_edges();
@@ -79,6 +79,14 @@ impl<O: Os> Members<O> {
                 it.note_arrival();
             }
         });
+    }
+
+    /// Spares the socket its own question about the peer, if a wait has just had the answer.
+    #[inline(always)]
+    pub fn vouch_for_peer(&self, socket: &mut Socket<O>) {
+        if let [member, ..] = &self.0[..] {
+            socket.reader().note_peer_alive(member.watched_at());
+        }
     }
 
     #[inline]
@@ -191,7 +199,7 @@ impl<O: Os> Members<O> {
     pub fn depart(&mut self, socket: &mut Socket<O>) {
         self.each(socket, None, |it| {
             if it.unwatch() {
-                it.member.set_channel(None, 0);
+                it.member.remove_channel();
                 it.look_again();
             }
         });

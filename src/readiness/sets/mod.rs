@@ -4,10 +4,11 @@
 //! is *parked*, and has arranged for the kernel to report it. So a wait costs in proportion to the
 //! busy sockets.
 
+mod events;
 mod member;
 mod members;
 mod set;
 
 pub use self::member::Membership;
 pub use self::members::{MemberBequest, Members};
-pub use self::set::{OwnEvent, Owner, Set, SocketIds, Waker};
+pub use self::set::{OwnEvent, Owner, Round, Set, SocketIds, Waker};

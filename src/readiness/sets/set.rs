@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 
 use libc::{EPOLL_CTL_ADD, EPOLL_CTL_MOD, EPOLLET, EPOLLIN, EPOLLONESHOT};
+use rsrust_os::time::Nanos;
 use rsrust_os::{Errno, Mutex, Os};
 use rsrust_socket::SocketId;
 use rustc_hash::FxHashMap;
@@ -50,6 +51,13 @@ impl OwnEvent {
     }
 }
 
+/// One harvest of events. No member is reported twice in it.
+#[derive(Clone, Copy)]
+pub struct Round {
+    pub number: u64,
+    pub time: Nanos,
+}
+
 /// Whose entry carries some data.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Owner {
@@ -72,6 +80,10 @@ pub struct Set<O: Os> {
     /// It has not been waited on in this process, so it may be in ways that we do not see.
     dormant: AtomicBool,
     rounds: AtomicU64,
+    /// When the kernel last gave us all the events that it had.
+    drained_at: AtomicU64,
+    /// The latest harvest had events from the kernel.
+    kernel_had_turn: AtomicBool,
     waker: Arc<Waker<O>>,
     state: Mutex<O, State>,
 }
@@ -83,16 +95,29 @@ struct State {
     by_data: FxHashMap<u64, SmallVec<[Owner; 1]>>,
     /// The data of entries that are not sockets.
     others: FxHashMap<RawFd, u64>,
+    /// How many of the entries are sockets.
+    sockets: usize,
     sleepers: u32,
     patience: Patience,
 }
 
 impl<O: Os> Set<O> {
     pub fn new(fd: RawFd, name: u32, waker: Arc<Waker<O>>) -> Self {
-        let (exposed, forked, rounds) = Default::default();
+        let (exposed, forked, rounds, drained_at, kernel_had_turn) = Default::default();
         let (fd, dormant) = (AtomicI32::new(fd), AtomicBool::new(true));
         let state = Mutex::<O, _>::new(State::default());
-        Self { name, fd, exposed, forked, dormant, rounds, waker, state }
+        Self {
+            name,
+            fd,
+            exposed,
+            forked,
+            dormant,
+            rounds,
+            drained_at,
+            kernel_had_turn,
+            waker,
+            state,
+        }
     }
 
     #[inline]
@@ -158,18 +183,40 @@ impl<O: Os> Set<O> {
         self.is_dormant() && self.dormant.swap(false, Relaxed)
     }
 
-    /// A number for one harvest of events, so that no member is reported twice in it.
     #[inline]
-    pub fn next_round(&self) -> u64 {
-        self.rounds.fetch_add(1, Relaxed) + 1
+    pub fn next_round(&self, time: Nanos) -> Round {
+        Round { number: self.rounds.fetch_add(1, Relaxed) + 1, time }
+    }
+
+    #[inline]
+    pub fn note_drained(&self, time: Nanos) {
+        self.drained_at.store(time, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn drained_at(&self) -> Nanos {
+        self.drained_at.load(Relaxed)
+    }
+
+    /// How much of the `room` for events the kernel may fill, while `pending` lanes want some.
+    /// Neither may starve when there is too little for all.
+    #[inline]
+    pub fn kernels_share(&self, room: usize, pending: usize) -> usize {
+        room - pending.min((room + usize::from(self.kernel_had_turn.load(Relaxed))) / 2)
+    }
+
+    #[inline]
+    pub fn note_turn(&self, kernel_had_events: bool) {
+        self.kernel_had_turn.store(kernel_had_events, Relaxed);
     }
 
     /// Records whose events carry `data`. Returns the sockets whose events can no longer be told
     /// from another entry's.
     pub fn name_entry(&self, data: u64, owner: Owner) -> SocketIds {
         let mut state = self.state.lock();
-        if let Owner::Other(fd) = owner {
-            state.others.insert(fd, data);
+        match owner {
+            Owner::Other(fd) => _ = state.others.insert(fd, data),
+            Owner::Socket(_) => state.sockets += 1,
         }
         let owners = state.by_data.entry(data).or_default();
         owners.push(owner);
@@ -244,7 +291,8 @@ impl<O: Os> Set<O> {
         state.sleepers += u32::from(going_to_sleep);
         into.clear();
         into.extend_from_slice(&state.active);
-        state.patience
+        // What came on a socket that only the kernel watches must not be overtaken by a lane.
+        if state.active.len() < state.sockets { state.patience.spent() } else { state.patience }
     }
 
     pub fn wake(&self) {
@@ -253,13 +301,6 @@ impl<O: Os> Set<O> {
 
     pub fn set_patience(&self, patience: Patience) {
         self.state.lock().patience = patience;
-    }
-
-    /// Moves this socket, and those after it, to the front of the active list.
-    pub fn serve_first(&self, socket: SocketId) {
-        let mut state = self.state.lock();
-        let first = state.active.iter().position(|active| *active == socket);
-        state.active.rotate_left(first.unwrap_or(0));
     }
 
     /// Makes the kernel's set ready once, or takes that back. Returns false if it could not.
@@ -302,6 +343,7 @@ impl State {
         let Some(owners) = self.by_data.get_mut(&data) else { return };
         if let Some(at) = owners.iter().rposition(|known| *known == owner) {
             owners.swap_remove(at);
+            self.sockets -= usize::from(owner.socket().is_some());
         }
         if owners.is_empty() {
             self.by_data.remove(&data);

@@ -111,6 +111,12 @@ impl Kernel {
         self.wake(file, POLLIN);
     }
 
+    pub fn count_down(&mut self, file: FileId) {
+        let Kind::Counter(count) = self.kind(file) else { panic!("{file:?} is no eventfd") };
+        *count -= 1;
+        self.wake(file, POLLOUT);
+    }
+
     pub fn take_count(&mut self, file: FileId) -> u64 {
         let Kind::Counter(count) = self.kind(file) else { panic!("{file:?} is no eventfd") };
         std::mem::take(count)

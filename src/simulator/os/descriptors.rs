@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsRawFd, RawFd};
 
-use rsrust_os::{Descriptors, Errno, Result};
+use rsrust_os::{Descriptors, Doorbells, Errno, Result};
 use rustix::fs::OFlags;
 
 use super::Sim;
@@ -173,6 +173,22 @@ impl Descriptors for Sim {
             let received = Owned::open(kernel, process, FIRST_TRANSIENT, file);
             kernel.release(file);
             Ok((label, received.map_err(|_| Errno::BADMSG)?))
+        })
+    }
+}
+
+impl Doorbells for Sim {
+    fn create_doorbell() -> Result<Owned> {
+        syscall(format_args!("create_doorbell"), |kernel, process| {
+            let file = kernel.create(Kind::Counter(1 << 62));
+            Owned::open(kernel, process, FIRST_TRANSIENT, file)
+        })
+    }
+
+    fn ring_doorbell(doorbell: RawFd) -> Result<()> {
+        on_file("ring_doorbell", doorbell, |kernel, file| {
+            kernel.count_down(file);
+            Ok(())
         })
     }
 }

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::RawFd;
 use std::path::Path;
 
-use rsrust_os::{Descriptors, Errno, Rendezvous};
+use rsrust_os::{Descriptors, Errno, Offer, Rendezvous};
 use rsrust_shm::folder::{Meeting, Name, ReceivedSyn, SentSyn, Tag, Tagging};
 use rsrust_status::{Failure, Reason, Step};
 
@@ -55,12 +55,22 @@ impl Rendezvous for Sim {
         })
     }
 
-    fn offer(call: RawFd, memory: RawFd) -> Result<(), Failure> {
-        Self::send_descriptor(call, 0, memory).map_err(failed(Step::Connect))
+    /// A message holds one file here, so the doorbells follow in the same step.
+    fn offer(call: RawFd, Offer { memory, doorbells }: Offer<RawFd>) -> Result<(), Failure> {
+        let sent = syscall(format_args!("offer({call}, {memory})"), |kernel, process| {
+            [memory].into_iter().chain(doorbells.into_iter().flatten()).try_for_each(|fd| {
+                let (call, content) = (kernel.file(process, call)?, kernel.file(process, fd)?);
+                kernel.send_file(call, 0, content)
+            })
+        });
+        sent.map_err(failed(Step::Connect))
     }
 
-    fn take_offer(call: RawFd) -> Result<Option<Owned>, Failure> {
-        next_message(call)
+    fn take_offer(call: RawFd) -> Result<Option<Offer<Owned>>, Failure> {
+        let doorbell = || next_message(call).ok().flatten();
+        let offer =
+            |memory| Offer { memory, doorbells: doorbell().zip(doorbell()).map(Into::into) };
+        Ok(next_message(call)?.map(offer))
     }
 
     fn is_behind_virtual_link(_: IpAddr) -> bool {

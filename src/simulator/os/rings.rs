@@ -55,6 +55,7 @@ impl rsrust_os::Rings for Rings {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Ring<'a> {
     rings: &'a Rings,
     to_server: bool,
@@ -80,6 +81,9 @@ impl Ring<'_> {
             Word::LastRung => self.start() + 32,
             Word::Head => self.start() + 40,
             Word::Progress => self.start() + 48,
+            Word::SentAt => self.start() + 56,
+            Word::HasDoorbell => self.start() + 64,
+            Word::Version => self.start() + 72,
         };
         let to = if self.to_server { "server" } else { "client" };
         let (old, _) = syscall(format_args!("{verb} {word:?} to {to}"), |kernel, _| {

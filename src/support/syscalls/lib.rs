@@ -52,7 +52,7 @@ const COMMON: &[Call] = calls! {
         SYS_exit_group SYS_getsockopt;
     Lane: SYS_accept4 SYS_bind SYS_connect SYS_dup3 SYS_epoll_create1 SYS_epoll_ctl SYS_epoll_pwait
         SYS_eventfd2 SYS_fchmod SYS_fstatfs SYS_ftruncate SYS_getpeername SYS_getrandom
-        SYS_getsockname SYS_ioctl SYS_listen SYS_memfd_create SYS_nanosleep SYS_ppoll
+        SYS_getsockname SYS_ioctl SYS_listen SYS_memfd_create SYS_nanosleep SYS_ppoll SYS_preadv2
         SYS_recvfrom SYS_recvmsg SYS_rt_tgsigqueueinfo SYS_sched_getaffinity SYS_sched_yield
         SYS_sendmsg SYS_sendto SYS_setsockopt SYS_shutdown SYS_socket SYS_tgkill SYS_lseek
         SYS_pread64 SYS_vmsplice;

@@ -1,22 +1,27 @@
 //! One direction of a shared-memory lane: a ring of records behind a [`Gate`].
 //!
-//! A record is two header words, `tcp_offset` and `length | flags`, then its payload, padded to
+//! A record is two header words, `tcp_offset` and `length | flags | stamp`, then its payload, padded to
 //! 16 bytes. Positions only grow; the memory maps them onto the ring. The peer can write to every
 //! word at any time, so each is read once and checked.
 
 mod receiver;
 mod sender;
+mod space;
+mod stamp;
 
 pub use receiver::Receiver;
-pub use sender::{Commit, Sender, Span};
+pub use sender::{Commit, FIRST_EXTENT, Sender, Span, Waking};
+pub use stamp::Stamp;
 
 use crate::gate::Gate;
 
+/// Version 2 added stamps, growing rings and the doorbell. Version 1 leaves [`Word::Version`] 0.
+pub const VERSION: u64 = 2;
 pub const HEADER: u64 = 16;
 const LENGTH: u64 = u32::MAX as u64;
 /// The record's last byte travels over TCP, and the record waits for it.
 const RUNG: u64 = 1 << 32;
-/// That byte could not be sent: the record never happened.
+/// The record is skipped: its byte could not be sent, or it only covers space that is not to be used.
 const VOID: u64 = 1 << 33;
 
 /// The ring space that a record with this much payload takes.
@@ -36,6 +41,12 @@ pub enum Word {
     Finished,
     /// Where the latest record with a wake byte begins, plus one. Only the sender's relatives read it.
     LastRung,
+    /// When the sender last committed a record, and so was alive.
+    SentAt,
+    /// Non-zero if the sender came with a doorbell to ring.
+    HasDoorbell,
+    /// The receiver's, stated before it admits.
+    Version,
     /// The position up to which the receiver has read.
     Head,
     /// Changes whenever the receiver reads from either path.

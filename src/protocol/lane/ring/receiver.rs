@@ -1,6 +1,6 @@
 //! The receiving end of a ring.
 
-use super::{HEADER, LENGTH, Memory, RUNG, VOID, Word, footprint};
+use super::{HEADER, LENGTH, Memory, RUNG, Stamp, VOID, Word, footprint};
 use crate::{Corrupt, Next, TcpView};
 
 /// Honest positions never get here, so sums of checked positions cannot overflow.
@@ -17,7 +17,7 @@ pub struct Receiver {
 }
 
 impl Receiver {
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self, ring: &impl Memory, tcp: TcpView) -> Result<Next, Corrupt> {
         let mut looked = false;
         while self.remaining == 0 {
@@ -33,7 +33,7 @@ impl Receiver {
             let word = ring.load(Word::Record(self.position + 8));
             let (len, rung) = (word & LENGTH, word & RUNG != 0);
             let end = self.position + footprint(len);
-            if len == 0 || end > self.tail || word & !(LENGTH | RUNG | VOID) != 0 {
+            if len == 0 || end > self.tail || footprint(len) > ring.capacity() {
                 return Err(Corrupt);
             }
             if word & VOID != 0 {
@@ -49,6 +49,22 @@ impl Receiver {
             }
         }
         Ok(Next::Lane(self.remaining as usize))
+    }
+
+    /// The stamp of the first unread record, unless some of it has been read.
+    #[inline]
+    pub fn stamp(mut self, ring: &impl Memory) -> Option<Stamp> {
+        if self.position >= self.tail {
+            self.follow_tail(ring).ok()?;
+        }
+        while self.remaining == 0 && self.position < self.tail {
+            let word = ring.load(Word::Record(self.position + 8));
+            if word & VOID == 0 {
+                return Stamp::in_header(word);
+            }
+            self.position += footprint(word & LENGTH);
+        }
+        None
     }
 
     /// Where the bytes that [`Next::Lane`] announced begin.
@@ -84,6 +100,7 @@ impl Receiver {
         self.has_known_backlog() || self.position < ring.gate().tail()
     }
 
+    #[inline]
     fn follow_tail(&mut self, ring: &impl Memory) -> Result<(), Corrupt> {
         let tail = ring.gate().tail();
         if tail <= self.position {
@@ -92,7 +109,8 @@ impl Receiver {
         // Records are unread, so the sender cannot restart again while we look.
         let start = self.position.max(ring.load(Word::Start));
         let unread = tail.checked_sub(start).ok_or(Corrupt)?;
-        if tail > MAX_POSITION || unread > ring.capacity() || !start.is_multiple_of(HEADER) {
+        // A ring that has grown may have records in two laps.
+        if tail > MAX_POSITION || unread > 2 * ring.capacity() || !start.is_multiple_of(HEADER) {
             return Err(Corrupt);
         }
         (self.position, self.tail) = (start, tail);

@@ -1,8 +1,11 @@
 //! The sending end of a ring.
 
-use super::{HEADER, LENGTH, Memory, RUNG, VOID, Word, footprint};
+use super::space::{Gap, Space};
+use super::{HEADER, LENGTH, Memory, RUNG, Stamp, VERSION, VOID, Word, footprint};
 use crate::{Corrupt, gate::Gate};
 
+/// The most of a new ring that is used.
+pub const FIRST_EXTENT: usize = 8 << 10;
 /// An empty ring restarts at its beginning once past this, so light traffic touches few pages.
 const WARM_BYTES: u64 = 8 << 10;
 /// How often the sender looks whether the ring is empty.
@@ -17,9 +20,20 @@ pub struct Span {
     pub len: usize,
 }
 
+/// How the sender can wake a receiver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Waking {
+    ByByte,
+    /// By a byte if the receiver does not take the doorbell.
+    ByDoorbell,
+    /// By a byte, asked for or not.
+    Always,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Commit {
     Done,
+    RingDoorbell,
     /// Send the payload's last byte over TCP now, or else call [`Sender::revoke`].
     RingBell,
     /// Nothing was committed: use TCP.
@@ -27,76 +41,170 @@ pub enum Commit {
 }
 
 /// The sending end's private state.
+///
+/// The ring grows as its records need, up to a `reach` in bytes, which is a power of two.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sender {
-    tail: u64,
-    head: u64,
+    space: Space,
     gate: Gate,
+    /// The receiver knows of stamps and of growth.
+    is_current: bool,
 }
 
 impl Sender {
     /// Whether a commit is worth trying.
     #[inline]
     pub fn admitted(&mut self, ring: &impl Memory) -> bool {
-        if !self.gate.admits() {
-            self.gate = ring.gate();
+        self.gate.admits() || self.ask_admission(ring)
+    }
+
+    #[inline(never)]
+    fn ask_admission(&mut self, ring: &impl Memory) -> bool {
+        self.gate = ring.gate();
+        if self.gate.admits() && self.space.extent == 0 {
+            self.is_current = ring.load(Word::Version) >= VERSION;
+            let capacity = ring.capacity() as usize;
+            let first = if self.is_current { FIRST_EXTENT.min(capacity / 4) } else { capacity };
+            self.space.extent = first as u32;
         }
         self.gate.admits()
     }
 
-    /// Whether the receiver wanted the bell when last seen.
-    pub fn expects_bell(&self) -> bool {
-        self.gate.wants_bell()
+    /// How much of the ring it may have touched.
+    #[inline]
+    pub fn extent(&self) -> usize {
+        self.space.extent as usize
+    }
+
+    /// Whether the next record will have a byte on TCP, by the terms when last seen.
+    #[inline]
+    pub fn expects_bell(&self, waking: Waking) -> bool {
+        waking.sends_byte(self.gate)
+    }
+
+    /// Whether a record of this size fits as things were when last seen.
+    #[inline]
+    pub fn fits(&self, ring: &impl Memory, wanted: usize) -> bool {
+        self.space.ahead(ring.capacity(), self.space.extent).payload() >= wanted
     }
 
     /// How many of `wanted` bytes fit in the next record.
-    #[inline]
-    pub fn room(&mut self, ring: &impl Memory, wanted: usize) -> Result<usize, Corrupt> {
-        if self.free(ring) < wanted {
-            self.follow_head(ring)?;
+    pub fn room(
+        &mut self,
+        ring: &impl Memory,
+        wanted: usize,
+        reach: usize,
+    ) -> Result<usize, Corrupt> {
+        let (capacity, extent) = (ring.capacity(), self.space.extent.max(reach as u32));
+        let largest = |space: &Space| {
+            space.ahead(capacity, extent).payload().max(space.beyond(capacity, extent).payload())
+        };
+        if largest(&self.space) < wanted && self.is_drained(ring)? {
+            return Ok(Space::when_restarted(capacity, extent).min(wanted));
         }
-        Ok(self.free(ring).min(wanted))
+        Ok(largest(&self.space).min(wanted))
+    }
+
+    /// No less than the bytes that the receiver has yet to read.
+    pub fn backlog(&mut self, ring: &impl Memory) -> Result<usize, Corrupt> {
+        self.is_drained(ring).map(|_| self.space.used(ring.capacity()) as usize)
     }
 
     /// Finds space for up to `wanted` bytes; `None` if the ring is full.
-    #[inline]
-    pub fn reserve(&mut self, ring: &impl Memory, wanted: usize) -> Result<Option<Span>, Corrupt> {
-        let offset = self.tail & (ring.capacity() - 1);
+    #[inline(always)]
+    pub fn reserve(
+        &mut self,
+        ring: &impl Memory,
+        wanted: usize,
+        reach: impl FnOnce() -> usize,
+    ) -> Result<Option<Span>, Corrupt> {
+        let offset = self.space.tail & (ring.capacity() - 1);
         let crosses = offset % LOOK_EVERY + footprint(wanted as u64) >= LOOK_EVERY;
         if offset >= WARM_BYTES && crosses && self.is_drained(ring)? {
-            self.tail += ring.capacity() - offset;
-            self.head = self.tail;
-            ring.store(Word::Start, self.tail);
+            self.restart(ring);
         }
-        let len = self.room(ring, wanted)?;
-        Ok((len > 0).then_some(Span { position: self.tail + HEADER, len }))
+        let len =
+            if self.fits(ring, wanted) { wanted } else { self.make_room(ring, wanted, reach())? };
+        Ok((len > 0).then_some(Span { position: self.space.tail + HEADER, len }))
     }
 
-    /// Publishes a span whose payload has been written. `insist` rings the bell unasked.
-    #[inline]
+    /// Grows the ring only if the record fits nowhere else.
+    #[inline(never)]
+    fn make_room(
+        &mut self,
+        ring: &impl Memory,
+        wanted: usize,
+        reach: usize,
+    ) -> Result<usize, Corrupt> {
+        let capacity = ring.capacity();
+        if self.is_drained(ring)? && u64::from(self.space.extent) < capacity {
+            self.restart(ring);
+        }
+        loop {
+            let extent = self.space.extent;
+            let (ahead, beyond) =
+                (self.space.ahead(capacity, extent), self.space.beyond(capacity, extent));
+            let (here, there) = (ahead.payload().min(wanted), beyond.payload().min(wanted));
+            if here.max(there) == wanted || !self.grow(ring, reach) {
+                if there > here {
+                    self.skip_to(ring, beyond);
+                }
+                return Ok(here.max(there));
+            }
+        }
+    }
+
+    /// Doubles the extent, if that is within `reach`.
+    pub fn grow(&mut self, ring: &impl Memory, reach: usize) -> bool {
+        let grows = (1..reach.min(ring.capacity() as usize)).contains(&self.extent());
+        self.space.extent <<= u32::from(grows);
+        grows
+    }
+
+    fn restart(&mut self, ring: &impl Memory) {
+        self.space.restart(ring.capacity());
+        ring.store(Word::Start, self.space.tail);
+    }
+
+    /// The receiver sees the skip together with the record behind it.
+    fn skip_to(&mut self, ring: &impl Memory, gap: Gap) {
+        let from = self.space.tail;
+        self.space.skip_to(gap, ring.capacity());
+        ring.store(Word::Record(from + 8), (self.space.tail - from - HEADER) | VOID);
+    }
+
+    /// Publishes a span whose payload has been written.
+    #[inline(always)]
     pub fn commit(
         &mut self,
         ring: &impl Memory,
         span: Span,
-        tcp_offset: u64,
-        insist: bool,
+        (tcp_offset, stamp): (u64, Stamp),
+        waking: Waking,
     ) -> Commit {
-        let tail = self.tail + footprint(span.len as u64);
-        ring.store(Word::Record(self.tail), tcp_offset);
+        let start = self.space.tail;
+        let tail = start + footprint(span.len as u64);
+        let header = span.len as u64 | if self.is_current { stamp.bits() } else { 0 };
+        ring.store(Word::Record(start), tcp_offset);
         for _ in 0..COMMIT_TRIES {
             if !self.gate.admits() {
                 break;
             }
-            let rung = insist || self.gate.wants_bell();
-            ring.store(Word::Record(self.tail + 8), span.len as u64 | if rung { RUNG } else { 0 });
+            let (outcome, terms) = match self.gate {
+                gate if waking.sends_byte(gate) => (Commit::RingBell, gate),
+                gate if gate.wants_bell() => (Commit::RingDoorbell, gate.without_bells()),
+                gate => (Commit::Done, gate),
+            };
+            let rung = outcome == Commit::RingBell;
+            ring.store(Word::Record(start + 8), header | if rung { RUNG } else { 0 });
             if rung {
-                ring.store(Word::LastRung, self.tail + 1);
+                ring.store(Word::LastRung, start + 1);
             }
-            let committed = self.gate.with_tail(tail);
+            let committed = terms.with_tail(tail);
             match ring.swap_gate(self.gate, committed) {
                 Ok(()) => {
-                    (self.gate, self.tail) = (committed, tail);
-                    return if rung { Commit::RingBell } else { Commit::Done };
+                    (self.gate, self.space.tail) = (committed, tail);
+                    return outcome;
                 }
                 Err(gate) => self.gate = gate,
             }
@@ -120,22 +228,24 @@ impl Sender {
     }
 
     /// Whether the receiver has read every record.
+    #[inline]
     pub fn is_drained(&mut self, ring: &impl Memory) -> Result<bool, Corrupt> {
-        self.follow_head(ring)?;
-        Ok(self.head == self.tail)
-    }
-
-    fn free(&self, ring: &impl Memory) -> usize {
-        let unused = ring.capacity() - (self.tail - self.head);
-        (unused & !(HEADER - 1)).saturating_sub(HEADER) as usize
-    }
-
-    fn follow_head(&mut self, ring: &impl Memory) -> Result<(), Corrupt> {
         let head = ring.load(Word::Head);
-        if head > self.tail {
+        if head > self.space.tail {
             return Err(Corrupt);
         }
-        self.head = self.head.max(head);
-        Ok(())
+        self.space.release(head, ring.capacity());
+        Ok(self.space.is_empty())
+    }
+}
+
+impl Waking {
+    #[inline]
+    pub fn sends_byte(self, gate: Gate) -> bool {
+        match self {
+            Self::ByByte => gate.wants_bell(),
+            Self::ByDoorbell => gate.wants_bell() && !gate.takes_doorbell(),
+            Self::Always => true,
+        }
     }
 }

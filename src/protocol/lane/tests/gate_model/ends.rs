@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use rsrust_lane::gate::Gate;
-use rsrust_lane::ring::{Commit, Memory, Receiver, Sender, Word};
+use rsrust_lane::ring::{Commit, Memory, Receiver, Sender, Stamp, Waking, Word};
 use rsrust_lane::{Next, TcpView};
 
 use crate::world::Tcp;
@@ -14,6 +14,8 @@ type Ring = crate::Ring<'static>;
 pub enum Bell {
     IfAsked,
     Always,
+    /// The writer has the doorbell.
+    Door,
     /// The socket refuses the byte, and later takes the whole message.
     Fails,
 }
@@ -22,6 +24,7 @@ pub enum Bell {
 pub enum Went {
     Quietly,
     WithBell,
+    WithDoorbell,
     AfterRestart,
     Revoked,
     Refused,
@@ -40,6 +43,8 @@ pub struct Reader {
     tcp: Rc<Tcp>,
     receiver: Receiver,
     view: TcpView,
+    /// The terms on which it sleeps.
+    pub bells: u64,
     /// The tail when the lane was dropped. From then on the reader knows only TCP.
     pub dropped_at: Option<u64>,
     pub stream: Vec<u8>,
@@ -52,15 +57,26 @@ pub fn connect(ring: Ring, offset: u64) -> (Writer, Reader) {
     if let Some(len) = offset.checked_sub(rsrust_lane::ring::HEADER).map(|len| len as usize) {
         ring.set_terms(Gate::ADMIT);
         assert!(sender.admitted(&ring));
-        let span = sender.reserve(&ring, len).unwrap().unwrap();
-        assert_eq!(sender.commit(&ring, span, 0, false), Commit::Done);
+        let span = sender.reserve(&ring, len, || 0).unwrap().unwrap();
+        assert_eq!(sender.commit(&ring, span, (0, Stamp::at(0)), Waking::ByByte), Commit::Done);
         assert_eq!(receiver.next(&ring, view), Ok(Next::Lane(len)));
         receiver.advance(len);
         receiver.publish(&ring, view);
     }
     let (ring, tcp) = (Rc::new(ring), Rc::<Tcp>::default());
     let writer = Writer { ring: ring.clone(), tcp: tcp.clone(), sender, tcp_sent: 0 };
-    (writer, Reader { ring, tcp, receiver, view, dropped_at: None, stream: Vec::new() })
+    (
+        writer,
+        Reader {
+            ring,
+            tcp,
+            receiver,
+            view,
+            bells: Gate::BELL,
+            dropped_at: None,
+            stream: Vec::new(),
+        },
+    )
 }
 
 impl Writer {
@@ -76,9 +92,18 @@ impl Writer {
         if !self.sender.admitted(ring) {
             return Err(Went::Refused);
         }
-        let span = self.sender.reserve(ring, bytes.len()).unwrap().ok_or(Went::RingFull)?;
+        let span = self.sender.reserve(ring, bytes.len(), || 0).unwrap().ok_or(Went::RingFull)?;
         ring.write(span.position, bytes);
-        match self.sender.commit(ring, span, self.tcp_sent, bell == Bell::Always) {
+        let waking = match bell {
+            Bell::Always => Waking::Always,
+            Bell::Door => Waking::ByDoorbell,
+            Bell::IfAsked | Bell::Fails => Waking::ByByte,
+        };
+        match self.sender.commit(ring, span, (self.tcp_sent, Stamp::at(0)), waking) {
+            Commit::RingDoorbell => {
+                self.tcp.ring_doorbell();
+                Ok(Went::WithDoorbell)
+            }
             Commit::Refused => Err(Went::Refused),
             Commit::Done if ring.load(Word::Start) > 0 => Ok(Went::AfterRestart),
             Commit::Done => Ok(Went::Quietly),
@@ -107,12 +132,16 @@ impl Reader {
             if self.gather() {
                 continue;
             }
-            self.ring.set_terms(Gate::ADMIT | Gate::BELL);
+            self.ring.set_terms(Gate::ADMIT | self.bells);
             if !self.gather() {
-                self.view.known = self.view.read + self.tcp.sleep();
-                assert!(self.gather(), "the socket is readable, but a read would block");
+                let waiting = self.tcp.sleep();
+                self.view.known = self.view.read + waiting;
+                assert!(
+                    self.gather() || waiting == 0,
+                    "the socket is readable, but a read would block"
+                );
             }
-            self.ring.clear_terms(Gate::BELL);
+            self.ring.clear_terms(self.bells);
         }
     }
 

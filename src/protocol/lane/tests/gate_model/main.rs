@@ -84,6 +84,19 @@ fn a_reader_admits_sleeps_and_wakes() {
 }
 
 #[test]
+fn a_doorbell_wakes_and_so_does_a_writer_without_one() {
+    let opening = |reader: &mut Reader| {
+        reader.bells |= Gate::DOORBELL;
+        reader.ring.set_terms(Gate::ADMIT);
+    };
+    Scenario { opening, bells: &[Bell::Door, Bell::IfAsked, Bell::Door], ..PLAIN }.check(&[
+        Went::Quietly,
+        Went::WithBell,
+        Went::WithDoorbell,
+    ]);
+}
+
+#[test]
 fn a_full_ring_gives_way_to_tcp_and_is_used_again() {
     Scenario { capacity: RECORD, bells: &[Bell::IfAsked; 3], ..PLAIN }.check(&[
         Went::RingFull,

@@ -29,6 +29,7 @@ pub struct Ring<'a> {
     tcp_sent: AtomicU64,
     head: AtomicU64,
     progress: AtomicU64,
+    version: AtomicU64,
     slots: BTreeMap<u64, Slot>,
     mapping: PhantomData<&'a ()>,
 }
@@ -66,8 +67,9 @@ impl Ring<'_> {
             Word::LastRung => return Atomic(None),
             Word::Head => &self.head,
             Word::Progress => &self.progress,
+            Word::Version => &self.version,
             Word::Record(position) => &self.slot(position).header[(position % RECORD / 8) as usize],
-            Word::Finished => unreachable!("no end shuts down"),
+            Word::Finished | Word::SentAt | Word::HasDoorbell => unreachable!("only lanes use it"),
         }))
     }
 }
@@ -89,30 +91,38 @@ impl Deref for Atomic<'_> {
     }
 }
 
+/// With the doorbell, on which a reader sleeps at the same time.
 #[derive(Default)]
 pub struct Tcp {
-    queue: Mutex<VecDeque<u8>>,
+    /// The bytes, and whether the doorbell has been rung.
+    queue: Mutex<(VecDeque<u8>, bool)>,
     readable: Condvar,
 }
 
 impl Tcp {
     pub fn put(&self, bytes: &[u8]) {
-        self.queue.lock().unwrap().extend(bytes);
+        self.queue.lock().unwrap().0.extend(bytes);
+        self.readable.notify_one();
+    }
+
+    pub fn ring_doorbell(&self) {
+        self.queue.lock().unwrap().1 = true;
         self.readable.notify_one();
     }
 
     pub fn take(&self, limit: usize) -> Vec<u8> {
-        let mut queue = self.queue.lock().unwrap();
+        let queue = &mut self.queue.lock().unwrap().0;
         let len = limit.min(queue.len());
         queue.drain(..len).collect()
     }
 
-    /// Sleeps until bytes wait, and counts them. A lost wake-up is a deadlock, which loom reports.
+    /// Sleeps until it is woken, and counts the bytes that wait. A lost wake-up is a deadlock, which
+    /// loom reports.
     pub fn sleep(&self) -> u64 {
         let mut queue = self.queue.lock().unwrap();
-        while queue.is_empty() {
+        while queue.0.is_empty() && !std::mem::take(&mut queue.1) {
             queue = self.readable.wait(queue).unwrap();
         }
-        queue.len() as u64
+        queue.0.len() as u64
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use fastrand::Rng;
 use rsrust_lane::gate::Gate;
-use rsrust_lane::ring::{Commit, Memory, Receiver, Sender, Word};
+use rsrust_lane::ring::{Commit, Memory, Receiver, Sender, Stamp, VERSION, Waking, Word};
 use rsrust_lane::{Next, TcpView};
 
 use crate::memory::Ring;
@@ -21,6 +21,10 @@ struct Run {
     view: TcpView,
     sent: u64,
     received: u64,
+    /// How far the ring may grow.
+    reach: usize,
+    /// How often the unread records lay in more than a ring's length of positions.
+    overtakings: u32,
 }
 
 impl Run {
@@ -38,16 +42,24 @@ impl Run {
     fn send(&mut self) {
         let (wanted, ring) = (self.size(), &self.ring);
         let on_lane = self.rng.u8(..10) > 0 && self.sender.admitted(ring);
-        let Some(span) = on_lane.then(|| self.sender.reserve(ring, wanted).unwrap()).flatten()
-        else {
+        let room = if on_lane { self.sender.room(ring, wanted, self.reach).unwrap() } else { 0 };
+        if room == 0 {
             return self.send_on_tcp(wanted as u64);
-        };
+        }
+        let span = self.sender.reserve(ring, room, || self.reach).unwrap().unwrap();
+        assert_eq!(span.len, room, "promised room is there, in one piece");
+        let (end, extent) = (span.position % ring.capacity() + room as u64, self.sender.extent());
+        assert!(end <= extent as u64 || extent as u64 == ring.capacity());
+        let oldest = ring.load(Word::Head).max(ring.load(Word::Start));
+        self.overtakings += u32::from(span.position > oldest + ring.capacity());
         let len = span.len as u64;
         for at in (0..len).step_by(8) {
             ring.store(Word::Record(span.position + at), self.sent + at);
         }
-        match self.sender.commit(ring, span, self.tcp_sent, self.rng.u8(..20) == 0) {
-            Commit::Done => self.sent += len,
+        let waking =
+            [Waking::Always, Waking::ByByte, Waking::ByDoorbell][self.rng.usize(..20).min(2)];
+        match self.sender.commit(ring, span, (self.tcp_sent, Stamp::at(self.sent)), waking) {
+            Commit::Done | Commit::RingDoorbell => self.sent += len,
             Commit::RingBell if self.rng.u8(..5) == 0 => self.sender.revoke(ring, span),
             Commit::RingBell => {
                 self.sent += len - 1;
@@ -92,37 +104,90 @@ impl Run {
         assert_eq!(self.received, self.sent);
         assert!(!self.receiver.has_backlog(&self.ring));
     }
+
+    fn new(capacity: usize, version: u64, seed: u64) -> Self {
+        let ring = Ring::new(capacity);
+        ring.store(Word::Version, version);
+        let (sender, receiver, tcp, view) = Default::default();
+        let (rng, tcp_sent, sent, received) = (Rng::with_seed(seed), 0, 0, 0);
+        let (reach, overtakings) = (0, 0);
+        Self {
+            rng,
+            ring,
+            sender,
+            receiver,
+            tcp,
+            tcp_sent,
+            view,
+            sent,
+            received,
+            reach,
+            overtakings,
+        }
+    }
+
+    fn steps(&mut self, count: u32) {
+        for _ in 0..count {
+            match self.rng.u8(..100) {
+                0..35 => self.send(),
+                35..80 => drop(self.receive()),
+                80..90 => self.view.known = self.rng.u64(self.view.known..=self.tcp_sent),
+                90..92 => self.ring.set_terms(Gate::ADMIT | Gate::BELL),
+                92..93 => self.ring.set_terms(Gate::ADMIT | Gate::BELL | Gate::DOORBELL),
+                93..99 => self.ring.clear_terms(Gate::BELL | Gate::DOORBELL),
+                _ => self.drain(),
+            }
+        }
+    }
 }
 
 #[test]
 fn a_long_run_delivers_every_byte_in_order() {
     for capacity in [64, 4 << 10, 16 << 10, 64 << 10] {
-        let mut run = Run {
-            rng: Rng::with_seed(capacity as u64),
-            ring: Ring::new(capacity),
-            sender: Sender::default(),
-            receiver: Receiver::default(),
-            tcp: VecDeque::new(),
-            tcp_sent: 0,
-            view: TcpView::default(),
-            sent: 0,
-            received: 0,
-        };
-        for _ in 0..100_000 {
-            match run.rng.u8(..100) {
-                0..35 => run.send(),
-                35..80 => drop(run.receive()),
-                80..90 => run.view.known = run.rng.u64(run.view.known..=run.tcp_sent),
-                90..93 => run.ring.set_terms(Gate::ADMIT | Gate::BELL),
-                93..99 => run.ring.clear_terms(Gate::BELL),
-                _ => run.drain(),
-            }
-        }
+        let mut run = Run::new(capacity, 0, capacity as u64);
+        run.steps(100_000);
         run.drain();
         assert!(
             run.sent - run.tcp_sent > 100 * capacity as u64,
             "the ring of {capacity} seldom wrapped"
         );
         assert_eq!(run.ring.load(Word::Start) > 0, capacity > 8 << 10, "only large rings restart");
+        assert_eq!(run.overtakings, 0, "a receiver of version 1 would reset the connection");
     }
+}
+
+#[test]
+fn a_ring_grows_around_its_unread_records() {
+    let mut overtakings = 0;
+    for seed in 0..300 {
+        let mut run = Run::new(32 << 10, VERSION, seed);
+        for reach in [8 << 10, 16 << 10, 32 << 10] {
+            run.reach = reach;
+            let count = run.rng.u32(..600);
+            run.steps(count);
+            assert!(run.sender.extent() <= reach);
+        }
+        run.drain();
+        overtakings += run.overtakings;
+    }
+    assert!(overtakings > 100, "only {overtakings} records went beyond an unread lap");
+}
+
+#[test]
+fn light_traffic_does_not_grow_a_ring() {
+    let (mut run, reach) = (Run::new(1 << 20, VERSION, 0), 1 << 20);
+    run.ring.set_terms(Gate::ADMIT);
+    assert!(run.sender.admitted(&run.ring));
+    for sent in 1..10_000 {
+        let span = run.sender.reserve(&run.ring, 100, || reach).unwrap().unwrap();
+        run.sender.commit(&run.ring, span, (0, Stamp::at(sent << 10)), Waking::ByByte);
+        // The reader is always ten records behind.
+        if sent > 10 {
+            assert_eq!(run.receiver.stamp(&run.ring), Some(Stamp::at((sent - 10) << 10)));
+            assert_eq!(run.receiver.next(&run.ring, run.view), Ok(Next::Lane(100)));
+            run.receiver.advance(100);
+            run.receiver.publish(&run.ring, run.view);
+        }
+    }
+    assert_eq!(run.sender.extent(), rsrust_lane::ring::FIRST_EXTENT);
 }

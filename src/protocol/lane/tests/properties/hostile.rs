@@ -5,7 +5,7 @@
 use rsrust_lane::gate::Gate;
 use rsrust_lane::greeting::{self, Greeting};
 use rsrust_lane::resume::{self, Found};
-use rsrust_lane::ring::{Commit, HEADER, Memory, Receiver, Sender, Word};
+use rsrust_lane::ring::{Commit, HEADER, Memory, Receiver, Sender, Stamp, Waking, Word};
 use rsrust_lane::switch::{Inbound, Mark};
 use rsrust_lane::{Next, TcpView};
 
@@ -21,6 +21,7 @@ pub fn ring(bytes: &[u8]) -> bool {
     let (mut sender, mut receiver, mut tcp) =
         (Sender::default(), Receiver::default(), TcpView::default());
     let mut accepted = false;
+    ring.store(Word::Version, (input.byte() % 4).into());
     ring.set_terms(Gate::ADMIT);
     while let Some(choice) = input.choice(8) {
         match choice {
@@ -31,7 +32,10 @@ pub fn ring(bytes: &[u8]) -> bool {
                     [Word::Gate, Word::Start, Word::Head, record][usize::from(input.byte() % 4)];
                 ring.store(word, input.near(ring.load(word)));
             }
-            1 => tcp.known = input.near(tcp.read),
+            1 => {
+                tcp.known = input.near(tcp.read);
+                receiver.stamp(ring);
+            }
             2..5 => send(&mut sender, ring, input, tcp.read),
             _ => match receiver.next(ring, tcp) {
                 Ok(Next::Lane(len)) => {
@@ -50,15 +54,16 @@ pub fn ring(bytes: &[u8]) -> bool {
 
 fn send(sender: &mut Sender, ring: &Ring, input: &mut Input<'_>, tcp_offset: u64) {
     let wanted = usize::from(input.short() >> (input.byte() % 16));
-    let (true, Ok(Some(span))) = (sender.admitted(ring), sender.reserve(ring, wanted)) else {
-        return;
-    };
+    let reach = || CAPACITY as usize >> (wanted % 2);
+    let reserved = sender.admitted(ring).then(|| sender.reserve(ring, wanted, reach));
+    let Some(Ok(Some(span))) = reserved else { return };
     assert!((1..=wanted).contains(&span.len), "{span:?} for {wanted} bytes");
     assert!(
         span.len as u64 <= CAPACITY - HEADER && span.position.is_multiple_of(HEADER),
         "{span:?}"
     );
-    if sender.commit(ring, span, tcp_offset, input.byte() < 32) == Commit::RingBell
+    let waking = if input.byte() < 32 { Waking::Always } else { Waking::ByDoorbell };
+    if sender.commit(ring, span, (tcp_offset, Stamp::at(1 << 20)), waking) == Commit::RingBell
         && input.byte() < 128
     {
         sender.revoke(ring, span);

@@ -1,0 +1,151 @@
+//! What only a lane in shared memory does: doorbells, rings that grow, and events in order.
+
+use std::thread;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::prelude::*;
+
+pub const CASES: &[Case] = cases![
+    sleepers_wake_without_tcp,
+    one_message_wakes_two_readers,
+    one_message_wakes_two_sets,
+    relatives_wake_and_are_woken,
+    peer_that_died_asleep_is_noticed,
+    megabytes_wait_on_the_lane,
+    events_keep_their_order_while_they_are_awaited
+];
+
+fn sleepers_wake_without_tcp(pair: &Pair) {
+    const MESSAGES: usize = 20;
+    let socket = pair.lane();
+    let exchange = |wait: &dyn Fn()| {
+        let answer = || {
+            for _ in 0..MESSAGES {
+                wait();
+                socket.send_all(&socket.recv_exactly(1).0);
+            }
+        };
+        let ask = || {
+            for turn in 0..MESSAGES {
+                thread::sleep(Duration::from_millis(2));
+                socket.send_all(&pattern_at(turn, 1));
+                assert!(socket.recv_exactly(1).0 == pattern_at(turn, 1));
+            }
+        };
+        // A wake byte would be the whole of its message.
+        pair.at_once(|| pair.receive_by_lane(socket, MESSAGES, answer), ask);
+    };
+    exchange(&|| ());
+    for waiter in [Waiter::Poll, Waiter::Select] {
+        exchange(&|| note!(waiter.wait(&[(socket, IN)], LONG)));
+    }
+    for events in [IN, IN | EPOLLET] {
+        let set = pair.pick(|| Some(Epoll::watching(socket, events)), || None);
+        exchange(&|| note!(set.map(|set| set.wait(LONG))));
+        set.map(|set| set.0.close());
+    }
+}
+
+fn one_message_wakes_two_readers(pair: &Pair) {
+    let socket = pair.lane();
+    let read_one = move || socket.read(1);
+    for _ in 0..3 {
+        pair.a_woken_by_b(
+            || note!([read_one; 2].map(thread::spawn).map(|reader| reader.join().unwrap())),
+            || socket.send_all(b"xx"),
+        );
+    }
+}
+
+fn one_message_wakes_two_sets(pair: &Pair) {
+    let socket = pair.lane();
+    let waits = [IN, IN | EPOLLET].map(|events| Epoll::watching(socket, events));
+    let waits = waits.map(|set| move || set.wait(LONG));
+    for _ in 0..3 {
+        pair.a_woken_by_b(
+            || note!(waits.map(thread::spawn).map(|wait| wait.join().unwrap()), socket.read(9)),
+            || socket.send_all(b"abc"),
+        );
+    }
+}
+
+fn relatives_wake_and_are_woken(pair: &Pair) {
+    let socket = pair.lane();
+    let set = Epoll::watching(socket, IN);
+    let (receive, send) = (|| note!(set.wait(LONG), socket.read(9)), || socket.send_all(b"abc"));
+    for _ in 0..2 {
+        pair.a_woken_by_b(receive, send);
+        pair.a_woken_by_b(receive, || note!(in_child(send).wait()));
+        pair.a_woken_by_b(|| note!(in_child(receive).wait()), send);
+    }
+}
+
+fn peer_that_died_asleep_is_noticed(pair: &Pair) {
+    let socket = pair.lane();
+    pair.chat_slowly(socket);
+    let die = || {
+        thread::spawn(move || socket.read(1));
+        pause();
+        signal_self(SIGKILL);
+    };
+    let send = || {
+        socket.await_event(RDHUP);
+        note!(socket.send(b"a", MSG_NOSIGNAL), pause(), socket.send(b"b", MSG_NOSIGNAL));
+        note!(socket.read(1));
+    };
+    pair.pick(send, die);
+}
+
+fn megabytes_wait_on_the_lane(pair: &Pair) {
+    const LENGTH: usize = 3 * MIB / 2;
+    for mode in [0, O_NONBLOCK] {
+        let socket = pair.lane();
+        pair.both(|| note!(socket.fcntl(F_SETFL, mode)));
+        pair.both(|| socket.send_all(&pattern(LENGTH)));
+        note!(socket.fcntl(F_SETFL, 0), socket.recv_exactly(LENGTH));
+        let over_tcp = socket.bytes_received_over_tcp() as usize;
+        assert!(!pair.expects_lane || over_tcp < LENGTH / 8, "TCP carried {over_tcp} bytes");
+    }
+}
+
+/// Each one's token is its index.
+fn watched(pair: &Pair, count: u64) -> (Vec<Fd>, Epoll) {
+    let (sockets, set): (Vec<_>, _) = ((0..count).map(|_| pair.lane()).collect(), Epoll::create());
+    for (token, socket) in (0..).zip(&sockets) {
+        socket.set_option(SOL_TCP, TCP_NODELAY, 1).unwrap();
+        set.add(*socket, IN | EPOLLET, token).unwrap();
+    }
+    (sockets, set)
+}
+
+/// Reads a byte from each socket that is reported, until there have been `count`.
+fn tokens_in_order(sockets: &[Fd], set: Epoll, count: usize) -> Vec<u64> {
+    let mut tokens = Vec::new();
+    while tokens.len() < count {
+        for (token, _) in set.wait_in_order(Waiter::Epoll, 64, LONG).unwrap() {
+            sockets[token as usize].recv_exactly(1);
+            tokens.push(token);
+        }
+    }
+    tokens
+}
+
+fn events_keep_their_order_while_they_are_awaited(pair: &Pair) {
+    const PAIRS: usize = 1000;
+    let ((sockets, set), mut random) = (watched(pair, 2), Rng::with_seed(1));
+    let orders: Vec<_> = (0..PAIRS).map(|_| if random.bool() { [0, 1] } else { [1, 0] }).collect();
+    let is_wrong = |order: &&[u64; 2]| {
+        let tokens = tokens_in_order(&sockets, set, 2);
+        sockets[0].send_all(b"x");
+        tokens != **order
+    };
+    let send = |order: &[u64; 2]| {
+        order.iter().for_each(|at| sockets[*at as usize].send_all(b"x"));
+        sockets[0].recv_exactly(1);
+    };
+    // Linux itself gets a few wrong.
+    let receive = || note!(orders.iter().filter(is_wrong).count() < PAIRS / 100);
+    pair.at_once(receive, || orders.iter().for_each(send));
+}

@@ -1,0 +1,120 @@
+//! How large a lane's rings may grow, and what they cost the process's budget meanwhile.
+//!
+//! Each end pays for the part of its outgoing ring that it has used. An older peer uses all of both.
+
+use rsrust_lane::Corrupt;
+use rsrust_lane::ring::{FIRST_EXTENT, Memory, VERSION};
+use rsrust_status::Failure;
+
+use crate::budget::{Budget, Grant};
+use crate::options::Blocking;
+use crate::state::StreamState;
+
+/// About what TCP buffers.
+const DEEP: usize = 4 << 20;
+const MIDDLING: usize = 256 << 10;
+const SHALLOW: usize = 32 << 10;
+/// For a peer whose rings do not grow.
+const LARGEST_FIXED: usize = 1 << 20;
+/// How much of a ring is used for a program that asked for a tiny send buffer.
+const TINY_WINDOW: usize = 32 << 10;
+/// Fresh pages cost more than a short wait, so a sender that can wait grows a ring beyond this size
+/// only when its reader has paused.
+const EAGER_REACH: usize = 1 << 20;
+
+pub struct Allowance {
+    grant: Grant,
+    capacity: usize,
+    /// The part of the outgoing ring that is paid for.
+    extent: usize,
+}
+
+impl Allowance {
+    /// The capacity for a new lane. A program that locks all its memory pays for all of that, and so
+    /// does an older client, so only some lanes are deep.
+    pub fn capacity(budget: &Budget) -> usize {
+        let (mapped, limit) = (budget.mapped(), budget.limit());
+        let deep_until = match budget.latest_peer() {
+            _ if budget.has_fixed_size() => return budget.ring_size(LARGEST_FIXED),
+            Some(VERSION..) => limit.saturating_mul(2),
+            Some(_) => return budget.ring_size(LARGEST_FIXED),
+            None => limit / 4 * 3,
+        };
+        match () {
+            () if mapped + 2 * DEEP <= deep_until => DEEP,
+            () if mapped + 2 * MIDDLING <= deep_until.saturating_add(limit / 2) => MIDDLING,
+            () => SHALLOW,
+        }
+    }
+
+    /// For a lane that cannot be refused.
+    pub fn overdraw(budget: &Budget, capacity: usize) -> Self {
+        let grant = budget.overdraw(2 * FIRST_EXTENT).mapping(2 * capacity);
+        Self { grant, capacity, extent: FIRST_EXTENT }
+    }
+
+    /// `peer` is its version, if that is known.
+    pub fn take(budget: &Budget, capacity: usize, peer: Option<u64>) -> Result<Self, Failure> {
+        let extent = if peer.is_some_and(|it| it < VERSION) { capacity } else { FIRST_EXTENT };
+        peer.into_iter().for_each(|version| budget.note_peer(version));
+        Ok(Self { grant: budget.take(2 * extent)?.mapping(2 * capacity), capacity, extent })
+    }
+
+    pub fn learn_peer(&mut self, version: u64) {
+        self.budget().note_peer(version);
+        if version < VERSION {
+            self.extent = self.capacity;
+            self.grant.raise_to(2 * self.capacity);
+        }
+    }
+
+    pub fn budget(&self) -> &Budget {
+        self.grant.budget()
+    }
+
+    /// The largest extent that the outgoing ring can afford. The last quarter of the budget is for
+    /// new lanes.
+    #[inline]
+    pub fn reach(&self) -> usize {
+        let spare = (self.budget().limit() / 4 * 3).saturating_sub(self.budget().used());
+        self.capacity.min(1 << (self.extent + spare).ilog2())
+    }
+
+    /// How far it may grow without being [widened](crate::Lane::widen).
+    #[inline]
+    pub fn reach_for(&self, blocking: Blocking) -> usize {
+        self.reach().min(match blocking {
+            Blocking { tiny_buffer: true, .. } => TINY_WINDOW,
+            Blocking { nonblocking: true, .. } => usize::MAX,
+            _ => EAGER_REACH,
+        })
+    }
+
+    pub fn can_widen(&self, state: &StreamState) -> bool {
+        !state.blocking.tiny_buffer && state.ring.sender.extent() < self.reach()
+    }
+
+    /// How many of `wanted` bytes fit in the outgoing ring's next record.
+    #[inline(never)]
+    pub fn room(
+        &self,
+        ring: &impl Memory,
+        state: &mut StreamState,
+        wanted: usize,
+    ) -> Result<usize, Corrupt> {
+        let sender = &mut state.ring.sender;
+        let room = sender.room(ring, wanted, self.reach_for(state.blocking))?;
+        match state.blocking.tiny_buffer {
+            true => Ok(room.min(TINY_WINDOW.saturating_sub(sender.backlog(ring)?))),
+            false => Ok(room),
+        }
+    }
+
+    #[inline]
+    pub fn pay_for(&mut self, extent: usize) {
+        if extent > self.extent {
+            self.extent = extent;
+            self.grant.raise_to(extent + FIRST_EXTENT);
+        }
+    }
+}
