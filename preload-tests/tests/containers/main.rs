@@ -1,0 +1,6 @@
+//! Programs on one host, in namespaces of their own, as container engines arrange them.
+
+mod dangers;
+mod network;
+mod pods;
+mod routes;
