@@ -198,8 +198,8 @@ impl<O: Os> Members<O> {
     /// wait looks at these members again.
     pub fn depart(&mut self, socket: &mut Socket<O>) {
         self.each(socket, None, |it| {
+            it.member.remove_channel();
             if it.unwatch() {
-                it.member.remove_channel();
                 it.look_again();
             }
         });
