@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use libc::{POLLNVAL, msghdr, pollfd};
-use rsrust_os::linux::Linux;
+use rsrust_os::linux::{Linux, raw};
 use rsrust_os::{Descriptors, Waits};
 use rsrust_process::adoption::{self, is_connection};
 
@@ -20,7 +20,8 @@ pub fn at_start() {
         let mut entries: Vec<_> = numbers.map(|fd| pollfd { fd, events: 0, revents: 0 }).collect();
         let _ = Linux::poll(&mut entries, 0);
         let open = entries.iter().filter(|entry| entry.revents & POLLNVAL == 0);
-        connections(open.map(|entry| entry.fd))
+        // A sandbox for a program with no sockets may kill for any socket call.
+        connections(open.map(|entry| entry.fd).filter(is_socket))
     }));
 }
 
@@ -33,6 +34,11 @@ pub unsafe fn after_receive(message: &msghdr) {
     if passed().next().is_some() {
         adopt(guarded(|| connections(passed())));
     }
+}
+
+fn is_socket(fd: &c_int) -> bool {
+    let status = rustix::fs::fstat(raw::borrow(*fd));
+    status.is_ok_and(|status| status.st_mode & libc::S_IFMT == libc::S_IFSOCK)
 }
 
 fn connections(numbers: impl Iterator<Item = c_int>) -> Option<Vec<c_int>> {
