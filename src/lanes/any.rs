@@ -6,7 +6,7 @@ use rsrust_os::time::Nanos;
 use rsrust_os::{Buffers, Interruption, Os};
 use rsrust_status::{Path, Reason};
 
-use crate::lane::{Carried, Cursor, Effects, Lane, Tending, Waiters, Wake};
+use crate::lane::{Carried, Cursor, Effects, Lane, NextVisit, Waiters, Wake};
 use crate::rdma::RdmaLane;
 use crate::remote::RemoteLane;
 use crate::shm::ShmLane;
@@ -82,6 +82,6 @@ impl<O: Os> Lane for AnyLane<O> {
         fn recover_from([&mut], state: &mut StreamState, cause: Interruption);
         fn sweep([&mut], state: &mut StreamState);
         fn attend([&mut], urgent: bool);
-        fn tend([&mut], state: &mut StreamState, now: Nanos, shared: bool, watched: bool) -> Tending;
+        fn service([&mut], state: &mut StreamState, now: Nanos, shared: bool, watched: bool) -> NextVisit;
     }
 }

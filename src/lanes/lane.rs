@@ -87,7 +87,7 @@ pub enum Wake {
 
 /// When the service thread must come back.
 #[derive(Clone, Copy)]
-pub enum Tending {
+pub enum NextVisit {
     /// At this time, or when this channel fires.
     At(Nanos, Option<RawFd>),
     /// A relative wants what is left of the lane, and can have it now.
@@ -262,8 +262,14 @@ pub trait Lane {
     /// Has the service thread look at the lane, at once if `urgent`.
     fn attend(&mut self, _urgent: bool) {}
     /// The service thread's visit. If `watched`, it must also wake for whatever arrives.
-    fn tend(&mut self, _: &mut StreamState, _now: Nanos, _shared: bool, _watched: bool) -> Tending {
-        Tending::Done
+    fn service(
+        &mut self,
+        _: &mut StreamState,
+        _now: Nanos,
+        _shared: bool,
+        _watched: bool,
+    ) -> NextVisit {
+        NextVisit::Done
     }
 }
 

@@ -26,7 +26,7 @@ mod worker;
 
 pub use address::unmapped;
 pub use any::AnyLane;
-pub use lane::{Carried, Cursor, Effects, IDLE_PERIOD, Lane, PEER_CHECK, Tending, Waiters, Wake};
+pub use lane::{Carried, Cursor, Effects, IDLE_PERIOD, Lane, NextVisit, PEER_CHECK, Waiters, Wake};
 pub use opening::{MISSED, Recorded, Recorder};
 pub use options::Blocking;
 pub use path::is_traffic_class;
@@ -37,6 +37,6 @@ pub use rsrust_shm::folder::Tagging;
 pub use service::{Mailbox, SocketId};
 pub use setup::{Attempt, Candidate, Outcome, Route, Setup};
 pub use shm::folder::Syn;
-pub use slot::{Bequest, Proof, Slot};
+pub use slot::{Proof, Slot, Snapshot};
 pub use state::StreamState;
 pub use worker::{Task, Worker};

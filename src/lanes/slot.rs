@@ -166,29 +166,29 @@ impl<O: Os> Slot<O> {
     }
 
     /// What a child of fork can take over.
-    pub fn bequeath(&self) -> Bequest<O> {
+    pub fn snapshot(&self) -> Snapshot<O> {
         let lane = match &self.lane {
-            Some(AnyLane::Shm(lane)) => Some(lane.bequeath()),
+            Some(AnyLane::Shm(lane)) => Some(lane.snapshot()),
             _ => None,
         };
-        Bequest { lane, generation: self.generation }
+        Snapshot { lane, generation: self.generation }
     }
 
     pub fn inherit(
         proof: &O::Forked,
-        bequest: &Bequest<O>,
+        snapshot: &Snapshot<O>,
         state: &StreamState,
         resources: &Resources<O>,
     ) -> Self {
-        let lane = bequest.lane.as_ref().zip(state.role).map(|(parents, role)| {
+        let lane = snapshot.lane.as_ref().zip(state.role).map(|(parents, role)| {
             AnyLane::Shm(ShmLane::inherit(proof, parents, role, &resources.budget))
         });
-        Self { lane, generation: bequest.generation }
+        Self { lane, generation: snapshot.generation }
     }
 }
 
 /// Keeps a lane's memory mapped until a fork is over.
-pub struct Bequest<O: Os> {
-    lane: Option<shm::Bequest<O>>,
+pub struct Snapshot<O: Os> {
+    lane: Option<shm::Snapshot<O>>,
     generation: u32,
 }

@@ -32,9 +32,9 @@ pub(crate) struct RingState {
     /// The terms last set on the incoming gate.
     pub terms: u64,
     /// The latest record has a byte on TCP, so the kernel knows if it is never read.
-    pub last_rung: bool,
+    pub last_has_wake_byte: bool,
     /// A relative was stopped between a record and its wake byte.
-    pub debtor: Option<i32>,
+    pub interrupted_sender: Option<i32>,
 }
 
 /// Plain data, so that forked relatives can share it.

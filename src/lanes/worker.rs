@@ -11,7 +11,7 @@ use rsrust_rdma::CmId;
 use rsrust_status::{Failure, Reason, Step};
 
 use crate::any::AnyLane;
-use crate::lane::Tending;
+use crate::lane::NextVisit;
 use crate::rdma::setup::{News, Setup};
 use crate::resources::Resources;
 use crate::rsocket::Proxy;
@@ -97,7 +97,7 @@ impl<O: Os> Worker<O> {
     }
 
     /// `None` if the program had the connection's lock.
-    pub fn visited(&mut self, socket: SocketId, fired: bool, outcome: Option<Tending>) {
+    pub fn visited(&mut self, socket: SocketId, fired: bool, outcome: Option<NextVisit>) {
         self.lanes.visited(socket, fired, outcome);
     }
 
@@ -143,7 +143,7 @@ impl<O: Os> Worker<O> {
         match command {
             Command::Connect(request) => self.setup.add(request),
             Command::Cancel(socket) => self.setup.cancel(socket),
-            Command::Tend(socket) => self.lanes.schedule(socket, 0),
+            Command::Service(socket) => self.lanes.schedule(socket, 0),
             Command::HangUp(cm_id, stream) => self.hang_up(cm_id, stream),
             Command::Finish(cm_id, stream) => {
                 self.lanes.stop_watching(cm_id);

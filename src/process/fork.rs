@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use rsrust_lanes::rsocket::Listener;
 use rsrust_os::Os;
-use rsrust_readiness::{Connection, Entry, MemberBequest, Set, epoll};
-use rsrust_socket::{Bequest, Context, Heir, SocketId};
+use rsrust_readiness::{Connection, Entry, MemberSnapshot, Set, epoll};
+use rsrust_socket::{Child, Context, Snapshot, SocketId};
 
 use crate::Process;
 
@@ -23,8 +23,8 @@ pub struct Plan<O: Os> {
 }
 
 struct SocketPlan<O: Os> {
-    socket: Bequest<O>,
-    members: Vec<MemberBequest>,
+    socket: Snapshot<O>,
+    members: Vec<MemberSnapshot>,
 }
 
 struct SetPlan {
@@ -37,7 +37,7 @@ struct SetPlan {
 impl<O: Os> SocketPlan<O> {
     fn of(conn: &mut Connection<O>) -> Self {
         let (socket, members) = conn.parts();
-        Self { socket: socket.sharing().bequeath(), members: members.bequeath() }
+        Self { socket: socket.sharing().snapshot(), members: members.snapshot() }
     }
 }
 
@@ -110,7 +110,7 @@ pub fn adopt<O: Os>(
         return child;
     }
     let sets = plan.map(|plan| adopt_sets(&child, parent, plan)).unwrap_or_default();
-    let (mut heir, mut adopted) = (Heir::new(proof), BTreeMap::new());
+    let (mut forked, mut adopted) = (Child::new(proof), BTreeMap::new());
     let mut listeners = BTreeMap::new();
     for fd in parent.table().numbers() {
         if let Some(old) = parent.table().socket(fd) {
@@ -123,7 +123,7 @@ pub fn adopt<O: Os>(
                     let expected = planned.is_some();
                     adopt_socket(
                         &child,
-                        &mut heir,
+                        &mut forked,
                         fd,
                         (planned.or(found.as_ref()), expected),
                         &sets,
@@ -164,14 +164,14 @@ fn adopt_sets<O: Os>(child: &Process<O>, parent: &Process<O>, plan: &Plan<O>) ->
 
 fn adopt_socket<O: Os>(
     child: &Process<O>,
-    heir: &mut Heir<'_, O>,
+    forked: &mut Child<'_, O>,
     fd: RawFd,
     (plan, expected): (Option<&SocketPlan<O>>, bool),
     sets: &[Arc<Set<O>>],
 ) -> Option<SocketId> {
     child.add_inherited(fd, |conn| {
         let (socket, members) = conn.parts();
-        socket.sharing().inherit(heir, plan.map(|plan| &plan.socket), expected);
+        socket.sharing().inherit(forked, plan.map(|plan| &plan.socket), expected);
         for member in plan.iter().flat_map(|plan| &plan.members) {
             let set = sets.iter().find(|set| set.name() == member.set);
             set.into_iter().for_each(|set| members.inherit(socket, set, *member));

@@ -23,5 +23,5 @@ mod table;
 pub use caller::{Caller, Habits};
 pub use connection::Connection;
 pub use registry::{Guard, Registry};
-pub use sets::{MemberBequest, Set};
+pub use sets::{MemberSnapshot, Set};
 pub use table::{Entry, Table};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rsrust_lanes::{Task, Tending, Worker};
+use rsrust_lanes::{NextVisit, Task, Worker};
 use rsrust_os::Os;
 use rsrust_status::Reason;
 
@@ -88,8 +88,8 @@ fn visit<O: Os>(
     registry: &Registry<O>,
     id: rsrust_socket::SocketId,
     fired: bool,
-) -> Option<Tending> {
-    let Some(mut conn) = registry.try_lock(id)? else { return Some(Tending::Done) };
+) -> Option<NextVisit> {
+    let Some(mut conn) = registry.try_lock(id)? else { return Some(NextVisit::Done) };
     let (socket, members) = conn.parts();
     if fired {
         socket.waiting().channel_fired();
@@ -98,5 +98,5 @@ fn visit<O: Os>(
     let watched = members.any_exposed();
     // The lane may hang up now, so its channel must have left the epoll sets.
     conn.apply_effects();
-    Some(conn.socket().tend(O::now(), watched))
+    Some(conn.socket().service(O::now(), watched))
 }

@@ -37,7 +37,7 @@ pub use options::{ControlData, Options, TCP_INQ, needs_kernel};
 pub use promotion::Promoter;
 pub use reader::{Reader, Receive};
 pub use rsrust_lanes::{Direction, SocketId};
-pub use sharing::{Bequest, Heir, Sharing};
+pub use sharing::{Child, Sharing, Snapshot};
 pub use sleep_set::SleepSet;
 pub use socket::Socket;
 pub use stream::Effects;

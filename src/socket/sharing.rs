@@ -26,22 +26,22 @@ pub struct Holding {
 }
 
 /// What a child of fork needs in order to take a socket over.
-pub struct Bequest<O: Os> {
+pub struct Snapshot<O: Os> {
     common: Common,
     holding: Holding,
     place: Option<(Arc<ForkGroup<O>>, usize)>,
-    lane: lanes::Bequest<O>,
+    lane: lanes::Snapshot<O>,
     opening: Recorder,
 }
 
 /// A child of fork, while it takes its parent's sockets over.
-pub struct Heir<'a, O: Os> {
+pub struct Child<'a, O: Os> {
     proof: &'a O::Forked,
     /// Each of the parent's groups, by its address there.
     groups: Vec<(*const ForkGroup<O>, Arc<ForkGroup<O>>)>,
 }
 
-impl<'a, O: Os> Heir<'a, O> {
+impl<'a, O: Os> Child<'a, O> {
     pub fn new(proof: &'a O::Forked) -> Self {
         Self { proof, groups: Vec::new() }
     }
@@ -96,40 +96,40 @@ impl<O: Os> Sharing<'_, O> {
     }
 
     /// Changes nothing, so a child may ask it of its parent's socket.
-    pub fn bequeath(&self) -> Bequest<O> {
+    pub fn snapshot(&self) -> Snapshot<O> {
         let place = self.stream.shared.as_ref().map(SharedSlot::place);
-        Bequest {
+        Snapshot {
             common: self.stream.common,
             holding: *self.own,
             place: place.map(|(group, index)| (Arc::clone(group), index)),
-            lane: self.stream.slot.bequeath(),
+            lane: self.stream.slot.snapshot(),
             opening: self.stream.opening.clone(),
         }
     }
 
-    /// For a new socket in a child. Without a bequest, nothing is known of it. Unless the parent
+    /// For a new socket in a child. Without a snapshot, nothing is known of it. Unless the parent
     /// `expected` the child, it counts itself when it first uses the socket.
     pub fn inherit(
         &mut self,
-        heir: &mut Heir<'_, O>,
-        bequest: Option<&Bequest<O>>,
+        forked: &mut Child<'_, O>,
+        snapshot: Option<&Snapshot<O>>,
         expected: bool,
     ) {
         let (fd, stream) = (self.stream.fd(), &mut *self.stream);
-        let usable = |it: &&Bequest<O>| it.place.is_some() || !it.common.stream.has_lane();
-        let Some(bequest) = bequest.filter(usable) else {
+        let usable = |it: &&Snapshot<O>| it.place.is_some() || !it.common.stream.has_lane();
+        let Some(snapshot) = snapshot.filter(usable) else {
             stream.pin(Reason::Shared);
             return self.own.poisoned = true;
         };
-        (stream.common, stream.opening) = (bequest.common, bequest.opening.clone());
+        (stream.common, stream.opening) = (snapshot.common, snapshot.opening.clone());
         stream.common.stream.set_fd(fd);
-        *self.own = Holding { dormant: true, ..bequest.holding };
-        match &bequest.place {
+        *self.own = Holding { dormant: true, ..snapshot.holding };
+        match &snapshot.place {
             Some((group, index)) => {
                 self.own.departed |= !expected;
-                stream.shared = Some(SharedSlot::new(heir.group(group), *index));
+                stream.shared = Some(SharedSlot::new(forked.group(group), *index));
                 let (state, resources) = (&stream.common.stream, stream.context.resources());
-                stream.slot = Slot::inherit(heir.proof, &bequest.lane, state, resources);
+                stream.slot = Slot::inherit(forked.proof, &snapshot.lane, state, resources);
             }
             None => {
                 stream.common.standing = Standing::Pinned(stream.pinned().unwrap_or(Reason::Shared))

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use log::info;
 use rsrust_lane::ring::Stamp;
 use rsrust_lanes::rsocket::RsocketLane;
-use rsrust_lanes::{Direction, Lane, SocketId, StreamState, Syn, Tending};
+use rsrust_lanes::{Direction, Lane, NextVisit, SocketId, StreamState, Syn};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Errno, Os};
 use rsrust_status::{Reason, Role};
@@ -333,14 +333,14 @@ impl<O: Os> Socket<O> {
     }
 
     /// The service thread's visit. If `watched`, it must also wake for whatever arrives.
-    pub fn tend(&mut self, now: Nanos, watched: bool) -> Tending {
+    pub fn service(&mut self, now: Nanos, watched: bool) -> NextVisit {
         let shared = self.sharing().has_relatives();
         self.stream.refresh();
-        let tending = self.stream.step(|lane, state| lane.tend(state, now, shared, watched));
-        if matches!(tending, Some(Tending::HandOver)) {
+        let tending = self.stream.step(|lane, state| lane.service(state, now, shared, watched));
+        if matches!(tending, Some(NextVisit::HandOver)) {
             self.stream.spill();
         }
         self.stream.remove_if_drained();
-        tending.filter(|_| self.has_private_lane()).unwrap_or(Tending::Done)
+        tending.filter(|_| self.has_private_lane()).unwrap_or(NextVisit::Done)
     }
 }

@@ -2,12 +2,12 @@
 
 mod atomics;
 pub mod doorbell;
+pub mod fd_passing;
 pub mod folder;
 mod link;
 #[allow(unsafe_code)]
 mod mapping;
 mod owner;
-pub mod parcel;
 #[allow(unsafe_code)]
 mod prefetch;
 pub mod rendezvous;

@@ -147,7 +147,7 @@ impl Ring<'_> {
             Word::Start => (self.words, 8),
             Word::TcpSent => (self.words, 16),
             Word::Finished => (self.words, 24),
-            Word::LastRung => (self.words, 32),
+            Word::LastWithWakeByte => (self.words, 32),
             Word::HasDoorbell => (self.words, 40),
             Word::Head => (self.words, LINE),
             Word::Progress => (self.words, LINE + 8),

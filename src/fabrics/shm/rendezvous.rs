@@ -11,7 +11,7 @@ use rsrust_status::{Failure, Reason, Step};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SocketAddrUnix, SocketFlags, SocketType};
 
-use crate::{failed, owner_of_peer, parcel, sys};
+use crate::{failed, fd_passing, owner_of_peer, sys};
 
 /// The label of the parcel: the oldest version that can use the offer. Each end states its own in
 /// the lane's memory.
@@ -61,15 +61,17 @@ pub fn dial(client: SocketAddr, server: SocketAddr) -> Result<OwnedFd, Failure> 
 
 pub fn offer(call: impl AsFd, offer: Offer<BorrowedFd<'_>>) -> Result<(), Failure> {
     match offer.doorbells {
-        Some([client, server]) => parcel::send_all(call, VERSION, &[offer.memory, client, server]),
-        None => parcel::send(call, VERSION, offer.memory),
+        Some([client, server]) => {
+            fd_passing::send_all(call, VERSION, &[offer.memory, client, server])
+        }
+        None => fd_passing::send(call, VERSION, offer.memory),
     }
     .map_err(failed_call(Step::Connect))
 }
 
 /// What is offered on `call`, once it has come.
 pub fn take_offer(call: impl AsFd) -> Result<Option<Offer<OwnedFd>>, Failure> {
-    match parcel::receive_all(call, RecvFlags::empty()) {
+    match fd_passing::receive_all(call, RecvFlags::empty()) {
         Ok((VERSION, memory, doorbells)) => Ok(Some(Offer { memory, doorbells })),
         Ok(_) => Err(Failure::new(Step::Accept, libc::EPROTONOSUPPORT).because(Reason::Version)),
         Err(Errno::AGAIN) => Ok(None),

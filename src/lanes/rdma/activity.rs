@@ -56,7 +56,7 @@ impl<O: Os> Activity<O> {
     }
 
     pub fn call_now(&self) {
-        self.post(Command::Tend(self.socket));
+        self.post(Command::Service(self.socket));
     }
 
     /// Has the service thread look at the lane regularly.

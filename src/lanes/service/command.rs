@@ -24,7 +24,7 @@ pub enum Command<O: Os> {
     Connect(Request),
     Cancel(SocketId),
     /// The lane has woken, or needs the thread sooner than planned.
-    Tend(SocketId),
+    Service(SocketId),
     /// Freeing a stream is slow, so no call of the program does it.
     HangUp(CmId, Box<O::Stream>),
     /// The same, once its last mark has been delivered.

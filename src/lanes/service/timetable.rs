@@ -12,7 +12,7 @@ use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
 use rsrust_rdma::CmId;
 
 use super::SocketId;
-use crate::lane::Tending;
+use crate::lane::NextVisit;
 
 /// How long to stay away from a connection whose lock the program has: at first, and at most.
 const FIRST_RETRY: Nanos = MILLISECOND;
@@ -74,7 +74,7 @@ impl<O: Os> Timetable<O> {
 
     /// `None` if the program had the connection's lock. It is pumping then, and may be waiting for
     /// another of our lanes.
-    pub fn visited(&mut self, socket: SocketId, fired: bool, outcome: Option<Tending>) {
+    pub fn visited(&mut self, socket: SocketId, fired: bool, outcome: Option<NextVisit>) {
         let Some(lane) = self.lanes.get_mut(&socket) else { return };
         match outcome {
             None => {
@@ -83,7 +83,7 @@ impl<O: Os> Timetable<O> {
                 self.watch(socket, None);
                 self.schedule(socket, due);
             }
-            Some(Tending::At(due, channel)) => {
+            Some(NextVisit::At(due, channel)) => {
                 lane.retry = FIRST_RETRY;
                 let is_watched = self.watch(socket, channel) == channel;
                 self.schedule(
@@ -91,7 +91,7 @@ impl<O: Os> Timetable<O> {
                     if is_watched { due } else { due.min(O::after(LONGEST_RETRY)) },
                 );
             }
-            Some(Tending::HandOver | Tending::Done) => self.remove(socket),
+            Some(NextVisit::HandOver | NextVisit::Done) => self.remove(socket),
         }
     }
 

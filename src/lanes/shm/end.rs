@@ -64,8 +64,8 @@ impl<O: Os> End<O> {
     #[inline(always)]
     pub fn set_terms(&self, present: &mut u64, waiters: Waiters) {
         let terms = match waiters {
-            Waiters { on_socket: true, .. } => Gate::ADMIT | Gate::BELL,
-            Waiters { on_channel: true, .. } => Gate::ADMIT | Gate::BELL | Gate::DOORBELL,
+            Waiters { on_socket: true, .. } => Gate::ADMIT | Gate::WAKE_BYTE,
+            Waiters { on_channel: true, .. } => Gate::ADMIT | Gate::WAKE_BYTE | Gate::DOORBELL,
             _ => Gate::ADMIT,
         };
         if terms != *present {
@@ -168,7 +168,7 @@ impl<O: Os> End<O> {
         (waking, now): (Waking, Nanos),
     ) -> Carried {
         let (ring, sender) = (self.outgoing(), &mut state.ring.sender);
-        let piece = if sender.expects_bell(waking) { room } else { room.min(PIECE) };
+        let piece = if sender.expects_wake_byte(waking) { room } else { room.min(PIECE) };
         let Ok(Some(span)) = sender.reserve(&ring, piece, reach) else { return Carried::default() };
         from.visit(span.len, move |offset, bytes| ring.write(span.position + offset as u64, bytes));
         let commit = sender.commit(&ring, span, (state.tcp_sent, Stamp::at(now)), waking);
@@ -182,7 +182,7 @@ impl<O: Os> End<O> {
                 0
             }
             Commit::Refused => return Carried::default(),
-            Commit::RingBell => match self.send_wake_byte(state, span) {
+            Commit::SendWakeByte => match self.send_wake_byte(state, span) {
                 Ok(()) => 1,
                 Err(errno) => {
                     state.keep_error(errno);
@@ -190,7 +190,7 @@ impl<O: Os> End<O> {
                 }
             },
         };
-        state.ring.last_rung = by_tcp > 0;
+        state.ring.last_has_wake_byte = by_tcp > 0;
         from.advance(span.len);
         Carried { by_lane: span.len - by_tcp, by_tcp }
     }
@@ -199,7 +199,7 @@ impl<O: Os> End<O> {
     fn ring_doorbell(&self) {
         if self.doorbells.as_ref().is_none_or(|it| O::ring_doorbell(it.peers()).is_err()) {
             // The peer has spoilt it. Its next record can still wake it.
-            self.outgoing().set_terms(Gate::BELL);
+            self.outgoing().set_terms(Gate::WAKE_BYTE);
         }
     }
 
@@ -222,17 +222,17 @@ impl<O: Os> End<O> {
     /// Whether a relative that was cut short between a record and its wake byte may still send that
     /// byte. Until it has, any other would be taken for it. The gate must be closed.
     pub fn awaits_wake_byte(&self, state: &mut StreamState) -> bool {
-        let Some(debtor) = state.ring.debtor else { return false };
+        let Some(interrupted_sender) = state.ring.interrupted_sender else { return false };
         // Asked first: a process that has ended sends nothing after the count is taken.
-        let ended = O::has_ended(debtor);
+        let ended = O::has_ended(interrupted_sender);
         state.recount::<O>();
         let ring = self.outgoing();
-        match Sender::unrung_record(&ring, state.tcp_sent) {
+        match Sender::record_owing_wake_byte(&ring, state.tcp_sent) {
             Some(_) if !ended => return true,
             Some(span) => state.ring.sender.revoke(&ring, span),
             None => {}
         }
-        state.ring.debtor = None;
+        state.ring.interrupted_sender = None;
         false
     }
 

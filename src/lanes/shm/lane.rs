@@ -251,7 +251,11 @@ impl<O: Os> Lane for ShmLane<O> {
 
     fn reader_progress(&self, state: &StreamState) -> Option<(u64, Nanos)> {
         let patience = if self.allowance.can_widen(state) { PAUSE } else { STALL };
-        state.ring.debtor.is_none().then(|| (self.end.outgoing().load(Word::Progress), patience))
+        state
+            .ring
+            .interrupted_sender
+            .is_none()
+            .then(|| (self.end.outgoing().load(Word::Progress), patience))
     }
 
     #[inline(always)]
@@ -309,7 +313,7 @@ impl<O: Os> Lane for ShmLane<O> {
             self.retire(state, Reason::PeerLeft);
         } else if !announced && !state.read_shut {
             let unread = state.ring.sender.is_drained(&self.end.outgoing()) != Ok(true);
-            if unread && !state.ring.last_rung {
+            if unread && !state.ring.last_has_wake_byte {
                 state.error.get_or_insert(Errno::CONNRESET);
                 let _ = O::shutdown(state.fd, Shutdown::Both);
             }
@@ -344,14 +348,14 @@ impl<O: Os> Lane for ShmLane<O> {
     }
 
     fn is_drained(&self, state: &StreamState) -> bool {
-        !self.has_backlog(state) && state.ring.debtor.is_none()
+        !self.has_backlog(state) && state.ring.interrupted_sender.is_none()
     }
 
     fn recover_from(&mut self, state: &mut StreamState, cause: Interruption) {
         let (Interruption::Died(relative) | Interruption::Stopped(relative)) = cause;
         self.end.close();
         self.retire(state, Reason::Shared);
-        state.ring.debtor.get_or_insert(relative);
+        state.ring.interrupted_sender.get_or_insert(relative);
         self.end.awaits_wake_byte(state);
     }
 

@@ -10,4 +10,4 @@ mod relatives;
 pub(crate) mod setup;
 
 pub use self::lane::ShmLane;
-pub use self::relatives::Bequest;
+pub use self::relatives::Snapshot;

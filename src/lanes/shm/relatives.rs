@@ -14,7 +14,7 @@ use crate::budget::Budget;
 use crate::lane::Lane;
 
 /// Keeps a lane's memory and descriptors until a fork is over.
-pub struct Bequest<O: Os> {
+pub struct Snapshot<O: Os> {
     rings: Arc<O::Rings>,
     doorbells: Option<Arc<Doorbells<O>>>,
 }
@@ -41,14 +41,14 @@ impl<O: Os> ShmLane<O> {
         Ok((lane, file))
     }
 
-    pub(crate) fn bequeath(&self) -> Bequest<O> {
+    pub(crate) fn snapshot(&self) -> Snapshot<O> {
         let doorbells = self.end.doorbells().filter(|_| self.is_taken()).cloned();
-        Bequest { rings: Arc::clone(self.end.rings()), doorbells }
+        Snapshot { rings: Arc::clone(self.end.rings()), doorbells }
     }
 
     pub(crate) fn inherit(
         proof: &O::Forked,
-        Bequest { rings, doorbells }: &Bequest<O>,
+        Snapshot { rings, doorbells }: &Snapshot<O>,
         role: Role,
         budget: &Budget,
     ) -> Box<Self> {

@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
-use rsrust_shm::{doorbell, parcel};
+use rsrust_shm::{doorbell, fd_passing};
 use rustix::event::{EventfdFlags, epoll};
 use rustix::fs::{self, FileType, OFlags, SeekFrom};
 use rustix::io::{self, FdFlags};
@@ -73,11 +73,11 @@ impl Descriptors for Linux {
     }
 
     fn send_descriptor(socket: RawFd, label: u64, content: RawFd) -> Result<()> {
-        parcel::send(borrow(socket), label, borrow(content))
+        fd_passing::send(borrow(socket), label, borrow(content))
     }
 
     fn receive_descriptor(socket: RawFd, peek: bool) -> Result<(u64, OwnedFd)> {
-        parcel::receive_with(
+        fd_passing::receive_with(
             borrow(socket),
             if peek { RecvFlags::PEEK } else { RecvFlags::empty() },
         )

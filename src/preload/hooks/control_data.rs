@@ -9,7 +9,7 @@ use rsrust_socket::{ControlData, TCP_INQ};
 use rsrust_status::Reason;
 
 use super::pin;
-use super::{memory, note, with_lane};
+use super::{memory, with_lane, with_process};
 use crate::{state, table};
 
 /// Spares other programs the question whether a receive with no room must say MSG_CTRUNC.
@@ -55,7 +55,7 @@ pub unsafe fn passed(message: &msghdr) -> impl Iterator<Item = c_int> {
 
 pub fn leave_to_kernel(fd: c_int) {
     if let Some(id) = table::socket(fd) {
-        note(|process| rsrust_process::hand_over::sends(process, id, Reason::Unsupported));
+        with_process(|process| rsrust_process::hand_over::sends(process, id, Reason::Unsupported));
     }
 }
 

@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int, c_ulong, c_void};
 use libc::{gid_t, uid_t};
 use rsrust_status::Reason;
 
-use super::{note, seccomp};
+use super::{seccomp, with_process};
 
 hooks! {
     real, next;
@@ -54,9 +54,9 @@ hooks! {
 }
 
 pub fn change<T>(real: impl FnOnce() -> T) -> T {
-    note(|process| rsrust_readiness::service::stop(process, Reason::Credentials));
-    note(rsrust_process::adoption::before_losing_privileges);
+    with_process(|process| rsrust_readiness::service::stop(process, Reason::Credentials));
+    with_process(rsrust_process::adoption::before_losing_privileges);
     let result = real();
-    note(rsrust_process::connections::serve_rsocket_again);
+    with_process(rsrust_process::connections::serve_rsocket_again);
     result
 }

@@ -9,7 +9,7 @@ use rsrust_process::descriptors;
 
 use super::bypass::rings;
 use super::pin::is_unseen;
-use super::{note, to_libc};
+use super::{to_libc, with_process};
 use crate::state::{self, Process};
 use crate::table;
 
@@ -67,7 +67,7 @@ hooks! {
 pub fn release(fd: c_int) {
     rings::before_closing(fd..=fd);
     if table::is_tracked(fd) {
-        note(|process| descriptors::release(process, fd));
+        with_process(|process| descriptors::release(process, fd));
     }
 }
 
@@ -107,7 +107,7 @@ pub fn duplicate(fd: c_int, target: Option<c_int>, real: impl Fn() -> c_int) -> 
     {
         return real();
     }
-    note(|process| {
+    with_process(|process| {
         descriptors::before_dup(process, fd, target, is_unseen);
         target
             .filter(|target| table::is_hidden(*target))
@@ -115,7 +115,7 @@ pub fn duplicate(fd: c_int, target: Option<c_int>, real: impl Fn() -> c_int) -> 
     });
     let copy = real();
     if copy >= 0 {
-        note(|process| descriptors::after_dup(process, fd, copy, is_unseen));
+        with_process(|process| descriptors::after_dup(process, fd, copy, is_unseen));
     }
     copy
 }
@@ -145,6 +145,6 @@ pub fn close_numbers(first: c_uint, last: c_uint, flags: c_uint) -> c_int {
     if closes {
         rings::before_closing(as_fd(first)..=as_fd(last));
     }
-    let outcome = closes.then(|| note(around_ours)).flatten();
+    let outcome = closes.then(|| with_process(around_ours)).flatten();
     to_libc(outcome.unwrap_or_else(|| raw::close_range(first, last, flags)).map(|()| 0)) as c_int
 }

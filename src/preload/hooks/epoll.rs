@@ -13,7 +13,7 @@ use rsrust_readiness::epoll::{Control, Request, control, wait};
 
 use super::pin;
 use super::readiness::{TOO_MANY, from_milliseconds, is_mask, serve, span_of};
-use super::{finish, int_outcome, memory, note_new, to_libc};
+use super::{finish, int_outcome, memory, to_libc, with_new_process};
 use crate::{state, table};
 
 hooks! {
@@ -83,7 +83,7 @@ hooks! {
 
 fn new_set(fd: c_int) -> c_int {
     if fd >= 0 {
-        note_new(|process| rsrust_process::descriptors::add_epoll(process, fd));
+        with_new_process(|process| rsrust_process::descriptors::add_epoll(process, fd));
     }
     fd
 }

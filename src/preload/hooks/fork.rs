@@ -8,7 +8,7 @@ use rsrust_process::{connections, exec};
 use rsrust_status::Reason;
 
 use super::pin;
-use super::{before_exit, note};
+use super::{before_exit, with_process};
 use crate::state;
 
 type Start = Option<unsafe extern "C" fn(*mut c_void) -> c_int>;
@@ -60,12 +60,12 @@ hooks! {
     }
 
     fn daemon(keep_folder: c_int, keep_streams: c_int) -> c_int {
-        note(exec::before_daemon);
+        with_process(exec::before_daemon);
         let result = real();
         if result == 0 && keep_streams == 0 {
             forget_standard_streams();
         }
-        note(connections::serve_rsocket_again);
+        with_process(connections::serve_rsocket_again);
         result
     }
 }
@@ -94,14 +94,15 @@ unsafe extern "C" fn run_child(work: *mut c_void) -> c_int {
 pub fn before_lending_memory() {
     if state::is_active() {
         wiped::owner();
-        note(rsrust_process::fork::before_vfork);
+        with_process(rsrust_process::fork::before_vfork);
     }
 }
 
 /// Stops the service thread before any fork handler runs: the program's may lock its malloc.
 fn paused<T>(fork: impl FnOnce() -> T) -> T {
-    let mailbox =
-        note(|process| Some(process.context().resources().mailbox()).inspect(|it| it.begin_fork()));
+    let mailbox = with_process(|process| {
+        Some(process.context().resources().mailbox()).inspect(|it| it.begin_fork())
+    });
     let child = fork();
     mailbox.flatten().inspect(|mailbox| mailbox.end_fork());
     child

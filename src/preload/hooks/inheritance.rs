@@ -9,13 +9,13 @@ use rsrust_process::adoption::{self, is_connection};
 
 use super::pin;
 use super::pin::is_unseen;
-use super::{control_data, guarded, note_new};
+use super::{control_data, with_guard, with_new_process};
 
 /// Programs hand sockets on at low numbers, and one poll finds which of these are open.
 const INHERITED: usize = 256;
 
 pub fn at_start() {
-    adopt(guarded(|| {
+    adopt(with_guard(|| {
         let numbers = 0..Linux::descriptor_limit().min(INHERITED as u64) as c_int;
         let mut entries: Vec<_> = numbers.map(|fd| pollfd { fd, events: 0, revents: 0 }).collect();
         let _ = Linux::poll(&mut entries, 0);
@@ -32,7 +32,7 @@ pub unsafe fn after_receive(message: &msghdr) {
     // SAFETY: the caller's promise.
     let passed = || unsafe { control_data::passed(message) };
     if passed().next().is_some() {
-        adopt(guarded(|| connections(passed())));
+        adopt(with_guard(|| connections(passed())));
     }
 }
 
@@ -48,8 +48,8 @@ fn connections(numbers: impl Iterator<Item = c_int>) -> Option<Vec<c_int>> {
 
 fn adopt(numbers: Option<Option<Vec<c_int>>>) {
     let Some(numbers) = numbers.flatten() else { return };
-    note_new(|process| adoption::adopt(process, &numbers, is_unseen));
+    with_new_process(|process| adoption::adopt(process, &numbers, is_unseen));
     numbers.iter().for_each(|fd| pin::if_everything(*fd));
     // Our heap is only for use inside a guard.
-    guarded(|| drop(numbers));
+    with_guard(|| drop(numbers));
 }

@@ -76,7 +76,7 @@ fn transfer(
         }
         drop(guard);
         // The socket was closed where we could not see, and the number names another file now.
-        note(|process| rsrust_process::descriptors::forget(process, fd));
+        with_process(|process| rsrust_process::descriptors::forget(process, fd));
         real()
     } else if table::is_hidden(fd) {
         // The RDMA libraries, perhaps called under one of our locks.
@@ -94,38 +94,38 @@ fn out_of_line<T>(work: impl FnOnce() -> T) -> T {
 
 /// Does bookkeeping around a real call, unless the caller is our own code. Leaves errno alone.
 #[inline]
-fn note<T>(work: impl FnOnce(&'static Process) -> T) -> Option<T> {
+fn with_process<T>(work: impl FnOnce(&'static Process) -> T) -> Option<T> {
     let process = state::process()?;
-    guarded(|| work(process))
+    with_guard(|| work(process))
 }
 
-/// As [`note`], for what may be the first descriptor that concerns us.
-fn note_new<T>(work: impl FnOnce(&'static Process) -> T) -> Option<T> {
-    state::process_or_new().and_then(|_| note(work))
+/// As [`with_process`], for what may be the first descriptor that concerns us.
+fn with_new_process<T>(work: impl FnOnce(&'static Process) -> T) -> Option<T> {
+    state::process_or_new().and_then(|_| with_process(work))
 }
 
 #[inline]
-fn guarded<T>(work: impl FnOnce() -> T) -> Option<T> {
+fn with_guard<T>(work: impl FnOnce() -> T) -> Option<T> {
     let _guard = state::is_active().then(HookGuard::enter)??;
     Some(Linux::on_spare_stack(work))
 }
 
-/// As [`note`], for `fd` if it is a socket.
+/// As [`with_process`], for `fd` if it is a socket.
 #[inline]
 fn with_socket<T>(fd: c_int, work: impl FnOnce(&mut Socket<Linux>) -> T) -> Option<T> {
     let id = table::socket(fd)?;
-    note(|process| process.with(id, |conn| work(conn.socket())))?
+    with_process(|process| process.with(id, |conn| work(conn.socket())))?
 }
 
 /// As [`with_socket`], with its lane ready for use.
 #[inline]
 fn with_lane<T>(fd: c_int, work: impl FnOnce(&mut Socket<Linux>) -> T) -> Option<T> {
     let id = table::socket(fd)?;
-    note(|process| process.claim(id).map(|mut conn| work(conn.socket())))?
+    with_process(|process| process.claim(id).map(|mut conn| work(conn.socket())))?
 }
 
 fn before_exit() {
-    note(rsrust_process::exit::before_exit);
+    with_process(rsrust_process::exit::before_exit);
 }
 
 /// Turns the outcome of a system call into what libc's wrapper returns.

@@ -8,7 +8,7 @@ use rsrust_os::linux::stdio;
 use rsrust_process::hand_over;
 use rsrust_status::Reason;
 
-use crate::hooks::note;
+use crate::hooks::with_process;
 use crate::{state, table};
 
 static LOGS_TO_STDERR: AtomicBool = AtomicBool::new(false);
@@ -17,7 +17,7 @@ static EVERYTHING: AtomicBool = AtomicBool::new(false);
 #[inline]
 pub fn because(fd: c_int, reason: Reason) {
     if table::affects_waits(fd) {
-        note(|process| hand_over::descriptor(process, fd, reason));
+        with_process(|process| hand_over::descriptor(process, fd, reason));
     }
 }
 
@@ -30,7 +30,7 @@ pub fn unseen(fd: c_int) {
 #[cold]
 pub fn everything() {
     if !EVERYTHING.swap(true, SeqCst) {
-        note(|process| {
+        with_process(|process| {
             let numbers = process.table().numbers();
             numbers.for_each(|fd| hand_over::descriptor(process, fd, Reason::UnseenIo));
         });
@@ -40,7 +40,7 @@ pub fn everything() {
 /// As [`everything`], and we make no system call of our own again.
 pub fn for_good(reason: Reason) {
     if !state::in_borrowed_memory() {
-        note(|process| hand_over::everything(process, reason));
+        with_process(|process| hand_over::everything(process, reason));
         state::stand_down();
     }
 }

@@ -9,7 +9,7 @@ use rsrust_process::exec::{after_spawn, before_exec, before_spawn};
 use rsrust_status::Reason;
 
 use super::pin;
-use super::{before_exit, guarded, note, to_libc};
+use super::{before_exit, to_libc, with_guard, with_process};
 
 type Strings = *const *const c_char;
 
@@ -133,25 +133,25 @@ hooks! {
 
 /// These take any number of arguments.
 pub mod irregular {
-    use super::{before_exec, note};
+    use super::{before_exec, with_process};
 
     shims! {
-        execl => |_| _ = note(before_exec);
-        execle => |_| _ = note(before_exec);
-        execlp => |_| _ = note(before_exec);
+        execl => |_| _ = with_process(before_exec);
+        execle => |_| _ = with_process(before_exec);
+        execlp => |_| _ = with_process(before_exec);
     }
 }
 
 pub fn exec<T>(real: impl FnOnce() -> T) -> T {
-    note(before_exec);
+    with_process(before_exec);
     real()
 }
 
 fn spawn<T>(real: impl FnOnce() -> T) -> T {
-    let lent = note(|process| (process, before_spawn(process)));
+    let lent = with_process(|process| (process, before_spawn(process)));
     // A cancellation or a long jump leaves the sockets lent, which is safe.
     let lent = ManuallyDrop::new(lent);
     let result = real();
-    guarded(|| ManuallyDrop::into_inner(lent).map(|(process, lent)| after_spawn(process, lent)));
+    with_guard(|| ManuallyDrop::into_inner(lent).map(|(process, lent)| after_spawn(process, lent)));
     result
 }

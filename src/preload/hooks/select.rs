@@ -11,7 +11,7 @@ use rsrust_os::time::{MICROSECOND, NEVER, Nanos, SECOND};
 use rsrust_readiness::select::Sets;
 
 use super::readiness::{is_mask, serve, span_of};
-use super::{int_outcome, memory, note};
+use super::{int_outcome, memory, with_process};
 use crate::{state, table};
 
 hooks! {
@@ -81,7 +81,7 @@ pub unsafe fn select_with(
     let is_set = |set: &*mut fd_set| set.is_null() || memory::is_plausible(*set);
     let count = match usize::try_from(count) {
         Ok(count @ ..=FD_SETSIZE) => count,
-        Ok(count) => note(|_| effective_count(count)).unwrap_or(count),
+        Ok(count) => with_process(|_| effective_count(count)).unwrap_or(count),
         Err(_) => return real(count),
     };
     let real = || real(count as c_int);

@@ -12,7 +12,7 @@ use rustix::net::{AddressFamily, SocketAddrAny};
 use super::memory::is_plausible;
 use super::pin;
 use super::pin::is_unseen;
-use super::{note, note_new, to_libc, with_socket};
+use super::{to_libc, with_new_process, with_process, with_socket};
 use crate::{state, table};
 
 hooks! {
@@ -26,10 +26,10 @@ hooks! {
             && connections::is_internet(domain)
             && [0, libc::IPPROTO_TCP].contains(&protocol)
         {
-            note_new(|process| descriptors::add_socket(process, fd, is_unseen));
+            with_new_process(|process| descriptors::add_socket(process, fd, is_unseen));
             pin::if_everything(fd);
         } else if table::is_tracked(fd) {
-            note(|process| descriptors::forget(process, fd));
+            with_process(|process| descriptors::forget(process, fd));
         }
         fd
     }
@@ -37,7 +37,7 @@ hooks! {
     fn listen(fd: c_int, backlog: c_int) -> c_int {
         let result = real();
         if result == 0 && table::socket(fd).is_some() {
-            note(|process| descriptors::add_listener(process, fd));
+            with_process(|process| descriptors::add_listener(process, fd));
         }
         result
     }
@@ -59,17 +59,17 @@ hooks! {
         let server = (settings.has_stock_rules() || settings.rendezvous.is_some())
             .then(|| unsafe { internet_address(address, len) })
             .flatten();
-        let rsocket = |server| note(|process| connections::connect_to_rsocket(process, id, server))?;
+        let rsocket = |server| with_process(|process| connections::connect_to_rsocket(process, id, server))?;
         if let Some(outcome) = server.filter(|_| settings.has_stock_rules()).and_then(rsocket) {
             return to_libc(outcome.map(|()| 0)) as c_int;
         }
-        let connecting = server.and_then(|it| note(|process| connections::before_connect(process, id, it))?);
+        let connecting = server.and_then(|it| with_process(|process| connections::before_connect(process, id, it))?);
         let result = real();
-        connecting.and_then(|it| note(|process| connections::after_connect(process, it)));
+        connecting.and_then(|it| with_process(|process| connections::after_connect(process, it)));
         if result == 0 || [libc::EINPROGRESS, libc::EINTR].contains(&raw::errno()) {
             // SAFETY: the kernel has just read the address.
             let family = unsafe { (&raw const (*address).sa_family).read_unaligned() };
-            note(|process| match c_int::from(family) {
+            with_process(|process| match c_int::from(family) {
                 libc::AF_UNSPEC => connections::disconnected(process, id),
                 _ => connections::connected(process, id, Role::Client),
             });
@@ -82,7 +82,7 @@ hooks! {
             table::socket(fd).filter(|_| (libc::SHUT_RD..=libc::SHUT_RDWR).contains(&how))
         {
             let (read, write) = (how != libc::SHUT_WR, how != libc::SHUT_RD);
-            note(|process| connections::before_shutdown(process, id, read, write));
+            with_process(|process| connections::before_shutdown(process, id, read, write));
         }
         real()
     }
@@ -102,7 +102,7 @@ hooks! {
 fn open(real: impl Fn() -> c_int) -> c_int {
     let errno = raw::errno();
     match real() {
-        -1 if raw::errno() == libc::EMFILE && note(descriptors::shed) == Some(true) => {
+        -1 if raw::errno() == libc::EMFILE && with_process(descriptors::shed) == Some(true) => {
             raw::set_errno(errno);
             real()
         }
@@ -113,7 +113,7 @@ fn open(real: impl Fn() -> c_int) -> c_int {
 fn accept_with(listener: c_int, real: impl Fn() -> c_int) -> c_int {
     let fd = open(real);
     if fd >= 0 {
-        note_new(|process| connections::accepted(process, listener, fd, is_unseen));
+        with_new_process(|process| connections::accepted(process, listener, fd, is_unseen));
         pin::if_everything(fd);
     }
     fd

@@ -11,10 +11,10 @@ impl Gate {
     /// The receiver merges the ring into its stream. Until then the sender uses TCP.
     pub const ADMIT: u64 = 1;
     /// The receiver may be waiting in the kernel, so each record's last byte must go over TCP.
-    pub const BELL: u64 = 2;
+    pub const WAKE_BYTE: u64 = 2;
     /// No record will be committed again. Either side may set this.
     pub const CLOSED: u64 = 4;
-    /// With [`Self::BELL`]: the doorbell will do instead. A sender that rings it clears both.
+    /// With [`Self::WAKE_BYTE`]: the doorbell will do instead. A sender that rings it clears both.
     pub const DOORBELL: u64 = 8;
     const TERMS: u64 = 15;
 
@@ -31,17 +31,17 @@ impl Gate {
         self.0 & (Self::ADMIT | Self::CLOSED) == Self::ADMIT
     }
 
-    pub fn wants_bell(self) -> bool {
-        self.0 & Self::BELL != 0
+    pub fn wants_wake_byte(self) -> bool {
+        self.0 & Self::WAKE_BYTE != 0
     }
 
     pub fn takes_doorbell(self) -> bool {
-        self.0 & (Self::BELL | Self::DOORBELL) == Self::BELL | Self::DOORBELL
+        self.0 & (Self::WAKE_BYTE | Self::DOORBELL) == Self::WAKE_BYTE | Self::DOORBELL
     }
 
     #[must_use]
     pub fn without_bells(self) -> Self {
-        Self(self.0 & !(Self::BELL | Self::DOORBELL))
+        Self(self.0 & !(Self::WAKE_BYTE | Self::DOORBELL))
     }
 
     pub fn is_closed(self) -> bool {

@@ -230,7 +230,7 @@ impl<O: Os> Membership<'_, O> {
     }
 
     pub(super) fn repeat_edges(&mut self) {
-        if self.member.has(EPOLLET) && !self.member.set.is_dormant() && self.is_armed() {
+        if self.member.has(libc::EPOLLET) && !self.member.set.is_dormant() && self.is_armed() {
             self.member.register(self.member.events);
         }
     }

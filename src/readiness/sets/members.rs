@@ -15,7 +15,7 @@ pub struct Members<O: Os>(Vec<Member<O>>);
 
 /// What a child of fork needs to know of one.
 #[derive(Clone, Copy)]
-pub struct MemberBequest {
+pub struct MemberSnapshot {
     /// The [`Set::name`].
     pub set: u32,
     fd: RawFd,
@@ -214,17 +214,17 @@ impl<O: Os> Members<O> {
         outcome
     }
 
-    pub fn bequeath(&self) -> Vec<MemberBequest> {
+    pub fn snapshot(&self) -> Vec<MemberSnapshot> {
         let event = |member: &Member<O>| epoll_event { events: member.events, u64: member.data };
         self.0
             .iter()
-            .map(|it| MemberBequest { set: it.set.name(), fd: it.fd, event: event(it) })
+            .map(|it| MemberSnapshot { set: it.set.name(), fd: it.fd, event: event(it) })
             .collect()
     }
 
     /// The parent's watches stay the parent's.
-    pub fn inherit(&mut self, socket: &Socket<O>, set: &Arc<Set<O>>, bequest: MemberBequest) {
-        set.name_entry(bequest.event.u64, Owner::Socket(socket.id()));
-        self.0.push(Member::new(Arc::clone(set), bequest.fd, bequest.event));
+    pub fn inherit(&mut self, socket: &Socket<O>, set: &Arc<Set<O>>, snapshot: MemberSnapshot) {
+        set.name_entry(snapshot.event.u64, Owner::Socket(socket.id()));
+        self.0.push(Member::new(Arc::clone(set), snapshot.fd, snapshot.event));
     }
 }

@@ -10,5 +10,5 @@ mod members;
 mod set;
 
 pub use self::member::Membership;
-pub use self::members::{MemberBequest, Members};
+pub use self::members::{MemberSnapshot, Members};
 pub use self::set::{OwnEvent, Owner, Round, Set, SocketIds, Waker};

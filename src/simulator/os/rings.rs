@@ -78,7 +78,7 @@ impl Ring<'_> {
             Word::Start => self.start() + 8,
             Word::TcpSent => self.start() + 16,
             Word::Finished => self.start() + 24,
-            Word::LastRung => self.start() + 32,
+            Word::LastWithWakeByte => self.start() + 32,
             Word::Head => self.start() + 40,
             Word::Progress => self.start() + 48,
             Word::SentAt => self.start() + 56,

@@ -104,13 +104,13 @@ enum Child {
 }
 
 /// Gives the jobs' duties to a new process, and leaves bystanders in their place.
-fn hand_duties(jobs: &[JobId], heir: Pid) -> Vec<JobId> {
+fn hand_duties(jobs: &[JobId], forked: Pid) -> Vec<JobId> {
     scene(|scene| {
         let mut hand = |id: &JobId| {
             let job = *scene.job(*id);
             *scene.job(*id) = job.as_bystander();
-            scene.sides.insert(heir, job.side);
-            scene.add(Job { process: heir, ..job })
+            scene.sides.insert(forked, job.side);
+            scene.add(Job { process: forked, ..job })
         };
         jobs.iter().map(&mut hand).collect()
     })

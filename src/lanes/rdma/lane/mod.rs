@@ -1,7 +1,7 @@
 //! One end of an RDMA lane. Only the process that set it up can use it.
 
 mod ending;
-mod tending;
+mod servicing;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicI32;
@@ -14,11 +14,11 @@ use rsrust_os::{Buffers, Os, Stream};
 use rsrust_rdma::CmId;
 use rsrust_status::{Path, Reason};
 
-use self::tending::Silence;
+use self::servicing::Silence;
 use super::activity::Activity;
 use super::link::Link;
 use crate::budget::Grant;
-use crate::lane::{Carried, Cursor, Effects, Lane, Tending, Waiters, Wake};
+use crate::lane::{Carried, Cursor, Effects, Lane, NextVisit, Waiters, Wake};
 use crate::path::PathSource;
 use crate::service::{Mailbox, Request};
 use crate::state::StreamState;
@@ -294,13 +294,13 @@ impl<O: Os> Lane for RdmaLane<O> {
         if urgent { self.link.activity.call_now() } else { self.link.activity.note_movement() }
     }
 
-    fn tend(
+    fn service(
         &mut self,
         state: &mut StreamState,
         now: Nanos,
         shared: bool,
         watched: bool,
-    ) -> Tending {
+    ) -> NextVisit {
         self.visit(state, now, shared, watched)
     }
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicI32, AtomicUsize};
 use rsrust_os::linux::io_uring::{Entry, Parameters, Queue};
 
 use crate::hooks::pin;
-use crate::hooks::{control_data, guarded, memory, note};
+use crate::hooks::{control_data, memory, with_guard, with_process};
 use crate::{state, table};
 
 const OP_SENDMSG: u8 = 9;
@@ -45,7 +45,7 @@ static USED: AtomicUsize = AtomicUsize::new(0);
 /// `parameters` must be what io_uring_setup filled in when it returned `fd`.
 pub unsafe fn after_setup(fd: c_int, parameters: *const Parameters) {
     before_closing(fd..=fd);
-    let kept = guarded(|| {
+    let kept = with_guard(|| {
         // SAFETY: the caller's promise.
         let queue = Queue::map(fd, unsafe { memory::read(parameters) }?).ok()?;
         let claim = |ring: &Ring| ring.fd.compare_exchange(FREE, fd, AcqRel, Acquire).is_ok();
@@ -71,7 +71,7 @@ pub fn before_closing(numbers: RangeInclusive<c_int>) {
 impl Ring {
     #[cold]
     fn forget(&self) {
-        guarded(|| {
+        with_guard(|| {
             if !state::in_borrowed_memory() {
                 drop(self.queue.try_write().map(|mut queue| queue.take()));
                 self.fd.store(FREE, Release);
@@ -110,7 +110,7 @@ pub unsafe fn before_entry(entry: &Entry) {
                     .inspect(|message| control_data::before_send(-1, message));
             }
             OP_CLOSE if table::is_tracked(entry.fd) => {
-                _ = note(|process| rsrust_process::descriptors::release(process, entry.fd))
+                _ = with_process(|process| rsrust_process::descriptors::release(process, entry.fd))
             }
             OP_EPOLL_CTL | OP_EPOLL_WAIT => pin::everything(),
             _ => {}

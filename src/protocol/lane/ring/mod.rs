@@ -20,7 +20,7 @@ pub const VERSION: u64 = 2;
 pub const HEADER: u64 = 16;
 const LENGTH: u64 = u32::MAX as u64;
 /// The record's last byte travels over TCP, and the record waits for it.
-const RUNG: u64 = 1 << 32;
+const HAS_WAKE_BYTE: u64 = 1 << 32;
 /// The record is skipped: its byte could not be sent, or it only covers space that is not to be used.
 const VOID: u64 = 1 << 33;
 
@@ -40,7 +40,7 @@ pub enum Word {
     /// Non-zero once the sender has shut down on purpose, so its FIN is not a death.
     Finished,
     /// Where the latest record with a wake byte begins, plus one. Only the sender's relatives read it.
-    LastRung,
+    LastWithWakeByte,
     /// When the sender last committed a record, and so was alive.
     SentAt,
     /// Non-zero if the sender came with a doorbell to ring.

@@ -1,6 +1,6 @@
 //! The receiving end of a ring.
 
-use super::{HEADER, LENGTH, Memory, RUNG, Stamp, VOID, Word, footprint};
+use super::{HAS_WAKE_BYTE, HEADER, LENGTH, Memory, Stamp, VOID, Word, footprint};
 use crate::{Corrupt, Next, TcpView};
 
 /// Honest positions never get here, so sums of checked positions cannot overflow.
@@ -31,7 +31,7 @@ impl Receiver {
             }
             let tcp_offset = ring.load(Word::Record(self.position));
             let word = ring.load(Word::Record(self.position + 8));
-            let (len, rung) = (word & LENGTH, word & RUNG != 0);
+            let (len, rung) = (word & LENGTH, word & HAS_WAKE_BYTE != 0);
             let end = self.position + footprint(len);
             if len == 0 || end > self.tail || footprint(len) > ring.capacity() {
                 return Err(Corrupt);

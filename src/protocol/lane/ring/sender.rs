@@ -1,7 +1,7 @@
 //! The sending end of a ring.
 
 use super::space::{Gap, Space};
-use super::{HEADER, LENGTH, Memory, RUNG, Stamp, VERSION, VOID, Word, footprint};
+use super::{HAS_WAKE_BYTE, HEADER, LENGTH, Memory, Stamp, VERSION, VOID, Word, footprint};
 use crate::{Corrupt, gate::Gate};
 
 /// The most of a new ring that is used.
@@ -35,7 +35,7 @@ pub enum Commit {
     Done,
     RingDoorbell,
     /// Send the payload's last byte over TCP now, or else call [`Sender::revoke`].
-    RingBell,
+    SendWakeByte,
     /// Nothing was committed: use TCP.
     Refused,
 }
@@ -78,7 +78,7 @@ impl Sender {
 
     /// Whether the next record will have a byte on TCP, by the terms when last seen.
     #[inline]
-    pub fn expects_bell(&self, waking: Waking) -> bool {
+    pub fn expects_wake_byte(&self, waking: Waking) -> bool {
         waking.sends_byte(self.gate)
     }
 
@@ -191,14 +191,14 @@ impl Sender {
                 break;
             }
             let (outcome, terms) = match self.gate {
-                gate if waking.sends_byte(gate) => (Commit::RingBell, gate),
-                gate if gate.wants_bell() => (Commit::RingDoorbell, gate.without_bells()),
+                gate if waking.sends_byte(gate) => (Commit::SendWakeByte, gate),
+                gate if gate.wants_wake_byte() => (Commit::RingDoorbell, gate.without_bells()),
                 gate => (Commit::Done, gate),
             };
-            let rung = outcome == Commit::RingBell;
-            ring.store(Word::Record(start + 8), header | if rung { RUNG } else { 0 });
+            let rung = outcome == Commit::SendWakeByte;
+            ring.store(Word::Record(start + 8), header | if rung { HAS_WAKE_BYTE } else { 0 });
             if rung {
-                ring.store(Word::LastRung, start + 1);
+                ring.store(Word::LastWithWakeByte, start + 1);
             }
             let committed = terms.with_tail(tail);
             match ring.swap_gate(self.gate, committed) {
@@ -214,17 +214,18 @@ impl Sender {
 
     /// Takes back a record whose bell could not be rung. The receiver cannot have begun it.
     pub fn revoke(&self, ring: &impl Memory, span: Span) {
-        ring.store(Word::Record(span.position - 8), span.len as u64 | RUNG | VOID);
+        ring.store(Word::Record(span.position - 8), span.len as u64 | HAS_WAKE_BYTE | VOID);
     }
 
     /// The last record, if it was committed and its byte is not among the `tcp_sent`.
-    pub fn unrung_record(ring: &impl Memory, tcp_sent: u64) -> Option<Span> {
-        let start = ring.load(Word::LastRung).checked_sub(1)?;
+    pub fn record_owing_wake_byte(ring: &impl Memory, tcp_sent: u64) -> Option<Span> {
+        let start = ring.load(Word::LastWithWakeByte).checked_sub(1)?;
         let (position, tail) = (start.checked_add(HEADER)?, ring.gate().tail());
         let word = ring.load(Word::Record(position - 8));
         let is_last = tail.checked_sub(start) == Some(footprint(word & LENGTH));
-        let is_unrung = word & (RUNG | VOID) == RUNG && ring.load(Word::Record(start)) >= tcp_sent;
-        (is_last && is_unrung).then_some(Span { position, len: (word & LENGTH) as usize })
+        let is_owing = word & (HAS_WAKE_BYTE | VOID) == HAS_WAKE_BYTE
+            && ring.load(Word::Record(start)) >= tcp_sent;
+        (is_last && is_owing).then_some(Span { position, len: (word & LENGTH) as usize })
     }
 
     /// Whether the receiver has read every record.
@@ -243,8 +244,8 @@ impl Waking {
     #[inline]
     pub fn sends_byte(self, gate: Gate) -> bool {
         match self {
-            Self::ByByte => gate.wants_bell(),
-            Self::ByDoorbell => gate.wants_bell() && !gate.takes_doorbell(),
+            Self::ByByte => gate.wants_wake_byte(),
+            Self::ByDoorbell => gate.wants_wake_byte() && !gate.takes_doorbell(),
             Self::Always => true,
         }
     }

@@ -79,9 +79,9 @@ fn every_report_shows_what_the_board_holds() {
     assert!((1..1_100_000).contains(&rates["received"].as_u64().unwrap()), "{rates}");
 
     // A child that merely holds the descriptor must not show its parent's connections as its own.
-    let mut heir = Command::new("cat").stdin(Stdio::piped()).stdout(board_fd).spawn().unwrap();
-    assert_eq!(json_report(&format!("ss -p {}", heir.id()))["connections"], json!([]));
-    heir.wait().unwrap();
+    let mut forked = Command::new("cat").stdin(Stdio::piped()).stdout(board_fd).spawn().unwrap();
+    assert_eq!(json_report(&format!("ss -p {}", forked.id()))["connections"], json!([]));
+    forked.wait().unwrap();
 }
 
 #[test]

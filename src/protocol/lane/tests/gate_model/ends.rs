@@ -72,7 +72,7 @@ pub fn connect(ring: Ring, offset: u64) -> (Writer, Reader) {
             tcp,
             receiver,
             view,
-            bells: Gate::BELL,
+            bells: Gate::WAKE_BYTE,
             dropped_at: None,
             stream: Vec::new(),
         },
@@ -107,11 +107,11 @@ impl Writer {
             Commit::Refused => Err(Went::Refused),
             Commit::Done if ring.load(Word::Start) > 0 => Ok(Went::AfterRestart),
             Commit::Done => Ok(Went::Quietly),
-            Commit::RingBell if bell == Bell::Fails => {
+            Commit::SendWakeByte if bell == Bell::Fails => {
                 self.sender.revoke(ring, span);
                 Err(Went::Revoked)
             }
-            Commit::RingBell => {
+            Commit::SendWakeByte => {
                 self.send_on_tcp(&bytes[bytes.len() - 1..]);
                 Ok(Went::WithBell)
             }

@@ -64,7 +64,7 @@ impl Ring<'_> {
             Word::Gate => &self.gate,
             Word::Start => &self.start,
             Word::TcpSent => &self.tcp_sent,
-            Word::LastRung => return Atomic(None),
+            Word::LastWithWakeByte => return Atomic(None),
             Word::Head => &self.head,
             Word::Progress => &self.progress,
             Word::Version => &self.version,

@@ -60,8 +60,8 @@ impl Run {
             [Waking::Always, Waking::ByByte, Waking::ByDoorbell][self.rng.usize(..20).min(2)];
         match self.sender.commit(ring, span, (self.tcp_sent, Stamp::at(self.sent)), waking) {
             Commit::Done | Commit::RingDoorbell => self.sent += len,
-            Commit::RingBell if self.rng.u8(..5) == 0 => self.sender.revoke(ring, span),
-            Commit::RingBell => {
+            Commit::SendWakeByte if self.rng.u8(..5) == 0 => self.sender.revoke(ring, span),
+            Commit::SendWakeByte => {
                 self.sent += len - 1;
                 self.send_on_tcp(1);
             }
@@ -132,9 +132,9 @@ impl Run {
                 0..35 => self.send(),
                 35..80 => drop(self.receive()),
                 80..90 => self.view.known = self.rng.u64(self.view.known..=self.tcp_sent),
-                90..92 => self.ring.set_terms(Gate::ADMIT | Gate::BELL),
-                92..93 => self.ring.set_terms(Gate::ADMIT | Gate::BELL | Gate::DOORBELL),
-                93..99 => self.ring.clear_terms(Gate::BELL | Gate::DOORBELL),
+                90..92 => self.ring.set_terms(Gate::ADMIT | Gate::WAKE_BYTE),
+                92..93 => self.ring.set_terms(Gate::ADMIT | Gate::WAKE_BYTE | Gate::DOORBELL),
+                93..99 => self.ring.clear_terms(Gate::WAKE_BYTE | Gate::DOORBELL),
                 _ => self.drain(),
             }
         }

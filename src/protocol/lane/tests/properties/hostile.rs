@@ -63,7 +63,7 @@ fn send(sender: &mut Sender, ring: &Ring, input: &mut Input<'_>, tcp_offset: u64
         "{span:?}"
     );
     let waking = if input.byte() < 32 { Waking::Always } else { Waking::ByDoorbell };
-    if sender.commit(ring, span, (tcp_offset, Stamp::at(1 << 20)), waking) == Commit::RingBell
+    if sender.commit(ring, span, (tcp_offset, Stamp::at(1 << 20)), waking) == Commit::SendWakeByte
         && input.byte() < 128
     {
         sender.revoke(ring, span);

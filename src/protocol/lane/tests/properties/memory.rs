@@ -23,7 +23,7 @@ impl Ring {
             Word::Finished => &self.shared[3],
             Word::Head => &self.shared[4],
             Word::Progress => &self.shared[5],
-            Word::LastRung => &self.shared[6],
+            Word::LastWithWakeByte => &self.shared[6],
             Word::SentAt => &self.shared[7],
             Word::HasDoorbell => &self.shared[8],
             Word::Version => &self.shared[9],

@@ -5,7 +5,7 @@ use rsrust_os::{Os, Stream};
 use rsrust_status::Reason;
 
 use super::RdmaLane;
-use crate::lane::{IDLE_PERIOD, Lane, Tending, Wake};
+use crate::lane::{IDLE_PERIOD, Lane, NextVisit, Wake};
 use crate::rdma::activity::Summary;
 use crate::rdma::link::is_prompt;
 use crate::state::StreamState;
@@ -33,7 +33,7 @@ impl<O: Os> RdmaLane<O> {
         now: Nanos,
         shared: bool,
         watched: bool,
-    ) -> Tending {
+    ) -> NextVisit {
         let wanted = state.is_lane_wanted();
         if wanted {
             self.link.hasten_notice();
@@ -48,7 +48,7 @@ impl<O: Os> RdmaLane<O> {
         }
         self.link.pump(state);
         if wanted && self.watchers == 0 && self.link.is_over() {
-            return Tending::HandOver;
+            return NextVisit::HandOver;
         }
 
         let Summary { moved, sent, hurried, last_moved } = self.link.activity.visit(now);
@@ -70,15 +70,15 @@ impl<O: Os> RdmaLane<O> {
         };
         let is_done = self.link.is_over() && self.watchers == 0 && state.resume.is_none();
         if turn == SLOW_TURN && is_done && self.link.activity.leave_unattended() {
-            return Tending::At(NEVER, None);
+            return NextVisit::At(NEVER, None);
         } else if shared && !retiring && now >= idle_at {
             self.retire(state, Reason::Idle);
         }
         // Bytes that wait for a completion then go when it comes, and not at the next turn.
         match (watched || hurried && is_prompt(state)).then(|| self.arm(state)) {
-            Some(Wake::Channel(channel)) => Tending::At(now + turn, Some(channel)),
-            Some(Wake::After(_)) => Tending::At(now + HURRIED_TURN, None),
-            _ => Tending::At(now + turn, None),
+            Some(Wake::Channel(channel)) => NextVisit::At(now + turn, Some(channel)),
+            Some(Wake::After(_)) => NextVisit::At(now + HURRIED_TURN, None),
+            _ => NextVisit::At(now + turn, None),
         }
     }
 
@@ -104,12 +104,12 @@ impl<O: Os> RdmaLane<O> {
     }
 
     /// An idle lane costs no CPU: the service thread waits for its channel.
-    fn rest(&mut self, state: &mut StreamState, now: Nanos, idle_at: Nanos) -> Tending {
+    fn rest(&mut self, state: &mut StreamState, now: Nanos, idle_at: Nanos) -> NextVisit {
         match self.arm(state) {
             Wake::Channel(channel) if self.link.activity.leave_unattended() => {
-                Tending::At(idle_at, Some(channel))
+                NextVisit::At(idle_at, Some(channel))
             }
-            _ => Tending::At(now + TURN, None),
+            _ => NextVisit::At(now + TURN, None),
         }
     }
 }
