@@ -50,12 +50,12 @@ fn fabric_off() {
 
 #[test]
 fn budget() {
-    let ends = with_client(End::after("export RSRUST_MEMORY=16k"));
-    ends.client.blames("budget", "limit 16 KiB", "Raise RSRUST_MEMORY");
+    let ends = with_client(End::after("export RSRUST_MEMORY=1k"));
+    ends.client.blames("budget", "limit 1 KiB", "Raise RSRUST_MEMORY");
     ends.server.blames_the_peer();
 
-    let ends = chat(&Site::shm(), ROUNDS, End::USUAL, End::after("export RSRUST_MEMORY=16k"));
-    ends.server.blames("budget", "limit 16 KiB", "Raise RSRUST_MEMORY");
+    let ends = chat(&Site::shm(), ROUNDS, End::USUAL, End::after("export RSRUST_MEMORY=1k"));
+    ends.server.blames("budget", "limit 1 KiB", "Raise RSRUST_MEMORY");
     ends.client.blames_the_peer();
 }
 
