@@ -44,7 +44,7 @@ fn assert_accelerated(host: &Host, install: &str, launchers: &[&str]) {
 }
 
 #[test]
-fn the_package_serves_rsrust_run_and_the_bare_name() {
+fn the_package_and_the_tarball_work_once_installed() {
     let local = Site::shm();
     let build = format!("{}/scripts/package --no-build .", repository());
     let package = quote(local.a.sh(build).succeed().trim());
@@ -67,6 +67,11 @@ fn the_package_serves_rsrust_run_and_the_bare_name() {
     );
     let launchers = ["rsrust run --", "LD_PRELOAD=librsrust.so"];
     assert_accelerated(&lab.as_ref().unwrap_or(&local).a, &install, &launchers);
+    assert_accelerated(
+        &local.a,
+        "tar -xzf rsrust-*.tar.gz --no-same-owner",
+        &["rsrust-*/bin/rsrust run --"],
+    );
 }
 
 #[test]

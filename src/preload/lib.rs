@@ -2,8 +2,12 @@
 //!
 //! This crate is the C ABI and the process's statics. The decisions are in the crates beneath it.
 
-#[cfg(not(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64")))]
-compile_error!("librsrust needs Linux with glibc on x86-64");
+#[cfg(not(all(
+    target_os = "linux",
+    target_env = "gnu",
+    any(target_arch = "x86_64", target_arch = "aarch64")
+)))]
+compile_error!("librsrust needs Linux with glibc on x86-64 or aarch64");
 
 #[allow(unsafe_code)]
 mod hooks;

@@ -12,6 +12,8 @@ use crate::data::Data;
 unsafe extern "C" {
     fn __read(fd: c_int, buffer: *mut c_void, length: usize) -> isize;
     fn __write(fd: c_int, buffer: *const c_void, length: usize) -> isize;
+    // Newer architectures have no such alias.
+    #[cfg_attr(not(target_arch = "x86_64"), link_name = "send")]
     fn __send(fd: c_int, buffer: *const c_void, length: usize, flags: c_int) -> isize;
 }
 

@@ -2,6 +2,7 @@
 
 #[macro_use]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod native;
 
 pub use native::*;
