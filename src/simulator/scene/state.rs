@@ -105,7 +105,7 @@ pub fn scene<T>(work: impl FnOnce(&mut Scene) -> T) -> T {
 impl Scene {
     /// Whether bytes that have been sent must be readable at once. A relay takes its time.
     pub fn is_prompt(&self) -> bool {
-        self.was_prompt && !self.has_had_relay()
+        self.was_prompt && self.excuse.is_none() && !self.has_had_relay()
     }
 
     pub fn has_had_relay(&self) -> bool {
