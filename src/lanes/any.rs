@@ -18,13 +18,16 @@ pub enum AnyLane<O: Os> {
     Remote(Box<RemoteLane<O>>),
 }
 
+/// A method marked `verbs` may enter the RDMA libraries, whose use of the stack has no bound.
 macro_rules! forward {
-    ($(fn $name:ident([$($borrow:tt)*] $(, $arg:ident: $type:ty)*) $(-> $output:ty)?;)*) => {$(
+    (@rdma $call:expr) => { $call };
+    (@rdma $call:expr, verbs) => { O::on_spare_stack(|| $call) };
+    ($($(#[$mark:ident])? fn $name:ident([$($borrow:tt)*] $(, $arg:ident: $type:ty)*) $(-> $output:ty)?;)*) => {$(
         #[inline(always)]
         fn $name(self: $($borrow)* Self $(, $arg: $type)*) $(-> $output)? {
             match self {
                 Self::Shm(lane) => lane.$name($($arg),*),
-                Self::Rdma(lane) => lane.$name($($arg),*),
+                Self::Rdma(lane) => forward!(@rdma lane.$name($($arg),*) $(, $mark)?),
                 Self::Remote(lane) => lane.$name($($arg),*),
             }
         }
@@ -38,11 +41,11 @@ impl<O: Os> Lane for AnyLane<O> {
         fn device([&]) -> &str;
         fn is_taken([&]) -> bool;
         fn take_effects([&mut]) -> Option<Effects>;
-        fn refresh([&mut], state: &mut StreamState) -> bool;
+        #[verbs] fn refresh([&mut], state: &mut StreamState) -> bool;
         fn cursor([&], state: &StreamState) -> Cursor;
         fn next([&], state: &StreamState, cursor: &mut Cursor) -> Result<Next, Corrupt>;
         fn copy([&], cursor: &mut Cursor, into: &mut Buffers<'_>, len: usize);
-        fn consume([&mut], cursor: &Cursor);
+        #[verbs] fn consume([&mut], cursor: &Cursor);
         fn has_known_backlog([&], state: &StreamState) -> bool;
         fn has_backlog([&], state: &StreamState) -> bool;
         fn arrivals([&]) -> u64;
@@ -51,27 +54,27 @@ impl<O: Os> Lane for AnyLane<O> {
         fn receive_at_once([&], state: &mut StreamState, into: &mut Buffers<'_>) -> bool;
         fn is_silent([&], state: &StreamState) -> bool;
         fn shares_cache_lines([&]) -> bool;
-        fn check_peer_if_due([&mut], state: &mut StreamState, now: Nanos, sending: bool);
+        #[verbs] fn check_peer_if_due([&mut], state: &mut StreamState, now: Nanos, sending: bool);
         fn window([&], state: &StreamState) -> usize;
-        fn room([&mut], state: &mut StreamState, wanted: usize) -> Option<usize>;
+        #[verbs] fn room([&mut], state: &mut StreamState, wanted: usize) -> Option<usize>;
         fn send_at_once([&], state: &mut StreamState, from: &mut Buffers<'_>, now: Nanos) -> Carried;
-        fn send([&mut], state: &mut StreamState, from: &mut Buffers<'_>, room: usize, now: Nanos) -> Carried;
-        fn yield_to_tcp([&mut], state: &mut StreamState) -> bool;
+        #[verbs] fn send([&mut], state: &mut StreamState, from: &mut Buffers<'_>, room: usize, now: Nanos) -> Carried;
+        #[verbs] fn yield_to_tcp([&mut], state: &mut StreamState) -> bool;
         fn announce([&], state: &StreamState);
-        fn push([&mut]);
+        #[verbs] fn push([&mut]);
         fn reader_progress([&], state: &StreamState) -> Option<(u64, Nanos)>;
         fn widen([&mut], state: &mut StreamState) -> bool;
         fn unacknowledged([&mut], state: &mut StreamState) -> usize;
-        fn invite([&mut], state: &mut StreamState, waiters: Waiters);
+        #[verbs] fn invite([&mut], state: &mut StreamState, waiters: Waiters);
         fn can_wake_socket([&]) -> bool;
         fn signals_room([&]) -> bool;
-        fn arm([&mut], state: &mut StreamState) -> Wake;
+        #[verbs] fn arm([&mut], state: &mut StreamState) -> Wake;
         fn add_watcher([&mut]);
         fn remove_watcher([&mut]);
-        fn channel_fired([&mut]);
+        #[verbs] fn channel_fired([&mut]);
         fn heard_from_peer([&mut], now: Nanos);
         fn check_peer([&mut], state: &mut StreamState);
-        fn saw_end([&mut], state: &mut StreamState, by_reset: bool);
+        #[verbs] fn saw_end([&mut], state: &mut StreamState, by_reset: bool);
         fn retire([&mut], state: &mut StreamState, reason: Reason);
         fn settle([&mut], state: &mut StreamState);
         fn stop([&mut], state: &mut StreamState);

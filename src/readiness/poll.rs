@@ -87,7 +87,9 @@ fn find_socket<O: Os>(registry: &Registry<O>, entry: &pollfd) -> Option<SocketId
 fn unwatch<O: Os>(registry: &Registry<O>, sockets: &Sockets, mut fired: impl FnMut(Watch) -> bool) {
     for (id, watch) in sockets.iter().filter_map(|socket| Some((socket.id, socket.watch?))) {
         let fired = watch.channel().is_some() && fired(watch);
-        registry.with(id, |conn| conn.socket().waiting().unwatch(watch, fired));
+        O::on_spare_stack(|| {
+            registry.with(id, |conn| conn.socket().waiting().unwatch(watch, fired))
+        });
     }
 }
 
@@ -157,8 +159,11 @@ impl<O: Os> Poll<'_, O> {
     }
 
     /// With `watch`, each socket is first made to wake us.
-    #[inline(never)]
     fn survey(&mut self, watch: bool) -> Findings {
+        O::on_spare_stack(|| self.survey_each(watch))
+    }
+
+    fn survey_each(&mut self, watch: bool) -> Findings {
         let mut found = Findings { lanes: 0, ready: false, ask_kernel: false, nap: NEVER };
         let are_few = self.sockets.len() <= FEW;
         for polled in &mut self.sockets {

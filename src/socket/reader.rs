@@ -128,8 +128,11 @@ impl<O: Os> Reader<'_, O> {
         self.fill_with_kernel(into, how)
     }
 
-    #[inline(never)]
     fn fill_with_kernel(&mut self, into: &mut Buffers<'_>, how: Receive) -> bool {
+        O::on_spare_stack(|| self.ask_and_gather(into, how))
+    }
+
+    fn ask_and_gather(&mut self, into: &mut Buffers<'_>, how: Receive) -> bool {
         if self.stream.slot.is_remote() {
             return false;
         }

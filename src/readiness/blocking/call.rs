@@ -197,24 +197,9 @@ impl<'a, O: Os> Call<'a, O> {
             return Err(Errno::AGAIN);
         }
         let socket = self.socket()?;
-        let watch = socket
-            .waiting()
-            .watch(matches!(awaited, Awaited::Bytes(_)), awaited == Awaited::Bytes(1));
-        let (events, nap) = match awaited {
-            Awaited::Bytes(1) if socket.reader().lane_is_readable() => (0, 0),
-            Awaited::Bytes(1) => (POLLIN, NEVER),
-            Awaited::Bytes(_) => (0, MILLISECOND),
-            Awaited::KernelRoom => (POLLOUT, NEVER),
-            Awaited::LaneRoom => match socket.writer().writable() {
-                Writable::NotFor(nap) => (0, nap),
-                _ => (0, 0),
-            },
-        };
-        let nap = nap.min(watch.longest_sleep());
-        if nap == 0 || socket.state().has_error() {
-            socket.waiting().unwatch(watch, false);
+        let Some((watch, events, nap)) = O::on_spare_stack(|| watch(socket, awaited)) else {
             return Ok(());
-        }
+        };
         span = span.min(nap);
         let fd = socket.fd();
         // The kernel's own recv gives exact time-outs and restarts, and outlives a close.
@@ -231,7 +216,9 @@ impl<'a, O: Os> Call<'a, O> {
                 false => O::blocking_poll(&mut entries, span, None).or(Err(Errno::RESTART)),
             })
         });
-        self.wake(watch, &entries, in_recv, slept, restart && deadline == NEVER)
+        O::on_spare_stack(|| {
+            self.wake(watch, &entries, in_recv, slept, restart && deadline == NEVER)
+        })
     }
 
     fn wake(
@@ -261,6 +248,28 @@ impl<'a, O: Os> Call<'a, O> {
         }
         Ok(())
     }
+}
+
+/// Returns the events to sleep for and the longest sleep, or `None` if there is no need to.
+fn watch<O: Os>(socket: &mut Socket<O>, awaited: Awaited) -> Option<(Watch, i16, Nanos)> {
+    let watch =
+        socket.waiting().watch(matches!(awaited, Awaited::Bytes(_)), awaited == Awaited::Bytes(1));
+    let (events, nap) = match awaited {
+        Awaited::Bytes(1) if socket.reader().lane_is_readable() => (0, 0),
+        Awaited::Bytes(1) => (POLLIN, NEVER),
+        Awaited::Bytes(_) => (0, MILLISECOND),
+        Awaited::KernelRoom => (POLLOUT, NEVER),
+        Awaited::LaneRoom => match socket.writer().writable() {
+            Writable::NotFor(nap) => (0, nap),
+            _ => (0, 0),
+        },
+    };
+    let nap = nap.min(watch.longest_sleep());
+    if nap == 0 || socket.state().has_error() {
+        socket.waiting().unwatch(watch, false);
+        return None;
+    }
+    Some((watch, events, nap))
 }
 
 impl<O: Os> Drop for Call<'_, O> {
