@@ -2,8 +2,8 @@
 
 use std::os::fd::RawFd;
 
-use rsrust_os::Os;
 use rsrust_os::time::{MILLISECOND, Nanos, SECOND};
+use rsrust_os::{Errno, Os};
 use rsrust_readiness::{Guard, epoll, service};
 use rsrust_socket::SocketId;
 use rsrust_status::Reason;
@@ -112,8 +112,16 @@ pub(crate) fn relay_backlog<'a, O: Os>(
     }
     conn.socket().refresh();
     let borrowed = process.context().in_borrowed_memory();
-    if conn.socket().has_lane() && relay::start(&mut conn, borrowed).is_err() {
-        conn.socket().reset(reason);
+    match conn.socket().has_lane().then(|| relay::start(&mut conn, borrowed)) {
+        Some(Err(Errno::RESTART)) => {
+            drop(conn);
+            return process
+                .claim(id)
+                .into_iter()
+                .for_each(|conn| relay_backlog(process, conn, reason));
+        }
+        Some(Err(_)) => conn.socket().reset(reason),
+        _ => {}
     }
     conn.socket().expose_error();
 }

@@ -6,7 +6,7 @@ use rsrust_os::time::{MICROSECOND, Nanos, SECOND};
 use rsrust_os::{Buffers, Errno, Os, Result};
 use rsrust_status::{Path, Reason};
 
-use crate::common::Evidence;
+use crate::common::{Evidence, StandIn};
 use crate::stream::Stream;
 
 /// A program that finds nothing this often in a row is polling the socket itself.
@@ -51,6 +51,7 @@ impl Habits {
 pub struct Reader<'a, O: Os> {
     pub(crate) stream: &'a mut Stream<O>,
     pub(crate) habits: &'a mut Habits,
+    pub(crate) swapped: bool,
 }
 
 impl<O: Os> Reader<'_, O> {
@@ -133,17 +134,26 @@ impl<O: Os> Reader<'_, O> {
     }
 
     fn ask_and_gather(&mut self, into: &mut Buffers<'_>, how: Receive) -> bool {
-        if self.stream.slot.is_remote() {
+        if self.stream.slot.is_remote() || self.is_overtaken() {
             return false;
         }
-        let ended = self.learn(O::waiting(self.stream.fd(), into.left()));
+        let waiting = O::waiting(self.stream.fd(), into.left());
+        if waiting == Ok(0) && !self.stream.save() {
+            return false;
+        }
+        let ended = self.learn(waiting);
         self.gather(into, how);
         if how == Receive::Take && self.stream.state().is_at_resume() {
             // The reader has just reached a resume record, and there may be more behind it.
             self.stream.refresh();
             self.gather(into, how);
         }
-        ended && into.left() > 0
+        ended && into.left() > 0 && !self.is_overtaken()
+    }
+
+    /// Whether a relative gave the kernel's socket to a relay while we were stopped in this step.
+    fn is_overtaken(&self) -> bool {
+        !self.swapped && matches!(self.stream.common.stand_in, StandIn::Relay { .. })
     }
 
     /// Takes in the kernel's answer to a peek. Returns whether the stream has ended.
@@ -287,10 +297,11 @@ impl<O: Os> Reader<'_, O> {
             };
             // Bytes taken from TCP cannot be given back, so a relative must not find us between.
             if how == Receive::Take && (waiting == 0 || self.stream.shared.is_some()) {
+                let took_from_tcp = cursor.tcp.read > self.stream.state().tcp().read;
                 let saved = self.commit(cursor, into, start, waiting > 0);
                 (cursor, start) = (self.cursor(), into.done());
                 if !saved {
-                    return self.gather_again(into);
+                    return self.gather_again(into, took_from_tcp);
                 }
             }
             match if waiting > 0 { self.copy_tcp(cursor.tcp, into, waiting, how) } else { return } {
@@ -305,8 +316,12 @@ impl<O: Os> Reader<'_, O> {
 
     #[cold]
     #[inline(never)]
-    fn gather_again(&mut self, into: &mut Buffers<'_>) {
-        self.gather(into, Receive::Take);
+    fn gather_again(&mut self, into: &mut Buffers<'_>, took_from_tcp: bool) {
+        match self.is_overtaken() {
+            false => self.gather(into, Receive::Take),
+            true if took_from_tcp => self.stream.reset(Reason::Shared, Errno::CONNRESET),
+            true => {}
+        }
     }
 
     #[cold]

@@ -25,6 +25,13 @@ pub struct Holding {
     poisoned: bool,
 }
 
+impl Holding {
+    #[inline(always)]
+    pub fn is_swapped(self) -> bool {
+        self.swapped
+    }
+}
+
 /// What a child of fork needs in order to take a socket over.
 pub struct Snapshot<O: Os> {
     common: Common,
@@ -224,10 +231,10 @@ impl<O: Os> Sharing<'_, O> {
         self.own.swapped = false;
     }
 
-    /// The backlog is about to be taken for a relay.
+    /// The backlog is about to be taken for a relay. Fails with ERESTART if a relative had our turn.
     pub fn note_relay_coming(&mut self) -> Result<()> {
         self.stream.common.stand_in = StandIn::Coming;
-        self.stream.save().then_some(()).ok_or(Errno::CONNRESET)
+        self.stream.save().then_some(()).ok_or(Errno::RESTART)
     }
 
     /// A relay has taken over the real socket, with these addresses, and `stand_in` leads to it.

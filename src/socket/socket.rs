@@ -46,7 +46,11 @@ impl<O: Os> Socket<O> {
 
     #[inline(always)]
     pub fn reader(&mut self) -> Reader<'_, O> {
-        Reader { stream: &mut self.stream, habits: &mut self.habits }
+        Reader {
+            stream: &mut self.stream,
+            habits: &mut self.habits,
+            swapped: self.holding.is_swapped(),
+        }
     }
 
     #[inline(always)]
@@ -133,6 +137,12 @@ impl<O: Os> Socket<O> {
     #[inline(always)]
     pub fn has_lane(&self) -> bool {
         self.stream.lane().is_some()
+    }
+
+    /// Whether nothing can move until a relative has let go of its lane.
+    #[inline]
+    pub fn awaits_relative(&self) -> bool {
+        self.stream.slot.is_remote()
     }
 
     /// Whether it has one that depends on this process's service thread and credentials.

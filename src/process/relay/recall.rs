@@ -62,11 +62,10 @@ impl<O: Os> Recalls<O> {
 }
 
 /// A holder that found nobody there would take the stand-in for an ordinary connection.
-pub fn await_listener<O: Os>(inner: RawFd) {
-    let Ok((ours, theirs)) = O::addresses(inner) else { return };
-    O::wait_until(SECOND / 10, || {
-        !O::dial(ours, theirs).is_err_and(|it| it.reason == Reason::PlainPeer)
-    });
+pub fn await_listener<O: Os>(stand_in: RawFd) {
+    let Ok((theirs, ours)) = O::addresses(stand_in) else { return };
+    let is_absent = || O::dial(ours, theirs).is_err_and(|it| it.reason == Reason::PlainPeer);
+    O::wait_until(SECOND / 10, || O::poll_now(stand_in, libc::POLLRDHUP) != 0 || !is_absent());
 }
 
 fn readable(fd: RawFd) -> pollfd {

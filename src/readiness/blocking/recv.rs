@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL};
-use rsrust_os::time::NEVER;
+use rsrust_os::time::{MILLISECOND, NEVER};
 use rsrust_os::{Buffers, Errno, Os, Result};
 use rsrust_socket::{Receive, SocketId};
 
@@ -102,9 +102,16 @@ fn from_lane<O: Os>(call: &mut Call<'_, O>, into: &mut Buffers<'_>, flags: c_int
             into.rewind(peeked);
         }
         if !socket.has_lane() {
+            // A relative may have replaced the socket meanwhile.
+            call.unlock();
             return Ok(false);
         }
         socket.waiting().before_waiting();
+        if socket.awaits_relative() {
+            // The kernel's socket may show bytes that cannot be had yet, so no wait would sleep.
+            call.unlock();
+            O::nap(MILLISECOND);
+        }
         if !blocks {
             return Err(Errno::AGAIN);
         }

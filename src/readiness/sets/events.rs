@@ -121,11 +121,10 @@ impl<O: Os> Membership<'_, O> {
             // An edge is not repeated.
             self.member.may_end_until = if self.member.has(EPOLLET) { NEVER } else { round.time };
         }
-        if self.member.lag != Lag::None {
-            events &= self.member.events | DEAD;
-            if !self.catch_up() {
-                return 0;
-            }
+        // The kernel's entry may have asked for more when it fired.
+        events &= self.member.events | DEAD;
+        if self.member.lag != Lag::None && !self.catch_up() {
+            return 0;
         }
         // Another thread reported this one-shot from the lane just before.
         if !self.is_armed() && self.socket.state().has_had_lane() {
