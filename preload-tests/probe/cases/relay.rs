@@ -34,7 +34,8 @@ fn killed_after_its_program_has_left(pair: &Pair) {
     let sent = pair.number_from_a(|| {
         adopt_orphans();
         let job = in_child(job);
-        note!(socket.close(), job.wait(), kill_strays(&[]));
+        socket.close().unwrap();
+        note!(job.wait(), kill_strays(&[]));
         sent.load(SeqCst)
     });
     pair.b(|| {

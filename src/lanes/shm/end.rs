@@ -210,13 +210,14 @@ impl<O: Os> End<O> {
         let mut last = [0];
         self.outgoing().read(span.position + span.len as u64 - 1, &mut last);
         self.publish_tcp_sent(state.tcp_sent, false);
-        let sent = O::put(state.fd, &last);
+        let sent =
+            O::put_if(state.fd, last[0], || self.outgoing().load(Word::LastWithWakeByte) != 0);
         match sent {
-            Ok(_) => state.tcp_sent += 1,
+            Ok(()) => state.tcp_sent += 1,
             Err(_) => state.ring.sender.revoke(&self.outgoing(), span),
         }
         self.publish_tcp_sent(state.tcp_sent, true);
-        sent.map(drop)
+        sent
     }
 
     /// Whether a relative that was cut short between a record and its wake byte may still send that
@@ -228,8 +229,18 @@ impl<O: Os> End<O> {
         state.recount::<O>();
         let ring = self.outgoing();
         match Sender::record_owing_wake_byte(&ring, state.tcp_sent) {
-            Some(_) if !ended => return true,
-            Some(span) => state.ring.sender.revoke(&ring, span),
+            Some(span) => {
+                let withdraw = || ring.store(Word::LastWithWakeByte, 0);
+                if !ended && !O::cancel_put(interrupted_sender, withdraw) {
+                    return true;
+                }
+                // It may have gone on, and sent the byte, just before.
+                let before = state.tcp_sent;
+                state.recount::<O>();
+                if state.tcp_sent == before {
+                    state.ring.sender.revoke(&ring, span);
+                }
+            }
             None => {}
         }
         state.ring.interrupted_sender = None;

@@ -37,6 +37,15 @@ pub trait Tcp: Descriptors {
     fn peek(fd: RawFd, into: &mut [u8]) -> Result<usize>;
     /// Raises no SIGPIPE.
     fn put(fd: RawFd, bytes: &[u8]) -> Result<usize>;
+    /// Puts one byte, if it still `is_due`. Fails with EAGAIN if not, or if it is cancelled.
+    fn put_if(fd: RawFd, byte: u8, is_due: impl FnOnce() -> bool) -> Result<()> {
+        if is_due() { Self::put(fd, &[byte]).map(drop) } else { Err(crate::Errno::AGAIN) }
+    }
+    /// Runs `withdraw`, which makes a stopped relative's [`Self::put_if`] no longer due, and cancels
+    /// one that is past asking. Returns false, having done nothing, where that cannot be done.
+    fn cancel_put(_relative: i32, _withdraw: impl FnOnce()) -> bool {
+        false
+    }
 
     /// Blocks, as a recv would, until the socket has a byte or has ended. Takes nothing.
     fn await_bytes(fd: RawFd) -> Result<usize>;

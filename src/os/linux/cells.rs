@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU64, AtomicUsize, fence};
 
 use rustix::mm::{self, MapFlags};
 
+use super::pending_put::{self, Table};
 use super::wiped::{self, Owned};
 use super::{Linux, proc, raw};
 use crate::time::{MILLISECOND, Nanos, SECOND};
@@ -86,6 +87,12 @@ unsafe impl<T: Send> Sync for SharedCells<T> {}
 
 impl<T: Copy> SharedCells<T> {
     pub fn new(len: usize, initial: T) -> Result<Self> {
+        if pending_put::table().is_none() {
+            reserve();
+            let room = take_reserved(size_of::<Table>().next_multiple_of(align_of::<Cell<u8>>()));
+            // SAFETY: zeroed memory that is handed out once, and never unmapped.
+            room.inspect(|table| pending_put::start(unsafe { &*table.cast() }));
+        }
         let size = len * size_of::<Cell<T>>();
         let mapped = raw::map(size, MapFlags::SHARED);
         let cells = mapped.or_else(|errno| take_reserved(size).ok_or(errno))?.cast();

@@ -17,6 +17,7 @@ mod holders;
 pub mod io_uring;
 mod memory;
 mod mutex;
+mod pending_put;
 pub mod proc;
 mod processes;
 pub mod raw;

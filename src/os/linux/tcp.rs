@@ -9,7 +9,7 @@ use rsrust_status::Role;
 use rustix::net::{self, AddressFamily, SendFlags, Shutdown, SocketFlags, SocketType};
 
 use super::raw::{borrow, syscall};
-use super::{Linux, blocking};
+use super::{Linux, blocking, pending_put};
 use crate::time::{MICROSECOND, NEVER, Nanos, SECOND};
 use crate::{Buffers, Counts, Descriptors, Errno, Queue, Result, Tcp, Waits};
 
@@ -48,6 +48,20 @@ impl Tcp for Linux {
 
     fn disconnect(fd: RawFd) {
         let _ = net::connect_unspec(borrow(fd));
+    }
+
+    #[inline]
+    fn put_if(fd: RawFd, byte: u8, is_due: impl FnOnce() -> bool) -> Result<()> {
+        match pending_put::table() {
+            Some(table) => pending_put::put(table, fd, byte, is_due),
+            None => Self::put(fd, &[byte]).map(drop),
+        }
+    }
+
+    fn cancel_put(relative: i32, withdraw: impl FnOnce()) -> bool {
+        pending_put::table()
+            .map(|table| (withdraw(), pending_put::cancel(table, relative)))
+            .is_some()
     }
 
     #[inline]
