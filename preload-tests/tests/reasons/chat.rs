@@ -8,12 +8,14 @@ pub struct End<'a> {
     pub plain: bool,
     /// Shell commands to run first.
     pub before: &'a str,
+    /// A command that runs the launcher.
+    pub under: &'a str,
     /// A round, and Python to run before it, in which `stream` is the socket.
     pub action: Option<(u32, &'a str)>,
 }
 
 impl<'a> End<'a> {
-    pub const USUAL: Self = Self { plain: false, before: "", action: None };
+    pub const USUAL: Self = Self { plain: false, before: "", under: "", action: None };
     pub const PLAIN: Self = Self { plain: true, ..Self::USUAL };
 
     pub fn after(before: &'a str) -> Self {
@@ -38,7 +40,7 @@ pub fn chat(site: &Site, rounds: u32, client: End<'_>, server: End<'_>) -> Summa
         let launcher = if end.plain { String::new() } else { quote(&built("rsrust")) + " run -s" };
         let chat = format!("python3 chat.py {role} {address} {port} a {rounds}");
         let (round, action) = end.action.unwrap_or((u32::MAX, ""));
-        let command = host.sh(format!("{}\n{launcher} {chat}", end.before));
+        let command = host.sh(format!("{}\n{} {launcher} {chat}", end.before, end.under));
         let pause = if site.fabric == Fabric::Rdma { 0.02 } else { 0.0 };
         command.env("ACTION_ROUND", round).env("ACTION", action).env("PAUSE", pause)
     };

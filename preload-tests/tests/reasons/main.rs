@@ -2,4 +2,5 @@
 //! say what to do. Those of sandboxes and containers are in `services.rs` and `containers/`.
 
 mod chat;
+mod rdma;
 mod shm;

@@ -128,6 +128,21 @@ fn stdio() {
     ends.server.blames_the_peer();
 }
 
+/// A relative has the same table of descriptors, and memory of its own.
+#[test]
+fn shared() {
+    let flags = libc::CLONE_FILES | libc::SIGCHLD;
+    let clone = format!(
+        "
+import ctypes
+ctypes.PyDLL(None).syscall({}, {flags}, 0, 0, 0, 0) or os._exit(0)",
+        libc::SYS_clone
+    );
+    let ends = with_client(End::doing(100, &clone));
+    ends.client.blames("shared", "Forked relatives", "Close the socket");
+    ends.server.blames_the_peer();
+}
+
 /// A plain server that dials the client as the library would, and offers a useless file.
 fn offered(version: u64) -> Summaries {
     let offer = format!(

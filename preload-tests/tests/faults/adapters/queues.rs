@@ -45,6 +45,18 @@ mod rdma {
 
     #[test]
     #[ignore = "slow"]
+    fn a_queue_pair_falls_silent() {
+        survives("stall", "Connection timed out");
+    }
+
+    #[test]
+    #[ignore = "slow"]
+    fn the_device_fails() {
+        assert!(survives("device_fatal", "").contains("event acknowledged"));
+    }
+
+    #[test]
+    #[ignore = "slow"]
     fn a_completion_queue_overruns() {
         assert!(survives("cq_error", "Connection reset").contains("event acknowledged"));
     }
