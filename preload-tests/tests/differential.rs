@@ -71,6 +71,9 @@ const ON_ONE_HOST_ONLY: &[&str] = &[
     "one_host::",
 ];
 
+/// Beside other cases, a guest's one core would keep a reader waiting until its sender turns to TCP.
+const ALONE_IN_THE_LAB: &[&str] = &["bulk::", "handed_on::passed_"];
+
 /// What one end runs under.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Library {
@@ -89,7 +92,9 @@ fn main() -> ExitCode {
             let [shm, rdma] = ["shm", "rdma"].map(|fabric| format!("{fabric}::{prefix}{case}"));
             trials.push(trial(shm, Site::shm, case.into(), libraries, true));
             if !is_among(case, ON_ONE_HOST_ONLY) {
-                trials.push(trial(rdma, Site::rdma_shared, case.into(), libraries, in_the_lab));
+                let is_alone = is_among(case, ALONE_IN_THE_LAB);
+                let site = if is_alone { Site::rdma } else { Site::rdma_shared };
+                trials.push(trial(rdma, site, case.into(), libraries, in_the_lab));
             }
         };
         add("", [Current; 2], is_among(case, IN_THE_LAB_BY_DEFAULT));

@@ -7,6 +7,7 @@
 mod address;
 mod any;
 mod budget;
+mod candidate;
 mod hosts;
 mod lane;
 mod opening;
@@ -26,6 +27,7 @@ mod worker;
 
 pub use address::unmapped;
 pub use any::AnyLane;
+pub use candidate::Candidate;
 pub use lane::{Carried, Cursor, Effects, IDLE_PERIOD, Lane, NextVisit, PEER_CHECK, Waiters, Wake};
 pub use opening::{MISSED, Recorded, Recorder};
 pub use options::Blocking;
@@ -35,7 +37,7 @@ pub use resume::AwaitedResume;
 pub use rsrust_proof::{Direction, Opening};
 pub use rsrust_shm::folder::Tagging;
 pub use service::{Mailbox, SocketId};
-pub use setup::{Attempt, Candidate, Outcome, Route, Setup};
+pub use setup::{Attempt, Outcome, Route, Setup};
 pub use shm::folder::Syn;
 pub use slot::{Proof, Slot, Snapshot};
 pub use state::StreamState;

@@ -1,22 +1,20 @@
 //! Chooses the fabric that reaches the peer, and takes its set-up a step further at each attempt.
 
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::{AsRawFd, RawFd};
 
+use rsrust_os::Os;
 use rsrust_os::time::{MILLISECOND, Nanos, SECOND};
-use rsrust_os::{Offer, Os};
 use rsrust_proof::Opening;
 use rsrust_settings::{Mode, Policy};
 use rsrust_status::{Failure, Reason, Role, Step};
 
-use crate::any::AnyLane;
-use crate::lane::Lane;
+use crate::candidate::Candidate;
 use crate::opening::{MISSED, Recorded};
 use crate::path::PathSource;
 use crate::resources::Resources;
 use crate::service::{Command, Request, SocketId, Traffic};
 use crate::shm::folder::{Pairing, Syn};
-use crate::shm::setup::{self as shm, Listener, NewLane};
+use crate::shm::setup::{self as shm, Listener};
 use crate::state::StreamState;
 
 /// After this many silent attempts the peer is reported as plain, though we go on trying.
@@ -52,61 +50,6 @@ pub enum Outcome<O: Os> {
     Failed(Failure),
     /// No fabric will ever reach the peer.
     Impossible(Failure),
-}
-
-/// A lane that is not yet in use. Dropping it tells the peer so.
-pub struct Candidate<O: Os> {
-    lane: Option<AnyLane<O>>,
-    file: Option<O::Transient>,
-    call: Option<Box<dyn AsRawFd>>,
-    doorbells: Option<[O::Transient; 2]>,
-}
-
-impl<O: Os> Candidate<O> {
-    pub(crate) fn private(lane: AnyLane<O>) -> Self {
-        Self { lane: Some(lane), file: None, call: None, doorbells: None }
-    }
-
-    fn shared(NewLane { lane, file, call, doorbells }: NewLane<O>) -> Self {
-        Self { lane: Some(AnyLane::Shm(lane)), file: Some(file), call, doorbells }
-    }
-
-    /// One that is closed, and only holds the stream's next bytes.
-    pub fn holding(
-        bytes: &[u8],
-        state: &StreamState,
-        resources: &Resources<O>,
-    ) -> Result<Self, Failure> {
-        let runs: Vec<_> = bytes.chunks(64 << 10).map(|run| (state.tcp.read, run)).collect();
-        let role = state.role.unwrap_or(Role::Client);
-        crate::shm::ShmLane::closed(&runs, role, &resources.budget)
-            .map(|(lane, _)| Self::private(AnyLane::Shm(lane)))
-    }
-
-    /// What relatives need in order to use the lane, if they can.
-    pub fn file(&self) -> Option<RawFd> {
-        self.file.as_ref().map(AsRawFd::as_raw_fd)
-    }
-
-    pub fn take_lane(&mut self) -> Option<AnyLane<O>> {
-        self.lane.take()
-    }
-
-    /// Call once the lane is installed, so that our shutdown, if any, is on record before the peer
-    /// can look.
-    pub fn offer(self) -> Result<(), Failure> {
-        let both = self.call.as_ref().zip(self.file());
-        let doorbells = self.doorbells.as_ref().map(|it| it.each_ref().map(AsRawFd::as_raw_fd));
-        both.map_or(Ok(()), |(call, memory)| {
-            O::offer(call.as_raw_fd(), Offer { memory, doorbells })
-        })
-    }
-}
-
-impl<O: Os> Drop for Candidate<O> {
-    fn drop(&mut self) {
-        self.lane.iter_mut().for_each(Lane::abandon);
-    }
 }
 
 pub struct Setup<O: Os> {

@@ -11,12 +11,12 @@ use rsrust_rdma::CmId;
 use rsrust_status::{Failure, Reason, Step};
 
 use crate::any::AnyLane;
+use crate::candidate::Candidate;
 use crate::lane::NextVisit;
 use crate::rdma::setup::{News, Setup};
 use crate::resources::Resources;
 use crate::rsocket::Proxy;
 use crate::service::{Command, Order, SocketId, Timetable};
-use crate::setup::Candidate;
 
 /// The thread stays this long after its last work, because starting again is slow.
 const LINGER: Nanos = 2 * SECOND;

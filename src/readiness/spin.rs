@@ -22,6 +22,8 @@ const FORGIVING: u32 = 128;
 /// A long yield paid off if a call followed, without a wait, for each such part of it.
 const CALL_WORTH: Nanos = MICROSECOND / 2;
 const MAX_SKIPS: u32 = 256;
+/// A thread whose next wait comes this long after a failed spin was nowhere near to succeeding.
+const HOPELESS: Nanos = 5 * MILLISECOND;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Turn {
@@ -37,6 +39,8 @@ pub struct Habit {
     /// Waits that will sleep at once, and how many the next failure adds.
     skips: u32,
     backoff: u32,
+    /// When the latest spin gave up, until the next wait.
+    failed_at: Option<Nanos>,
     shares_core: bool,
     harmless_yields: u32,
     unjudged: Option<LongYield>,
@@ -56,6 +60,7 @@ impl Habit {
     pub const NEW: Self = Self {
         skips: 0,
         backoff: 0,
+        failed_at: None,
         shares_core: false,
         harmless_yields: 0,
         unjudged: None,
@@ -113,9 +118,9 @@ impl<'a> Spinner<'a> {
 impl Drop for Spinner<'_> {
     #[inline]
     fn drop(&mut self) {
-        let Some(Spin { mut habit, .. }) = self.spin else { return };
+        let Some(Spin { mut habit, ends, .. }) = self.spin else { return };
         if self.stopped {
-            habit.skips = habit.backoff;
+            (habit.skips, habit.failed_at) = (habit.backoff, Some(ends));
             habit.backoff = (2 * habit.backoff + 1).min(MAX_SKIPS);
         } else {
             habit.backoff /= 2;
@@ -129,6 +134,9 @@ impl Spin {
         let mut habit = own.get();
         if let Some(long_yield) = habit.unjudged.take() {
             habit.judge(long_yield, calls);
+        }
+        if habit.failed_at.take().is_some_and(|time| now > time + HOPELESS) {
+            habit.backoff = (4 * habit.backoff).min(MAX_SKIPS);
         }
         if habit.skips > 0 {
             own.set(Habit { skips: habit.skips - 1, ..habit });

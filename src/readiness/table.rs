@@ -1,12 +1,12 @@
 //! The concurrent table from descriptor numbers to what we know of them.
 //!
-//! A lock-free array stands in front of the map, so that other files and the data path take no
-//! lock, and a signal handler or a forked child can always ask.
+//! It is a lock-free array, so that other files and the data path take no lock, and a signal handler
+//! or a forked child can always ask. Listeners and epoll sets have the rest of their entry in a map.
 
 use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use dashmap::DashMap;
 use rsrust_lanes::rsocket::Listener;
@@ -61,8 +61,7 @@ impl<O: Os> Table<O> {
 
     #[inline(always)]
     pub fn socket(&self, fd: RawFd) -> Option<SocketId> {
-        let code = self.code(fd);
-        (code > EPOLL).then_some(SocketId { index: code as u32, serial: (code >> 32) as u32 })
+        socket_of(self.code(fd))
     }
 
     #[inline]
@@ -95,7 +94,10 @@ impl<O: Os> Table<O> {
     }
 
     pub fn get(&self, fd: RawFd) -> Option<Entry<O>> {
-        self.is_tracked(fd).then(|| self.with_entry(fd, |entry| entry.clone()))?
+        match self.code(fd) {
+            code if is_in_map(code) => self.with_entry(fd, |entry| entry.clone()),
+            code => entry_of(code),
+        }
     }
 
     #[inline]
@@ -116,19 +118,23 @@ impl<O: Os> Table<O> {
             Entry::Watched => WATCHED,
         };
         let Some(front) = self.front.get_or_grow(fd as usize) else { return false };
-        self.with_entry(fd, |slot| {
+        if is_in_map(code) || is_in_map(front.load(Acquire)) {
+            self.with_entry(fd, |slot| {
+                front.store(code, Release);
+                std::mem::replace(slot, is_in_map(code).then_some(entry))
+            });
+        } else {
             front.store(code, Release);
-            slot.replace(entry)
-        });
+        }
         true
     }
 
     pub fn remove(&self, fd: RawFd) -> Option<Entry<O>> {
         let front = self.front.get(fd as usize).filter(|code| code.load(Acquire) != NOTHING)?;
-        self.with_entry(fd, |slot| {
-            front.store(NOTHING, Release);
-            slot.take()
-        })
+        match front.swap(NOTHING, AcqRel) {
+            code if is_in_map(code) => self.with_entry(fd, Option::take),
+            code => entry_of(code),
+        }
     }
 
     /// Never parks on the map's own locks: that would call the program's malloc.
@@ -140,4 +146,18 @@ impl<O: Os> Table<O> {
             }
         }
     }
+}
+
+fn is_in_map(code: u64) -> bool {
+    code == LISTENER || code == EPOLL
+}
+
+#[inline(always)]
+fn socket_of(code: u64) -> Option<SocketId> {
+    (code > EPOLL).then_some(SocketId { index: code as u32, serial: (code >> 32) as u32 })
+}
+
+/// For a code that says all there is.
+fn entry_of<O: Os>(code: u64) -> Option<Entry<O>> {
+    if code == WATCHED { Some(Entry::Watched) } else { socket_of(code).map(Entry::Socket) }
 }

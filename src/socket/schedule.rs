@@ -18,6 +18,8 @@ const RETRY: Nanos = 250 * MILLISECOND;
 const FIRST_PAUSE: Nanos = 10 * MILLISECOND;
 /// Less than an RDMA listener's life.
 const LONGEST_PAUSE: Nanos = 8 * SECOND;
+/// For a peer that has had a lane, and so is known to have the library.
+const LONGEST_PAUSE_AFTER_LANE: Nanos = 2 * SECOND;
 /// A link that has worked is expected back.
 const LONGEST_PAUSE_AFTER_BREAK: Nanos = SECOND / 2;
 /// Each break stalls the stream for seconds. So a lane that breaks again before it has lived this
@@ -110,9 +112,10 @@ impl Schedule {
         if lived > STEADY {
             self.breaks = 0;
         }
-        if reason == Reason::LinkFailed {
-            self.longest_pause = LONGEST_PAUSE_AFTER_BREAK;
-        }
+        self.longest_pause = match reason {
+            Reason::LinkFailed => LONGEST_PAUSE_AFTER_BREAK,
+            _ => self.longest_pause.min(LONGEST_PAUSE_AFTER_LANE),
+        };
         self.set_back(now);
         if reason == Reason::LinkFailed {
             if let Some(doublings) = self.breaks.checked_sub(1) {

@@ -1,6 +1,6 @@
 //! Puts a sender's bytes on the lane, and decides when a full lane gives way to TCP.
 
-use rsrust_lanes::{Carried, Lane};
+use rsrust_lanes::{AnyLane, Carried, Lane};
 use rsrust_os::time::{MICROSECOND, MILLISECOND, NEVER, Nanos};
 use rsrust_os::{Buffers, Os};
 use rsrust_status::Path;
@@ -38,9 +38,10 @@ impl<O: Os> Writer<'_, O> {
     #[inline(always)]
     pub fn send(&mut self, from: &mut Buffers<'_>) -> Sent {
         let (now, Stream { slot, common, .. }) = (self.clock.now::<O>(), &mut *self.stream);
-        let carried = slot.get().map(|lane| lane.send_at_once(&mut common.stream, from, now));
-        match carried {
-            Some(carried) if from.left() == 0 => self.count(Path::Shm, carried),
+        let send =
+            |lane: &AnyLane<O>| (lane.send_at_once(&mut common.stream, from, now), lane.path());
+        match slot.get().map(send) {
+            Some((carried, path)) if from.left() == 0 => self.count(path, carried),
             _ => return self.send_by_steps(from, now),
         }
         Sent::All

@@ -78,7 +78,7 @@ impl<O: Os> End<O> {
         if ring.gate().0 & unwanted != 0 {
             ring.clear_terms(unwanted);
         }
-        // While the doorbell was asked for, the sender may have cleared the bell.
+        // While the doorbell was asked for, the sender may have cleared both terms.
         let certain = if old & Gate::DOORBELL != 0 { Gate::ADMIT } else { old };
         if new & !certain != 0 {
             ring.set_terms(new);

@@ -17,12 +17,15 @@ pub struct Recalls<O: Os> {
     listener: O::Transient,
     /// A call, and how many bytes its maker had sent.
     waiting: Option<(O::Transient, i64)>,
+    /// Nobody else has the real socket. It is remembered, as the search may outlast a caller's patience.
+    is_sole_holder: bool,
 }
 
 impl<O: Os> Recalls<O> {
     pub fn open(inner: RawFd) -> Option<Self> {
         let addresses = O::addresses(inner).ok()?;
-        Some(Self { addresses, listener: O::listen(addresses.0, addresses.1).ok()?, waiting: None })
+        let listener = O::listen(addresses.0, addresses.1).ok()?;
+        Some(Self { addresses, listener, waiting: None, is_sole_holder: false })
     }
 
     pub fn awaits(&self) -> pollfd {
@@ -54,7 +57,8 @@ impl<O: Os> Recalls<O> {
         };
         let call = call.as_raw_fd();
         // A relative of the first holder may not have taken the stand-in yet.
-        O::is_sole_holder(real, 1, &|_| false) && O::send_descriptor(call, 0, real).is_ok() && {
+        self.is_sole_holder = self.is_sole_holder || O::is_sole_holder(real, 1, &|_| false);
+        self.is_sole_holder && O::send_descriptor(call, 0, real).is_ok() && {
             wait::<O>(call, NEVER);
             O::peek(call, &mut [0]) == Ok(1)
         }

@@ -27,16 +27,14 @@ pub struct Control {
 pub fn control<O: Os>(
     registry: &Registry<O>,
     call: Control,
-    real: impl FnOnce() -> Result<usize>,
+    real: impl Fn() -> Result<usize>,
 ) -> Option<Result<usize>> {
-    let defer = |conn: &mut Connection<O>| {
+    let alone = |conn: &mut Connection<O>| {
         let (socket, members) = conn.parts();
-        members.defer(socket, [call.set, call.fd], call.operation, call.event)
+        members.control_alone(socket, [call.set, call.fd], call.operation, call.event, &real)
     };
-    if registry.table().socket(call.fd).and_then(|id| registry.with(id, defer)) == Some(true) {
-        return Some(Ok(0));
-    }
-    change(registry, call, real)
+    let outcome = registry.table().socket(call.fd).and_then(|id| registry.with(id, alone)?);
+    outcome.or_else(|| change(registry, call, real))
 }
 
 #[inline(never)]

@@ -94,7 +94,7 @@ pub fn wait<O: Os>(
             round.time = O::now();
             wait.arrivals.pass(patience.asked_at());
             corrected = wait.correct(from_kernel, round);
-            if from_kernel == room && corrected == 0 {
+            if from_kernel == room && corrected == 0 && !set.has_one_entry() {
                 corrected = wait.take_more(room, round);
             }
             // Lanes may have bytes that came before those events, and after the last look.

@@ -5,7 +5,8 @@ use rsrust_os::Os;
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
 use rsrust_socket::Writable;
 
-use super::member::{DEAD, Lag, Member, Membership, READ, WRITE};
+use super::member::{DEAD, Lag, Member, READ, WRITE};
+use super::membership::Membership;
 use super::set::Round;
 use crate::survey::survey;
 

@@ -8,7 +8,8 @@ use libc::{EPOLL_CTL_DEL, epoll_event};
 use rsrust_os::{Os, Result};
 use rsrust_socket::{Effects, EntryChange, Socket};
 
-use super::member::{Member, Membership};
+use super::member::{Lag, Member};
+use super::membership::Membership;
 use super::set::{Owner, Set, SocketIds};
 
 pub struct Members<O: Os>(Vec<Member<O>>);
@@ -108,17 +109,24 @@ impl<O: Os> Members<O> {
         self.each(socket, None, |it| it.restore());
     }
 
-    /// Returns whether an epoll_ctl is done without the kernel.
+    /// An epoll_ctl that concerns one member and nothing else. `None` for any other.
     #[inline]
-    pub fn defer(
+    pub fn control_alone(
         &mut self,
         socket: &mut Socket<O>,
         [set_fd, fd]: [RawFd; 2],
         operation: c_int,
         event: Option<epoll_event>,
-    ) -> bool {
-        let member = self.0.iter_mut().find(|member| member.fd == fd && member.set.fd() == set_fd);
-        member.is_some_and(|member| Membership { member, socket }.defer(operation, event))
+        real: impl FnOnce() -> Result<usize>,
+    ) -> Option<Result<usize>> {
+        let member = self.0.iter_mut().find(|it| it.fd == fd && it.set.fd() == set_fd)?;
+        if (Membership { member, socket }).defer(operation, event) {
+            return Some(Ok(0));
+        }
+        let keeps_data = event.is_none_or(|event| { event.u64 } == member.data);
+        let is_alone = keeps_data && member.lag == Lag::None && !socket.sharing().is_shared();
+        let set = is_alone.then(|| Arc::clone(&member.set))?;
+        Some(self.control(socket, (&set, fd), event, real).0)
     }
 
     /// An epoll_ctl, which `real` makes. Also returns the sockets whose events can no longer be told

@@ -7,8 +7,11 @@
 mod events;
 mod member;
 mod members;
+mod membership;
+mod own_event;
 mod set;
 
-pub use self::member::Membership;
 pub use self::members::{MemberSnapshot, Members};
-pub use self::set::{OwnEvent, Owner, Round, Set, SocketIds, Waker};
+pub use self::membership::Membership;
+pub use self::own_event::OwnEvent;
+pub use self::set::{Owner, Round, Set, SocketIds, Waker};

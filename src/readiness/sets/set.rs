@@ -12,44 +12,10 @@ use rsrust_socket::SocketId;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::own_event::OwnEvent;
 use crate::patience::Patience;
 
 pub type SocketIds = SmallVec<[SocketId; 8]>;
-
-/// An entry of ours in one of the program's sets.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum OwnEvent {
-    /// The channel of the connection with this index fired.
-    Channel(u32),
-    /// A member was activated.
-    Kick,
-    /// A relative has replaced a socket.
-    Replaced,
-}
-
-impl OwnEvent {
-    const MARK: u64 = 0xd15e_a5ed_7200_0000;
-    const KICK: u64 = 0xff_ffff;
-    const REPLACED: u64 = Self::KICK - 1;
-
-    pub fn data(self) -> u64 {
-        Self::MARK
-            | match self {
-                Self::Channel(index) => index.into(),
-                Self::Kick => Self::KICK,
-                Self::Replaced => Self::REPLACED,
-            }
-    }
-
-    #[inline]
-    pub fn from_data(data: u64) -> Option<Self> {
-        match data ^ Self::MARK {
-            Self::KICK => Some(Self::Kick),
-            Self::REPLACED => Some(Self::Replaced),
-            index => (index < Self::REPLACED).then_some(Self::Channel(index as u32)),
-        }
-    }
-}
 
 /// One harvest of events. No member is reported twice in it.
 #[derive(Clone, Copy)]
@@ -257,6 +223,11 @@ impl<O: Os> Set<O> {
             [owner] => owner.socket(),
             _ => None,
         }
+    }
+
+    pub fn has_one_entry(&self) -> bool {
+        let state = self.state.lock();
+        state.sockets + state.others.len() == 1
     }
 
     pub fn members(&self) -> Vec<SocketId> {

@@ -1,15 +1,17 @@
 //! A connection's stream and its lane: how the lane comes and goes.
 
+mod audit;
+mod status;
 mod turns;
 
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
-use log::{debug, info};
+use log::info;
 use rsrust_lanes::{self as lanes, AnyLane, Lane, Proof, Recorder, Slot, SocketId, StreamState};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Errno, Os};
-use rsrust_status::{Failure, Path, Reason, Step};
+use rsrust_status::{Failure, Reason, Step};
 
 use crate::common::{Common, Sending, StandIn, Standing};
 use crate::context::Context;
@@ -300,32 +302,6 @@ impl<O: Os> Stream<O> {
         self.pin(reason);
     }
 
-    /// Checks the reads (0) or the writes (1), if a call kept that from being done before.
-    #[inline]
-    pub fn check_late(&mut self, direction: usize) {
-        if self.common.unchecked[direction] && self.state().has_lane() {
-            let matches = self.state().check_counts::<O>()[direction];
-            self.common.unchecked[direction] = matches.is_none();
-            if matches == Some(false) {
-                self.pin(Reason::UnseenIo);
-            }
-        }
-    }
-
-    /// Bytes that went round our hooks have no place among the lane's.
-    pub fn audit_writes(&mut self) {
-        let (state, sent) = (&self.common.stream, self.common.sending.used_lane);
-        let can_tell = sent && !state.is_write_shut() && !self.common.counts_in_doubt;
-        if can_tell
-            && state.check_counts::<O>()[1] == Some(false)
-            && O::poll_now(state.fd(), 0) == 0
-            // Our counts are stale if we were stopped and a relative took our turn.
-            && self.save()
-        {
-            self.reset(Reason::UnseenIo, Errno::CONNRESET);
-        }
-    }
-
     #[inline]
     pub fn pinned(&self) -> Option<Reason> {
         if let Standing::Pinned(reason) = self.common.standing { Some(reason) } else { None }
@@ -341,42 +317,6 @@ impl<O: Os> Stream<O> {
             self.report_path();
         }
         self.retire(reason);
-    }
-
-    pub fn open_report(&mut self) {
-        if let Some(role) = self.state().role() {
-            self.report = Report::open(self.context.board(), self.id.index, self.fd(), role);
-            self.report_path();
-        }
-    }
-
-    pub fn report_path(&self) {
-        let on =
-            |lane: &dyn Lane| self.report.on_lane(lane.path(), lane.ring_size(), lane.device());
-        match (&self.common.stand_in, self.pinned().or(self.state().retiring()), self.lane()) {
-            (StandIn::Rsocket(lane), ..) => on(lane),
-            (_, Some(reason), _) => self.report.on_tcp(reason),
-            (_, None, Some(lane)) if lane.is_taken() => on(lane),
-            (_, None, Some(_)) => self.report.on_tcp(Reason::Connecting),
-            (_, None, None) => {}
-        }
-    }
-
-    /// The path of bytes that pass through the kernel's socket.
-    #[inline]
-    pub fn kernel_path(&self) -> Path {
-        if let StandIn::Rsocket(lane) = &self.common.stand_in { lane.path() } else { Path::Tcp }
-    }
-
-    pub fn failure(&self) -> Option<Failure> {
-        self.failure
-    }
-
-    pub fn note_failure(&mut self, failure: Failure) {
-        if self.failure.replace(failure) != Some(failure) {
-            debug!("fd {}: on TCP: {failure}", self.fd());
-        }
-        self.report.failed(failure);
     }
 }
 

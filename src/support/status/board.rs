@@ -52,7 +52,11 @@ impl Board {
         let Some(slot) = self.mapping.slot(index) else { return };
         let Some(connection) = Connection::decode(index, &slot.words()) else { return };
         let header = self.mapping.header();
-        let add = |word: usize, amount: u64| header[word].fetch_add(amount, SeqCst);
+        let add = |word: usize, amount: u64| {
+            if amount > 0 {
+                header[word].fetch_add(amount, SeqCst);
+            }
+        };
 
         add(at::CLOSES_BEGUN, 1);
         slot.free();

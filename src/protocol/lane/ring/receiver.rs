@@ -31,7 +31,7 @@ impl Receiver {
             }
             let tcp_offset = ring.load(Word::Record(self.position));
             let word = ring.load(Word::Record(self.position + 8));
-            let (len, rung) = (word & LENGTH, word & HAS_WAKE_BYTE != 0);
+            let (len, has_wake_byte) = (word & LENGTH, word & HAS_WAKE_BYTE != 0);
             let end = self.position + footprint(len);
             if len == 0 || end > self.tail || footprint(len) > ring.capacity() {
                 return Err(Corrupt);
@@ -40,10 +40,10 @@ impl Receiver {
                 self.position = end;
             } else if tcp_offset > tcp.read {
                 return Ok(Next::Tcp(tcp_offset - tcp.read));
-            } else if rung && tcp.known <= tcp_offset {
+            } else if has_wake_byte && tcp.known <= tcp_offset {
                 return Ok(Next::Nothing);
             } else {
-                (self.remaining, self.record_end) = (len - u64::from(rung), end);
+                (self.remaining, self.record_end) = (len - u64::from(has_wake_byte), end);
                 self.position += HEADER;
                 self.advance(0);
             }

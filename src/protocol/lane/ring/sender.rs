@@ -195,9 +195,12 @@ impl Sender {
                 gate if gate.wants_wake_byte() => (Commit::RingDoorbell, gate.without_bells()),
                 gate => (Commit::Done, gate),
             };
-            let rung = outcome == Commit::SendWakeByte;
-            ring.store(Word::Record(start + 8), header | if rung { HAS_WAKE_BYTE } else { 0 });
-            if rung {
+            let has_wake_byte = outcome == Commit::SendWakeByte;
+            ring.store(
+                Word::Record(start + 8),
+                header | if has_wake_byte { HAS_WAKE_BYTE } else { 0 },
+            );
+            if has_wake_byte {
                 ring.store(Word::LastWithWakeByte, start + 1);
             }
             let committed = terms.with_tail(tail);
@@ -212,7 +215,7 @@ impl Sender {
         Commit::Refused
     }
 
-    /// Takes back a record whose bell could not be rung. The receiver cannot have begun it.
+    /// Takes back a record whose wake byte could not be sent. The receiver cannot have begun it.
     pub fn revoke(&self, ring: &impl Memory, span: Span) {
         ring.store(Word::Record(span.position - 8), span.len as u64 | HAS_WAKE_BYTE | VOID);
     }

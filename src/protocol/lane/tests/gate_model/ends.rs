@@ -11,11 +11,11 @@ use crate::world::Tcp;
 type Ring = crate::Ring<'static>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Bell {
+pub enum Wake {
     IfAsked,
     Always,
     /// The writer has the doorbell.
-    Door,
+    ByDoorbell,
     /// The socket refuses the byte, and later takes the whole message.
     Fails,
 }
@@ -44,7 +44,7 @@ pub struct Reader {
     receiver: Receiver,
     view: TcpView,
     /// The terms on which it sleeps.
-    pub bells: u64,
+    pub wakes: u64,
     /// The tail when the lane was dropped. From then on the reader knows only TCP.
     pub dropped_at: Option<u64>,
     pub stream: Vec<u8>,
@@ -72,7 +72,7 @@ pub fn connect(ring: Ring, offset: u64) -> (Writer, Reader) {
             tcp,
             receiver,
             view,
-            bells: Gate::WAKE_BYTE,
+            wakes: Gate::WAKE_BYTE,
             dropped_at: None,
             stream: Vec::new(),
         },
@@ -80,24 +80,24 @@ pub fn connect(ring: Ring, offset: u64) -> (Writer, Reader) {
 }
 
 impl Writer {
-    pub fn send(&mut self, bytes: &[u8], bell: Bell) -> Went {
-        self.send_record(bytes, bell).unwrap_or_else(|went| {
+    pub fn send(&mut self, bytes: &[u8], wake: Wake) -> Went {
+        self.send_record(bytes, wake).unwrap_or_else(|went| {
             self.send_on_tcp(bytes);
             went
         })
     }
 
-    fn send_record(&mut self, bytes: &[u8], bell: Bell) -> Result<Went, Went> {
+    fn send_record(&mut self, bytes: &[u8], wake: Wake) -> Result<Went, Went> {
         let ring = &*self.ring;
         if !self.sender.admitted(ring) {
             return Err(Went::Refused);
         }
         let span = self.sender.reserve(ring, bytes.len(), || 0).unwrap().ok_or(Went::RingFull)?;
         ring.write(span.position, bytes);
-        let waking = match bell {
-            Bell::Always => Waking::Always,
-            Bell::Door => Waking::ByDoorbell,
-            Bell::IfAsked | Bell::Fails => Waking::ByByte,
+        let waking = match wake {
+            Wake::Always => Waking::Always,
+            Wake::ByDoorbell => Waking::ByDoorbell,
+            Wake::IfAsked | Wake::Fails => Waking::ByByte,
         };
         match self.sender.commit(ring, span, (self.tcp_sent, Stamp::at(0)), waking) {
             Commit::RingDoorbell => {
@@ -107,7 +107,7 @@ impl Writer {
             Commit::Refused => Err(Went::Refused),
             Commit::Done if ring.load(Word::Start) > 0 => Ok(Went::AfterRestart),
             Commit::Done => Ok(Went::Quietly),
-            Commit::SendWakeByte if bell == Bell::Fails => {
+            Commit::SendWakeByte if wake == Wake::Fails => {
                 self.sender.revoke(ring, span);
                 Err(Went::Revoked)
             }
@@ -132,7 +132,7 @@ impl Reader {
             if self.gather() {
                 continue;
             }
-            self.ring.set_terms(Gate::ADMIT | self.bells);
+            self.ring.set_terms(Gate::ADMIT | self.wakes);
             if !self.gather() {
                 let waiting = self.tcp.sleep();
                 self.view.known = self.view.read + waiting;
@@ -141,7 +141,7 @@ impl Reader {
                     "the socket is readable, but a read would block"
                 );
             }
-            self.ring.clear_terms(self.bells);
+            self.ring.clear_terms(self.wakes);
         }
     }
 

@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex};
 use rsrust_lane::gate::Gate;
 use rsrust_lane::ring::Memory;
 
-use ends::{Bell, Reader, Went};
+use ends::{Reader, Wake, Went};
 use world::{RECORD, Ring};
 
 const PREEMPTIONS: usize = 2;
@@ -25,7 +25,7 @@ struct Scenario {
     capacity: u64,
     offset: u64,
     /// One message for each.
-    bells: &'static [Bell],
+    wakes: &'static [Wake],
     writer_closes: bool,
     /// What the reader does before it reads to the end.
     opening: fn(&mut Reader),
@@ -34,7 +34,7 @@ struct Scenario {
 const PLAIN: Scenario = Scenario {
     capacity: 4 * RECORD,
     offset: 0,
-    bells: &[Bell::IfAsked; 2],
+    wakes: &[Wake::IfAsked; 2],
     writer_closes: false,
     opening: |reader| reader.ring.set_terms(Gate::ADMIT),
 };
@@ -56,13 +56,13 @@ impl Scenario {
 
     fn run(self) -> Vec<Went> {
         let slots =
-            (0..self.bells.len() as u64).flat_map(|i| [i * RECORD, self.offset + i * RECORD]);
+            (0..self.wakes.len() as u64).flat_map(|i| [i * RECORD, self.offset + i * RECORD]);
         let (mut writer, mut reader) = ends::connect(Ring::new(self.capacity, slots), self.offset);
-        let stream: Vec<u8> = (1..).take(MESSAGE * self.bells.len()).collect();
+        let stream: Vec<u8> = (1..).take(MESSAGE * self.wakes.len()).collect();
         let sent = stream.clone();
         let writing = loom::thread::spawn(move || {
-            let messages = sent.chunks(MESSAGE).zip(self.bells);
-            let ways = messages.map(|(bytes, bell)| writer.send(bytes, *bell)).collect();
+            let messages = sent.chunks(MESSAGE).zip(self.wakes);
+            let ways = messages.map(|(bytes, wake)| writer.send(bytes, *wake)).collect();
             if self.writer_closes {
                 writer.ring.set_terms(Gate::CLOSED);
             }
@@ -86,19 +86,16 @@ fn a_reader_admits_sleeps_and_wakes() {
 #[test]
 fn a_doorbell_wakes_and_so_does_a_writer_without_one() {
     let opening = |reader: &mut Reader| {
-        reader.bells |= Gate::DOORBELL;
+        reader.wakes |= Gate::DOORBELL;
         reader.ring.set_terms(Gate::ADMIT);
     };
-    Scenario { opening, bells: &[Bell::Door, Bell::IfAsked, Bell::Door], ..PLAIN }.check(&[
-        Went::Quietly,
-        Went::WithBell,
-        Went::WithDoorbell,
-    ]);
+    Scenario { opening, wakes: &[Wake::ByDoorbell, Wake::IfAsked, Wake::ByDoorbell], ..PLAIN }
+        .check(&[Went::Quietly, Went::WithBell, Went::WithDoorbell]);
 }
 
 #[test]
 fn a_full_ring_gives_way_to_tcp_and_is_used_again() {
-    Scenario { capacity: RECORD, bells: &[Bell::IfAsked; 3], ..PLAIN }.check(&[
+    Scenario { capacity: RECORD, wakes: &[Wake::IfAsked; 3], ..PLAIN }.check(&[
         Went::RingFull,
         Went::Quietly,
         Went::WithBell,
@@ -107,13 +104,13 @@ fn a_full_ring_gives_way_to_tcp_and_is_used_again() {
 
 #[test]
 fn a_bell_may_ring_unasked() {
-    Scenario { bells: &[Bell::Always, Bell::IfAsked], ..PLAIN }
+    Scenario { wakes: &[Wake::Always, Wake::IfAsked], ..PLAIN }
         .check(&[Went::WithBell, Went::Quietly]);
 }
 
 #[test]
 fn a_revoked_record_never_happened() {
-    Scenario { bells: &[Bell::Fails, Bell::IfAsked], ..PLAIN }.check(&[
+    Scenario { wakes: &[Wake::Fails, Wake::IfAsked], ..PLAIN }.check(&[
         Went::Revoked,
         Went::Quietly,
         Went::WithBell,
@@ -127,7 +124,7 @@ fn the_reader_closes_at_any_moment() {
         reader.read_to(1);
         reader.ring.set_terms(Gate::CLOSED);
     };
-    Scenario { opening, bells: &[Bell::IfAsked, Bell::Fails, Bell::IfAsked], ..PLAIN }.check(&[
+    Scenario { opening, wakes: &[Wake::IfAsked, Wake::Fails, Wake::IfAsked], ..PLAIN }.check(&[
         Went::Refused,
         Went::Quietly,
         Went::WithBell,

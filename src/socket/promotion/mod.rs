@@ -1,8 +1,11 @@
 //! Decides when a connection should have a lane, and drives its set-up from the program's calls.
 
+mod bulk;
+mod require;
+
 use rsrust_lanes::{Attempt, Candidate, MISSED, Opening, Outcome, Route, Setup, Syn, unmapped};
+use rsrust_os::Os;
 use rsrust_os::time::Nanos;
-use rsrust_os::{Errno, Os, Queue};
 use rsrust_settings::{Mode, Settings};
 use rsrust_status::{Failure, Reason, Role, Step};
 
@@ -11,10 +14,6 @@ use crate::options::has_kernel_option;
 use crate::schedule::Schedule;
 use crate::stream::{Stream, cannot_share};
 
-/// A transfer is bulk after this much, and ahead of its reader if this much is unsent.
-const BULK: u64 = 256 << 10;
-/// A peer that has not come by now is plain.
-const TOO_LATE: u64 = 4 << 20;
 /// A program that is handed a connection may exchange this much before it gives it to a child in a
 /// sandbox, as sshd does, where unread lane bytes could not be relayed.
 const GREETINGS: u64 = 1 << 10;
@@ -278,73 +277,5 @@ impl<O: Os> Promoter<'_, O> {
             self.step(O::now(), 0);
             self.cancel();
         }
-    }
-
-    /// Whether the connection must have a lane and has never had one. A socket that the program
-    /// itself put beyond a lane's reach is let off, and so is one whose proof needs bytes on TCP first.
-    #[inline]
-    pub fn is_overdue(&self) -> bool {
-        self.own.setup.as_ref().is_some_and(|setup| setup.route().policy.mode == Mode::Require)
-            && !self.stream.state().has_had_lane()
-            && !self.stream.common.is_adopted
-            && !matches!(self.stream.common.standing, Standing::Lent(_))
-            && (!self.own.has_met_peer
-                || self.stream.failure().is_some_and(|it| it.reason == Reason::Untrusted))
-            && self.stream.pinned().is_none_or(|pinned| {
-                self.stream.failure().is_some_and(|failure| failure.reason == pinned)
-            })
-    }
-
-    /// Makes an attempt now. Returns whether there is no point in waiting any longer.
-    pub fn insist(&mut self) -> bool {
-        if !self.stream.state().has_lane() && self.may_get_lane() {
-            self.attempt(O::now());
-        }
-        let failure = self.stream.failure();
-        !self.is_overdue() || failure.is_some_and(|failure| failure.reason != Reason::PlainPeer)
-    }
-
-    /// Resets a connection that is overdue, and returns the program's error.
-    pub fn refuse(&mut self) -> Errno {
-        let silence = Failure::new(Step::Connect, libc::ETIMEDOUT).because(Reason::PlainPeer);
-        let failure = self.stream.failure().unwrap_or(silence);
-        let hint = match failure.reason {
-            Reason::PlainPeer => " (the peer must be preloaded, in eager or require mode)",
-            _ => "",
-        };
-        self.cancel();
-        if let Some(&Route { local, peer, .. }) = self.own.setup.take().as_deref().map(Setup::route)
-        {
-            O::complain(format_args!(
-                "RSRUST_MODE=require: no lane from {local} to {peer}: {failure}{hint}"
-            ));
-        }
-        let errno = Errno::from_raw_os_error(failure.errno);
-        self.stream.reset(failure.reason, errno);
-        self.stream.common.stream.take_error::<O>().unwrap_or(errno)
-    }
-
-    /// Whether so much has gone by that set-up could be starved by it.
-    pub fn is_in_bulk(&self) -> bool {
-        self.tcp_traffic() > BULK
-    }
-
-    fn tcp_traffic(&self) -> u64 {
-        self.stream.state().tcp_sent() + self.stream.state().tcp().read
-    }
-
-    /// How much longer a send may wait for its reader, if the kernel is queueing megabytes before
-    /// that reader has even run. The lane must not be taking bytes.
-    #[inline]
-    pub fn lead_over_reader(&self) -> Option<Nanos> {
-        let (state, setup) = (self.stream.state(), self.own.setup.as_ref()?);
-        ((BULK..TOO_LATE).contains(&state.tcp_sent()) && self.may_get_lane()).then_some(())?;
-        let left = setup.patience(state.has_lane()).checked_sub(self.own.waited + 1)?;
-        let is_ahead = O::queued(state.fd(), Queue::Unsent).is_ok_and(|bytes| bytes as u64 >= BULK);
-        (is_ahead && !self.stream.context.is_discouraged()).then_some(left)
-    }
-
-    pub fn note_waited(&mut self, span: Nanos) {
-        self.own.waited += span;
     }
 }

@@ -1,10 +1,12 @@
-//! Merges the lane and TCP into one stream for the reader.
+//! A receive: where it looks for bytes, and when it asks the kernel.
 
-use rsrust_lane::{Corrupt, Next, TcpView};
-use rsrust_lanes::{AnyLane, AwaitedResume, Cursor, Lane, PEER_CHECK};
-use rsrust_os::time::{MICROSECOND, Nanos, SECOND};
+mod backlog;
+mod merge;
+
+use rsrust_lane::{Corrupt, Next};
+use rsrust_lanes::{AnyLane, Lane, PEER_CHECK};
+use rsrust_os::time::{MICROSECOND, Nanos};
 use rsrust_os::{Buffers, Errno, Os, Result};
-use rsrust_status::{Path, Reason};
 
 use crate::common::{Evidence, StandIn};
 use crate::stream::Stream;
@@ -15,10 +17,6 @@ const POLLING: u32 = 8;
 const STREAM: u32 = 64;
 const SMALL: usize = 512;
 const DISTANCE: Nanos = 2 * MICROSECOND;
-/// More than the largest ring and TCP's buffers hold: the peer has reopened a closed gate.
-const MOST_BACKLOG: usize = 128 << 20;
-/// How long TCP bytes that a backlog is waiting for may be on their way.
-const IN_FLIGHT: Nanos = 5 * SECOND;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Receive {
@@ -88,12 +86,13 @@ impl<O: Os> Reader<'_, O> {
         }
         self.keep_distance(into.left());
         let (Stream { slot, common, report, .. }, start) = (&mut *self.stream, into.left());
-        let is_complete = slot.get().is_some_and(|it| it.receive_at_once(&mut common.stream, into));
+        let Some(lane) = slot.get() else { return false };
+        let is_complete = lane.receive_at_once(&mut common.stream, into);
         if into.left() == start {
             self.habits.empty_reads |= u32::from(is_complete);
             return false;
         }
-        report.received(Path::Shm, start - into.left());
+        report.received(lane.path(), start - into.left());
         (self.habits.had_news, self.habits.empty_reads) = (self.habits.kernel_has_news, 0);
         self.habits.streak = self.habits.streak.saturating_add(1);
         is_complete
@@ -233,147 +232,6 @@ impl<O: Os> Reader<'_, O> {
         self.stream.check_late(0);
     }
 
-    /// Reads a stopped lane to its end, and all TCP bytes that come before that.
-    pub fn take_backlog(&mut self) -> Result<(Vec<u8>, Option<AwaitedResume>)> {
-        const PIECE: usize = 64 << 10;
-        let (mut backlog, deadline) = (Vec::new(), O::after(IN_FLIGHT));
-        while self.stream.lane().is_some() {
-            let start = backlog.len();
-            if start > MOST_BACKLOG || backlog.try_reserve(PIECE).is_err() {
-                return Err(Errno::NOBUFS);
-            }
-            backlog.resize(start + PIECE, 0);
-            let (ended, len) = Buffers::over(&mut backlog[start..], |into| {
-                (self.fill(into, Receive::Take, true), into.done())
-            });
-            backlog.truncate(start + len);
-            let state = &mut self.stream.common.stream;
-            if let Some((proof, resume)) = self.stream.slot.drained_up_to_resume(state) {
-                self.stream.remove(proof);
-                return Ok((backlog, Some(resume)));
-            } else if len == 0 && self.stream.lane().is_some() {
-                // A record is waiting for TCP bytes, which will never come once TCP has ended.
-                if ended || O::until(deadline) == 0 {
-                    return Err(Errno::CONNRESET);
-                }
-                O::nap(100 * MICROSECOND);
-            }
-        }
-        Ok((backlog, None))
-    }
-
-    #[inline(always)]
-    fn cursor(&self) -> Cursor {
-        let state = self.stream.state();
-        self.stream.lane().map_or_else(|| Cursor::of(state), |lane| lane.cursor(state))
-    }
-
-    #[inline(always)]
-    fn next(&self, cursor: &mut Cursor) -> std::result::Result<Next, Corrupt> {
-        match self.stream.lane() {
-            Some(lane) => lane.next(self.stream.state(), cursor),
-            None => Ok(cursor.tcp.next()),
-        }
-    }
-
-    /// Fills `into` across the boundaries between the paths: programs take a short read to mean
-    /// that the socket is drained.
-    #[inline]
-    fn gather(&mut self, into: &mut Buffers<'_>, how: Receive) {
-        if self.stream.common.counts_in_doubt {
-            self.stream.common.stream.recount::<O>();
-        }
-        let (mut cursor, mut start) = (self.cursor(), into.done());
-        loop {
-            let next = if into.left() > 0 { self.next(&mut cursor) } else { Ok(Next::Nothing) };
-            let waiting = match (next, self.stream.lane()) {
-                (Ok(Next::Lane(waiting)), Some(lane)) => {
-                    lane.copy(&mut cursor, into, waiting.min(into.left()));
-                    continue;
-                }
-                (Ok(Next::Tcp(waiting)), _) => into.left().min(waiting as usize),
-                (Ok(_), _) => 0,
-                (Err(Corrupt), _) => return self.reset(),
-            };
-            // Bytes taken from TCP cannot be given back, so a relative must not find us between.
-            if how == Receive::Take && (waiting == 0 || self.stream.shared.is_some()) {
-                let took_from_tcp = cursor.tcp.read > self.stream.state().tcp().read;
-                let saved = self.commit(cursor, into, start, waiting > 0);
-                (cursor, start) = (self.cursor(), into.done());
-                if !saved {
-                    return self.gather_again(into, took_from_tcp);
-                }
-            }
-            match if waiting > 0 { self.copy_tcp(cursor.tcp, into, waiting, how) } else { return } {
-                0 => break,
-                bytes => cursor.tcp.read += bytes as u64,
-            }
-        }
-        if how == Receive::Take {
-            self.commit(cursor, into, start, false);
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn gather_again(&mut self, into: &mut Buffers<'_>, took_from_tcp: bool) {
-        match self.is_overtaken() {
-            false => self.gather(into, Receive::Take),
-            true if took_from_tcp => self.stream.reset(Reason::Shared, Errno::CONNRESET),
-            true => {}
-        }
-    }
-
-    #[cold]
-    fn reset(&mut self) {
-        self.stream.reset(Reason::Protocol, Errno::CONNRESET);
-    }
-
-    #[inline(never)]
-    fn copy_tcp(
-        &mut self,
-        at: TcpView,
-        into: &mut Buffers<'_>,
-        limit: usize,
-        how: Receive,
-    ) -> usize {
-        let (fd, skip) = (self.stream.fd(), (at.read - self.stream.state().tcp().read) as usize);
-        let copied = match how {
-            Receive::Take => O::take(fd, into, limit),
-            Receive::Peek => peek_past::<O>(fd, skip, into, limit),
-        };
-        copied.unwrap_or_else(|errno| {
-            self.stream.common.stream.keep_error(errno);
-            0
-        })
-    }
-
-    /// Moves the reader to `cursor`. What `into` got since `start` is TCP's bytes, and then the
-    /// lane's. Returns false if a relative took our turn, and so may have had the lane's.
-    #[inline(always)]
-    fn commit(&mut self, cursor: Cursor, into: &mut Buffers<'_>, start: usize, more: bool) -> bool {
-        let (stream, bytes) = (&mut *self.stream, into.done() - start);
-        if bytes == 0 && !more && stream.state().retiring().is_none() {
-            return true;
-        }
-        let by_tcp = (cursor.tcp.read - stream.state().tcp().read) as usize;
-        cursor.apply(&mut stream.common.stream);
-        if by_tcp > 0 {
-            stream.report.received(Path::Tcp, by_tcp);
-        }
-        if !stream.save() {
-            into.rewind(bytes - by_tcp);
-            return false;
-        }
-        if let Some(path) = stream.step(|lane, _| (lane.consume(&cursor), lane.path()).1) {
-            stream.report.received(path, bytes - by_tcp);
-        }
-        if !more {
-            stream.remove_if_drained();
-        }
-        true
-    }
-
     /// A reader on the sender's heels makes each small message cost two cache misses. So in a
     /// one-way stream of them it lets a few gather.
     #[inline(always)]
@@ -408,17 +266,4 @@ fn pause<O: Os>() {
     while O::now() < until {
         O::relax();
     }
-}
-
-/// Copies up to `limit` bytes that wait in the kernel's socket behind the first `skip`.
-fn peek_past<O: Os>(fd: i32, skip: usize, into: &mut Buffers<'_>, limit: usize) -> Result<usize> {
-    let (mut waiting, mut front) = (O::waiting(fd, skip + limit)?, Vec::new());
-    if into.has_memory() && waiting > skip {
-        front.try_reserve_exact(waiting).or(Err(Errno::AGAIN))?;
-        front.resize(waiting, 0);
-        waiting = O::peek(fd, &mut front)?;
-    }
-    let len = waiting.saturating_sub(skip);
-    into.fill(len, |offset, piece| piece.copy_from_slice(&front[skip + offset..][..piece.len()]));
-    Ok(len)
 }

@@ -1,0 +1,37 @@
+//! Tells when a bulk transfer is outrunning its own set-up.
+
+use rsrust_os::time::Nanos;
+use rsrust_os::{Os, Queue};
+
+use super::Promoter;
+
+/// A transfer is bulk after this much, and ahead of its reader if this much is unsent.
+const BULK: u64 = 256 << 10;
+/// A peer that has not come by now is plain.
+const TOO_LATE: u64 = 4 << 20;
+
+impl<O: Os> Promoter<'_, O> {
+    /// Whether so much has gone by that set-up could be starved by it.
+    pub fn is_in_bulk(&self) -> bool {
+        self.tcp_traffic() > BULK
+    }
+
+    pub(super) fn tcp_traffic(&self) -> u64 {
+        self.stream.state().tcp_sent() + self.stream.state().tcp().read
+    }
+
+    /// How much longer a send may wait for its reader, if the kernel is queueing megabytes before
+    /// that reader has even run. The lane must not be taking bytes.
+    #[inline]
+    pub fn lead_over_reader(&self) -> Option<Nanos> {
+        let (state, setup) = (self.stream.state(), self.own.setup.as_ref()?);
+        ((BULK..TOO_LATE).contains(&state.tcp_sent()) && self.may_get_lane()).then_some(())?;
+        let left = setup.patience(state.has_lane()).checked_sub(self.own.waited + 1)?;
+        let is_ahead = O::queued(state.fd(), Queue::Unsent).is_ok_and(|bytes| bytes as u64 >= BULK);
+        (is_ahead && !self.stream.context.is_discouraged()).then_some(left)
+    }
+
+    pub fn note_waited(&mut self, span: Nanos) {
+        self.own.waited += span;
+    }
+}

@@ -1,0 +1,34 @@
+//! Finds bytes that went round the hooks, by the kernel's counts.
+
+use rsrust_os::{Errno, Os};
+use rsrust_status::Reason;
+
+use super::Stream;
+
+impl<O: Os> Stream<O> {
+    /// Checks the reads (0) or the writes (1), if a call kept that from being done before.
+    #[inline]
+    pub fn check_late(&mut self, direction: usize) {
+        if self.common.unchecked[direction] && self.state().has_lane() {
+            let matches = self.state().check_counts::<O>()[direction];
+            self.common.unchecked[direction] = matches.is_none();
+            if matches == Some(false) {
+                self.pin(Reason::UnseenIo);
+            }
+        }
+    }
+
+    /// Bytes that went round our hooks have no place among the lane's.
+    pub fn audit_writes(&mut self) {
+        let (state, sent) = (&self.common.stream, self.common.sending.used_lane);
+        let can_tell = sent && !state.is_write_shut() && !self.common.counts_in_doubt;
+        if can_tell
+            && state.check_counts::<O>()[1] == Some(false)
+            && O::poll_now(state.fd(), 0) == 0
+            // Our counts are stale if we were stopped and a relative took our turn.
+            && self.save()
+        {
+            self.reset(Reason::UnseenIo, Errno::CONNRESET);
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! What a stream tells the status board of its path, and of why it has no lane.
+
+use log::debug;
+use rsrust_lanes::Lane;
+use rsrust_os::Os;
+use rsrust_status::{Failure, Path, Reason};
+
+use super::Stream;
+use crate::common::StandIn;
+use crate::report::Report;
+
+impl<O: Os> Stream<O> {
+    pub fn open_report(&mut self) {
+        if let Some(role) = self.state().role() {
+            self.report = Report::open(self.context.board(), self.id.index, self.fd(), role);
+            self.report_path();
+        }
+    }
+
+    pub fn report_path(&self) {
+        let on =
+            |lane: &dyn Lane| self.report.on_lane(lane.path(), lane.ring_size(), lane.device());
+        match (&self.common.stand_in, self.pinned().or(self.state().retiring()), self.lane()) {
+            (StandIn::Rsocket(lane), ..) => on(lane),
+            (_, Some(reason), _) => self.report.on_tcp(reason),
+            (_, None, Some(lane)) if lane.is_taken() => on(lane),
+            (_, None, Some(_)) => self.report.on_tcp(Reason::Connecting),
+            (_, None, None) => {}
+        }
+    }
+
+    /// The path of bytes that pass through the kernel's socket.
+    #[inline]
+    pub fn kernel_path(&self) -> Path {
+        if let StandIn::Rsocket(lane) = &self.common.stand_in { lane.path() } else { Path::Tcp }
+    }
+
+    pub fn failure(&self) -> Option<Failure> {
+        self.failure
+    }
+
+    pub fn note_failure(&mut self, failure: Failure) {
+        if self.failure.replace(failure) != Some(failure) {
+            debug!("fd {}: on TCP: {failure}", self.fd());
+        }
+        self.report.failed(failure);
+    }
+}
