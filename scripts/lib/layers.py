@@ -64,7 +64,8 @@ def imports(crate: Path) -> Graph:
 
 def circles(graph: Graph) -> set[frozenset[Module]]:
     def reached(start: Module) -> set[Module]:
-        found, left = set(), [start]
+        found: set[Module] = set()
+        left = [start]
         while left:
             fresh = graph.get(left.pop(), set()) - found
             found |= fresh

@@ -228,20 +228,17 @@ impl<O: Os> End<O> {
         let ended = O::has_ended(interrupted_sender);
         state.recount::<O>();
         let ring = self.outgoing();
-        match Sender::record_owing_wake_byte(&ring, state.tcp_sent) {
-            Some(span) => {
-                let withdraw = || ring.store(Word::LastWithWakeByte, 0);
-                if !ended && !O::cancel_put(interrupted_sender, withdraw) {
-                    return true;
-                }
-                // It may have gone on, and sent the byte, just before.
-                let before = state.tcp_sent;
-                state.recount::<O>();
-                if state.tcp_sent == before {
-                    state.ring.sender.revoke(&ring, span);
-                }
+        if let Some(span) = Sender::record_owing_wake_byte(&ring, state.tcp_sent) {
+            let withdraw = || ring.store(Word::LastWithWakeByte, 0);
+            if !ended && !O::cancel_put(interrupted_sender, withdraw) {
+                return true;
             }
-            None => {}
+            // It may have gone on, and sent the byte, just before.
+            let before = state.tcp_sent;
+            state.recount::<O>();
+            if state.tcp_sent == before {
+                state.ring.sender.revoke(&ring, span);
+            }
         }
         state.ring.interrupted_sender = None;
         false
