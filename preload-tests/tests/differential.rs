@@ -58,7 +58,8 @@ const BESIDE_THE_OLDER_RELEASE: &[&str] = &[
 ];
 
 /// Cases about what comes before a connection is busy. The others run in `eager` mode, to save time.
-const IN_AUTO_MODE: &[&str] = &["inline_calls::", "waiting::nonblocking_"];
+const IN_AUTO_MODE: &[&str] =
+    &["inline_calls::", "signals::handler_starts_", "waiting::nonblocking_"];
 
 /// Cases in which a new holder has not seen the stream's first bytes, so that RDMA needs a key.
 const WITH_A_KEY: &[&str] = &["handed_on::"];

@@ -13,6 +13,7 @@ pub const CASES: &[Case] = cases![
     waits_never_restart,
     masked_waits_deliver_a_pending_signal,
     handler_uses_the_socket_it_interrupts,
+    handler_starts_no_thread,
     jump_out_of_a_blocked_call,
     interrupted_after_a_slow_chat
 ];
@@ -116,6 +117,23 @@ fn handler_uses_the_socket_it_interrupts(pair: &Pair) {
         let sent = pair.number_from_a(|| sent);
         pair.b(|| assert_eq!(received.iter().filter(|&&found| found == byte).count(), sent));
     }
+}
+
+/// pthread_create calls malloc, whose lock the interrupted code may hold.
+fn handler_starts_no_thread(pair: &Pair) {
+    extern "C" fn make_busy(_: c_int) {
+        let (socket, message) = (Fd(HANDLERS_SOCKET.load(Relaxed)), pattern(4 * KIB));
+        for _ in 0..100 {
+            socket.send_all(&message);
+            assert!(socket.recv_exactly(message.len()).0 == message);
+        }
+        note!(std::fs::read_dir("/proc/self/task").unwrap().count());
+    }
+    let socket = pair.connection();
+    HANDLERS_SOCKET.store(socket.0, Relaxed);
+    handle_signal(SIGUSR1, 0, make_busy);
+    pair.both(|| signal_self(SIGUSR1));
+    pair.prove_lane(socket);
 }
 
 fn interrupted_after_a_slow_chat(pair: &Pair) {
