@@ -46,8 +46,11 @@ impl Next {
                 let (path, address) =
                     later(|object| Some((object.path, object.address_of(self.name)?)))?;
                 let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
-                // SAFETY: the path is a C string, and nothing new is loaded.
-                unsafe { libc::dlopen(path.as_ptr(), flags) };
+                // glibc stays anyway, and our hook would take opening it for the program's doing.
+                if !is_glibc(path) {
+                    // SAFETY: the path is a C string, and nothing new is loaded.
+                    unsafe { libc::dlopen(path.as_ptr(), flags) };
+                }
                 Some(address)
             });
             Some(self.set(found?))
