@@ -51,8 +51,7 @@ pub fn everything<O: Os>(process: &Process<O>, reason: Reason) {
         let mut doorbells: Vec<_> = doorbells.collect();
         doorbells.dedup();
         process.sets().iter().for_each(|set| set.silence(&doorbells));
-        context.write_summary();
-        context.stand_down();
+        context.stand_down(reason);
     }
 }
 

@@ -8,7 +8,7 @@ use rsrust_lanes::Resources;
 use rsrust_os::time::{Nanos, SECOND};
 use rsrust_os::{Mutex, Os};
 use rsrust_settings::Settings;
-use rsrust_status::Board;
+use rsrust_status::{Board, Failure, Reason, Step, Summary};
 
 use crate::group::{ForkGroup, SharedSlot};
 
@@ -73,8 +73,18 @@ impl<O: Os> Context<O> {
         self.active.load(Acquire)
     }
 
-    /// From now on we make no system call that the program did not ask for.
-    pub fn stand_down(&self) {
+    /// From now on we make no system call that the program did not ask for, and count nothing.
+    pub fn stand_down(&self, reason: Reason) {
+        let failure = Failure::new(Step::StandDown, libc::ECANCELED).because(reason);
+        match (&*self.board.lock(), &self.settings().summary_file) {
+            (Some((board, _)), _) => board.note_failure(failure),
+            (None, Some(path)) => {
+                let summary = Summary::of_failure(O::process_id().cast_unsigned(), failure);
+                O::append_to(path, &format!("{summary}\n"));
+            }
+            (None, None) => {}
+        }
+        self.write_summary();
         self.active.store(false, Release);
     }
 

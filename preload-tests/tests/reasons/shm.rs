@@ -139,7 +139,31 @@ ctypes.PyDLL(None).syscall({}, {flags}, 0, 0, 0, 0) or os._exit(0)",
         libc::SYS_clone
     );
     let ends = with_client(End::doing(100, &clone));
-    ends.client.blames("shared", "Forked relatives", "Close the socket");
+    ends.client.mentions("shared", "Forked relatives", "Close the socket");
+    ends.client.mentions("shared", "later bytes took TCP", "uncounted");
+    ends.server.blames_the_peer();
+}
+
+/// The program installs a filter of its own, which kills for `memfd_create`.
+#[test]
+fn seccomp_midway() {
+    let install = format!(
+        "
+import ctypes, struct
+steps = (0x20, 0, 0, 0), (0x15, 0, 1, {}), (6, 0, 0, {}), (6, 0, 0, {})
+code = ctypes.create_string_buffer(b''.join(struct.pack('HBBI', *step) for step in steps))
+prctl = ctypes.CDLL(None).prctl
+assert prctl({}, 1, 0, 0, 0) == 0
+assert prctl({}, {}, struct.pack('HP', len(steps), ctypes.addressof(code))) == 0",
+        libc::SYS_memfd_create,
+        libc::SECCOMP_RET_KILL_PROCESS,
+        libc::SECCOMP_RET_ALLOW,
+        libc::PR_SET_NO_NEW_PRIVS,
+        libc::PR_SET_SECCOMP,
+        libc::SECCOMP_MODE_FILTER,
+    );
+    let ends = with_client(End::doing(100, &install));
+    ends.client.mentions("seccomp", "A seccomp filter forbids", "later bytes took TCP");
     ends.server.blames_the_peer();
 }
 

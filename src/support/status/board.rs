@@ -10,7 +10,7 @@ use rustix::process::{self, Resource};
 
 use crate::layout::{self, FAILURE_WORDS, HEADER_BYTES, SLOT_BYTES, header as at};
 use crate::mapping::Mapping;
-use crate::{Connection, MAX_SLOTS, MEMFD_NAME, Path, Slot, Summary, Totals};
+use crate::{Connection, Failure, MAX_SLOTS, MEMFD_NAME, Path, Slot, Summary, Totals};
 
 /// A process's connections and totals. A forked child drops its copy and creates its own.
 pub struct Board {
@@ -71,13 +71,16 @@ impl Board {
         for (reason, bytes) in connection.tcp_bytes_by_reason() {
             add(at::REASON_BYTES + reason as usize, bytes);
         }
-        if let Some(failure) = connection.failure {
-            let first = at::FAILURES + failure.reason as usize * FAILURE_WORDS;
-            for (word, value) in (first..).zip(layout::encode_failure(failure)) {
-                header[word].store(value, Relaxed);
-            }
-        }
+        connection.failure.inspect(|failure| self.note_failure(*failure));
         add(at::CLOSES_DONE, 1);
+    }
+
+    /// Replaces the last failure of its reason in the totals.
+    pub fn note_failure(&self, failure: Failure) {
+        let first = at::FAILURES + failure.reason as usize * FAILURE_WORDS;
+        for (word, value) in (first..).zip(layout::encode_failure(failure)) {
+            self.mapping.header()[word].store(value, Relaxed);
+        }
     }
 
     /// Closed and open connections together, as one [`Summary`] line with its newline.

@@ -113,6 +113,7 @@ vocabulary! {
         StartThread = 23, "start_thread";
         OpenFolder = 24, "open_folder";
         Probe = 25, "probe";
+        StandDown = 26, "stand_down";
     }
 }
 
@@ -141,6 +142,7 @@ impl Failure {
     /// The errno's own text, unless that would mislead.
     pub fn cause(&self) -> String {
         match self.reason {
+            _ if self.step == Step::StandDown => "later bytes took TCP, uncounted".into(),
             Reason::UnmappedUser => "the peer's user is not mapped".into(),
             Reason::Rendezvous if self.errno == libc::EUSERS => {
                 "too many network namespaces".into()
