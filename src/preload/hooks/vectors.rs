@@ -5,10 +5,12 @@ use std::ffi::{c_int, c_void};
 
 use libc::{iovec, msghdr, off_t, socklen_t};
 use rsrust_os::Buffers;
+use rsrust_os::linux::raw;
 use rsrust_status::Reason;
 
 use super::memory::is_plausible;
 use super::pin;
+use crate::table;
 
 /// `MSG_CMSG_COMPAT`, which only the kernel's 32-bit entry points may set.
 const KERNELS_OWN: c_int = c_int::MIN;
@@ -49,7 +51,9 @@ pub fn message_flags(fd: c_int, offset: off_t, flags: c_int) -> Option<c_int> {
     match flags & !IGNORED {
         _ if offset != -1 => None,
         0 => Some(0),
-        libc::RWF_NOWAIT => Some(libc::MSG_DONTWAIT),
+        libc::RWF_NOWAIT => {
+            (table::is_tracked(fd) && raw::sockets_take_nowait()).then_some(libc::MSG_DONTWAIT)
+        }
         // Each version of Linux accepts more of the others.
         _ => {
             pin::because(fd, Reason::Unsupported);

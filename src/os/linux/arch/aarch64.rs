@@ -57,6 +57,25 @@ pub unsafe fn syscall(number: c_long, [a, b, c, d, e, f]: [usize; 6]) -> isize {
     result
 }
 
+/// The body of a signal handler that goes on to `$function`, with two more arguments: `$index`, and
+/// the stack pointer as it was on entry.
+macro_rules! jump_with_stack {
+    ($function:ident, $index:ident) => {
+        std::arch::naked_asm!("mov x3, #{}", "mov x4, sp", "b {}", const $index, sym $function)
+    };
+}
+pub(crate) use jump_with_stack;
+
+/// The records of a handler that the kernel has called. It passes them only under SA_SIGINFO, but
+/// they always begin its frame.
+pub fn signal_frame(
+    _info: *mut libc::siginfo_t,
+    _context: *mut libc::ucontext_t,
+    stack: usize,
+) -> (*mut libc::siginfo_t, *mut libc::ucontext_t) {
+    (stack as _, (stack + size_of::<libc::siginfo_t>()) as _)
+}
+
 /// Calls `function(argument)` on another stack.
 ///
 /// # Safety

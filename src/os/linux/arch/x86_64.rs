@@ -54,6 +54,24 @@ pub unsafe fn syscall(number: c_long, [a, b, c, d, e, f]: [usize; 6]) -> isize {
     result
 }
 
+/// The body of a signal handler that goes on to `$function`, with two more arguments: `$index`, and
+/// the stack pointer as it was on entry.
+macro_rules! jump_with_stack {
+    ($function:ident, $index:ident) => {
+        std::arch::naked_asm!("mov ecx, {}", "mov r8, rsp", "jmp {}", const $index, sym $function)
+    };
+}
+pub(crate) use jump_with_stack;
+
+/// The records of a handler that the kernel has called. It passes both, with or without SA_SIGINFO.
+pub fn signal_frame(
+    info: *mut libc::siginfo_t,
+    context: *mut libc::ucontext_t,
+    _stack: usize,
+) -> (*mut libc::siginfo_t, *mut libc::ucontext_t) {
+    (info, context)
+}
+
 /// Calls `function(argument)` on another stack.
 ///
 /// # Safety

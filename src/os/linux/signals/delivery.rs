@@ -117,7 +117,7 @@ pub unsafe fn run(handler: Handler, signal: c_int, info: *mut siginfo_t, context
 }
 
 /// # Safety
-/// The last three arguments must be those that the kernel gave `forwarder`.
+/// The last three arguments must be those of the frame that the kernel made for `forwarder`.
 #[cold]
 pub unsafe fn defer(
     handler: Handler,

@@ -11,6 +11,7 @@ use libc::{SIG_DFL, SIG_ERR, SIG_IGN, sighandler_t, siginfo_t, ucontext_t};
 
 use super::delivery::{self, Handler};
 use super::kernel::{Action, LAST_SIGNAL};
+use crate::linux::arch;
 
 const ROW: usize = 16;
 const COUNT: usize = ROW * ROW;
@@ -39,30 +40,31 @@ macro_rules! table {
 static FORWARDERS: [[Handler; ROW]; ROW] =
     table!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15; [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15]);
 
+#[unsafe(naked)]
 unsafe extern "C" fn forwarder<const INDEX: usize>(
-    signal: c_int,
-    info: *mut siginfo_t,
-    context: *mut ucontext_t,
+    _: c_int,
+    _: *mut siginfo_t,
+    _: *mut ucontext_t,
 ) {
-    // SAFETY: a handler's arguments.
-    unsafe { forward(signal, info, context, INDEX) }
+    arch::jump_with_stack!(forward, INDEX)
 }
 
-/// The kernel passes all three arguments to every handler, but another handler may pass only one.
-#[inline(never)]
+/// Only `signal` is certain: another handler may pass no more, nor need the kernel.
 unsafe extern "C" fn forward(
     signal: c_int,
     info: *mut siginfo_t,
     context: *mut ucontext_t,
     index: usize,
+    stack: usize,
 ) {
     // SAFETY: a slot holds a handler before its forwarder is given out.
     let handler = unsafe { std::mem::transmute::<usize, Handler>(HANDLERS[index].load(Acquire)) };
-    // SAFETY: a handler's arguments. They are the kernel's if it is what called us.
+    // SAFETY: a handler's arguments. The kernel's frame is on the stack if it is what called us.
     unsafe {
         if !(1..=LAST_SIGNAL).contains(&signal) {
             handler(signal, info, context);
         } else if delivery::is_deferring() && came_from_kernel(signal) {
+            let (info, context) = arch::signal_frame(info, context, stack);
             delivery::defer(handler, address(index), signal, info, context);
         } else {
             delivery::run(handler, signal, info, context);
