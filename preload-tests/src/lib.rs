@@ -18,6 +18,7 @@
 //! An `#[ignore]`d test runs under `scripts/test --full`, or under `--soak` if its name contains `soak`.
 
 mod command;
+mod compiler;
 mod host;
 mod job;
 mod lab;
@@ -28,6 +29,7 @@ mod payload;
 mod site;
 
 pub use command::{Command, quote};
+pub use compiler::compile;
 pub use host::Host;
 pub use job::{Job, Output};
 pub use meter::Meter;

@@ -10,6 +10,7 @@ pub mod blocking;
 mod caller;
 mod connection;
 pub mod epoll;
+mod give_way;
 mod patience;
 pub mod poll;
 mod registry;

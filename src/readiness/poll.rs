@@ -7,10 +7,10 @@ use rsrust_socket::{SocketId, Watch, Writable};
 use smallvec::SmallVec;
 
 use crate::caller::Caller;
-use crate::epoll;
 use crate::registry::Registry;
 use crate::spin::Turn;
 use crate::survey::survey;
+use crate::{epoll, give_way};
 
 const READ: i16 = POLLIN | POLLRDNORM;
 const WRITE: i16 = POLLOUT | POLLWRNORM;
@@ -38,8 +38,10 @@ pub fn poll<O: Os>(
     mask: Mask<'_>,
     real: Real<'_>,
 ) -> Result<usize> {
-    ask_kernel_alone(caller, entries, span, real)
-        .unwrap_or_else(|| with_lanes(caller, entries, span, mask))
+    give_way::after(caller.registry, span, || {
+        ask_kernel_alone(caller, entries, span, real)
+            .unwrap_or_else(|| with_lanes(caller, entries, span, mask))
+    })
 }
 
 /// Makes the program's own call, unless a socket has a lane. One that gets a lane meanwhile will

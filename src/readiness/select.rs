@@ -8,7 +8,7 @@ use rsrust_os::time::Nanos;
 use rsrust_os::{Errno, Mask, Os, Result};
 
 use crate::caller::Caller;
-use crate::poll;
+use crate::{give_way, poll};
 
 const BITS: usize = u64::BITS as usize;
 /// For the read, write and exception sets: what to ask poll, and which answers count.
@@ -49,6 +49,17 @@ impl Sets<'_> {
 
 /// `real` makes the program's call, if the kernel alone can answer it.
 pub fn select<O: Os>(
+    caller: Caller<'_, O>,
+    sets: &Sets<'_>,
+    span: Nanos,
+    mask: Mask<'_>,
+    real: &dyn Fn() -> Result<usize>,
+) -> Result<usize> {
+    give_way::after(caller.registry, span, || wait(caller, sets, span, mask, real))
+}
+
+#[inline]
+fn wait<O: Os>(
     caller: Caller<'_, O>,
     sets: &Sets<'_>,
     span: Nanos,

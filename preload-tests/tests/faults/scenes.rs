@@ -2,9 +2,9 @@
 
 use std::sync::LazyLock;
 
-use preload_tests::{Job, Site};
+use preload_tests::{Job, Site, compile};
 
-use crate::stress::{Figures, compile, figures};
+use crate::stress::{Figures, figures};
 
 /// The peer stays stopped until the call is over, so this only tells a wait with a limit from none.
 const NO_WAIT_MS: u64 = 4000;

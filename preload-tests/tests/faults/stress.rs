@@ -1,11 +1,9 @@
 //! Starts the `stress` program on both hosts, and reads what it prints.
 
 use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::LazyLock;
-use std::{fs, process};
 
-use preload_tests::{Command, Host, Job, Site, built, quote};
+use preload_tests::{Command, Host, Job, Site, built, compile, quote};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -27,19 +25,6 @@ pub type Figures = BTreeMap<String, u64>;
 pub fn figures(output: &str) -> Figures {
     let pairs = output.split_whitespace().filter_map(|word| word.split_once('='));
     pairs.map(|(name, value)| (name.to_owned(), value.parse().expect("a number"))).collect()
-}
-
-/// Builds C on this machine, since that is slow in a guest. A guest caches a file by its name.
-pub fn compile(name: &str, source: &str, flags: &[&str]) -> String {
-    let mut hasher = DefaultHasher::new();
-    source.hash(&mut hasher);
-    let path = format!("{}/{name}-{:x}", env!("CARGO_TARGET_TMPDIR"), hasher.finish());
-    let file = format!("{path}.c");
-    fs::write(&file, source).expect("write the source");
-    let mut cc = process::Command::new("cc");
-    cc.args(["-Wall", "-Werror", &file, "-o", &path]).args(flags);
-    assert!(cc.status().expect("start cc").success());
-    path
 }
 
 /// Two hosts on which any user can run `./stress`, and the address at which they meet.

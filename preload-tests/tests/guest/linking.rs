@@ -34,6 +34,14 @@ fn another_interposer_on_either_side() {
 }
 
 #[test]
+fn a_wrapper_of_dlsym_on_either_side() {
+    let workshop = workshop().library("wrapper.so", "dlsym_wrapper.c", "");
+    for order in ["$LD_PRELOAD ./wrapper.so", "./wrapper.so $LD_PRELOAD"] {
+        workshop.passes(&format!(r#"LD_PRELOAD="{order}" ./linking plainly"#));
+    }
+}
+
+#[test]
 fn two_copies_of_the_library() {
     let workshop = workshop();
     workshop.0.a.sh(format!("cp {} copy.so", built("librsrust.so"))).succeed();

@@ -1,6 +1,6 @@
 //! The reasons that arise between two hosts.
 
-use preload_tests::Site;
+use preload_tests::{Site, compile, quote};
 
 use crate::chat::{End, Summaries, chat};
 
@@ -43,8 +43,8 @@ fn memlock() {
 #[test]
 fn device_limit() {
     let site = Site::rdma();
-    site.b.write_file("tamper.c", include_str!("../faults/tamper.c"));
-    site.b.sh("cc -shared -fPIC tamper.c -o tamper.so").succeed();
+    let tamper = compile("tamper", include_str!("../faults/tamper.c"), &["-shared", "-fPIC"]);
+    site.b.sh(format!("cp {} tamper.so", quote(&tamper))).succeed();
     let refuse =
         "export LD_PRELOAD=$PWD/tamper.so FAIL_FUNCTION=ibv_reg_mr FAIL_ERRNO=12 FAIL_RESULT=0";
     let ends = chat(&site, ROUNDS, End::after(refuse), End::USUAL);
@@ -52,11 +52,11 @@ fn device_limit() {
     ends.server.blames_the_peer();
 }
 
+/// A new lane comes at once, so the server has no loss worth telling.
 #[test]
 fn credentials() {
     let ends = with_client(End::doing(ROUNDS / 2, "os.seteuid(65534); os.seteuid(0)"));
     ends.client.mentions("credentials", "changed its user", "as the new user");
-    ends.server.mentions("peer-left", "The peer went back to TCP", "at the other end");
 }
 
 #[test]

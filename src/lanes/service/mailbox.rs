@@ -24,6 +24,8 @@ pub struct Mailbox<O: Os> {
     needs_thread: AtomicBool,
     started: AtomicBool,
     setting_up: AtomicBool,
+    /// A bulk transfer has gone on during set-up, in a call that could not wait.
+    outrun: AtomicBool,
     /// The thread may be inside the RDMA libraries or the dynamic loader.
     working: AtomicBool,
     /// It was when this process was forked, so their locks may be held for good.
@@ -48,6 +50,7 @@ impl<O: Os> Mailbox<O> {
             needs_thread: AtomicBool::new(false),
             started: AtomicBool::new(false),
             setting_up: AtomicBool::new(false),
+            outrun: AtomicBool::new(false),
             working: AtomicBool::new(false),
             libraries_lost: parent
                 .is_some_and(|parent| parent.libraries_lost || parent.working.load(SeqCst)),
@@ -138,6 +141,15 @@ impl<O: Os> Mailbox<O> {
     /// Whether a lane is being set up, as opposed to waited for.
     pub fn is_setting_up(&self) -> bool {
         self.setting_up.load(Acquire)
+    }
+
+    pub fn note_outrun(&self) {
+        self.outrun.store(true, Release);
+    }
+
+    #[inline]
+    pub fn take_outrun(&self) -> bool {
+        self.outrun.load(Acquire) && self.outrun.swap(false, Acquire)
     }
 
     pub(crate) fn note_setting_up(&self, busy: bool) {

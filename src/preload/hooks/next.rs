@@ -35,8 +35,12 @@ impl Next {
     pub fn find(&self, look_up: impl FnOnce() -> usize) -> Option<usize> {
         let found = after_us(self.name).map(|_| look_up())?;
         let owner = later(|object| Some(object).filter(|object| object.contains(found)));
-        let glibc = owner.filter(|object| is_glibc(object.path));
-        Some(glibc.and_then(|object| object.address_of(self.name)).unwrap_or(found))
+        match owner {
+            Some(glibc) if is_glibc(glibc.path) => glibc.address_of(self.name).or(Some(found)),
+            Some(_) => Some(found),
+            // An earlier preload wraps dlsym, and so searches from its own place: it has found us.
+            None => later(|object| object.address_of(self.name)),
+        }
     }
 
     /// As [`Self::find`], or in a library that a plug-in has brought along, which then stays loaded.

@@ -1,7 +1,7 @@
 //! The waits that a lane's set-up may cause.
 //!
 //! In `require` mode a connection gets a lane before its first byte, or fails. Otherwise only a bulk
-//! transfer waits, so as not to outrun its set-up, and only in a call that could block for ever.
+//! transfer waits, so as not to outrun its set-up, and only in a call that may block.
 
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos, SECOND};
 use rsrust_os::{Os, Result};
@@ -9,13 +9,11 @@ use rsrust_socket::SocketId;
 
 use super::call::Call;
 use crate::registry::Registry;
-use crate::service;
+use crate::{give_way, service};
 
 const REQUIRED_WITHIN: Nanos = 5 * SECOND;
 /// How long an accept waits for the client, whose connect has only just returned, to listen.
 const GREETING: Nanos = 100 * MILLISECOND;
-/// The longest that one call gives way to the service thread.
-const GIVE_WAY: Nanos = 200 * MILLISECOND;
 /// After waiting in vain, the whole process does not wait for this many times as long.
 const DISCOURAGEMENT: Nanos = 400;
 
@@ -67,13 +65,20 @@ fn insist<O: Os>(call: &mut Call<'_, O>) -> Result<()> {
     if promoter.is_overdue() { Err(O::on_spare_stack(|| promoter.refuse())) } else { Ok(()) }
 }
 
-/// With no spare core, a bulk transfer on TCP starves the very work that would take it off TCP.
 fn give_way<O: Os>(call: &mut Call<'_, O>) -> Result<()> {
-    let mailbox = call.caller.registry.context().resources().mailbox();
-    let starves = mailbox.is_setting_up() && call.socket()?.promoter().is_in_bulk();
-    if starves && O::cores() <= 2 && call.timeout()? == Some(NEVER) {
+    let registry = call.caller.registry;
+    let mailbox = registry.context().resources().mailbox();
+    if mailbox.is_setting_up() && call.socket()?.promoter().is_in_bulk() && O::cores() <= 2 {
+        let deadline = match call.timeout()? {
+            None => {
+                mailbox.note_outrun();
+                return Ok(());
+            }
+            Some(NEVER) => NEVER,
+            Some(_) => call.deadline()?,
+        };
         call.unlock();
-        O::wait_until(GIVE_WAY, || !mailbox.is_setting_up() || O::signal_is_deferred());
+        give_way::pause(registry, deadline);
     }
     Ok(())
 }

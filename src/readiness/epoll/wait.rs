@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::order::{self, Arrivals};
 use crate::caller::Caller;
+use crate::give_way;
 use crate::registry::Registry;
 use crate::sets::{Membership, OwnEvent, Round, Set, SocketIds};
 use crate::spin::Turn;
@@ -45,6 +46,16 @@ struct Scan {
 }
 
 pub fn wait<O: Os>(
+    caller: Caller<'_, O>,
+    set: &Set<O>,
+    out: &mut [epoll_event],
+    request: Request<'_>,
+) -> Result<usize> {
+    give_way::after(caller.registry, request.span, || gather(caller, set, out, request))
+}
+
+#[inline]
+fn gather<O: Os>(
     caller: Caller<'_, O>,
     set: &Set<O>,
     out: &mut [epoll_event],

@@ -7,9 +7,9 @@ mod queues;
 
 use std::sync::LazyLock;
 
-use preload_tests::{Command, Site, built};
+use preload_tests::{Command, Site, built, compile};
 
-use crate::stress::{Role, Stage, Stream, compile};
+use crate::stress::{Role, Stage, Stream};
 
 static WRAPPER: LazyLock<String> =
     LazyLock::new(|| compile("strict", include_str!("strict.c"), &["-shared", "-fPIC"]));
