@@ -65,7 +65,10 @@ const IN_AUTO_MODE: &[&str] =
 const WITH_A_KEY: &[&str] = &["handed_on::"];
 
 /// An RDMA lane has no doorbells, does not grow, and does not know when its bytes were sent.
+/// Its unread bytes reach a child only through new memory and a descriptor.
 const ON_ONE_HOST_ONLY: &[&str] = &[
+    "tight_process::forks_with_no_address_space",
+    "tight_process::forks_with_no_descriptors",
     "event_order::edge_triggered",
     "event_order::level_triggered",
     "event_order::one_event_at_a_time",

@@ -5,7 +5,6 @@ use std::os::fd::{AsRawFd, RawFd};
 
 use rsrust_os::{Errno, Os};
 use rsrust_status::Failure;
-use rustix::net::Shutdown;
 
 use crate::any::AnyLane;
 use crate::lane::{Effects, Lane};
@@ -91,7 +90,6 @@ impl<O: Os> Slot<O> {
     pub fn reset(&mut self, state: &mut StreamState, errno: Option<Errno>) -> Proof {
         if errno.is_some() {
             O::disconnect(state.fd);
-            let _ = O::shutdown(state.fd, Shutdown::Both);
             state.error = errno;
         }
         self.lane.iter_mut().for_each(Lane::abandon);

@@ -144,8 +144,11 @@ impl<O: Os> Connection<O> {
         let numbers = 1 + self.aliases.len();
         let (is_alone, mut lending) = (self.calls == 0, self.socket.lending());
         if lending.is_repaid(numbers) {
-            match if lending.may_be_relayed() { lending.recall(is_alone) } else { Recall::NoRelay }
-            {
+            match if lending.may_be_relayed() {
+                lending.recall(is_alone, numbers)
+            } else {
+                Recall::NoRelay
+            } {
                 Recall::NoRelay => lending.end(),
                 Recall::NotNow => {}
                 Recall::Done(real, role, unread) => self.take_back(real.as_raw_fd(), role, &unread),

@@ -235,7 +235,8 @@ impl<O: Os> Poll<'_, O> {
                 (&mut self.asked[polled.index as usize], self.kernel[polled.index as usize]);
             entry.revents |= polled.ready;
             if kernel.revents & !WRITE != 0 {
-                self.registry.with(polled.id, |conn| conn.socket().reader().note_kernel_event());
+                let has_failed = kernel.revents & (POLLHUP | POLLERR) != 0;
+                self.registry.with(polled.id, |conn| conn.socket().note_kernel_event(has_failed));
             }
             // A dead socket is writable, so that the sender finds out.
             let is_withheld = kernel.events != entry.events;

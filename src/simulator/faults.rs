@@ -12,6 +12,8 @@ use crate::scene::{Crowd, Fault, Job, Scene, scene};
 #[derive(Clone, Copy, Debug)]
 pub enum Repair {
     Continue(Pid),
+    /// A stop has lasted for so long that relatives give up on an RDMA lane. It ends a little later.
+    Outlast(Pid),
     Replenish(Pid),
     MendLink,
 }
@@ -58,7 +60,8 @@ pub fn inflict(fault: Fault) -> Option<(Nanos, Repair)> {
             );
             world(|world| world.threads[thread].stalled_until = until);
             // Its relatives must wait for a lock that it holds.
-            scene(|scene| running.iter().for_each(|id| hold(scene, *id, until)));
+            let living = kernel(|kernel| kernel.living());
+            scene(|scene| living.iter().for_each(|id| hold(scene, *id, until)));
         }
         Fault::Signal => {
             let threads = world(|world| {
@@ -92,7 +95,7 @@ pub fn inflict(fault: Fault) -> Option<(Nanos, Repair)> {
     None
 }
 
-fn is_starting_relay(process: Pid) -> bool {
+pub fn is_starting_relay(process: Pid) -> bool {
     world(|world| world.threads_of(process).iter().any(|id| world.threads[*id].is_starting_relay))
 }
 
@@ -104,7 +107,10 @@ pub fn repair(repair: Repair) {
             kernel(|kernel| kernel.set_life(process, Life::Running));
             scene(|scene| hold(scene, process, now));
         }
-        Repair::Continue(_) => {}
+        Repair::Outlast(process) if kernel(|kernel| kernel.life(process)) == Life::Stopped => {
+            scene(|scene| scene.excuse = Some("an RDMA lane's owner was stopped for long"));
+        }
+        Repair::Continue(_) | Repair::Outlast(_) => {}
         Repair::Replenish(process) => kernel(|kernel| {
             let process = kernel.process(process);
             (process.is_out_of_memory, process.is_out_of_descriptors) = (false, false);

@@ -10,7 +10,7 @@ use crate::scene::{self, Plan, Side, scene};
 use crate::{hooks, programs};
 
 /// More than any run needs, even one that spins through a long stop.
-const MOST_STEPS: u64 = 5_000_000;
+const MOST_STEPS: u64 = 25_000_000;
 
 /// What runs have done, to show that they do something.
 #[derive(Default)]
@@ -72,7 +72,14 @@ fn supervise(plan: &Plan) {
         match machine::run(step, next_repair.min(stalled_at())) {
             Pause::End => return,
             Pause::Steps => {
-                repairs.extend(faults::inflict(fault.expect("the run never ends").1));
+                let repair = faults::inflict(fault.expect("the run never ends").1);
+                if let (true, Some((NEVER, Repair::Continue(id)))) = (plan.network.has_rdma, repair)
+                {
+                    repairs.push((kernel(|it| it.now()) + 14 * SECOND, Repair::Outlast(id)));
+                    repairs.push((kernel(|it| it.now()) + 20 * SECOND, Repair::Continue(id)));
+                } else {
+                    repairs.extend(repair);
+                }
                 fault = next_fault(step);
             }
             Pause::Time if kernel(|kernel| kernel.now()) >= next_repair => {
@@ -80,9 +87,6 @@ fn supervise(plan: &Plan) {
             }
             Pause::Time if kernel(|kernel| kernel.now()) >= stalled_at() => {
                 check_that_nothing_is_owed();
-                if plan.network.has_rdma {
-                    scene(|scene| scene.excuse = Some("an RDMA lane's owner was stopped for long"));
-                }
                 let stop =
                     repairs.iter().position(|(_, repair)| matches!(repair, Repair::Continue(_)));
                 faults::repair(repairs.remove(stop.expect("the programs hang")).1);
@@ -110,7 +114,9 @@ fn check_that_nothing_is_owed() {
         for job in readers.iter().filter(|job| !is_stopped(job.process)) {
             let ledger = scene.incoming(job);
             let owed = ledger.total_accepted().saturating_sub(ledger.received);
-            let is_owed = owed >= ledger.needed.max(1) && !ledger.may_have_gaps;
+            // A backlog for a relay may end in a record whose wake byte a stopped peer still owes.
+            let awaits_peer = faults::is_starting_relay(job.process);
+            let is_owed = owed >= ledger.needed.max(1) && !ledger.may_have_gaps && !awaits_peer;
             assert!(!is_owed, "a reader sleeps through {owed} bytes: {job:?}");
         }
     });

@@ -89,7 +89,10 @@ impl<O: Os> Lending<'_, O> {
         let (own, shared) = (self.stream.context.process_id(), &self.stream.shared);
         let is_known =
             |id| id == own || shared.as_ref().is_some_and(|it| it.place().0.is_enrolled(id));
-        loan.is_repaid::<O>(self.stream.fd(), numbers, is_known)
+        let (fd, state) = (self.stream.fd(), self.stream.state());
+        // A borrower's FIN would pass for a byte with us, and for our death with the peer.
+        loan.is_repaid::<O>(fd, numbers, is_known)
+            && (state.is_write_shut() || O::established_as(fd).is_some())
     }
 
     /// Ends a loan that is repaid. Only the kernel knows what the borrowers moved.
@@ -99,7 +102,7 @@ impl<O: Os> Lending<'_, O> {
     }
 
     /// Asks a relay for the real socket. `is_alone` says that nobody else is using the stand-in.
-    pub fn recall(&mut self, is_alone: bool) -> Recall<O> {
+    pub fn recall(&mut self, is_alone: bool, numbers: usize) -> Recall<O> {
         let (fd, common) = (self.stream.fd(), &self.stream.common);
         let call = match O::addresses(fd).map(|(local, peer)| O::dial(peer, local)) {
             Ok(Ok(call)) => call,
@@ -108,7 +111,9 @@ impl<O: Os> Lending<'_, O> {
             }
             _ => return Recall::NotNow,
         };
-        let is_idle = common.stream.is_idle() && common.waiters.threads == 0 && common.holders == 1;
+        let is_idle = common.stream.is_idle() && common.waiters.threads == 0 && common.holders == 1
+            // A relative whose exec failed has the stand-in still, and is not counted.
+            && (!common.may_regain_holder || O::is_sole_holder(fd, numbers, &|_| false));
         let Some((real, role)) =
             (is_alone && is_idle).then(|| ask::<O>(call.as_raw_fd(), fd)).flatten()
         else {

@@ -203,6 +203,15 @@ impl<O: Os> Socket<O> {
         self.stream.step(|lane, state| lane.check_peer(state));
     }
 
+    /// A wait saw an event on the kernel's socket. After a hang-up, the next send must fail.
+    #[inline]
+    pub fn note_kernel_event(&mut self, is_hang_up: bool) {
+        self.reader().note_kernel_event();
+        if is_hang_up {
+            O::on_spare_stack(|| self.check_peer());
+        }
+    }
+
     pub fn heard_from_peer(&mut self) {
         self.stream.step(|lane, _| lane.heard_from_peer(O::now()));
     }

@@ -8,11 +8,14 @@ use std::os::fd::RawFd;
 use libc::{POLLIN, pollfd};
 use rsrust_lanes::{Lane, Waiters, Wake};
 use rsrust_os::Os;
-use rsrust_os::time::{NEVER, Nanos};
+use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
 
 use crate::common::Evidence;
 use crate::sleep_set::SleepSet;
 use crate::stream::Stream;
+
+/// A lane that is slow to end may go to a relay, which wakes nobody who sleeps on the real socket.
+const RELAY_CHECK: Nanos = 200 * MILLISECOND;
 
 /// One waiter's claim on a socket.
 #[derive(Clone, Copy)]
@@ -112,6 +115,9 @@ impl<O: Os> Waiting<'_, O> {
             Some(Wake::After(span)) => (None, span),
             Some(Wake::SocketSuffices) | None => (None, NEVER),
         };
+        let state = self.stream.state();
+        let is_ending = kind == Kind::Reader && state.has_lane() && state.retiring().is_some();
+        let longest_sleep = longest_sleep.min(if is_ending { RELAY_CHECK } else { NEVER });
         let has_doorbell = channel.is_some() && matches!(wake, Some(Wake::Doorbell(_)));
         let generation = self.stream.state().generation();
         let watch = Watch { kind, generation, channel, has_doorbell, longest_sleep };

@@ -11,6 +11,8 @@ pub const CASES: &[Case] = cases![
     no_address_space_on_a_lane,
     no_descriptors_before_promotion,
     no_descriptors_on_a_lane,
+    forks_with_no_address_space,
+    forks_with_no_descriptors,
     calls_use_little_stack
 ];
 
@@ -44,13 +46,16 @@ fn no_address_space_for_new_connections(pair: &Pair) {
     });
 }
 
-/// Sleeps in each way, and then forks with bytes unread.
+/// Sleeps in each way.
 fn carries_on(pair: &Pair, socket: Fd, set: Epoll) {
     (0..4).for_each(|_| pair.trade_messages(socket));
     let send = || socket.send_all(b"wake");
     pair.a_woken_by_b(|| note!(socket.recv_exactly(4)), send);
     pair.a_woken_by_b(|| note!(socket.poll(IN, LONG), socket.recv_exactly(4)), send);
     pair.a_woken_by_b(|| note!(set.wait(LONG), socket.recv_exactly(4)), send);
+}
+
+fn forks_with_bytes_unread(pair: &Pair, socket: Fd) {
     pair.deliver_to_a(socket, b"child parent");
     pair.a(|| note!(in_child(|| note!(socket.recv_exactly(6))).wait(), socket.recv_exactly(6)));
     pair.trade_messages(socket);
@@ -73,6 +78,17 @@ fn no_descriptors_before_promotion(pair: &Pair) {
 
 fn no_descriptors_on_a_lane(pair: &Pair) {
     no_descriptors(pair, pair.lane());
+}
+
+fn forks_with_no_address_space(pair: &Pair) {
+    let socket = pair.lane();
+    without_address_space(|| forks_with_bytes_unread(pair, socket));
+}
+
+fn forks_with_no_descriptors(pair: &Pair) {
+    for socket in [pair.connection(), pair.lane()] {
+        without_descriptors(socket, || forks_with_bytes_unread(pair, socket));
+    }
 }
 
 /// From the first byte on TCP, through the set-up of a lane and a sleep on it, to the end of file.

@@ -36,10 +36,11 @@ pub(crate) fn check_before_loading() -> Result<(), Failure> {
         }
     };
     find_device().map_err(absent)?;
-    // The list of drivers, as packaged and as built from source.
-    open_folder(c"/etc/libibverbs.d")
-        .or_else(|_| open_folder(c"/usr/local/etc/libibverbs.d"))
-        .map_err(absent)?;
+    // The list of drivers, as packaged and as built from source. To read it takes two descriptors.
+    let drivers = || {
+        open_folder(c"/etc/libibverbs.d").or_else(|_| open_folder(c"/usr/local/etc/libibverbs.d"))
+    };
+    drivers().and_then(|_held| drivers()).map_err(absent)?;
     match getrlimit(Resource::Memlock).current {
         Some(limit) if limit <= WARNING_MEMLOCK && !geteuid().is_root() => {
             // What the kernel answers to a registration under such a limit.

@@ -110,6 +110,7 @@ fn ask<O: Os, T: Copy>(
     let reply = Reply::default();
     resources.mailbox.submit(Command::Rsocket(order(Arc::clone(&reply))))?;
     start();
-    O::wait_until(PATIENCE, || reply.get().is_some());
+    // In pieces, so that time in which the process was stopped hardly counts.
+    (0..PATIENCE / SECOND).any(|_| O::wait_until(SECOND, || reply.get().is_some()));
     *reply.get_or_init(|| Err(Failure::new(Step::Connect, libc::ETIMEDOUT)))
 }

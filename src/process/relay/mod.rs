@@ -44,7 +44,9 @@ pub(crate) fn start<O: Os>(conn: &mut Connection<O>, borrowed: bool) -> Result<(
     // From here on, the relay's death must not look like the end of the stream.
     O::reset_on_close(real);
     O::start_relay(RelayJob { sockets: [real, ours.as_raw_fd()], orders: &orders }, run::<O>)?;
-    recall::await_listener::<O>(stand_in);
+    if !conn.socket().state().is_write_shut() {
+        recall::await_listener::<O>(stand_in);
+    }
     info!("fd {own}: relaying {} unread bytes", backlog.len());
 
     conn.socket().sharing().note_relayed(addresses.unwrap_or((local, local)), stand_in)?;

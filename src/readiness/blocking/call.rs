@@ -241,10 +241,7 @@ impl<'a, O: Os> Call<'a, O> {
             _ => {}
         }
         if in_recv || entries[0].revents != 0 {
-            socket.reader().note_kernel_event();
-        }
-        if entries[0].revents & (libc::POLLHUP | libc::POLLERR) != 0 {
-            socket.check_peer();
+            socket.note_kernel_event(entries[0].revents & (libc::POLLHUP | libc::POLLERR) != 0);
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use libc::{MSG_DONTWAIT, MSG_NOSIGNAL};
-use rsrust_os::time::NEVER;
+use rsrust_os::time::{MILLISECOND, NEVER};
 use rsrust_os::{Buffers, Errno, Os, Result};
 use rsrust_socket::{Sent, SocketId};
 
@@ -107,7 +107,12 @@ fn drain<O: Os>(
             if std::mem::replace(&mut done, from.done()) < from.done() {
                 spinner = call.caller.spinner();
             }
+            // The kernel's socket may show a hang-up meanwhile, so that no wait would sleep.
+            let naps = call.socket()?.awaits_relative();
             call.unlock();
+            if naps {
+                O::nap(MILLISECOND);
+            }
             if spinner.turn::<O>(call.caller.spin_limit()) == Turn::Stop {
                 call.sleep(Awaited::LaneRoom, from.done() == 0)?;
             }

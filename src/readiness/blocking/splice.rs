@@ -4,8 +4,8 @@
 use std::cell::Cell;
 use std::os::fd::RawFd;
 
-use libc::{MSG_NOSIGNAL, MSG_PEEK, MSG_TRUNC, POLLERR, POLLIN, POLLOUT, pollfd};
-use rsrust_os::time::{MILLISECOND, NEVER};
+use libc::{MSG_DONTWAIT, MSG_NOSIGNAL, MSG_PEEK, MSG_TRUNC, POLLERR, POLLIN, POLLOUT, pollfd};
+use rsrust_os::time::{MILLISECOND, NEVER, SECOND};
 use rsrust_os::{Buffers, Errno, Os, Queue, Result};
 use rsrust_socket::Direction::{Received, Sent};
 use rsrust_socket::{SocketId, Writable};
@@ -252,16 +252,29 @@ pub fn to_pipe<O: Os>(
     let room = if O::queued(pipe, Queue::Unread)? == 0 { O::pipe_size(pipe)? } else { PAGE };
     let mut buffer = Vec::new();
     resize(&mut buffer, len.min(room).min(4 * BUFFER))?;
-    let receive = |into: &mut Buffers<'_>, flags| recv(caller, id, into, flags, None);
-    match Buffers::over(&mut buffer, |into| receive(into, MSG_PEEK))? {
-        0 => Ok(0),
-        peeked => {
-            receive(&mut Buffers::counting(O::write_pipe(pipe, &buffer[..peeked])?), MSG_TRUNC)
-        }
-    }
+    let peeked = Buffers::over(&mut buffer, |into| recv(caller, id, into, MSG_PEEK, None))?;
+    let moved = if peeked == 0 { 0 } else { O::write_pipe(pipe, &buffer[..peeked])? };
+    discard(caller, id, moved);
+    Ok(moved)
 }
 
-#[inline(never)]
+/// Takes bytes that were peeked at. If a relay has come since, it may still be passing them on.
+fn discard<O: Os>(caller: Caller<'_, O>, id: SocketId, mut left: usize) {
+    let skip = |len| recv(caller, id, &mut Buffers::counting(len), MSG_TRUNC | MSG_DONTWAIT, None);
+    O::wait_until(SECOND, || {
+        match (left > 0).then(|| skip(left)) {
+            Some(Ok(taken @ 1..)) => left -= taken,
+            Some(Err(Errno::AGAIN)) => {}
+            Some(Err(errno)) => {
+                caller.registry.with(id, |conn| conn.socket().keep_error(errno));
+                left = 0;
+            }
+            _ => left = 0,
+        }
+        left == 0
+    });
+}
+
 fn send_bytes<O: Os>(call: &mut Call<'_, O>, bytes: &mut [u8], flags: i32) -> Result<usize> {
     Buffers::over(bytes, |from| send_in(call, from, flags, None))
 }

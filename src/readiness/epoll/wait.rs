@@ -307,9 +307,12 @@ impl<O: Os> Wait<'_, O> {
     /// A set that is waited on from outside must stay ready while a lane has events.
     #[cold]
     fn keep_ready(&mut self) {
-        self.set.active(&mut self.members, false);
-        if !self.members.is_empty() && !self.set.kick(self.park() == 0) {
-            activate_all(self.registry, self.set, false);
+        let (set, listings) = (self.set, self.set.listings());
+        set.active(&mut self.members, false);
+        let is_right = self.members.is_empty()
+            || if self.park() == 0 { set.kick(true) } else { set.withdraw_kick(listings) };
+        if !is_right {
+            activate_all(self.registry, set, false);
         }
     }
 }

@@ -133,7 +133,7 @@ impl<O: Os> Membership<'_, O> {
         }
         let (wanted, exposed) = (self.member.events, self.member.set.is_exposed());
         if events & !WRITE != 0 {
-            self.socket.reader().note_kernel_event();
+            self.socket.note_kernel_event(events & DEAD != 0);
         }
         if self.socket.state().has_error() {
             events |= libc::EPOLLERR as u32;

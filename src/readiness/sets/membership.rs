@@ -133,8 +133,11 @@ impl<O: Os> Membership<'_, O> {
             self.unwatch();
         } else if self.socket.reader().lane_is_readable() {
             self.activate();
-        } else if exposed && self.unlist() {
-            self.member.set.kick(false);
+        } else if exposed {
+            let listings = self.member.set.listings();
+            if self.unlist() {
+                self.member.set.withdraw_kick(listings);
+            }
         }
     }
 

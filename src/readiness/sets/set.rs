@@ -64,6 +64,7 @@ struct State {
     /// How many of the entries are sockets.
     sockets: usize,
     sleepers: u32,
+    listings: u32,
     patience: Patience,
 }
 
@@ -240,6 +241,7 @@ impl<O: Os> Set<O> {
     pub(super) fn list(&self, socket: SocketId, listed: &mut bool, only_if_awake: bool) -> bool {
         let mut state = self.state.lock();
         let asleep = state.sleepers > 0;
+        state.listings = state.listings.wrapping_add(1);
         if !(asleep && only_if_awake || std::mem::replace(listed, true)) {
             state.active.push(socket);
         }
@@ -286,6 +288,16 @@ impl<O: Os> Set<O> {
         let control =
             |operation| O::epoll_control(self.fd(), operation, fd, events, OwnEvent::Kick.data());
         control(EPOLL_CTL_MOD) != Err(Errno::NOENT) || !on || control(EPOLL_CTL_ADD).is_ok()
+    }
+
+    /// How often a member has been listed, or found listed.
+    pub fn listings(&self) -> u32 {
+        self.state.lock().listings
+    }
+
+    /// Takes a kick back, unless a member has been listed `since` that count, and may have made it.
+    pub fn withdraw_kick(&self, since: u32) -> bool {
+        self.kick(false) && (self.listings() == since || self.kick(true))
     }
 
     /// Nobody will be left to take our own events out of the program's.

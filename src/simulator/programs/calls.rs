@@ -38,6 +38,8 @@ pub fn timed<T>(must_not: bool, call: impl FnOnce() -> T) -> T {
                 || scene.plan.has(Preset::Require)
                 || scene.plan.network.has_rdma && has_relatives && slept < HAND_OVER
                 || scene.has_had_relay() && slept < RECALL
+                // Another thread's hand-over may have waited for a stopped peer.
+                || scene.has_had_relay() && scene.held_until.values().any(|until| *until >= start)
         });
         assert!(is_excused, "a non-blocking call waited for {} ms", slept / MILLISECOND);
     }

@@ -9,7 +9,7 @@ use super::calls::{self, libc_of, random};
 use super::upheavals;
 use super::waiter::Waiter;
 use crate::hooks::{Libc, Preset};
-use crate::kernel::{Kind, Pid};
+use crate::kernel::{Kind, Life, Pid};
 use crate::machine::{self, Detail, Signal, kernel, tell, this_thread, world};
 use crate::scene::{Job, JobId, scene};
 
@@ -238,6 +238,11 @@ fn check_for_leaks(process: Pid) {
     if scene(|scene| {
         scene.held_until.get(&process).is_some_and(|until| until + SETTLING > kernel(|it| it.now()))
     }) {
+        return;
+    }
+    // A bridge keeps its last bytes for a stopped peer, as the kernel would.
+    let any_is_stopped = kernel(|it| it.living().iter().any(|id| it.life(*id) == Life::Stopped));
+    if any_is_stopped && scene(|scene| scene.plan.has(Preset::StockRsocket)) {
         return;
     }
     let threads = world(|world| world.threads_of(process).len() - 1);

@@ -10,6 +10,7 @@ use super::calls::{cancellable, random, timed};
 use crate::hooks::Libc;
 use crate::kernel::Kind;
 use crate::machine::{Detail, tell};
+use crate::scene::scene;
 
 #[derive(Clone, Debug)]
 pub enum Waiter {
@@ -127,6 +128,10 @@ impl Set {
             let entry = entries.iter_mut().find(|entry| entry.fd == *fd).expect("it was asked for");
             assert!(entry.revents == 0 || self.shares_data, "one wait reported a socket twice");
             entry.revents |= event.events as i16;
+            // With no descriptor to spare, room on the socket wakes the set, and is then filtered out.
+            if self.shares_data && scene(|scene| scene.excuse.is_some()) {
+                entry.revents &= *armed | POLLERR | POLLHUP;
+            }
             assert!(
                 entry.revents & !(*armed | POLLERR | POLLHUP) == 0,
                 "an event was not asked for"

@@ -140,11 +140,19 @@ impl<O: Os> Reader<'_, O> {
         if waiting == Ok(0) && !self.stream.save() {
             return false;
         }
+        let read = self.stream.state().tcp().read;
         let ended = self.learn(waiting);
+        if self.stream.state().tcp().read > read && !ended {
+            // The kernel's answer was about a resume record, and there may be more behind it.
+            return self.ask_and_gather(into, how);
+        }
         self.gather(into, how);
         if how == Receive::Take && self.stream.state().is_at_resume() {
-            // The reader has just reached a resume record, and there may be more behind it.
+            // The reader has just reached one.
             self.stream.refresh();
+            if !self.stream.state().is_at_resume() && into.left() > 0 && !ended {
+                return self.ask_and_gather(into, how);
+            }
             self.gather(into, how);
         }
         ended && into.left() > 0 && !self.is_overtaken()
@@ -202,7 +210,7 @@ impl<O: Os> Reader<'_, O> {
     }
 
     #[inline]
-    pub fn note_kernel_event(&mut self) {
+    pub(crate) fn note_kernel_event(&mut self) {
         self.habits.kernel_has_news = true;
     }
 

@@ -12,6 +12,7 @@ use rsrust_lanes::{self as lanes, AnyLane, Lane, Proof, Recorder, Slot, SocketId
 use rsrust_os::time::Nanos;
 use rsrust_os::{Errno, Os};
 use rsrust_status::{Failure, Reason, Step};
+use rustix::net::Shutdown;
 
 use crate::common::{Common, Sending, StandIn, Standing};
 use crate::context::Context;
@@ -294,10 +295,14 @@ impl<O: Os> Stream<O> {
 
     /// The TCP connection is gone, or with an `errno` must go, and the lane goes with it.
     pub fn dissolve(&mut self, reason: Reason, errno: Option<Errno>) {
-        if matches!(self.common.stand_in, StandIn::Coming) {
-            self.common.stand_in = StandIn::No;
-        }
         let proof = self.slot.reset(&mut self.common.stream, errno);
+        match self.common.stand_in {
+            StandIn::Coming => self.common.stand_in = StandIn::No,
+            // A relay may take the kernel's one error, which an end of file must then not follow.
+            StandIn::Relay { .. } => {}
+            _ if errno.is_some() => _ = O::shutdown(self.fd(), Shutdown::Both),
+            _ => {}
+        }
         self.remove(proof);
         self.pin(reason);
     }
