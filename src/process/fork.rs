@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use rsrust_lanes::rsocket::Listener;
 use rsrust_os::Os;
-use rsrust_readiness::{Connection, Entry, MemberSnapshot, Set, epoll};
+use rsrust_readiness::{Connection, Entry, MemberSnapshot, Set, epoll, service};
 use rsrust_socket::{Child, Context, Snapshot, SocketId};
 
 use crate::Process;
@@ -81,10 +81,13 @@ pub fn finish<O: Os>(process: &Process<O>, _: Plan<O>) {
 pub fn before_vfork<O: Os>(process: &Process<O>) {
     let (left, mut listening) = (process.ids().count(), Vec::new());
     for mut conn in process.each() {
-        if conn.socket().state().has_lane() {
+        if conn.socket().state().has_lane() || conn.socket().promoter().is_in_background() {
             share(&mut conn, left, &mut listening);
+            conn.socket().waiting().attend(false);
         }
     }
+    // Only that thread can give the child a private lane's backlog, and the child cannot start it.
+    service::start_if_needed(process);
 }
 
 fn share<O: Os>(conn: &mut Connection<O>, left: usize, listening: &mut Vec<(u32, RawFd)>) {

@@ -176,8 +176,7 @@ impl<O: Os> Connection<O> {
         let stand_in = self.socket.sharing().fetch_stand_in().ok_or(Errno::NOENT);
         if stand_in.and_then(|socket| self.swap(socket.as_raw_fd(), borrowed)).is_err() {
             self.socket.sharing().note_swapped();
-            // That relative took the real socket out of the sets that we share.
-            self.members.across_swap(&mut self.socket, || ());
+            self.members.rejoin(&mut self.socket);
             self.socket.reset(Reason::Shared);
         }
     }

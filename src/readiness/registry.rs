@@ -124,6 +124,19 @@ impl<O: Os> Registry<O> {
         self.lock(id).map(|mut conn| work(&mut conn))
     }
 
+    /// As [`Self::with`], for a call that must not reach a socket which has gone to a relay.
+    pub fn with_socket<T>(
+        &self,
+        id: SocketId,
+        work: impl FnOnce(&mut Socket<O>) -> T,
+    ) -> Option<T> {
+        let mut conn = self.lock(id)?;
+        if conn.socket().sharing().must_swap() {
+            self.resume(&mut conn);
+        }
+        Some(work(conn.socket()))
+    }
+
     /// Locks the connection, with its lane ready for use in this process.
     #[inline(always)]
     pub fn claim(&self, id: SocketId) -> Option<Guard<'_, O>> {

@@ -193,6 +193,10 @@ fn kill(process: Pid) {
         scene.excuse = scene.excuse.or(excuse);
         let sides = scene.sides.iter().filter(|(_, its)| Some(**its) == side && !is_survivable);
         let victims: Vec<_> = sides.map(|(id, _)| *id).chain([process]).collect();
+        let is_cut_short = |job: &&Job| job.is_reading && victims.contains(&job.process);
+        for job in Vec::from_iter(scene.jobs.values().filter(is_cut_short).copied()) {
+            scene.incoming(&job).may_have_gaps = true;
+        }
         scene.jobs.retain(|_, job| !victims.contains(&job.process));
         victims
     });
@@ -202,7 +206,6 @@ fn kill(process: Pid) {
         let successor = scene(|scene| {
             // It may have taken a reset with it.
             scene.incoming(&job).was_reset |= scene.excuse.is_some();
-            scene.incoming(&job).may_have_gaps |= job.is_reading;
             let relative = relative_of(scene, &job).filter(|_| job.has_duties())?;
             let writer =
                 if job.is_writing { scene.outgoing(&job).new_writer() } else { job.writer };

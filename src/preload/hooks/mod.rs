@@ -114,7 +114,7 @@ fn with_guard<T>(work: impl FnOnce() -> T) -> Option<T> {
 #[inline]
 fn with_socket<T>(fd: c_int, work: impl FnOnce(&mut Socket<Linux>) -> T) -> Option<T> {
     let id = table::socket(fd)?;
-    with_process(|process| process.with(id, |conn| work(conn.socket())))?
+    with_process(|process| process.with_socket(id, work))?
 }
 
 /// As [`with_socket`], with its lane ready for use.

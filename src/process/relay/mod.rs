@@ -44,6 +44,8 @@ pub(crate) fn start<O: Os>(conn: &mut Connection<O>, borrowed: bool) -> Result<(
     // From here on, the relay's death must not look like the end of the stream.
     O::reset_on_close(real);
     O::start_relay(RelayJob { sockets: [real, ours.as_raw_fd()], orders: &orders }, run::<O>)?;
+    // So that the stand-in shows it if the relay has ended already.
+    drop(ours);
     if !conn.socket().state().is_write_shut() {
         recall::await_listener::<O>(stand_in);
     }

@@ -220,6 +220,7 @@ fn pipe_to_kernel<O: Os>(
     send_taken(call, &mut first[..sent])?;
     if sent == len
         || O::queued(pipe, Queue::Unread).unwrap_or(0) == 0
+        || call.socket()?.state().has_error()
         || !matches!(lane_room(call, 1), Ok(None))
     {
         return Ok(sent);

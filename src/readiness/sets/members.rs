@@ -209,6 +209,7 @@ impl<O: Os> Members<O> {
             it.member.remove_channel();
             if it.unwatch() {
                 it.look_again();
+                it.member.set.expose_again_later();
             }
         });
     }
@@ -216,10 +217,22 @@ impl<O: Os> Members<O> {
     /// Runs `swap`, after which the descriptors name another socket.
     pub fn across_swap<T>(&mut self, socket: &mut Socket<O>, swap: impl FnOnce() -> T) -> T {
         self.catch_up(socket);
-        self.0.iter().for_each(|member| _ = member.control(EPOLL_CTL_DEL, 0));
+        // An entry that is missing has been deleted by a relative, or moved already.
+        let was_there = |member: &Member<O>| member.control(EPOLL_CTL_DEL, 0).is_ok();
+        let mut moving: Vec<_> = self.0.iter().map(was_there).collect();
         let outcome = swap();
-        self.each(socket, None, |it| it.rejoin());
+        self.each(socket, None, |it| {
+            if moving.pop() == Some(true) {
+                it.rejoin();
+            }
+        });
         outcome
+    }
+
+    /// A relative has taken the socket out of the sets that we share, and we cannot follow it.
+    pub fn rejoin(&mut self, socket: &mut Socket<O>) {
+        self.catch_up(socket);
+        self.each(socket, None, |it| it.rejoin());
     }
 
     pub fn snapshot(&self) -> Vec<MemberSnapshot> {

@@ -131,6 +131,11 @@ impl<O: Os> Set<O> {
     }
 
     #[inline]
+    /// If it is exposed, its members must be told so again before the next wait.
+    pub(super) fn expose_again_later(&self) {
+        self.dormant.fetch_or(self.is_exposed(), Relaxed);
+    }
+
     pub fn is_forked(&self) -> bool {
         self.forked.load(Relaxed)
     }

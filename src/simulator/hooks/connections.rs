@@ -22,7 +22,7 @@ impl Libc {
     }
 
     fn with_socket<T>(self, fd: RawFd, work: impl FnOnce(&mut Socket<Sim>) -> T) -> Option<T> {
-        self.with_id(fd, |process, id| process.with(id, |conn| work(conn.socket())))?
+        self.with_id(fd, |process, id| process.with_socket(id, work))?
     }
 
     /// It is bound already.

@@ -131,7 +131,11 @@ impl<O: Os> Stream<O> {
     fn follow_lane(&mut self, effects: lanes::Effects) {
         let fd = self.fd();
         if let Some(reason) = effects.reset {
-            return self.reset(reason, Errno::CONNRESET);
+            // If we were stopped meanwhile, a lane's owner may have handed it over before it ended.
+            if !self.slot.is_remote() || self.save() {
+                self.reset(reason, Errno::CONNRESET);
+            }
+            return;
         }
         if let Some(reason) = self.state().retiring().filter(|_| effects.retired) {
             info!("fd {fd}: lane retiring: {}", reason.name());

@@ -47,8 +47,7 @@ impl<O: Os> RdmaLane<O> {
         self.link.hasten_notice();
         self.link.pump(state);
         if self.link.owes_tcp() {
-            // Nobody will be left to wait for a slow reader, so ask the kernel to hold all it can.
-            O::set_option(state.fd, libc::SOL_SOCKET, libc::SO_SNDBUF, [i32::MAX / 2]);
+            enlarge_send_buffer::<O>(state);
             let flushed = O::wait_until(KERNEL_PATIENCE, || {
                 self.link.pump(state);
                 !self.link.owes_tcp()
@@ -58,4 +57,9 @@ impl<O: Os> RdmaLane<O> {
             }
         }
     }
+}
+
+/// Nobody can wait for a slow reader, so the kernel must hold all that it can.
+pub(super) fn enlarge_send_buffer<O: Os>(state: &StreamState) {
+    O::set_option(state.fd, libc::SOL_SOCKET, libc::SO_SNDBUF, [i32::MAX / 2]);
 }

@@ -5,6 +5,7 @@ use rsrust_os::{Os, Stream};
 use rsrust_status::Reason;
 
 use super::RdmaLane;
+use super::ending::enlarge_send_buffer;
 use crate::lane::{IDLE_PERIOD, Lane, NextVisit, Wake};
 use crate::rdma::activity::Summary;
 use crate::rdma::link::is_prompt;
@@ -47,6 +48,9 @@ impl<O: Os> RdmaLane<O> {
             self.link.release_stream();
         }
         self.link.pump(state);
+        if wanted && self.link.owes_tcp() {
+            enlarge_send_buffer::<O>(state);
+        }
         if wanted && self.watchers == 0 && self.link.is_over() {
             return NextVisit::HandOver;
         }
