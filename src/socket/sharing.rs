@@ -99,7 +99,6 @@ impl<O: Os> Sharing<'_, O> {
         if self.stream.shared.is_none() {
             self.stream.common.holders = 1;
         }
-        self.stream.step(|lane, _| lane.attend(false));
     }
 
     /// Changes nothing, so a child may ask it of its parent's socket.
@@ -178,8 +177,18 @@ impl<O: Os> Sharing<'_, O> {
     }
 
     #[inline]
-    pub fn last_change(&mut self) -> &mut Option<EntryChange> {
-        &mut self.stream.common.last_change
+    pub fn last_change(&self) -> Option<EntryChange> {
+        self.stream.common.last_change
+    }
+
+    /// The record must outlast a lost turn, or we would follow an older one.
+    pub fn note_change(&mut self, change: EntryChange) {
+        while self.is_shared() {
+            self.stream.common.last_change = Some(change);
+            if self.stream.save() {
+                break;
+            }
+        }
     }
 
     /// What tells this process's epoll sets that a relative has replaced the socket.

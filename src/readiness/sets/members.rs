@@ -121,6 +121,7 @@ impl<O: Os> Members<O> {
     ) -> Option<Result<usize>> {
         let member = self.0.iter_mut().find(|it| it.fd == fd && it.set.fd() == set_fd)?;
         if (Membership { member, socket }).defer(operation, event) {
+            note_change(socket, &member.set, fd, event);
             return Some(Ok(0));
         }
         let keeps_data = event.is_none_or(|event| { event.u64 } == member.data);
@@ -145,9 +146,8 @@ impl<O: Os> Members<O> {
         let new_data = event.map(|event| event.u64).filter(|data| old_data != Some(*data));
         let ambiguous = new_data.map(|data| set.name_entry(data, Owner::Socket(id)));
         let outcome = real();
-        if outcome.is_ok() && socket.sharing().is_shared() {
-            let entry = event.map(|event| (event.events, event.u64));
-            *socket.sharing().last_change() = Some(EntryChange { set: set.name(), fd, entry });
+        if outcome.is_ok() {
+            note_change(socket, set, fd, event);
         }
         match (outcome, known, event) {
             (Err(_), ..) => {
@@ -176,7 +176,7 @@ impl<O: Os> Members<O> {
     /// Takes over a relative's change to an entry that we have too.
     #[inline]
     pub fn follow_relatives(&mut self, socket: &mut Socket<O>) {
-        let Some(EntryChange { set, fd, entry }) = *socket.sharing().last_change() else { return };
+        let Some(EntryChange { set, fd, entry }) = socket.sharing().last_change() else { return };
         self.each(socket, None, |it| {
             let (member, id) = (&mut *it.member, it.socket.id());
             match entry {
@@ -248,4 +248,10 @@ impl<O: Os> Members<O> {
         set.name_entry(snapshot.event.u64, Owner::Socket(socket.id()));
         self.0.push(Member::new(Arc::clone(set), snapshot.fd, snapshot.event));
     }
+}
+
+#[inline]
+fn note_change<O: Os>(socket: &mut Socket<O>, set: &Set<O>, fd: RawFd, event: Option<epoll_event>) {
+    let entry = event.map(|event| (event.events, event.u64));
+    socket.sharing().note_change(EntryChange { set: set.name(), fd, entry });
 }
