@@ -6,6 +6,7 @@ use super::prelude::*;
 
 pub const CASES: &[Case] = cases![
     half_close,
+    end_of_file_outlasts_a_peek,
     shutdown_of_reading_keeps_waiting_bytes,
     shutdown_wakes_a_reading_thread,
     shutdown_wakes_a_writing_thread,
@@ -45,6 +46,14 @@ fn half_close(pair: &Pair) {
         || note!(socket.shutdown(SHUT_WR)),
         || note!(socket.read(1), socket.poll(ALL_EVENTS, 0)),
     );
+}
+
+fn end_of_file_outlasts_a_peek(pair: &Pair) {
+    let socket = pair.lane();
+    pair.at_once(|| socket.await_event(RDHUP), || note!(socket.shutdown(SHUT_WR)));
+    pair.a(|| {
+        note!(socket.poll(IN, 0), [MSG_PEEK, 0, 0].map(|flag| socket.recv(1, flag | MSG_DONTWAIT)))
+    });
 }
 
 fn shutdown_of_reading_keeps_waiting_bytes(pair: &Pair) {

@@ -71,7 +71,10 @@ fn give_way<O: Os>(call: &mut Call<'_, O>) -> Result<()> {
     if mailbox.is_setting_up() && call.socket()?.promoter().is_in_bulk() && O::cores() <= 2 {
         let deadline = match call.timeout()? {
             None => {
+                // A program that spins has no wait to pause in, but the core can still change hands.
                 mailbox.note_outrun();
+                call.unlock();
+                O::yield_now();
                 return Ok(());
             }
             Some(NEVER) => NEVER,

@@ -126,7 +126,10 @@ impl Set {
             }
             assert!(*armed != 0, "a one-shot fired twice");
             let entry = entries.iter_mut().find(|entry| entry.fd == *fd).expect("it was asked for");
-            assert!(entry.revents == 0 || self.shares_data, "one wait reported a socket twice");
+            // A holder that could not follow a relay has its entry beside the stand-in's.
+            let may_repeat =
+                self.shares_data || scene(|it| it.excuse.is_some() && it.has_had_relay());
+            assert!(entry.revents == 0 || may_repeat, "one wait reported a socket twice");
             entry.revents |= event.events as i16;
             // With no descriptor to spare, room on the socket wakes the set, and is then filtered out.
             if self.shares_data && scene(|scene| scene.excuse.is_some()) {

@@ -64,8 +64,9 @@ impl<O: Os> Reader<'_, O> {
         let ended = self.fill(into, how, ask);
 
         let (habits, found) = (&mut *self.habits, into.done() > before);
-        // One edge may stand for bytes and for the end that a killed peer left behind them.
-        habits.kernel_has_news = habits.had_news && found && !blocks;
+        // One edge may stand for bytes and for the end that a killed peer left behind them, and
+        // an end is there for every later receive.
+        habits.kernel_has_news = ended || habits.had_news && found && !blocks;
         habits.empty_reads = if found { 0 } else { habits.empty_reads.saturating_add(1) };
         habits.streak = habits.streak.saturating_add(found.into());
         let evidence = &mut self.stream.common.waiters.evidence;
