@@ -104,6 +104,11 @@ impl<O: Os> Slot<O> {
         }
     }
 
+    /// Whether a private lane has nothing left but its backlog.
+    pub fn is_only_backlog(&self) -> bool {
+        matches!(&self.lane, Some(AnyLane::Rdma(lane)) if lane.remains().is_some())
+    }
+
     /// If a relative has ended or replaced the lane, gives up this process's copy of the old one.
     #[inline]
     pub fn take_stale(&mut self, state: &StreamState) -> Option<AnyLane<O>> {

@@ -12,7 +12,6 @@ use rsrust_lanes::rsocket::Listener;
 use rsrust_os::Os;
 use rsrust_readiness::{Connection, Entry, MemberSnapshot, Set, epoll};
 use rsrust_socket::{Child, Context, Snapshot, SocketId};
-use rsrust_status::Reason;
 
 use crate::Process;
 
@@ -57,7 +56,7 @@ pub fn prepare<O: Os>(process: &Process<O>) -> Plan<O> {
         }
         // A listener left with the idle relative would swallow the busy one's offer.
         conn.socket().promoter().postpone();
-        share(process, &mut conn, left, &mut listening);
+        share(&mut conn, left, &mut listening);
         left = left.saturating_sub(1);
         conn.socket().sharing().expect_child();
         sockets.insert(conn.socket().id(), SocketPlan::of(&mut conn));
@@ -83,17 +82,12 @@ pub fn before_vfork<O: Os>(process: &Process<O>) {
     let (left, mut listening) = (process.ids().count(), Vec::new());
     for mut conn in process.each() {
         if conn.socket().state().has_lane() || conn.socket().promoter().is_in_background() {
-            share(process, &mut conn, left, &mut listening);
+            share(&mut conn, left, &mut listening);
         }
     }
 }
 
-fn share<O: Os>(
-    process: &Process<O>,
-    conn: &mut Connection<O>,
-    left: usize,
-    listening: &mut Vec<(u32, RawFd)>,
-) {
+fn share<O: Os>(conn: &mut Connection<O>, left: usize, listening: &mut Vec<(u32, RawFd)>) {
     let (socket, members) = conn.parts();
     // A child that goes on with an epoll set knows only what the kernel's entry says.
     members.restore(socket);
@@ -101,11 +95,7 @@ fn share<O: Os>(
         socket.sharing().share(left);
         socket.sharing().doorbell().inspect(|it| members.listen_to_relatives(*it, listening));
     }
-    // The service thread hands a private lane over. It may have left one that holds only a backlog.
-    socket.waiting().attend(false);
-    if socket.has_private_lane() && !process.context().resources().mailbox().has_thread() {
-        socket.spill(Reason::Shared);
-    }
+    socket.sharing().prepare_hand_over();
 }
 
 /// Builds a child's state. `parent` is its copy of the parent's, which must never be used or dropped

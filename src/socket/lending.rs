@@ -111,15 +111,14 @@ impl<O: Os> Lending<'_, O> {
             }
             _ => return Recall::NotNow,
         };
-        let is_idle = common.stream.is_idle() && common.waiters.threads == 0 && common.holders == 1
-            // A relative whose exec failed has the stand-in still, and is not counted.
-            && (!common.may_regain_holder || O::is_sole_holder(fd, numbers, &|_| false));
+        let is_idle = common.stream.is_idle() && common.waiters.threads == 0 && common.holders == 1;
         let Some((real, role)) =
             (is_alone && is_idle).then(|| ask::<O>(call.as_raw_fd(), fd)).flatten()
         else {
             return Recall::NotNow;
         };
-        if O::put(call.as_raw_fd(), &[0]).is_err() {
+        // Only now is it certain that nobody has the real socket, and so may yet take the stand-in.
+        if !O::is_sole_holder(fd, numbers, &|_| false) || O::put(call.as_raw_fd(), &[0]).is_err() {
             return Recall::NotNow;
         }
         match read_to_end::<O>(fd)

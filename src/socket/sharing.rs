@@ -85,6 +85,15 @@ impl<O: Os> Sharing<'_, O> {
         stream.save();
     }
 
+    /// A child may soon ask the service thread for a private lane. That thread leaves a lane once
+    /// it has only a backlog, so such a one is handed over now.
+    pub fn prepare_hand_over(&mut self) {
+        if self.stream.slot.is_only_backlog() {
+            self.stream.spill();
+        }
+        self.stream.step(|lane, _| lane.attend(false));
+    }
+
     /// Counts the child of a coming fork among the holders.
     pub fn expect_child(&mut self) {
         while !self.own.departed {

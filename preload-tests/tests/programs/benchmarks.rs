@@ -1,6 +1,6 @@
 //! iperf, iperf3 and Debian's rstream.
 
-use preload_tests::{MIB, Site, on_both_fabrics};
+use preload_tests::{Fabric, MIB, Site, on_both_fabrics};
 
 use crate::{number_after, serve};
 
@@ -63,7 +63,9 @@ fn rstream_with(site: &Site, flags: &str) {
     for table in [client.quiet_success(), server.wait().quiet_success()] {
         assert_eq!(table.matches(" 100m ").count(), 1, "{table}");
     }
-    meter.assert_lane_share(TRANSFER, LANE_SHARE);
+    // A program that spins cannot be paused, and on a guest's one core it outruns RDMA's set-up.
+    let outruns = site.fabric == Fabric::Rdma && !flags.contains("-T b");
+    meter.assert_lane_share(TRANSFER, if outruns { 0.6 } else { LANE_SHARE });
 }
 
 fn rstream(site: &Site) {

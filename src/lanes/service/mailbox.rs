@@ -89,11 +89,6 @@ impl<O: Os> Mailbox<O> {
         self.needs_thread.load(Relaxed)
     }
 
-    /// Whether there is a thread, or one is about to be started.
-    pub fn has_thread(&self) -> bool {
-        self.queue.lock().doorbell.is_some()
-    }
-
     /// Starts the thread if it is needed. No lock may be held. On failure, returns the connections
     /// that were waiting for it.
     pub fn start_thread(
