@@ -2,7 +2,7 @@
 //!
 //! Where that cannot be done, as after a chroot or an upgrade, a forked copy of the caller serves.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_int, c_void};
 use std::os::fd::{AsRawFd, RawFd};
 use std::ptr;
 
@@ -22,15 +22,19 @@ const STARTS_WITHIN: std::time::Duration = std::time::Duration::from_secs(10);
 struct Program {
     loader: CString,
     library: CString,
+    /// The setting of `LD_LIBRARY_PATH` that finds the C library which goes with that loader.
+    search: CString,
     identity: Option<[[u64; 2]; 2]>,
 }
 
 static PROGRAM: OnceBox<Program> = OnceBox::new();
 
 /// Runs at load, while both paths mean what they meant to the loader.
-pub fn note_program(loader: &CStr, library: &CStr) {
+pub fn note_program(loader: &CStr, library: &CStr, folders: &[&[u8]]) {
+    let search = [b"LD_LIBRARY_PATH=", &folders.join(&b':')[..]].concat();
+    let search = CString::new(search).unwrap_or_default();
     let (loader, identity) = (loader.into(), identity(library));
-    let _ = PROGRAM.set(Box::new(Program { loader, library: library.into(), identity }));
+    let _ = PROGRAM.set(Box::new(Program { loader, library: library.into(), search, identity }));
 }
 
 /// Of the library's file, and of the root folder in which the loader will look for libc.
@@ -57,7 +61,7 @@ fn execute(program: &Program, RelayJob { sockets, orders }: RelayJob<'_>) -> Res
         net::socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
     let kept = [sockets[0], sockets[1], theirs.as_raw_fd()];
     let arguments = [c"rsrust-relay".as_ptr(), program.library.as_ptr(), ptr::null()];
-    let environment: [*const c_char; 1] = [ptr::null()];
+    let environment = [program.search.as_ptr(), ptr::null()];
     detach(true, &mut || {
         keep_only(kept);
         let copies =

@@ -17,5 +17,13 @@ pub fn note_program() {
     };
     let loader = elf::find_map(|object| is_loader(&object).then_some(object.path));
     let library = elf::find_map(|object| next::is_ours(&object).then_some(object.path));
-    loader.zip(library).inspect(|(loader, library)| relay::note_program(loader, library));
+    let folder_of = |name: &[u8]| {
+        elf::find_map(|object| {
+            let file = Some(next::file_name(object.path)).filter(|file| file.starts_with(name))?;
+            object.path.to_bytes().strip_suffix(file).filter(|folder| folder.starts_with(b"/"))
+        })
+    };
+    let folders: Vec<_> =
+        [&b"libc.so"[..], b"libgcc_s.so"].into_iter().filter_map(folder_of).collect();
+    loader.zip(library).inspect(|(loader, library)| relay::note_program(loader, library, &folders));
 }
