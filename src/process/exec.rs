@@ -21,6 +21,14 @@ pub fn before_exec<O: Os>(process: &Process<O>) {
     }
 }
 
+/// A thread that is asleep on a socket would not count itself again, and a relative could take
+/// itself for the last holder.
+pub fn after_failed_exec<O: Os>(process: &Process<O>) {
+    if process.context().is_active() && !process.context().in_borrowed_memory() {
+        process.each().for_each(|mut conn| conn.socket().sharing().rejoin());
+    }
+}
+
 /// The sockets lent to a child that libc is starting.
 #[must_use]
 pub struct Spawn(Vec<SocketId>);

@@ -165,14 +165,20 @@ impl<O: Os> Sharing<'_, O> {
             // Only one holder gets the kernel's error, and the others must see no end of file.
             O::disconnect(self.stream.fd());
         }
+        self.rejoin();
+        self.stream.fetch_lane();
+        if std::mem::take(&mut self.own.dormant) {
+            self.stream.open_report();
+        }
+    }
+
+    /// Counts this process among the holders, if it is not.
+    #[inline]
+    pub fn rejoin(&mut self) {
         if self.own.departed && !self.stream.context.in_borrowed_memory() {
             self.own.departed = false;
             self.stream.common.holders += 1;
             self.stream.shared.iter().for_each(|shared| shared.place().0.set_enrolled(true));
-        }
-        self.stream.fetch_lane();
-        if std::mem::take(&mut self.own.dormant) {
-            self.stream.open_report();
         }
     }
 

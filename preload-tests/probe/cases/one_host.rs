@@ -1,5 +1,6 @@
 //! What only a lane in shared memory does: doorbells, rings that grow, and events in order.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ pub const CASES: &[Case] = cases![
     one_message_wakes_two_readers,
     one_message_wakes_two_sets,
     relatives_wake_and_are_woken,
+    stopped_reader_follows_a_relay,
     peer_that_died_asleep_is_noticed,
     megabytes_wait_on_the_lane,
     events_keep_their_order_while_they_are_awaited
@@ -80,6 +82,29 @@ fn relatives_wake_and_are_woken(pair: &Pair) {
         pair.a_woken_by_b(receive, || note!(in_child(send).wait()));
         pair.a_woken_by_b(|| note!(in_child(receive).wait()), send);
     }
+}
+
+/// A lane that came after the fork has no doorbell for the child, which so sleeps on the socket.
+fn stopped_reader_follows_a_relay(pair: &Pair) {
+    let (socket, has_lane) = (pair.connection(), shared_counter());
+    let read = || {
+        wait_until(|| has_lane.load(SeqCst) == 1);
+        note!(socket.read(4));
+    };
+    let reader = pair.pick(|| Some(in_child(read)), || None);
+    pair.prove_lane(socket);
+    pair.a(|| {
+        has_lane.store(1, SeqCst);
+        pause();
+        reader.iter().for_each(Child::stop);
+    });
+    pair.deliver_to_a(socket, b"kept");
+    pair.a(|| {
+        note!(run_system(c"true"));
+        reader.iter().for_each(|reader| reader.send_signal(SIGCONT));
+        note!(reader.map(Child::wait));
+    });
+    pair.trade_messages(socket);
 }
 
 fn peer_that_died_asleep_is_noticed(pair: &Pair) {

@@ -14,7 +14,8 @@ pub const CASES: &[Case] = cases![
     killed_while_polling,
     stopped_while_polling,
     killed_while_asleep,
-    stopped_while_asleep
+    stopped_while_asleep,
+    stopped_with_news_in_a_shared_set
 ];
 
 /// Each round catches the worker at another instruction.
@@ -158,4 +159,38 @@ fn killed_while_asleep(pair: &Pair) {
 
 fn stopped_while_asleep(pair: &Pair) {
     while_waiting(pair, Fate::Stopped, LONG);
+}
+
+/// The worker's child looks at their epoll set, which has events that only the worker could end.
+fn stopped_with_news_in_a_shared_set(pair: &Pair) {
+    let stage = shared_counter();
+    let await_stage = |number| wait_until(|| stage.load(SeqCst) == number);
+    let work = || {
+        let socket = pair.lane();
+        let set = Epoll::watching(socket, IN);
+        note!(set.wait(20));
+        let child = in_child(|| {
+            await_stage(2);
+            note!(set.wait(0).is_ok());
+            stage.store(3, SeqCst);
+        });
+        stage.store(1, SeqCst);
+        note!(child.wait(), socket.recv_exactly(4));
+    };
+    let supervise = || {
+        let worker = in_child(work);
+        await_stage(1);
+        worker.stop();
+        pair.channel.meet();
+        pair.both(pause);
+        stage.store(2, SeqCst);
+        await_stage(3);
+        worker.send_signal(SIGCONT);
+        note!(worker.wait());
+    };
+    pair.at_once(supervise, || {
+        let socket = pair.lane();
+        pair.channel.meet();
+        pair.both(|| socket.send_all(b"news"));
+    });
 }

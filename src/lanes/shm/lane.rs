@@ -44,7 +44,10 @@ impl<O: Os> ShmLane<O> {
     fn follow_offer(&mut self, state: &mut StreamState, since: Nanos) {
         if self.end.peer_has_come() {
             self.offered = None;
-            self.allowance.learn_peer(self.end.meet_peer());
+            // It may be a child of vfork that is ending the lane, which must close nothing.
+            if state.retiring.is_none() {
+                self.allowance.learn_peer(self.end.meet_peer());
+            }
             self.effects.get_or_insert_default().taken = true;
         } else if O::now() - since > OFFER_LIFE {
             self.retire(state, Reason::PeerLeft);

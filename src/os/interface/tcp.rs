@@ -76,6 +76,7 @@ pub trait Tcp: Descriptors {
     fn set_option<const N: usize>(fd: RawFd, level: c_int, name: c_int, value: [c_int; N]);
     /// SO_RCVTIMEO or SO_SNDTIMEO; [`crate::time::NEVER`] if there is none.
     fn timeout(fd: RawFd, name: c_int) -> Nanos;
+    fn set_receive_timeout(fd: RawFd, span: Nanos);
 
     /// Whether a route reaches `peer` without a gateway.
     fn is_on_link(peer: SocketAddr) -> bool;

@@ -166,6 +166,11 @@ impl Tcp for Linux {
         }
     }
 
+    fn set_receive_timeout(fd: RawFd, span: Nanos) {
+        let value = [span / SECOND, span % SECOND / MICROSECOND].map(u64::cast_signed);
+        set(fd, SOL_SOCKET, libc::SO_RCVTIMEO, value);
+    }
+
     /// Connecting a datagram socket looks up the route and sends nothing.
     fn is_on_link(peer: SocketAddr) -> bool {
         let probe =

@@ -5,7 +5,7 @@ use std::mem::ManuallyDrop;
 
 use libc::{FILE, pid_t};
 use rsrust_os::linux::raw;
-use rsrust_process::exec::{after_spawn, before_exec, before_spawn};
+use rsrust_process::exec::{after_failed_exec, after_spawn, before_exec, before_spawn};
 use rsrust_status::Reason;
 
 use super::pin;
@@ -144,7 +144,9 @@ pub mod irregular {
 
 pub fn exec<T>(real: impl FnOnce() -> T) -> T {
     with_process(before_exec);
-    real()
+    let failure = real();
+    with_process(after_failed_exec);
+    failure
 }
 
 fn spawn<T>(real: impl FnOnce() -> T) -> T {

@@ -11,6 +11,7 @@ use std::os::fd::{AsRawFd, RawFd};
 
 use log::info;
 use rsrust_lanes::AwaitedResume;
+use rsrust_os::time::MILLISECOND;
 use rsrust_os::{Errno, Os, RelayJob, Result};
 use rsrust_readiness::Connection;
 use rustix::net::Shutdown;
@@ -40,6 +41,10 @@ pub(crate) fn start<O: Os>(conn: &mut Connection<O>, borrowed: bool) -> Result<(
     let (backlog, resume) = taken?;
     // Only now that the lane is gone are the options the program's own again.
     O::imitate(real, stand_in)?;
+    if conn.socket().waiting().has_sleeping_reader() {
+        // It has been stopped. Its receive will restart on the real socket, and must not last.
+        O::set_receive_timeout(real, MILLISECOND);
+    }
     let orders = orders::<O>(ours.as_raw_fd(), &backlog, resume)?;
     // From here on, the relay's death must not look like the end of the stream.
     O::reset_on_close(real);

@@ -234,6 +234,8 @@ impl<'a, O: Os> Call<'a, O> {
         match slept {
             Err(Errno::RESTART) if restart && O::handlers_restart() => {}
             Err(Errno::RESTART | Errno::INTR) => return Err(Errno::INTR),
+            // That was the real socket's time-out, and not the program's.
+            Err(Errno::AGAIN) if socket.lending().is_relayed() => {}
             Err(Errno::AGAIN) => return Err(Errno::AGAIN),
             // The count is stale if another thread read meanwhile, so only an error is news.
             Err(errno) if in_recv && errno != Errno::BADF => _ = socket.reader().learn(Err(errno)),

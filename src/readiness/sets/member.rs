@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
-use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, EPOLLONESHOT, epoll_event};
+use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, EPOLLET, EPOLLONESHOT, epoll_event};
 use rsrust_os::time::Nanos;
 use rsrust_os::{DOORBELL_EVENTS, Os};
 use rsrust_socket::Watch;
@@ -120,7 +120,8 @@ impl<O: Os> Member<O> {
             return true;
         };
         self.remove_channel();
-        let events = if watch.has_doorbell() { DOORBELL_EVENTS } else { READ };
+        // An edge, since a relative that shares the set cannot drain the channel.
+        let events = if watch.has_doorbell() { DOORBELL_EVENTS } else { READ | EPOLLET as u32 };
         let data = OwnEvent::Channel(index).data();
         let added = O::epoll_control(self.set.fd(), EPOLL_CTL_ADD, channel, events, data).is_ok();
         self.channel = added.then_some(channel);

@@ -181,6 +181,8 @@ impl<O: Os> Members<O> {
             let (member, id) = (&mut *it.member, it.socket.id());
             match entry {
                 _ if member.fd != fd || member.set.name() != set || !member.set.is_forked() => {}
+                // Our own deletion, which the kernel has yet to hear of.
+                None if member.lag == Lag::Deleted => {}
                 None => it.leave(),
                 Some(entry) if entry == (member.events, member.data) => {}
                 Some((events, data)) => {

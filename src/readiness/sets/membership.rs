@@ -82,8 +82,13 @@ impl<O: Os> Membership<'_, O> {
     pub fn activate(&mut self) {
         let Member { set, active, .. } = self.member;
         let must_wake = set.list(self.socket.id(), active, false) || set.is_exposed();
-        if must_wake && !set.kick(true) && self.catch_up() && self.is_armed() {
-            // With no descriptor to spare, the kernel's socket does it: beside a lane it has room.
+        if !must_wake || set.kick(true) {
+            return;
+        }
+        // With no descriptor to spare, we do the sleeper's work. If that is not enough, the kernel's
+        // socket wakes it: beside a lane it has room.
+        let is_parked = self.socket.has_private_lane() && self.park() == NEVER;
+        if !is_parked && self.catch_up() && self.is_armed() {
             self.member.register(self.member.events | WRITE);
             self.member.lag = Lag::Changed;
         }

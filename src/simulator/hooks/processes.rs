@@ -118,6 +118,7 @@ impl Libc {
 
     pub fn fail_to_exec(self) {
         self.note(exec::before_exec);
+        self.note(exec::after_failed_exec);
     }
 
     /// The library stands down for good.

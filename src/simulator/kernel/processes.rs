@@ -48,6 +48,8 @@ pub struct Process {
     pub mappings: usize,
     /// How often it has called exec.
     pub image: u32,
+    /// How often it has been stopped.
+    pub stops: u32,
 }
 
 impl Kernel {
@@ -79,6 +81,7 @@ impl Kernel {
             memory: self.latest_process() + 1,
             mappings: 0,
             image: 0,
+            stops: 0,
         });
         self.latest_process()
     }
@@ -106,6 +109,7 @@ impl Kernel {
 
     pub fn set_life(&mut self, process: Pid, life: Life) {
         self.process(process).life = life;
+        self.process(process).stops += u32::from(life == Life::Stopped);
         self.note_change();
     }
 

@@ -40,10 +40,15 @@ fn transfer(
         Ok((file, *kernel.is_nonblocking(file) || flags & MSG_DONTWAIT != 0))
     })?;
     let deadline = kernel(|kernel| kernel.now()).saturating_add(span);
-    let mut done = 0;
+    let (process, mut done) = (machine::current_process(), 0);
+    let stops = kernel(|kernel| kernel.process(process).stops);
     let outcome = loop {
+        let may_restart = done == 0 && span == NEVER;
         let left = if is_nonblocking { 0 } else { deadline.saturating_sub(kernel(|k| k.now())) };
         let attempt = |kernel: &mut Kernel| {
+            if may_restart && kernel.process(process).stops != stops {
+                return Err(Errno::RESTART);
+            }
             // An error that follows some progress is left for the next call.
             let error = kernel.socket(file)?.error;
             let moved = piece(kernel, file, done);
@@ -52,7 +57,9 @@ fn transfer(
             }
             moved
         };
-        match block(left, done == 0 && span == NEVER, attempt) {
+        match block(left, may_restart, attempt) {
+            // After a stop, the call begins anew.
+            Err(Errno::RESTART) => return transfer(fd, (flags, timeout), enough, piece),
             Ok(moved) if moved > 0 && done + moved < enough => done += moved,
             Ok(moved) => break Ok(done + moved),
             Err(errno) => break if done > 0 { Ok(done) } else { Err(errno) },
@@ -203,6 +210,12 @@ impl Tcp for Sim {
             })
         });
         span.unwrap_or(NEVER)
+    }
+
+    fn set_receive_timeout(fd: RawFd, span: Nanos) {
+        let _ = on_file("set_receive_timeout", fd, |kernel, file| {
+            kernel.socket(file).map(|socket| socket.options.receive_timeout = span)
+        });
     }
 
     fn established_as(fd: RawFd) -> Option<Role> {

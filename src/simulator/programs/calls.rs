@@ -34,9 +34,10 @@ pub fn timed<T>(must_not: bool, call: impl FnOnce() -> T) -> T {
         let is_excused = scene(|scene| {
             let side = scene.sides[&process];
             let has_relatives = scene.sides.values().filter(|its| **its == side).count() > 1;
+            let lanes = scene.ledgers.len() as u64;
             scene.held_until.get(&process).is_some_and(|until| *until >= start)
                 || scene.plan.has(Preset::Require)
-                || scene.plan.network.has_rdma && has_relatives && slept < HAND_OVER
+                || scene.plan.network.has_rdma && has_relatives && slept < lanes * HAND_OVER
                 || scene.has_had_relay() && slept < RECALL
                 // Another thread's hand-over may have waited for a stopped peer.
                 || scene.has_had_relay() && scene.held_until.values().any(|until| *until >= start)

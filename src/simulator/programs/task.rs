@@ -240,9 +240,9 @@ fn check_for_leaks(process: Pid) {
     }) {
         return;
     }
-    // A bridge keeps its last bytes for a stopped peer, as the kernel would.
+    // A bridge lasts until its peer has closed too, as the kernel's socket would.
     let any_is_stopped = kernel(|it| it.living().iter().any(|id| it.life(*id) == Life::Stopped));
-    if any_is_stopped && scene(|scene| scene.plan.has(Preset::StockRsocket)) {
+    if scene(|it| it.plan.has(Preset::StockRsocket) && (any_is_stopped || !it.jobs.is_empty())) {
         return;
     }
     let threads = world(|world| world.threads_of(process).len() - 1);

@@ -263,9 +263,9 @@ impl<O: Os> Promoter<'_, O> {
     #[inline]
     pub fn cancel(&mut self) {
         let context = &self.stream.context;
-        // A child of vfork would close only its own copy of a listener, and leak its parent's.
+        // A child of vfork has its own copy of a listener, and may lack the service thread's doorbell.
         if let Some(setup) = &mut self.own.setup
-            && !(setup.is_listening() && context.in_borrowed_memory())
+            && !((setup.is_listening() || setup.is_in_background()) && context.in_borrowed_memory())
         {
             setup.cancel(self.stream.id, context.resources());
         }

@@ -220,6 +220,15 @@ impl<O: Os> Stream<O> {
 
     #[inline]
     pub fn remove_if_drained(&mut self) {
+        if self.slot.drained(&self.common.stream).is_some() {
+            self.remove_drained();
+        }
+    }
+
+    /// If our turn has been taken, the relatives may still have the lane, and we would need it again.
+    #[cold]
+    fn remove_drained(&mut self) {
+        O::on_spare_stack(|| self.save());
         if let Some(proof) = self.slot.drained(&self.common.stream) {
             self.remove(proof);
         }
