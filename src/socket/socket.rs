@@ -333,13 +333,7 @@ impl<O: Os> Socket<O> {
         self.stream.fetch_lane();
         self.stream.audit_writes();
         self.stream.step(|lane, state| lane.close(state, leaving));
-        if self.state().is_at_resume() {
-            self.stream.refresh();
-        }
-        // A resume record that comes now makes the kernel reset, which after a FIN the peer ignores.
-        if self.state().is_at_resume() && !leaving && !self.has_backlog() {
-            let _ = O::shutdown(self.fd(), Shutdown::Write);
-        }
+        self.stream.outlast_resume(leaving);
         self.stream.slot.reset_if_unread(&mut self.stream.common.stream);
         self.stream.shared.iter().for_each(|shared| shared.withdraw(&mut self.stream.common));
     }

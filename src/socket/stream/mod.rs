@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use log::info;
 use rsrust_lanes::{self as lanes, AnyLane, Lane, Proof, Recorder, Slot, SocketId, StreamState};
-use rsrust_os::time::Nanos;
-use rsrust_os::{Errno, Os};
+use rsrust_os::time::{MILLISECOND, Nanos};
+use rsrust_os::{Errno, Os, Queue};
 use rsrust_status::{Failure, Reason, Step};
 use rustix::net::Shutdown;
 
@@ -19,6 +19,8 @@ use crate::context::Context;
 use crate::group::SharedSlot;
 use crate::report::Report;
 use crate::sleep_set::SleepSet;
+
+const LAST_ACKNOWLEDGEMENT: Nanos = 200 * MILLISECOND;
 
 /// What those who wait on a socket must be told.
 pub struct Effects<O: Os> {
@@ -216,6 +218,26 @@ impl<O: Os> Stream<O> {
         self.retire(reason);
         self.step(|lane, state| lane.stop(state));
         self.remove_if_drained();
+    }
+
+    /// The socket is closing after its lane broke. The peer's resume record would make the kernel
+    /// reset, which does no harm only once the peer has our bytes and our FIN.
+    pub fn outlast_resume(&mut self, leaving: bool) {
+        let is_awaited = |stream: &mut Self| {
+            stream.refresh();
+            stream.state().is_at_resume() && !stream.has_backlog()
+        };
+        if !self.state().is_at_resume() || !is_awaited(self) {
+            return;
+        }
+        if !leaving {
+            let _ = O::shutdown(self.fd(), Shutdown::Write);
+        }
+        if self.state().retiring() == Some(Reason::LinkFailed) {
+            O::wait_until(LAST_ACKNOWLEDGEMENT, || {
+                !is_awaited(self) || O::queued(self.fd(), Queue::Unacknowledged).unwrap_or(0) == 0
+            });
+        }
     }
 
     #[inline]

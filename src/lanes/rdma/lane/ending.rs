@@ -1,7 +1,7 @@
 //! The waits with which a lane ends. None lasts long for a dead link or a stopped peer.
 
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos, SECOND};
-use rsrust_os::{Os, Queue, Stream};
+use rsrust_os::{Os, Stream};
 use rsrust_status::Reason;
 
 use super::RdmaLane;
@@ -55,18 +55,6 @@ impl<O: Os> RdmaLane<O> {
             if !flushed {
                 self.link.lose(Reason::LinkFailed);
             }
-        }
-    }
-
-    /// After a break, the peer's resume record would reset a socket that has closed, and with it
-    /// whatever that had yet to send.
-    pub(super) fn await_resent(&mut self, state: &mut StreamState) {
-        if state.retiring == Some(Reason::LinkFailed) {
-            O::wait_until(ANSWER, || {
-                self.link.pump(state);
-                !state.is_at_resume()
-                    || O::queued(state.fd, Queue::Unacknowledged).unwrap_or(0) == 0
-            });
         }
     }
 }

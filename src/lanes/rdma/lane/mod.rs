@@ -282,7 +282,6 @@ impl<O: Os> Lane for RdmaLane<O> {
             self.link.finish_in_background(state);
         }
         self.flush_to_kernel(state);
-        self.await_resent(state);
         state.reset_on_close::<O>(false);
     }
 
