@@ -1,24 +1,35 @@
 //! Spins briefly before a sleep, and learns when not to.
 //!
-//! Spinning pays only while the peer runs on another core. On a shared core we yield to it, and
-//! when neither helps, each thread backs off until it almost always sleeps at once.
+//! Spinning pays only while the peer runs on another core. On a shared core we yield, so that
+//! threads which outnumber the cores take turns, and need not wake each other. When neither helps,
+//! each thread backs off until it almost always sleeps at once.
 
 use std::cell::Cell;
 use std::time::Duration;
 
 use rsrust_os::Os;
-use rsrust_os::time::{self, MICROSECOND, MILLISECOND, Nanos, SECOND};
+use rsrust_os::time::{self, MICROSECOND, MILLISECOND, Nanos};
 
 /// The time between yields, and between looks at the kernel.
 const SLICE: Nanos = 2 * MICROSECOND;
 /// A yield this long ran someone else.
 const SWITCHED: Nanos = 3 * MICROSECOND / 2;
-/// A yield this long may have gone to a thread that is not our peer.
+/// A yield that ran someone else counts as this much spinning.
+const YIELD_COST: Nanos = 5 * MICROSECOND;
+/// After a yield this long, the kernel may have news.
+const STALE: Nanos = 25 * MICROSECOND;
+/// A yield this long may have gone to a thread that does not yield in turn.
 const WASTED: Nanos = MILLISECOND;
-/// The thread then does not yield for this many times as long, and longer if it happens again.
-const PENALTY: Nanos = 32;
-/// After this many harmless yields, a long one is put down to chance, as when a hypervisor steals time.
-const FORGIVING: u32 = 128;
+/// Long yields are paid for with credit, which shorter ones earn: twice their length, and a little
+/// more. So those of a hypervisor, or of a neighbour with a large batch, are put down to chance.
+const FIRST_CREDIT: Nanos = 8 * MILLISECOND;
+const MOST_CREDIT: Nanos = 32 * MILLISECOND;
+const EARNING: Nanos = 32 * MICROSECOND;
+/// With this much credit, a yield of any length is forgiven.
+const FORGIVING: Nanos = 4 * MILLISECOND;
+/// A thread that cannot pay does not yield for up to this long, and longer if it happens again.
+const FIRST_PENALTY: Nanos = 1 << 28;
+const LONGEST_PENALTY: Nanos = 1 << 33;
 /// A long yield paid off if a call followed, without a wait, for each such part of it.
 const CALL_WORTH: Nanos = MICROSECOND / 2;
 const MAX_SKIPS: u32 = 256;
@@ -42,7 +53,7 @@ pub struct Habit {
     /// When the latest spin gave up, until the next wait.
     failed_at: Option<Nanos>,
     shares_core: bool,
-    harmless_yields: u32,
+    credit: Nanos,
     unjudged: Option<LongYield>,
     no_yield_until: Nanos,
     penalty: Nanos,
@@ -62,7 +73,7 @@ impl Habit {
         backoff: 0,
         failed_at: None,
         shares_core: false,
-        harmless_yields: 0,
+        credit: FIRST_CREDIT,
         unjudged: None,
         no_yield_until: 0,
         penalty: 0,
@@ -72,9 +83,11 @@ impl Habit {
     fn judge(&mut self, LongYield { began, ended, calls }: LongYield, calls_now: u32) {
         if Nanos::from(calls_now.wrapping_sub(calls)) * CALL_WORTH < ended - began {
             let repeated = began < self.no_yield_until + self.penalty;
-            let penalty = if repeated { 4 * self.penalty } else { PENALTY * (ended - began) };
-            self.penalty = penalty.min(8 * SECOND);
-            self.no_yield_until = ended + self.penalty;
+            self.penalty =
+                if repeated { LONGEST_PENALTY.min(2 * self.penalty) } else { FIRST_PENALTY };
+            // Among threads that do not yield, every yield is long. So all on the host try again at once.
+            self.no_yield_until = (ended + 1).next_multiple_of(self.penalty);
+            self.credit = FIRST_CREDIT;
         }
     }
 }
@@ -154,19 +167,24 @@ impl Spin {
             O::relax();
             return Turn::Again;
         }
-        let habit = &mut self.habit;
-        let after = if now < habit.no_yield_until {
-            now
-        } else {
-            habit.harmless_yields = habit.harmless_yields.saturating_add(1);
-            O::yield_now();
-            O::now()
-        };
-        habit.shares_core = after - now >= SWITCHED;
-        self.slice_ends = if habit.shares_core { after } else { after + SLICE };
-        if after - now >= WASTED && std::mem::take(&mut habit.harmless_yields) < FORGIVING {
-            habit.unjudged = Some(LongYield { began: now, ended: after, calls: self.calls });
+        if now < self.habit.no_yield_until {
+            (self.habit.shares_core, self.slice_ends) = (false, now + SLICE);
+            return Turn::LookAround;
         }
-        if habit.shares_core { Turn::Again } else { Turn::LookAround }
+        O::yield_now();
+        let (after, habit) = (O::now(), &mut self.habit);
+        let away = after - now;
+        habit.shares_core = away >= SWITCHED;
+        self.slice_ends = if habit.shares_core { after } else { after + SLICE };
+        if away < WASTED {
+            self.ends += away.saturating_sub(YIELD_COST);
+            habit.credit = MOST_CREDIT.min(habit.credit + 2 * away + EARNING);
+        } else {
+            if habit.credit < away.min(FORGIVING) {
+                habit.unjudged = Some(LongYield { began: now, ended: after, calls: self.calls });
+            }
+            habit.credit = habit.credit.saturating_sub(away);
+        }
+        if habit.shares_core && away < STALE { Turn::Again } else { Turn::LookAround }
     }
 }
