@@ -272,19 +272,26 @@ impl StreamState {
 
     /// Takes the kernel's word for both counts, because a relative may have left ours behind.
     pub fn recount<O: Os>(&mut self) {
+        self.recount_where::<O>([true; 2]);
+    }
+
+    /// The same for the reads, the writes or both. Returns those that had to be left, as when a call
+    /// is under way.
+    pub fn recount_where<O: Os>(&mut self, mut stale: [bool; 2]) -> [bool; 2] {
         let is_exact = |Counts { written, read, .. }: &Counts| {
             written.start() == written.end() && read.start() == read.end()
         };
         let answers = std::iter::repeat_with(|| O::counts(self.fd)).take(16);
-        let Some(kernel) = answers.map_while(Result::ok).find(is_exact) else { return };
+        let Some(kernel) = answers.map_while(Result::ok).find(is_exact) else { return stale };
         let at_least = |ours: u64, theirs: i64| ours.max(theirs.max(0) as u64);
-        if self.raw_readers == 0 {
+        if self.raw_readers == 0 && std::mem::take(&mut stale[0]) {
             let read = kernel.read.start() - i64::from(kernel.fin_received);
             self.tcp.read = at_least(self.tcp.read, read);
         }
-        if self.raw_writers == 0 {
+        if self.raw_writers == 0 && std::mem::take(&mut stale[1]) {
             self.tcp_sent = at_least(self.tcp_sent, kernel.written.start() - self.flags_sent());
         }
+        stale
     }
 
     /// The SYN and FIN that the kernel counts among what was written.

@@ -22,6 +22,9 @@ pub struct Common {
     /// Whether the reads, and the writes, are still to be checked against the kernel's counts,
     /// because a call was under way when the lane came.
     pub unchecked: [bool; 2],
+    /// Whether those counts still lack what borrowers moved, because a call was under way when the
+    /// loan ended.
+    pub uncounted: [bool; 2],
     /// A relative that was stopped in mid-step may read from TCP without our knowledge.
     pub counts_in_doubt: bool,
     /// Whether receives are stamped, and whether they say how much is left; `None` if not known.

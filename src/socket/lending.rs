@@ -97,8 +97,9 @@ impl<O: Os> Lending<'_, O> {
 
     /// Ends a loan that is repaid. Only the kernel knows what the borrowers moved.
     pub fn end(&mut self) {
-        self.stream.common.stream.recount::<O>();
-        self.stream.common.standing = Standing::Eligible;
+        let common = &mut self.stream.common;
+        common.uncounted = common.stream.recount_where::<O>([true; 2]);
+        common.standing = Standing::Eligible;
     }
 
     /// Asks a relay for the real socket. `is_alone` says that nobody else is using the stand-in.

@@ -1,5 +1,7 @@
 //! A socket that reaches a preloaded program by exec or in a message gets a lane there.
 
+use std::thread;
+
 use super::prelude::*;
 
 pub const CASES: &[Case] = cases![
@@ -9,6 +11,7 @@ pub const CASES: &[Case] = cases![
     passed_while_the_sender_keeps_a_copy,
     passed_again_and_still_on_its_way,
     read_by_a_command_that_does_not_name_it,
+    taken_back_in_the_midst_of_a_call,
     inherited_as_the_standard_streams,
     inherited_with_unread_bytes,
     standard_error_keeps_its_place,
@@ -99,6 +102,23 @@ fn read_by_a_command_that_does_not_name_it(pair: &Pair) {
         note!(run_system(c"bash script"), socket.recv_exactly(6));
     });
     pair.b(|| note!(socket.recv_exactly(6)));
+    pair.prove_lane(socket);
+}
+
+/// A change of user ends the loan, while what the command read cannot be counted.
+fn taken_back_in_the_midst_of_a_call(pair: &Pair) {
+    let socket = pair.connection();
+    pair.deliver_to_a(socket, b"child ");
+    let lend_and_read = || {
+        std::fs::write("script", format!("head -c 6 <&{} >/dev/null", socket.0)).unwrap();
+        note!(run_system(c"bash script"));
+        Some(thread::spawn(move || socket.recv_exactly(4)))
+    };
+    let reader = pair.pick(lend_and_read, || None);
+    pause();
+    pair.a(|| note!(change_effective_user_and_back()));
+    pair.b(|| socket.send_all(b"wake"));
+    pair.both(|| note!(reader.map(|reader| reader.join().unwrap())));
     pair.prove_lane(socket);
 }
 

@@ -169,6 +169,10 @@ impl<O: Os> Promoter<'_, O> {
 
     /// The last check before a lane comes up: only a socket that is wholly seen may have one.
     fn is_eligible(&mut self) -> bool {
+        let common = &mut self.stream.common;
+        if common.uncounted.contains(&true) && !common.stream.has_lane() {
+            common.uncounted = common.stream.recount_where::<O>(common.uncounted);
+        }
         let matches = self.stream.state().check_counts::<O>();
         self.stream.common.unchecked = matches.map(|known| known.is_none());
         if has_kernel_option::<O>(self.stream.fd()) {
