@@ -1,4 +1,4 @@
-//! Stock rsocket clients that are never seen to be accepted must not use up the listener's room.
+//! Stock rsocket clients that die before they are accepted keep their address, and use up no room.
 
 mod rdma {
     use preload_tests::Site;
@@ -26,6 +26,7 @@ mod rdma {
         }
         let _client = site.b.sh(script("one")).start();
         let report = server.wait().success();
-        assert!(report.ends_with(&format!("then {}\n", site.b.address)), "{report}");
+        let expected = "accepted crowd 0 from B\naccepted crowd 1 from B\nthen B\n";
+        assert!(report.ends_with(&expected.replace('B', &site.b.address.to_string())), "{report}");
     }
 }

@@ -51,7 +51,7 @@ impl<O: Os> Listener<O> {
 
     /// Recognises an accepted socket as one of our bridges.
     pub fn adopt(&self, fd: RawFd) -> Option<RsocketLane> {
-        let ends = arrivals::take::<O>(&self.arrivals, unmapped(O::peer_address(fd).ok()?))?;
+        let ends = arrivals::take::<O>(&self.arrivals, unmapped(O::accepted_from(fd).ok()?))?;
         Some(RsocketLane::new(ends, self.address.is_ipv6()))
     }
 }

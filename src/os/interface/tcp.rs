@@ -65,6 +65,10 @@ pub trait Tcp: Descriptors {
     fn shutdown(fd: RawFd, how: Shutdown) -> Result<()>;
     fn local_address(fd: RawFd) -> Result<SocketAddr>;
     fn peer_address(fd: RawFd) -> Result<SocketAddr>;
+
+    /// The address that accept gave. Unlike the peer's, it outlasts a reset.
+    fn accepted_from(fd: RawFd) -> Result<SocketAddr>;
+
     fn queued(fd: RawFd, queue: Queue) -> Result<usize>;
     fn counts(fd: RawFd) -> Result<Counts>;
 

@@ -94,6 +94,17 @@ impl Tcp for Linux {
         net::getpeername(borrow(fd))?.ok_or(Errno::NOTCONN)?.try_into()
     }
 
+    fn accepted_from(fd: RawFd) -> Result<SocketAddr> {
+        // The kernel refuses a length beyond that of the family's addresses.
+        let mut address = net::getsockname(borrow(fd))?;
+        let mut len = address.addr_len();
+        let (level, name) = (SOL_SOCKET as usize, libc::SO_PEERNAME as usize);
+        let args = [fd as usize, level, name, address.as_mut_ptr() as usize, &raw mut len as usize];
+        // SAFETY: one address is written over another of the same family and length.
+        unsafe { syscall(libc::SYS_getsockopt, args) }?;
+        address.try_into()
+    }
+
     fn queued(fd: RawFd, queue: Queue) -> Result<usize> {
         let request = match queue {
             Queue::Unread => libc::FIONREAD,

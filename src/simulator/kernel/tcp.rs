@@ -76,6 +76,10 @@ impl Socket {
         self.peer.filter(|_| !self.is_closed).map(|(_, address)| address).ok_or(Errno::NOTCONN)
     }
 
+    pub fn accepted_from(&self) -> Result<SocketAddr> {
+        self.peer.map(|(_, address)| address).ok_or(Errno::NOTCONN)
+    }
+
     /// `None` unless it is established.
     pub fn role(&self) -> Option<Role> {
         let is_established = !self.is_closed && !self.has_peers_fin && self.fin == Flag::Unsent;

@@ -136,6 +136,10 @@ impl Tcp for Sim {
         on_file("peer_address", fd, |kernel, file| kernel.socket(file)?.peer_address())
     }
 
+    fn accepted_from(fd: RawFd) -> Result<SocketAddr> {
+        on_file("accepted_from", fd, |kernel, file| kernel.socket(file)?.accepted_from())
+    }
+
     fn queued(fd: RawFd, queue: Queue) -> Result<usize> {
         on_file("queued", fd, |kernel, file| {
             Ok(match (kernel.socket(file), queue) {
