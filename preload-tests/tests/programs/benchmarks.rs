@@ -23,30 +23,32 @@ fn iperf(site: &Site) {
     meter.assert_lane_share(TRANSFER, LANE_SHARE);
 }
 
-fn iperf3_with(site: &Site, flags: &str) {
+/// Each stream fills TCP's buffers while its lane is set up, so each gets a whole transfer.
+fn iperf3_with(site: &Site, streams: u64, flags: &str) {
+    let (length, flags) = (streams * TRANSFER, format!("-P {streams} {flags}"));
     let (address, port) = (&site.a.address, site.free_port());
     let server = serve(site, port, format!("iperf3 -s -1 -p {port}"));
     let meter = site.meter();
-    let client = site.b.sh(format!("iperf3 -c {address} -p {port} -n {TRANSFER} --json {flags}"));
+    let client = site.b.sh(format!("iperf3 -c {address} -p {port} -n {length} --json {flags}"));
     let report = client.preload().run().quiet_success();
     server.wait().quiet_success();
     let total = |name| number_after(report.split_once(name).expect(&report).1, "\"bytes\"");
     // The receiver stops counting when the sender is done, with some bytes still in buffers.
     let (sent, received) = (total("sum_sent"), total("sum_received"));
-    assert!(sent >= TRANSFER && (TRANSFER / 2..=sent).contains(&received), "{report}");
+    assert!(sent >= length && (length / 2..=sent).contains(&received), "{report}");
     meter.assert_lane_share(received, LANE_SHARE);
 }
 
 fn iperf3(site: &Site) {
-    iperf3_with(site, "");
+    iperf3_with(site, 1, "");
 }
 
 fn iperf3_reversed(site: &Site) {
-    iperf3_with(site, "-R");
+    iperf3_with(site, 1, "-R");
 }
 
 fn iperf3_on_four_streams(site: &Site) {
-    iperf3_with(site, "-P 4");
+    iperf3_with(site, 4, "");
 }
 
 /// `-T v` makes both ends check every byte.
