@@ -1,6 +1,6 @@
 //! iperf, iperf3 and Debian's rstream.
 
-use preload_tests::{Fabric, MIB, Site, on_both_fabrics};
+use preload_tests::{MIB, Site, on_both_fabrics};
 
 use crate::{number_after, serve};
 
@@ -53,9 +53,11 @@ fn iperf3_on_four_streams(site: &Site) {
 
 /// `-T v` makes both ends check every byte.
 fn rstream_with(site: &Site, flags: &str) {
+    // A program that spins cannot be paused, so up to 20 MB go by TCP during RDMA's set-up.
+    const LENGTH: u64 = 400 * MIB;
     const MESSAGE: u64 = 64 * 1024;
     const MESSAGES_A_TURN: u64 = 50;
-    let (turns, port) = (TRANSFER / (2 * MESSAGES_A_TURN * MESSAGE), site.free_port());
+    let (turns, port) = (LENGTH / (2 * MESSAGES_A_TURN * MESSAGE), site.free_port());
     let rstream = format!(
         "/usr/bin/rstream -T s -T v {flags} -S {MESSAGE} -C {MESSAGES_A_TURN} -I {turns} -p {port}"
     );
@@ -63,11 +65,9 @@ fn rstream_with(site: &Site, flags: &str) {
     let meter = site.meter();
     let client = site.b.sh(format!("{rstream} -s {}", site.a.address)).preload().run();
     for table in [client.quiet_success(), server.wait().quiet_success()] {
-        assert_eq!(table.matches(" 100m ").count(), 1, "{table}");
+        assert_eq!(table.matches(" 400m ").count(), 1, "{table}");
     }
-    // A program that spins cannot be paused, and on a guest's one core it outruns RDMA's set-up.
-    let outruns = site.fabric == Fabric::Rdma && !flags.contains("-T b");
-    meter.assert_lane_share(TRANSFER, if outruns { 0.6 } else { LANE_SHARE });
+    meter.assert_lane_share(LENGTH, LANE_SHARE);
 }
 
 fn rstream(site: &Site) {
