@@ -22,7 +22,7 @@ const SCENARIOS: [&str; 9] = [
 pub fn check_scenarios(go: &Go, linking: Linking) {
     let (program, site) = (go.fixture(linking), Site::shm());
     let launcher = if linking.is_dynamic() { String::new() } else { rsrust_run() };
-    // Before 1.2.4, musl's setuid overruns goroutines' stacks with its signal, on plain TCP too.
+    // musl 1.2.3's setuid overruns goroutines' stacks with its signal, on plain TCP too.
     let crashes = |scenario| scenario == "setuid" && matches!(linking, Linking::CgoMusl);
     for scenario in SCENARIOS.into_iter().filter(|scenario| !crashes(*scenario)) {
         let meter = site.meter();
