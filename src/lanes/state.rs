@@ -85,6 +85,12 @@ impl StreamState {
         self.role = Some(role);
     }
 
+    /// Takes over the bytes that were read and written, and the calls for each that are under way.
+    pub fn start_from(&mut self, bytes: [u64; 2], calls: [u32; 2]) {
+        [self.tcp.read, self.tcp_sent] = bytes;
+        [self.raw_readers, self.raw_writers] = calls;
+    }
+
     /// The descriptor has come to name another TCP connection, whose counts are still to be taken.
     pub fn start_over(&mut self, role: Role) {
         (self.role, self.tcp, self.tcp_sent) = (Some(role), TcpView::default(), 0);

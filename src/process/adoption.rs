@@ -31,8 +31,9 @@ pub fn before_losing_privileges<O: Os>(process: &Process<O>) {
     /// Each costs a look at other processes.
     const MOST: usize = 8;
     if !process.context().in_borrowed_memory() {
-        let is_lent =
-            |id: &_| process.with(*id, |conn| conn.socket().lending().is_lent()) == Some(true);
+        let is_lent = |id: &_| {
+            process.lock_if_mature(*id).is_some_and(|mut conn| conn.socket().lending().is_lent())
+        };
         let lent = process.ids().filter(is_lent).take(MOST);
         lent.filter_map(|id| process.claim(id)).for_each(|mut conn| conn.end_loan());
     }

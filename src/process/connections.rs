@@ -1,12 +1,13 @@
 //! accept, connect and shutdown.
 
+use std::ffi::c_int;
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
 
 use rsrust_lanes::rsocket::Dialled;
 use rsrust_lanes::{Syn, Tagging};
 use rsrust_os::{Os, Result};
-use rsrust_readiness::{blocking, service};
+use rsrust_readiness::{Locked, blocking, service};
 use rsrust_socket::SocketId;
 use rsrust_status::Role;
 
@@ -17,27 +18,37 @@ pub fn is_internet(domain: i32) -> bool {
     domain == libc::AF_INET || domain == libc::AF_INET6
 }
 
-/// `fd` came from `listener`, which may have been inherited.
+/// `fd` came from `listener`, which may have been inherited. Needs little stack.
+#[inline]
 pub fn accepted<O: Os>(process: &Process<O>, listener: RawFd, fd: RawFd, is_unseen: IsUnseen) {
-    if !process.table().is_listener(listener) {
-        let option = |name| O::int_option(fd, libc::SOL_SOCKET, name);
-        if option(libc::SO_PROTOCOL) != libc::IPPROTO_TCP || !is_internet(option(libc::SO_DOMAIN)) {
-            return descriptors::forget(process, fd);
-        }
-        descriptors::add_listener(process, listener);
+    if !process.table().is_listener(listener) && !adopt_listener(process, listener, fd) {
+        return descriptors::forget(process, fd);
     }
     let Some(id) = descriptors::add_socket(process, fd, is_unseen) else { return };
     let settings = process.context().settings();
-    if settings.has_stock_rules()
-        && let Some(lane) = process.table().rsocket_listener(listener).and_then(|it| it.adopt(fd))
-    {
-        process.with(id, |conn| conn.socket().bridged(Role::Server, lane));
+    if settings.has_stock_rules() {
+        O::on_spare_stack(|| {
+            let lane = process.table().rsocket_listener(listener)?.adopt(fd)?;
+            process.with(id, |conn| conn.socket().bridged(Role::Server, lane))
+        });
     }
     connected(process, id, Role::Server);
     if settings.may_require() {
-        blocking::greet(process, id);
+        O::on_spare_stack(|| blocking::greet(process, id));
         service::start_if_needed(process);
     }
+}
+
+/// Returns whether `fd`, which came from it, is TCP.
+#[cold]
+fn adopt_listener<O: Os>(process: &Process<O>, listener: RawFd, fd: RawFd) -> bool {
+    let option = |name| O::int_option(fd, libc::SOL_SOCKET, name);
+    let is_tcp =
+        option(libc::SO_PROTOCOL) == libc::IPPROTO_TCP && is_internet(option(libc::SO_DOMAIN));
+    if is_tcp {
+        O::on_spare_stack(|| descriptors::add_listener(process, listener));
+    }
+    is_tcp
 }
 
 /// A socket that is about to connect, perhaps to another network namespace of this host.
@@ -67,12 +78,31 @@ pub fn after_connect<O: Os>(process: &Process<O>, Connecting(id, tagging): Conne
     });
 }
 
-/// The socket has connected, or begun to.
+/// The socket has connected, or begun to. Needs little stack.
+#[inline]
 pub fn connected<O: Os>(process: &Process<O>, id: SocketId, role: Role) {
-    if let Some(mut conn) = process.claim(id) {
-        conn.socket().connected(role);
+    let young = process.find(id).and_then(Locked::if_young);
+    if !young.is_some_and(|mut it| it.socket().connected(process.context(), role)) {
+        O::on_spare_stack(|| process.claim(id).map(|mut conn| conn.socket().connected(role)));
+        service::start_if_needed(process);
     }
-    service::start_if_needed(process);
+}
+
+/// A setsockopt whose first int is `value`. `real` makes the program's call, during which no lane
+/// can come. Needs little stack.
+#[inline]
+pub fn set_option<O: Os>(
+    process: &Process<O>,
+    id: SocketId,
+    [level, name, value]: [c_int; 3],
+    real: impl FnOnce() -> Result<usize>,
+) -> Result<usize> {
+    match process.find(id) {
+        Some(Locked::Mature(conn)) => {
+            process.with_socket(conn, |it| it.options().set(level, name, value, real))
+        }
+        _held => real(),
+    }
 }
 
 /// The program dissolved the connection with AF_UNSPEC.
@@ -107,7 +137,10 @@ pub fn serve_rsocket_again<O: Os>(process: &Process<O>) {
 
 /// Call before the real shutdown, whose FIN must follow every lane byte.
 pub fn before_shutdown<O: Os>(process: &Process<O>, id: SocketId, read: bool, write: bool) {
-    if let Some(mut conn) = hand_over::claim_wholly(process, id) {
+    let young = process.find(id).and_then(Locked::if_young);
+    if young.map(|mut it| it.socket().shut(read, write)).is_none()
+        && let Some(mut conn) = hand_over::claim_wholly(process, id)
+    {
         conn.socket().prepare_shutdown(read, write);
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rsrust_lanes::rsocket::Listener;
 use rsrust_os::Os;
-use rsrust_readiness::{Entry, epoll, service};
+use rsrust_readiness::{Entry, Guard, Locked, epoll, service};
 use rsrust_socket::SocketId;
 use rsrust_status::Reason;
 
@@ -15,19 +15,36 @@ use crate::{Process, hand_over};
 /// Whether libc reads or writes this number without passing our hooks.
 pub type IsUnseen = fn(RawFd) -> bool;
 
-/// `fd` is a new TCP socket. One that is not tracked is simply the kernel's.
+/// `fd` is a new TCP socket. One that is not tracked is simply the kernel's. Needs little stack.
+#[inline]
 pub fn add_socket<O: Os>(process: &Process<O>, fd: RawFd, is_unseen: IsUnseen) -> Option<SocketId> {
-    forget(process, fd);
-    let mut conn = (!O::is_short_of_memory()).then(|| process.add(fd))??;
-    let id = conn.socket().id();
-    if is_unseen(fd) {
+    if process.table().is_tracked(fd) {
+        forget(process, fd);
+    }
+    let mut young = (!O::is_short_of_memory()).then(|| process.add(fd))??;
+    let (id, is_unseen) = (young.socket().id(), is_unseen(fd));
+    if is_unseen || process.context().is_forking() {
+        return O::on_spare_stack(|| add_mature(process, young.mature()?, is_unseen));
+    }
+    let is_tracked = process.table().insert(fd, Entry::Socket(id));
+    if !is_tracked {
+        young.close();
+    }
+    is_tracked.then_some(id)
+}
+
+fn add_mature<O: Os>(
+    process: &Process<O>,
+    mut conn: Guard<'_, O>,
+    is_unseen: bool,
+) -> Option<SocketId> {
+    let (fd, id) = (conn.socket().fd(), conn.socket().id());
+    if is_unseen {
         conn.socket().pin(Reason::Stdio);
-    } else if process.context().is_forking() {
+    } else {
         // Too late for the fork's own list, but its child may have the socket all the same.
-        O::on_spare_stack(|| {
-            conn.socket().sharing().share(1);
-            conn.socket().sharing().expect_child();
-        });
+        conn.socket().sharing().share(1);
+        conn.socket().sharing().expect_child();
     }
     if !process.table().insert(fd, Entry::Socket(id)) {
         conn.drop_descriptor(fd);
@@ -65,8 +82,16 @@ pub fn add_epoll<O: Os>(process: &Process<O>, fd: RawFd) {
 }
 
 /// Call before `fd` is closed or replaced, while it still names its file.
+/// Needs little stack.
+#[inline]
 pub fn release<O: Os>(process: &Process<O>, fd: RawFd) {
-    if process.table().is_tracked(fd) && !process.context().in_borrowed_memory() {
+    let (table, context) = (process.table(), process.context());
+    let young = table.socket(fd).and_then(|id| process.find(id)?.if_young());
+    // After a vfork that we did not see, the parent would merely keep this socket on TCP.
+    if let Some(mut young) = young.filter(|_| !context.in_memory_that_we_lent()) {
+        table.remove_socket(fd, young.socket().id());
+        young.close();
+    } else if table.is_tracked(fd) && !context.in_borrowed_memory() {
         forget(process, fd);
     }
 }
@@ -82,17 +107,22 @@ pub fn release_range<O: Os>(process: &Process<O>, range: RangeInclusive<RawFd>) 
 }
 
 /// `fd` no longer means what we recorded, if anything.
+#[inline(never)]
 pub fn forget<O: Os>(process: &Process<O>, fd: RawFd) {
-    match process.table().remove(fd) {
+    O::on_spare_stack(|| match process.table().remove(fd) {
         None => {}
-        Some(Entry::Socket(id)) => _ = process.with(id, |conn| conn.drop_descriptor(fd)),
+        Some(Entry::Socket(id)) => match process.find(id) {
+            Some(Locked::Young(young)) => young.close(),
+            Some(Locked::Mature(mut conn)) => conn.drop_descriptor(fd),
+            None => {}
+        },
         Some(other) => {
             if let Entry::Epoll(set) = other {
                 epoll::close(process, &set, fd);
             }
             epoll::forget_other(process, fd);
         }
-    }
+    });
 }
 
 /// Call before `source` is duplicated. `target` is the number asked for, if any.
@@ -119,10 +149,14 @@ pub fn after_dup<O: Os>(process: &Process<O>, source: RawFd, target: RawFd, is_u
     }
     forget(process, target);
     let Some(entry) = process.table().get(source) else { return };
+    if let Entry::Socket(id) = entry
+        && process.with(id, |conn| conn.add_descriptor(target)).is_none()
+    {
+        return;
+    }
     let is_tracked = process.table().insert(target, entry.clone());
     match entry {
         Entry::Socket(id) => {
-            process.with(id, |conn| conn.add_descriptor(target));
             if !is_tracked || is_unseen(target) {
                 let reason = if is_tracked { Reason::Stdio } else { Reason::Descriptors };
                 hand_over::socket(process, id, reason);

@@ -3,7 +3,7 @@
 //! Such a socket is *lent*: it stays on TCP until that program has let go of it.
 
 use rsrust_os::Os;
-use rsrust_readiness::{Connection, service};
+use rsrust_readiness::{Locked, service};
 use rsrust_socket::SocketId;
 use rsrust_status::Reason;
 
@@ -52,7 +52,7 @@ fn lend<O: Os>(
     starting: bool,
 ) -> Vec<SocketId> {
     let lent: Vec<_> =
-        process.ids().filter(|id| process.with(*id, is_inherited) == Some(true)).collect();
+        process.ids().filter(|id| process.find(*id).is_some_and(is_inherited)).collect();
     for id in &lent {
         process.with(*id, |conn| {
             conn.socket().lending().lend(first_borrower(), starting);
@@ -68,9 +68,15 @@ fn lend<O: Os>(
     lent
 }
 
-fn is_inherited<O: Os>(conn: &mut Connection<O>) -> bool {
-    let (numbers, sharing) = (conn.descriptors(), conn.socket().sharing());
-    numbers.into_iter().any(|fd| O::is_close_on_exec(fd) == Ok(false) && sharing.is_named_by(fd))
+fn is_inherited<O: Os>(conn: Locked<'_, O>) -> bool {
+    let stays_open = |fd| O::is_close_on_exec(fd) == Ok(false);
+    match conn {
+        Locked::Young(mut young) => stays_open(young.socket().fd()),
+        Locked::Mature(mut conn) => {
+            let (numbers, sharing) = (conn.descriptors(), conn.socket().sharing());
+            numbers.into_iter().any(|fd| stays_open(fd) && sharing.is_named_by(fd))
+        }
+    }
 }
 
 /// The parent will exit inside libc, too late to hand its RDMA lanes on.

@@ -49,7 +49,7 @@ pub fn prepare<O: Os>(process: &Process<O>) -> Plan<O> {
     sets.iter().for_each(|set| set.note_fork());
     let (mut sockets, mut listening) = (BTreeMap::new(), Vec::new());
     let mut left = process.ids().count();
-    for mut conn in process.each() {
+    for mut conn in process.ids().filter_map(|id| process.lock(id)) {
         // A relay gives the real socket back only to a sole holder.
         if conn.socket().lending().is_relayed() && !conn.socket().sharing().must_swap() {
             conn.end_loan();
@@ -79,6 +79,7 @@ pub fn finish<O: Os>(process: &Process<O>, _: Plan<O>) {
 
 /// A child of vfork shares our memory but not our descriptors, so it needs a way to leave us one.
 pub fn before_vfork<O: Os>(process: &Process<O>) {
+    process.context().note_vfork();
     let (left, mut listening) = (process.ids().count(), Vec::new());
     for mut conn in process.each() {
         if conn.socket().state().has_lane() || conn.socket().promoter().is_in_background() {
@@ -121,6 +122,10 @@ pub fn adopt<O: Os>(
                     let planned = plan.and_then(|plan| plan.sockets.get(&old));
                     let found =
                         planned.is_none().then(|| parent.inspect(old, SocketPlan::of)).flatten();
+                    // A young socket has no lane to lose, and is left to the kernel.
+                    let Some(found) = found.map_or(Some(None), |mature| mature.map(Some)) else {
+                        continue;
+                    };
                     let expected = planned.is_some();
                     adopt_socket(
                         &child,

@@ -17,12 +17,15 @@ mod registry;
 pub mod select;
 pub mod service;
 mod sets;
+mod slot;
 mod spin;
 mod survey;
 mod table;
+mod young;
 
 pub use caller::{Caller, Habits};
 pub use connection::Connection;
-pub use registry::{Guard, Registry};
+pub use registry::Registry;
 pub use sets::{MemberSnapshot, Set};
+pub use slot::{Guard, Locked};
 pub use table::{Entry, Table};

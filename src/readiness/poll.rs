@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use crate::caller::Caller;
 use crate::registry::Registry;
+use crate::slot::Locked;
 use crate::spin::Turn;
 use crate::survey::survey;
 use crate::{epoll, give_way};
@@ -56,26 +57,43 @@ pub(crate) fn ask_kernel_alone<O: Os>(
     let mut sockets = Sockets::new();
     for (index, entry) in (0..).zip(&*entries) {
         let Some(id) = find_socket(registry, entry) else { continue };
-        let Some(mut conn) = registry.claim(id) else { continue };
-        let (socket, reading) = (conn.socket(), entry.events & READ != 0);
-        if socket.has_lane() || socket.state().has_error() || sockets.try_reserve(1).is_err() {
-            drop(conn);
-            unwatch(registry, &sockets, |_| false);
-            return None;
-        }
-        survey(socket, reading, false);
-        if reading && span > 0 {
-            sockets.push(Polled {
-                index,
-                ready: 0,
-                id,
-                watch: Some(socket.waiting().watch(true, false)),
-            });
+        let watch = sockets.try_reserve(1).ok();
+        match watch.and_then(|()| leave_to_kernel(registry, id, entry.events & READ != 0, span > 0))
+        {
+            Some(None) => {}
+            Some(watch) => sockets.push(Polled { index, ready: 0, id, watch }),
+            None => {
+                unwatch(registry, &sockets, |_| false);
+                return None;
+            }
         }
     }
     let answer = O::outside(&|| unwatch(registry, &sockets, |_| true), || real(entries));
     unwatch(registry, &sockets, |_| false);
     Some(answer)
+}
+
+/// Returns the watch that a sleeping reader needs, or `None` if the kernel alone may be wrong.
+#[inline]
+fn leave_to_kernel<O: Os>(
+    registry: &Registry<O>,
+    id: SocketId,
+    reading: bool,
+    may_sleep: bool,
+) -> Option<Option<Watch>> {
+    let conn = match registry.find(id) {
+        Some(Locked::Young(mut young)) => {
+            return Some((reading && may_sleep).then(|| young.socket().watch()));
+        }
+        Some(Locked::Mature(conn)) => registry.claim_locked(conn),
+        None => None,
+    };
+    let Some(mut conn) = conn else { return Some(None) };
+    let socket = conn.socket();
+    (!socket.has_lane() && !socket.state().has_error()).then(|| {
+        survey(socket, reading, false);
+        (reading && may_sleep).then(|| socket.waiting().watch(true, false))
+    })
 }
 
 fn find_socket<O: Os>(registry: &Registry<O>, entry: &pollfd) -> Option<SocketId> {
@@ -89,9 +107,13 @@ fn find_socket<O: Os>(registry: &Registry<O>, entry: &pollfd) -> Option<SocketId
 fn unwatch<O: Os>(registry: &Registry<O>, sockets: &Sockets, mut fired: impl FnMut(Watch) -> bool) {
     for (id, watch) in sockets.iter().filter_map(|socket| Some((socket.id, socket.watch?))) {
         let fired = watch.channel().is_some() && fired(watch);
-        O::on_spare_stack(|| {
-            registry.with(id, |conn| conn.socket().waiting().unwatch(watch, fired))
-        });
+        match registry.find(id) {
+            Some(Locked::Young(mut young)) => young.socket().unwatch(),
+            Some(Locked::Mature(mut conn)) => {
+                O::on_spare_stack(move || conn.socket().waiting().unwatch(watch, fired));
+            }
+            None => {}
+        }
     }
 }
 

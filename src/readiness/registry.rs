@@ -1,6 +1,5 @@
 //! A process's connections and epoll sets, and the lock on each connection.
 
-use std::ops::{Deref, DerefMut};
 use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -9,23 +8,23 @@ use std::sync::{Arc, Weak};
 use rsrust_lanes::IDLE_PERIOD;
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
 use rsrust_os::{Chunks, Mutex, MutexGuard, Os};
-use rsrust_socket::{Context, Socket, SocketId};
+use rsrust_socket::{Context, Socket, SocketId, Young};
 
 use crate::connection::Connection;
 use crate::sets::{Set, Waker};
+use crate::slot::{Guard, Locked, Slot, YoungGuard};
 use crate::table::Table;
+use crate::young::YoungConnection;
 
 /// How long the first call on a socket waits for a relative to let go of its lane. After that it
 /// waits only as it would for data or for room.
 const RELATIVE_PATIENCE: Nanos = 500 * MILLISECOND;
 
-/// Slots are reused but never freed, so finding one needs no lock.
-type Slot<O> = Option<Box<Connection<O>>>;
-
 pub struct Registry<O: Os> {
     this: Weak<Self>,
     context: Arc<Context<O>>,
     table: Table<O>,
+    /// They are reused but never freed, so finding one needs no lock.
     slots: Chunks<Mutex<O, Slot<O>>, 2048, 512>,
     /// Slots that have ever been used.
     used: AtomicU32,
@@ -60,14 +59,19 @@ impl<O: Os> Registry<O> {
         &self.context
     }
 
+    pub(crate) fn shared_context(&self) -> &Arc<Context<O>> {
+        &self.context
+    }
+
     #[inline(always)]
     pub fn table(&self) -> &Table<O> {
         &self.table
     }
 
     /// A connection for a new socket. It is not in the table yet.
-    pub fn add(&self, fd: RawFd) -> Option<Guard<'_, O>> {
-        Guard::new(self, self.allocate(fd)?)
+    #[inline]
+    pub fn add(&self, fd: RawFd) -> Option<YoungGuard<'_, O>> {
+        self.allocate(fd).map(|(slot, conn)| YoungGuard::new(self, slot, conn))
     }
 
     /// The same in a forked child, where `inherit` must not wait for a turn among the relatives.
@@ -76,71 +80,98 @@ impl<O: Os> Registry<O> {
         fd: RawFd,
         inherit: impl FnOnce(&mut Connection<O>),
     ) -> Option<SocketId> {
-        let mut slot = self.allocate(fd)?;
-        let conn = slot.as_mut()?;
+        let (mut slot, young) = self.allocate(fd)?;
+        let conn = slot.mature.insert(young.mature(&self.context));
         inherit(conn);
         Some(conn.socket().id())
     }
 
-    fn allocate(&self, fd: RawFd) -> Option<MutexGuard<'_, O, Slot<O>>> {
+    #[inline(always)]
+    fn allocate(&self, fd: RawFd) -> Option<(MutexGuard<'_, O, Slot<O>>, YoungConnection<O>)> {
         let mut free = self.free.lock();
-        let index = free.0.pop().unwrap_or_else(|| self.used.load(Acquire));
-        let slot = self.slots.get_or_grow(index as usize)?;
-        self.used.fetch_max(index + 1, SeqCst);
+        let index = free.0.pop().or_else(|| self.new_index())?;
         free.1 = free.1.checked_add(1).unwrap_or(1);
         let id = SocketId { index, serial: free.1 };
         drop(free);
-        let mut slot = slot.lock();
-        *slot = Some(Box::new(Connection::new(Socket::new(&self.context, id, fd))));
-        Some(slot)
+        let slot = self.slots.get(index as usize)?.lock();
+        Some((slot, YoungConnection::new(Young::new(&self.context, id, fd))))
     }
 
-    /// Enough for bookkeeping. To move data or to wait, use [`Self::claim`].
+    /// Call with the lock on `free`.
+    #[cold]
+    fn new_index(&self) -> Option<u32> {
+        O::on_spare_stack(|| self.slots.get_or_grow(self.used.load(Acquire) as usize))?;
+        Some(self.used.fetch_add(1, SeqCst))
+    }
+
+    #[inline]
+    pub(crate) fn reuse(&self, index: u32) {
+        self.free.lock().0.push(index);
+    }
+
+    /// Locks the connection as it is.
+    #[inline(always)]
+    pub fn find(&self, id: SocketId) -> Option<Locked<'_, O>> {
+        Locked::new(self, self.slots.get(id.index as usize)?.lock(), id)
+    }
+
+    /// Makes it mature too. That is enough for bookkeeping; to move data or to wait, use
+    /// [`Self::claim`].
     #[inline(always)]
     pub fn lock(&self, id: SocketId) -> Option<Guard<'_, O>> {
-        let mut slot = self.slots.get(id.index as usize)?.lock();
-        (slot.as_mut()?.socket().id() == id).then(|| Guard::new(self, slot))?
+        self.find(id)?.mature()
     }
 
-    /// As [`Self::lock`], but the outer `None` means that another thread has the lock.
+    #[inline(always)]
+    pub fn lock_if_mature(&self, id: SocketId) -> Option<Guard<'_, O>> {
+        self.find(id)?.if_mature()
+    }
+
+    /// As [`Self::lock_if_mature`], but the outer `None` means that another thread has the lock.
     pub(crate) fn try_lock(&self, id: SocketId) -> Option<Option<Guard<'_, O>>> {
-        let mut slot = self.slots.get(id.index as usize)?.try_lock()?;
-        let matches = slot.as_mut().is_some_and(|conn| conn.socket().id() == id);
-        Some(matches.then(|| Guard::new(self, slot)).flatten())
+        let slot = self.slots.get(id.index as usize)?.try_lock()?;
+        Some(Locked::new(self, slot, id).and_then(Locked::if_mature))
     }
 
     /// For a forked child: looks at its parent's connection, unless another thread was using it.
+    /// The inner `None` is for a young one.
     pub fn inspect<T>(
         &self,
         id: SocketId,
         look: impl FnOnce(&mut Connection<O>) -> T,
-    ) -> Option<T> {
+    ) -> Option<Option<T>> {
         let mut slot = self.slots.get(id.index as usize)?.try_lock()?;
-        let conn = slot.as_mut()?;
-        (conn.socket().id() == id).then(|| look(conn))
+        (slot.id()? == id).then(|| slot.mature.as_deref_mut().map(look))
     }
 
     pub fn with<T>(&self, id: SocketId, work: impl FnOnce(&mut Connection<O>) -> T) -> Option<T> {
         self.lock(id).map(|mut conn| work(&mut conn))
     }
 
-    /// As [`Self::with`], for a call that must not reach a socket which has gone to a relay.
-    pub fn with_socket<T>(
-        &self,
-        id: SocketId,
-        work: impl FnOnce(&mut Socket<O>) -> T,
-    ) -> Option<T> {
-        let mut conn = self.lock(id)?;
-        if conn.socket().sharing().must_swap() {
-            self.resume(&mut conn);
-        }
-        Some(work(conn.socket()))
+    /// For a call that must not reach a socket which has gone to a relay.
+    pub fn with_socket<T>(&self, conn: Guard<'_, O>, work: impl FnOnce(&mut Socket<O>) -> T) -> T {
+        O::on_spare_stack(|| {
+            let mut conn = conn;
+            if conn.socket().sharing().must_swap() {
+                self.resume(&mut conn);
+            }
+            work(conn.socket())
+        })
     }
 
     /// Locks the connection, with its lane ready for use in this process.
     #[inline(always)]
     pub fn claim(&self, id: SocketId) -> Option<Guard<'_, O>> {
-        let mut conn = self.lock(id)?;
+        self.claim_locked(self.lock(id)?)
+    }
+
+    #[inline(always)]
+    pub fn claim_if_mature(&self, id: SocketId) -> Option<Guard<'_, O>> {
+        self.claim_locked(self.lock_if_mature(id)?)
+    }
+
+    #[inline(always)]
+    pub fn claim_locked<'a>(&'a self, mut conn: Guard<'a, O>) -> Option<Guard<'a, O>> {
         if conn.socket().sharing().is_behind() { self.claim_shared(conn) } else { Some(conn) }
     }
 
@@ -182,18 +213,19 @@ impl<O: Os> Registry<O> {
         Some(conn)
     }
 
+    /// `None` unless a mature connection has this index.
     pub(crate) fn lock_index(&self, index: u32) -> Option<Guard<'_, O>> {
         Guard::new(self, self.slots.get(index as usize)?.lock())
     }
 
-    /// Locks each open connection in turn. The caller must hold no connection's lock.
+    /// Locks each mature connection in turn. The caller must hold no connection's lock.
     pub fn each(&self) -> impl Iterator<Item = Guard<'_, O>> {
         (0..self.used.load(SeqCst)).filter_map(|index| self.lock_index(index))
     }
 
     /// Every open connection. The caller must hold no connection's lock between items.
     pub fn ids(&self) -> impl Iterator<Item = SocketId> {
-        let id = |index| Some(self.slots.get(index as usize)?.lock().as_mut()?.socket().id());
+        let id = |index| self.slots.get(index as usize)?.lock().id();
         (0..self.used.load(SeqCst)).filter_map(id)
     }
 
@@ -229,53 +261,5 @@ impl<O: Os> Registry<O> {
         }
         O::on_spare_stack(|| self.each().for_each(|mut conn| conn.socket().sweep()));
         IDLE_PERIOD
-    }
-}
-
-/// A locked connection, up to date with its relatives.
-pub struct Guard<'a, O: Os> {
-    registry: &'a Registry<O>,
-    slot: MutexGuard<'a, O, Slot<O>>,
-}
-
-impl<'a, O: Os> Guard<'a, O> {
-    #[inline(always)]
-    fn new(registry: &'a Registry<O>, mut slot: MutexGuard<'a, O, Slot<O>>) -> Option<Self> {
-        slot.as_mut()?.socket().check_out();
-        Some(Self { registry, slot })
-    }
-
-    #[inline(never)]
-    fn free(&mut self) {
-        let index = self.socket().id().index;
-        *self.slot = None;
-        self.registry.free.lock().0.push(index);
-    }
-}
-
-impl<O: Os> Deref for Guard<'_, O> {
-    type Target = Connection<O>;
-
-    #[inline(always)]
-    fn deref(&self) -> &Connection<O> {
-        self.slot.as_deref().expect("a guard holds a connection")
-    }
-}
-
-impl<O: Os> DerefMut for Guard<'_, O> {
-    #[inline(always)]
-    fn deref_mut(&mut self) -> &mut Connection<O> {
-        self.slot.as_deref_mut().expect("a guard holds a connection")
-    }
-}
-
-impl<O: Os> Drop for Guard<'_, O> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.apply_effects();
-        self.socket().check_in();
-        if self.is_closed() {
-            self.free();
-        }
     }
 }

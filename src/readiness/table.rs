@@ -102,6 +102,15 @@ impl<O: Os> Table<O> {
 
     #[inline]
     pub fn epoll(&self, fd: RawFd) -> Option<Arc<Set<O>>> {
+        self.is_epoll(fd).then_some(())?;
+        match self.map.try_get(&fd).try_unwrap().as_deref() {
+            Some(Some(Entry::Epoll(set))) => Some(Arc::clone(set)),
+            _ => self.epoll_after_change(fd),
+        }
+    }
+
+    #[cold]
+    fn epoll_after_change(&self, fd: RawFd) -> Option<Arc<Set<O>>> {
         if let Entry::Epoll(set) = self.get(fd)? { Some(set) } else { None }
     }
 
@@ -112,7 +121,7 @@ impl<O: Os> Table<O> {
     /// Returns false if the number is beyond the table.
     pub fn insert(&self, fd: RawFd, entry: Entry<O>) -> bool {
         let code = match &entry {
-            Entry::Socket(socket) => u64::from(socket.serial) << 32 | u64::from(socket.index),
+            Entry::Socket(socket) => code_of(*socket),
             Entry::Listener(_) => LISTENER,
             Entry::Epoll(_) => EPOLL,
             Entry::Watched => WATCHED,
@@ -137,6 +146,13 @@ impl<O: Os> Table<O> {
         }
     }
 
+    /// Unless the number has come to mean something else.
+    pub fn remove_socket(&self, fd: RawFd, socket: SocketId) {
+        let remove =
+            |code: &AtomicU64| code.compare_exchange(code_of(socket), NOTHING, AcqRel, Acquire);
+        self.front.get(fd as usize).map(remove);
+    }
+
     /// Never parks on the map's own locks: that would call the program's malloc.
     fn with_entry<T>(&self, fd: RawFd, work: impl FnOnce(&mut Option<Entry<O>>) -> T) -> T {
         loop {
@@ -150,6 +166,11 @@ impl<O: Os> Table<O> {
 
 fn is_in_map(code: u64) -> bool {
     code == LISTENER || code == EPOLL
+}
+
+#[inline]
+fn code_of(socket: SocketId) -> u64 {
+    u64::from(socket.serial) << 32 | u64::from(socket.index)
 }
 
 #[inline(always)]

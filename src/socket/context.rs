@@ -22,6 +22,7 @@ pub struct Context<O: Os> {
     process: i32,
     active: AtomicBool,
     forks: AtomicU32,
+    has_lent_memory: AtomicBool,
     /// An exec has begun. If we are still here at this time, it failed.
     exec_until: AtomicU64,
     /// A sender has waited in vain for its reader, and none will wait before this time.
@@ -40,6 +41,7 @@ impl<O: Os> Context<O> {
             process: O::process_id(),
             active: AtomicBool::new(parent.is_none_or(Self::is_active)),
             forks: AtomicU32::new(0),
+            has_lent_memory: AtomicBool::new(false),
             exec_until: AtomicU64::new(0),
             discouraged_until: AtomicU64::new(0),
             next_search: AtomicU64::new(0),
@@ -71,6 +73,23 @@ impl<O: Os> Context<O> {
     #[inline]
     pub fn is_active(&self) -> bool {
         self.active.load(Acquire)
+    }
+
+    /// Whether a lane may have to be proved by its connection's first bytes.
+    #[inline]
+    pub fn needs_openings(&self) -> bool {
+        self.is_active() && self.resources.needs_openings()
+    }
+
+    pub fn note_vfork(&self) {
+        self.has_lent_memory.store(true, SeqCst);
+    }
+
+    /// As [`Self::in_borrowed_memory`], but free until the first vfork, and so blind to one that
+    /// passed no hook.
+    #[inline]
+    pub fn in_memory_that_we_lent(&self) -> bool {
+        self.has_lent_memory.load(SeqCst) && self.in_borrowed_memory()
     }
 
     /// From now on we make no system call that the program did not ask for, and count nothing.

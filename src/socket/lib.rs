@@ -3,7 +3,7 @@
 //! The program's descriptor is always the real TCP socket. A busy connection gains a lane beside
 //! it, and whatever a lane cannot serve retires the lane and makes the real call.
 //!
-//! A [`Socket`] is used through views, each with one job: [`Reader`], [`Writer`], [`Waiting`],
+//! Each starts as [`Young`]. A [`Socket`] is used through views, each with one job: [`Reader`], [`Writer`], [`Waiting`],
 //! [`Options`], [`Promoter`], [`Sharing`] and [`Lending`]. What they need of the layers above, they leave as
 //! [`Effects`].
 #![forbid(unsafe_code)]
@@ -27,6 +27,7 @@ mod socket;
 mod stream;
 mod waiting;
 mod writer;
+mod young;
 
 pub use clock::BurstClock;
 pub use common::EntryChange;
@@ -43,3 +44,4 @@ pub use socket::Socket;
 pub use stream::Effects;
 pub use waiting::{Waiting, Watch};
 pub use writer::{Sent, Writable, Writer};
+pub use young::Young;

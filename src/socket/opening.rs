@@ -17,8 +17,8 @@ impl<O: Os> FirstBytes<'_, O> {
     pub fn wanted(&self, counted: usize) -> usize {
         let Stream { opening, context, .. } = &*self.stream;
         let wanted = opening.wanted(self.direction, self.offset(counted));
-        let may_need = wanted > 0 && self.stream.pinned().is_none() && context.is_active();
-        if may_need && context.resources().needs_openings() { wanted } else { 0 }
+        let may_need = wanted > 0 && self.stream.pinned().is_none();
+        if may_need && context.needs_openings() { wanted } else { 0 }
     }
 
     /// A real call has just moved, or peeked at, the next `len` of `bytes`, and `counted` of them.

@@ -39,14 +39,22 @@ pub struct Schedule {
     breaks: u32,
 }
 
+/// The work after which it comes. Where rules or the mode may say otherwise, the first call finds out.
+#[inline]
+pub fn first_attempt(settings: &Settings) -> u64 {
+    if settings.has_rules() || settings.mode != Mode::Auto { 0 } else { BUSY }
+}
+
+#[inline]
+pub fn work_of(bytes: usize) -> u64 {
+    (bytes / BYTES_PER_UNIT) as u64
+}
+
 impl Schedule {
-    pub fn new(settings: &Settings) -> Self {
-        // Where rules or the mode may say otherwise, the first call finds out.
-        let at_once = settings.has_rules() || settings.mode != Mode::Auto;
-        let next_work = if at_once { 0 } else { BUSY };
+    pub fn new(settings: &Settings, work: u64) -> Self {
         Self {
-            work: 0,
-            next_work,
+            work,
+            next_work: first_attempt(settings),
             next_time: 0,
             paused_until: 0,
             longest_pause: LONGEST_PAUSE,
@@ -58,7 +66,7 @@ impl Schedule {
 
     #[inline]
     pub fn note_traffic(&mut self, bytes: usize) {
-        self.work += (bytes / BYTES_PER_UNIT) as u64;
+        self.work += work_of(bytes);
     }
 
     /// Counts a call. Returns the time if an attempt is due.

@@ -25,6 +25,7 @@ use crate::sharing::{Holding, Sharing};
 use crate::stream::{Effects, Stream};
 use crate::waiting::Waiting;
 use crate::writer::Writer;
+use crate::young::Young;
 
 /// Use it only between [`Self::check_out`] and [`Self::check_in`].
 pub struct Socket<O: Os> {
@@ -37,10 +38,10 @@ pub struct Socket<O: Os> {
 }
 
 impl<O: Os> Socket<O> {
-    pub fn new(context: &Arc<Context<O>>, id: SocketId, fd: RawFd) -> Self {
+    pub fn new(context: &Arc<Context<O>>, young: Young) -> Self {
         let (habits, clock, holding) = Default::default();
-        let (stream, promotion) =
-            (Stream::new(Arc::clone(context), id, fd), Promotion::new(context.settings()));
+        let promotion = Promotion::new(context.settings(), young.work.into());
+        let stream = Stream::new(Arc::clone(context), young);
         Self { stream, promotion, habits, clock, holding, own_members: 0 }
     }
 

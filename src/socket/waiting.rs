@@ -38,6 +38,14 @@ enum Kind {
 }
 
 impl Watch {
+    pub(crate) const BEFORE_ANY_LANE: Self = Self {
+        kind: Kind::Reader,
+        generation: 0,
+        channel: None,
+        has_doorbell: false,
+        longest_sleep: NEVER,
+    };
+
     /// What to sleep on beside the socket.
     pub fn channel(self) -> Option<RawFd> {
         self.channel

@@ -9,7 +9,7 @@ use rsrust_process::descriptors;
 
 use super::bypass::rings;
 use super::pin::is_unseen;
-use super::{to_libc, with_process};
+use super::{briefly, to_libc, with_process};
 use crate::state::{self, Process};
 use crate::table;
 
@@ -67,7 +67,7 @@ hooks! {
 pub fn release(fd: c_int) {
     rings::before_closing(fd..=fd);
     if table::is_tracked(fd) {
-        with_process(|process| descriptors::release(process, fd));
+        briefly(|process| descriptors::release(process, fd));
     }
 }
 

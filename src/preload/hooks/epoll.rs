@@ -4,11 +4,11 @@ use std::ffi::c_int;
 use std::slice;
 
 use libc::{epoll_event, sigset_t, timespec};
+use rsrust_os::Errno;
 use rsrust_os::linux::guard::HookGuard;
+use rsrust_os::linux::raw;
 use rsrust_os::linux::signals::SET_SIZE;
-use rsrust_os::linux::{Linux, raw};
 use rsrust_os::time::Nanos;
-use rsrust_os::{Errno, Threads};
 use rsrust_readiness::epoll::{Control, Request, control, wait};
 
 use super::pin;
@@ -38,7 +38,7 @@ hooks! {
             unsafe { memory::read(event) }
         };
         let call = Control { set, operation, fd, event };
-        if let Some(outcome) = Linux::on_spare_stack(|| control(process, call, || int_outcome(real()))) {
+        if let Some(outcome) = control(process, call, || int_outcome(real())) {
             return finish(guard, outcome) as c_int;
         }
         drop(guard);

@@ -40,8 +40,9 @@ use std::ffi::c_int;
 
 use rsrust_os::linux::guard::{self, HookGuard};
 use rsrust_os::linux::{Linux, raw};
-use rsrust_os::{Errno, Result, Threads};
+use rsrust_os::{Result, Threads};
 use rsrust_readiness::Caller;
+use rsrust_readiness::blocking::UNKNOWN;
 use rsrust_socket::{Socket, SocketId};
 
 use crate::state::{self, Process};
@@ -71,12 +72,14 @@ fn transfer(
         && let Some(guard) = HookGuard::enter_or_cancel()
     {
         let outcome = serve(state::caller(process), id);
-        if outcome != Err(Errno::NOTSOCK) {
+        if outcome != Err(UNKNOWN) {
             return finish(guard, outcome);
         }
         drop(guard);
-        // The socket was closed where we could not see, and the number names another file now.
-        with_process(|process| rsrust_process::descriptors::forget(process, fd));
+        // The socket may have been closed where we could not see, and the number name another file.
+        if process.table().socket(fd) == Some(id) {
+            with_process(|process| rsrust_process::descriptors::forget(process, fd));
+        }
         real()
     } else if table::is_hidden(fd) {
         // The RDMA libraries, perhaps called under one of our locks.
@@ -99,9 +102,24 @@ fn with_process<T>(work: impl FnOnce(&'static Process) -> T) -> Option<T> {
     with_guard(|| work(process))
 }
 
+/// The same, for work that needs little stack or takes a spare one itself.
+#[inline(always)]
+fn briefly<T>(work: impl FnOnce(&'static Process) -> T) -> Option<T> {
+    let process = state::process()?;
+    let _guard = state::is_active().then(HookGuard::enter)??;
+    Some(work(process))
+}
+
 /// As [`with_process`], for what may be the first descriptor that concerns us.
 fn with_new_process<T>(work: impl FnOnce(&'static Process) -> T) -> Option<T> {
     state::process_or_new().and_then(|_| with_process(work))
+}
+
+/// As [`briefly`], for a new socket.
+#[inline(always)]
+fn with_new_socket<T>(fd: c_int, work: impl FnOnce(&'static Process) -> T) {
+    state::process().or_else(state::process_or_new).and_then(|_| briefly(work));
+    pin::if_everything(fd);
 }
 
 #[inline]
@@ -110,18 +128,21 @@ fn with_guard<T>(work: impl FnOnce() -> T) -> Option<T> {
     Some(Linux::on_spare_stack(work))
 }
 
-/// As [`with_process`], for `fd` if it is a socket.
+/// As [`with_process`], for `fd` if it is a mature socket. The kernel knows all of a young one.
 #[inline]
 fn with_socket<T>(fd: c_int, work: impl FnOnce(&mut Socket<Linux>) -> T) -> Option<T> {
     let id = table::socket(fd)?;
-    with_process(|process| process.with_socket(id, work))?
+    briefly(|process| Some(process.with_socket(process.lock_if_mature(id)?, work)))?
 }
 
 /// As [`with_socket`], with its lane ready for use.
 #[inline]
 fn with_lane<T>(fd: c_int, work: impl FnOnce(&mut Socket<Linux>) -> T) -> Option<T> {
     let id = table::socket(fd)?;
-    with_process(|process| process.claim(id).map(|mut conn| work(conn.socket())))?
+    briefly(|process| {
+        let conn = process.lock_if_mature(id)?;
+        Linux::on_spare_stack(|| process.claim_locked(conn).map(|mut conn| work(conn.socket())))
+    })?
 }
 
 fn before_exit() {

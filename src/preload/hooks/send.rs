@@ -9,7 +9,7 @@ use rsrust_readiness::blocking;
 
 use super::control_data::{self, leave_to_kernel};
 use super::vectors::{self, message_flags};
-use super::{memory, out_of_line, transfer, with_socket};
+use super::{memory, out_of_line, transfer, with_process};
 use crate::table;
 
 /// Flags whose effect only the kernel can give.
@@ -146,7 +146,10 @@ pub unsafe fn each_message(
             Ok(len) => message.msg_len = len as c_uint,
             Err(_) if index == 0 => return -1,
             Err(failure) => {
-                with_socket(fd, |socket| socket.keep_error(failure));
+                let keep = |id| {
+                    with_process(|it| it.claim(id).map(|mut it| it.socket().keep_error(failure)))
+                };
+                table::socket(fd).map(keep);
                 raw::set_errno(errno);
                 return index as c_int;
             }

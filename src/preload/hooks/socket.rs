@@ -10,9 +10,8 @@ use rsrust_status::Role;
 use rustix::net::{AddressFamily, SocketAddrAny};
 
 use super::memory::is_plausible;
-use super::pin;
 use super::pin::is_unseen;
-use super::{to_libc, with_new_process, with_process, with_socket};
+use super::{briefly, to_libc, with_new_socket, with_process, with_socket};
 use crate::{state, table};
 
 hooks! {
@@ -26,8 +25,7 @@ hooks! {
             && connections::is_internet(domain)
             && [0, libc::IPPROTO_TCP].contains(&protocol)
         {
-            with_new_process(|process| descriptors::add_socket(process, fd, is_unseen));
-            pin::if_everything(fd);
+            with_new_socket(fd, |process| descriptors::add_socket(process, fd, is_unseen));
         } else if table::is_tracked(fd) {
             with_process(|process| descriptors::forget(process, fd));
         }
@@ -44,12 +42,12 @@ hooks! {
 
     fn accept(fd: c_int, address: *mut sockaddr, len: *mut socklen_t) -> c_int {
         // SAFETY: the program's own arguments.
-        unsafe { name(address, len, || accept_with(fd, real), |fd| Some(shown(fd)?.1)) }
+        unsafe { name(address, len, || accept_with(fd, real), stock_client) }
     }
 
     fn accept4(fd: c_int, address: *mut sockaddr, len: *mut socklen_t, flags: c_int) -> c_int {
         // SAFETY: the program's own arguments.
-        unsafe { name(address, len, || accept_with(fd, real), |fd| Some(shown(fd)?.1)) }
+        unsafe { name(address, len, || accept_with(fd, real), stock_client) }
     }
 
     fn connect(fd: c_int, address: *const sockaddr, len: socklen_t) -> c_int {
@@ -69,10 +67,10 @@ hooks! {
         if result == 0 || [libc::EINPROGRESS, libc::EINTR].contains(&raw::errno()) {
             // SAFETY: the kernel has just read the address.
             let family = unsafe { (&raw const (*address).sa_family).read_unaligned() };
-            with_process(|process| match c_int::from(family) {
-                libc::AF_UNSPEC => connections::disconnected(process, id),
-                _ => connections::connected(process, id, Role::Client),
-            });
+            match c_int::from(family) {
+                libc::AF_UNSPEC => with_process(|process| connections::disconnected(process, id)),
+                _ => briefly(|process| connections::connected(process, id, Role::Client)),
+            };
         }
         result
     }
@@ -113,8 +111,7 @@ fn open(real: impl Fn() -> c_int) -> c_int {
 fn accept_with(listener: c_int, real: impl Fn() -> c_int) -> c_int {
     let fd = open(real);
     if fd >= 0 {
-        with_new_process(|process| connections::accepted(process, listener, fd, is_unseen));
-        pin::if_everything(fd);
+        with_new_socket(fd, |process| connections::accepted(process, listener, fd, is_unseen));
     }
     fd
 }
@@ -135,6 +132,12 @@ unsafe fn internet_address(address: *const sockaddr, len: socklen_t) -> Option<S
 /// The local and peer addresses of a socket that stands in for another.
 fn shown(fd: c_int) -> Option<(SocketAddr, SocketAddr)> {
     with_socket(fd, |socket| socket.shown_addresses())?
+}
+
+/// The address of one whose bridge has just been accepted.
+#[inline]
+fn stock_client(fd: c_int) -> Option<SocketAddr> {
+    Some(state::settings().has_stock_rules().then(|| shown(fd))??.1)
 }
 
 /// A call that returns an address. `instead` gets its result, and may give another address.

@@ -11,11 +11,14 @@ use rsrust_status::Reason;
 
 use crate::caller::Caller;
 use crate::connection::Connection;
-use crate::registry::Guard;
+use crate::slot::Guard;
 
 /// A call that would wait for ever moves no more than this on TCP at a time while a lane may come,
 /// so that the lane can start in the midst of it.
 pub const TCP_PIECE: usize = 256 << 10;
+
+/// The outcome of a call that has done nothing, because the socket is not one that we know.
+pub const UNKNOWN: Errno = Errno::NOTSOCK;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Direction {
@@ -59,6 +62,11 @@ impl<'a, O: Os> Call<'a, O> {
         let mut call = Self::new(caller, conn.socket().id(), direction, flags);
         call.guard = Some(conn);
         call
+    }
+
+    /// For a call that begins now.
+    pub fn claiming(caller: Caller<'a, O>, id: SocketId, direction: Direction) -> Result<Self> {
+        Ok(Self::holding(caller, caller.registry.claim(id).ok_or(UNKNOWN)?, direction, 0))
     }
 
     /// Takes the lock if need be. Fails with EBADF if the socket has been closed.
@@ -142,8 +150,12 @@ impl<'a, O: Os> Call<'a, O> {
         read: impl FnOnce() -> Result<usize>,
     ) -> Result<usize> {
         self.socket()?.reader().begin_raw();
-        let abandon = |socket: &mut Socket<O>| socket.reader().end_raw(0);
-        let received = self.unlocked(abandon, |undo| O::outside(undo, read));
+        let received = self.unlocked(abandon_read, |undo| O::outside(undo, read));
+        self.end_read(consumes, received)
+    }
+
+    #[inline]
+    pub fn end_read(&mut self, consumes: bool, received: Result<usize>) -> Result<usize> {
         let Ok(socket) = self.socket() else { return received };
         let bytes = if consumes { received.unwrap_or(0) } else { 0 };
         socket.reader().end_raw(bytes);
@@ -164,14 +176,17 @@ impl<'a, O: Os> Call<'a, O> {
         if let Ok(socket) = self.socket() {
             socket.writer().begin_raw();
         }
-        // An abandoned send has written an unknown number of bytes.
-        let abandon = |socket: &mut Socket<O>| socket.pin(Reason::UnseenIo);
-        let (sent, offered) = self.unlocked(abandon, |undo| O::outside(undo, write));
-        if let Ok(socket) = self.socket() {
-            socket.writer().end_raw(sent.unwrap_or(0), offered);
-            socket.promoter().note_traffic(sent.unwrap_or(0));
-        }
+        let (sent, offered) = self.unlocked(abandon_write, |undo| O::outside(undo, write));
+        self.end_write(sent.unwrap_or(0), offered);
         (sent, offered)
+    }
+
+    #[inline]
+    pub fn end_write(&mut self, sent: usize, offered: usize) {
+        if let Ok(socket) = self.socket() {
+            socket.writer().end_raw(sent, offered);
+            socket.promoter().note_traffic(sent);
+        }
     }
 
     /// Advances past `len` bytes that a real call has just moved, or if not `counted` peeked at.
@@ -247,6 +262,15 @@ impl<'a, O: Os> Call<'a, O> {
         }
         Ok(())
     }
+}
+
+pub fn abandon_read<O: Os>(socket: &mut Socket<O>) {
+    socket.reader().end_raw(0);
+}
+
+/// It has written an unknown number of bytes.
+pub fn abandon_write<O: Os>(socket: &mut Socket<O>) {
+    socket.pin(Reason::UnseenIo);
 }
 
 /// Returns the events to sleep for and the longest sleep, or `None` if there is no need to.

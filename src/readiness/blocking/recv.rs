@@ -5,12 +5,14 @@ use std::ffi::c_int;
 use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL};
 use rsrust_os::time::{MILLISECOND, NEVER};
 use rsrust_os::{Buffers, Errno, Os, Result};
+use rsrust_socket::Direction::Received;
 use rsrust_socket::{Receive, SocketId};
 
-use super::call::{Awaited, Call, Direction, TCP_PIECE};
-use super::pacing;
+use super::call::{Awaited, Call, Direction, TCP_PIECE, UNKNOWN};
+use super::{pacing, young};
 use crate::caller::Caller;
 use crate::connection::Connection;
+use crate::slot::Locked;
 use crate::spin::Turn;
 
 type Real<'a> = Option<&'a dyn Fn() -> Result<usize>>;
@@ -25,7 +27,17 @@ pub fn recv<O: Os>(
     flags: c_int,
     real: Real<'_>,
 ) -> Result<usize> {
-    let mut conn = caller.registry.claim(id).ok_or(Errno::BADF)?;
+    let conn = match caller.registry.find(id).ok_or(UNKNOWN)? {
+        Locked::Mature(conn) => conn,
+        Locked::Young(mut young) => {
+            let is_whole = flags & MSG_WAITALL == 0 || into.left() <= TCP_PIECE;
+            if let Some(real) = real.filter(|_| is_whole && young.socket().begin(Received)) {
+                return young::recv(caller, young, into, flags & MSG_PEEK == 0, real);
+            }
+            young.mature().ok_or(UNKNOWN)?
+        }
+    };
+    let mut conn = caller.registry.claim_locked(conn).ok_or(Errno::BADF)?;
     if at_once(&mut conn, into, flags) {
         return Ok(into.done());
     }

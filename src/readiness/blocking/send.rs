@@ -7,10 +7,11 @@ use rsrust_os::time::{MILLISECOND, NEVER};
 use rsrust_os::{Buffers, Errno, Os, Result};
 use rsrust_socket::{Sent, SocketId};
 
-use super::call::{Awaited, Call, Direction, TCP_PIECE};
-use super::pacing;
+use super::call::{Awaited, Call, Direction, TCP_PIECE, UNKNOWN};
+use super::{pacing, young};
 use crate::caller::Caller;
 use crate::connection::Connection;
+use crate::slot::Locked;
 use crate::spin::Turn;
 
 type Real<'a> = Option<&'a dyn Fn() -> Result<usize>>;
@@ -24,7 +25,17 @@ pub fn send<O: Os>(
     flags: c_int,
     real: Real<'_>,
 ) -> Result<usize> {
-    let mut conn = caller.registry.claim(id).ok_or(Errno::BADF)?;
+    let conn = match caller.registry.find(id).ok_or(UNKNOWN)? {
+        Locked::Mature(conn) => conn,
+        Locked::Young(mut young) => {
+            let (len, sent) = (from.left(), rsrust_socket::Direction::Sent);
+            if let Some(real) = real.filter(|_| len <= TCP_PIECE && young.socket().begin(sent)) {
+                return young::send(caller, young, Some(from), len, real);
+            }
+            young.mature().ok_or(UNKNOWN)?
+        }
+    };
+    let mut conn = caller.registry.claim_locked(conn).ok_or(Errno::BADF)?;
     let first = first_step(&mut conn, from);
     if first == Some(Sent::All) {
         return Ok(from.done());

@@ -12,11 +12,12 @@ use rsrust_socket::{SocketId, Writable};
 use rsrust_status::Reason;
 use rustix::fs::OFlags;
 
-use super::call::{Awaited, Call, Direction, TCP_PIECE};
-use super::pacing;
+use super::call::{Awaited, Call, Direction, TCP_PIECE, UNKNOWN};
 use super::recv::recv;
 use super::send::send_in;
+use super::{pacing, young};
 use crate::caller::Caller;
+use crate::slot::Locked;
 
 const BUFFER: usize = 64 << 10;
 const PAGE: usize = 4096;
@@ -40,6 +41,13 @@ pub fn from_file<O: Os>(
     count: usize,
     real: Real<'_>,
 ) -> Result<usize> {
+    let is_plain = count <= TCP_PIECE && !caller.registry.context().needs_openings();
+    if let Locked::Young(mut young) = caller.registry.find(id).ok_or(UNKNOWN)? {
+        if is_plain && young.socket().begin(Sent) {
+            return young::send(caller, young, None, count, || real(count));
+        }
+        young.mature().ok_or(UNKNOWN)?;
+    }
     let (mut done, mut buffer) = (0, Vec::new());
     loop {
         // As in the kernel, each step has the whole time-out.
@@ -135,7 +143,7 @@ pub fn from_pipe<O: Os>(
     hurry: bool,
     real: Real<'_>,
 ) -> Result<usize> {
-    let call = &mut Call::new(caller, id, Direction::Out, 0);
+    let call = &mut Call::claiming(caller, id, Direction::Out)?;
     let mut buffer = Vec::new();
     let (taken, waiting) = loop {
         if len == 0 || lane_room(call, len)?.is_none() {
@@ -239,7 +247,7 @@ pub fn to_pipe<O: Os>(
     hurry: bool,
     real: Real<'_>,
 ) -> Result<usize> {
-    let mut call = Call::new(caller, id, Direction::In, 0);
+    let mut call = Call::claiming(caller, id, Direction::In)?;
     pacing::advance(&mut call)?;
     if !call.socket()?.has_lane() && call.socket()?.first_bytes(Received).wanted(0) == 0 {
         return call.read_raw(true, || real(len));

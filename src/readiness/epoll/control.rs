@@ -7,9 +7,9 @@ use libc::epoll_event;
 use rsrust_os::{Os, Result};
 use rsrust_status::Reason;
 
-use crate::connection::Connection;
 use crate::registry::Registry;
 use crate::sets::{Owner, Set, SocketIds};
+use crate::slot::{Guard, Locked};
 use crate::table::Entry;
 
 /// An epoll_ctl. There is no `event` for a deletion, or if it was null.
@@ -29,12 +29,20 @@ pub fn control<O: Os>(
     call: Control,
     real: impl Fn() -> Result<usize>,
 ) -> Option<Result<usize>> {
-    let alone = |conn: &mut Connection<O>| {
-        let (socket, members) = conn.parts();
-        members.control_alone(socket, [call.set, call.fd], call.operation, call.event, &real)
+    let conn = match registry.table().socket(call.fd).and_then(|id| registry.find(id)) {
+        Some(Locked::Young(mut young)) => match young.control(registry.table(), call, &real) {
+            None => None,
+            done => return done,
+        },
+        conn => conn.and_then(Locked::if_mature),
     };
-    let outcome = registry.table().socket(call.fd).and_then(|id| registry.with(id, alone)?);
-    outcome.or_else(|| change(registry, call, real))
+    O::on_spare_stack(|| {
+        let alone = |mut conn: Guard<'_, O>| {
+            let (socket, members) = conn.parts();
+            members.control_alone(socket, [call.set, call.fd], call.operation, call.event, &real)
+        };
+        conn.and_then(alone).or_else(|| change(registry, call, &real))
+    })
 }
 
 #[inline(never)]
@@ -101,7 +109,7 @@ pub fn forget_other<O: Os>(registry: &Registry<O>, fd: RawFd) {
 /// The set is waited on from outside, so from now on the kernel must always know when it is ready.
 pub fn expose<O: Os>(registry: &Registry<O>, set: &Set<O>) {
     if set.expose() {
-        for mut conn in set.members().into_iter().filter_map(|id| registry.claim(id)) {
+        for mut conn in set.members().into_iter().filter_map(|id| registry.claim_if_mature(id)) {
             conn.each_in(set, |it| {
                 if it.catch_up() {
                     it.reconsider();
@@ -114,12 +122,12 @@ pub fn expose<O: Os>(registry: &Registry<O>, set: &Set<O>) {
 /// One of the set's descriptors is being closed.
 pub fn close<O: Os>(registry: &Registry<O>, set: &Set<O>, fd: RawFd) {
     if set.is_forked() {
-        for mut conn in set.members().into_iter().filter_map(|id| registry.lock(id)) {
+        for mut conn in set.members().into_iter().filter_map(|id| registry.lock_if_mature(id)) {
             conn.each_in(set, |it| it.restore());
         }
     }
     if set.drop_descriptor(fd) {
-        for mut conn in set.members().into_iter().filter_map(|id| registry.lock(id)) {
+        for mut conn in set.members().into_iter().filter_map(|id| registry.lock_if_mature(id)) {
             conn.each_in(set, |it| it.leave());
         }
     }

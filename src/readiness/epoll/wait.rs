@@ -45,28 +45,58 @@ struct Scan {
     is_stale: bool,
 }
 
+/// The program's own call has been made, and has given this many events.
+#[derive(Clone, Copy)]
+struct Begun {
+    deadline: Nanos,
+    count: usize,
+}
+
+/// A set with no mature member is the kernel's alone, unless one comes during the call.
+#[inline]
 pub fn wait<O: Os>(
     caller: Caller<'_, O>,
     set: &Set<O>,
     out: &mut [epoll_event],
     request: Request<'_>,
 ) -> Result<usize> {
-    give_way::after(caller.registry, request.span, || gather(caller, set, out, request))
+    let registry = caller.registry;
+    give_way::after(registry, request.span, || {
+        if set.has_members() || request.span > registry.sweep() || !set.sleep_without_members() {
+            return gather(caller, set, out, request, None);
+        }
+        let deadline = O::after(request.span);
+        let count = O::outside(&|| abandon_sleep(registry, set), || (request.real)(out));
+        set.wake();
+        let is_own = |event: &epoll_event| OwnEvent::from_data(event.u64).is_some();
+        match count? {
+            count if !set.has_members() && !out[..count].iter().any(is_own) => Ok(count),
+            count => gather(caller, set, out, request, Some(Begun { deadline, count })),
+        }
+    })
 }
 
-#[inline]
+/// A thread that never comes back may have taken a doorbell's event with it.
+#[cold]
+fn abandon_sleep<O: Os>(registry: &Registry<O>, set: &Set<O>) {
+    set.wake();
+    activate_all(registry, set, false);
+}
+
+#[inline(never)]
 fn gather<O: Os>(
     caller: Caller<'_, O>,
     set: &Set<O>,
     out: &mut [epoll_event],
     request: Request<'_>,
+    mut begun: Option<Begun>,
 ) -> Result<usize> {
     let (members, pending, arrivals) = Default::default();
     let mut wait = Wait { registry: caller.registry, set, out, members, pending, arrivals };
     if set.wake_if_dormant() {
         activate_all(caller.registry, set, set.is_forked());
     }
-    let (mut spinner, mut deadline) = (caller.spinner(), None);
+    let (mut spinner, mut deadline) = (caller.spinner(), begun.map(|it| it.deadline));
     loop {
         let (now, is_first) = (O::now(), deadline.is_none());
         let deadline = *deadline.get_or_insert(now.saturating_add(request.span));
@@ -75,7 +105,7 @@ fn gather<O: Os>(
         let Scan { ask_kernel, is_stale } = wait.scan(now);
         let (pending, expired) = (wait.pending.len(), now >= deadline);
         let turn = match () {
-            () if !any_active && is_first => Some(Turn::Stop),
+            () if !any_active && is_first || begun.is_some() => Some(Turn::Stop),
             () if pending == 0 && is_stale && !expired => continue,
             () if pending > 0 || expired && request.mask.is_none() => None,
             () if !any_active || expired => Some(Turn::Stop),
@@ -86,7 +116,10 @@ fn gather<O: Os>(
         let mut is_drained = false;
         let (from_kernel, timed_out) = match turn {
             Some(Turn::Stop) => {
-                let slept = wait.sleep(deadline, request, is_first)?;
+                let slept = match begun.take() {
+                    Some(Begun { count, .. }) => (count, count == 0),
+                    None => wait.sleep(deadline, request, is_first)?,
+                };
                 is_drained = (1..room).contains(&slept.0);
                 slept
             }
@@ -129,7 +162,8 @@ fn gather<O: Os>(
 /// Each member must learn of a new waiter, or look at what it may have missed.
 #[cold]
 fn activate_all<O: Os>(registry: &Registry<O>, set: &Set<O>, is_shared: bool) {
-    for mut conn in set.members().into_iter().filter_map(|id| registry.lock(id)) {
+    let lock = |id| if is_shared { registry.lock(id) } else { registry.lock_if_mature(id) };
+    for mut conn in set.members().into_iter().filter_map(lock) {
         let socket = conn.socket();
         if is_shared {
             socket.waiting().note_shared_set();
@@ -201,8 +235,7 @@ impl<O: Os> Wait<'_, O> {
         let is_crowded = self.members.len() >= CROWD && !set.is_exposed();
         let nap = if is_crowded { self.members.len() as Nanos * NAP } else { self.park() };
         let (registry, out) = (self.registry, &mut *self.out);
-        // A thread that never comes back may have taken a doorbell's event with it.
-        let undo = || (set.wake(), activate_all(registry, set, false)).0;
+        let undo = || abandon_sleep(registry, set);
         let is_own_call = is_first && nap == NEVER && request.span <= sweep;
         let span = O::until(deadline).min(sweep).min(nap);
         let is_precise = request.span != NEVER && !request.span.is_multiple_of(MILLISECOND);
@@ -248,7 +281,8 @@ impl<O: Os> Wait<'_, O> {
                 continue;
             }
             let mut since = None;
-            if let Some(mut conn) = self.set.owner(data).and_then(|id| self.registry.claim(id)) {
+            let owner = self.set.owner(data);
+            if let Some(mut conn) = owner.and_then(|id| self.registry.claim_if_mature(id)) {
                 conn.each_in(self.set, |it| {
                     if it.data() == data {
                         since = it.arrival(round.time);

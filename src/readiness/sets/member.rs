@@ -61,6 +61,7 @@ impl<O: Os> Member<O> {
         fd: RawFd,
         epoll_event { events, u64: data }: epoll_event,
     ) -> Self {
+        set.count_member(true);
         let (seen, watch, channel, quiet_since) = (None, None, None, None);
         let (armed, active, owes_write, lag, round) = (true, false, false, Lag::None, 0);
         Self {
@@ -132,5 +133,11 @@ impl<O: Os> Member<O> {
         if let Some(channel) = self.channel.take() {
             let _ = O::epoll_control(self.set.fd(), EPOLL_CTL_DEL, channel, 0, 0);
         }
+    }
+}
+
+impl<O: Os> Drop for Member<O> {
+    fn drop(&mut self) {
+        self.set.count_member(false);
     }
 }

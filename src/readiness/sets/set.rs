@@ -1,9 +1,10 @@
 //! One epoll set.
 
+use std::collections::hash_map;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 
 use libc::{EPOLL_CTL_ADD, EPOLL_CTL_MOD, EPOLLET, EPOLLIN, EPOLLONESHOT};
 use rsrust_os::time::Nanos;
@@ -45,6 +46,8 @@ pub struct Set<O: Os> {
     forked: AtomicBool,
     /// It has not been waited on in this process, so it may be in ways that we do not see.
     dormant: AtomicBool,
+    /// Its sockets that are mature.
+    members: AtomicU32,
     rounds: AtomicU64,
     /// When the kernel last gave us all the events that it had.
     drained_at: AtomicU64,
@@ -70,7 +73,7 @@ struct State {
 
 impl<O: Os> Set<O> {
     pub fn new(fd: RawFd, name: u32, waker: Arc<Waker<O>>) -> Self {
-        let (exposed, forked, rounds, drained_at, kernel_had_turn) = Default::default();
+        let (exposed, forked, members, rounds, drained_at, kernel_had_turn) = Default::default();
         let (fd, dormant) = (AtomicI32::new(fd), AtomicBool::new(true));
         let state = Mutex::<O, _>::new(State::default());
         Self {
@@ -79,6 +82,7 @@ impl<O: Os> Set<O> {
             exposed,
             forked,
             dormant,
+            members,
             rounds,
             drained_at,
             kernel_had_turn,
@@ -200,6 +204,16 @@ impl<O: Os> Set<O> {
         newly_shared.iter().filter_map(Owner::socket).collect()
     }
 
+    /// As [`Self::name_entry`], unless another entry has the same data. Returns whether none has.
+    #[inline]
+    pub fn name_if_unused(&self, data: u64, socket: SocketId) -> bool {
+        let state = &mut *self.state.lock();
+        let hash_map::Entry::Vacant(entry) = state.by_data.entry(data) else { return false };
+        entry.insert(SmallVec::from_buf([Owner::Socket(socket)]));
+        state.sockets += 1;
+        true
+    }
+
     pub fn unname_socket(&self, data: u64, socket: SocketId) {
         self.state.lock().unname(data, Owner::Socket(socket));
     }
@@ -273,6 +287,25 @@ impl<O: Os> Set<O> {
         if state.active.len() < state.sockets { state.patience.spent() } else { state.patience }
     }
 
+    #[inline]
+    pub fn has_members(&self) -> bool {
+        self.members.load(SeqCst) > 0
+    }
+
+    pub(super) fn count_member(&self, joins: bool) {
+        self.members.fetch_add(if joins { 1 } else { u32::MAX }, SeqCst);
+    }
+
+    /// Counts the caller until [`Self::wake`], unless the set needs more than the kernel's answer.
+    #[inline]
+    pub fn sleep_without_members(&self) -> bool {
+        let mut state = self.state.lock();
+        let may = !self.has_members() && !self.is_dormant() && !self.is_exposed();
+        state.sleepers += u32::from(may);
+        may
+    }
+
+    #[inline]
     pub fn wake(&self) {
         self.state.lock().sleepers -= 1;
     }

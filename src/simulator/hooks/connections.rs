@@ -22,7 +22,7 @@ impl Libc {
     }
 
     fn with_socket<T>(self, fd: RawFd, work: impl FnOnce(&mut Socket<Sim>) -> T) -> Option<T> {
-        self.with_id(fd, |process, id| process.with_socket(id, work))?
+        self.with_id(fd, |it, id| Some(it.with_socket(it.lock_if_mature(id)?, work)))?
     }
 
     /// It is bound already.
@@ -96,14 +96,15 @@ impl Libc {
     pub fn set_option<const N: usize>(self, fd: RawFd, level: c_int, name: c_int, to: [c_int; N]) {
         assert!(!rsrust_socket::needs_kernel(level, name, to[0]), "the model has no such option");
         let real = || (Sim::set_option(fd, level, name, to), Ok(0)).1;
-        let set = self.with_socket(fd, |socket| socket.options().set(level, name, to[0], real));
+        let set =
+            self.with_id(fd, |it, id| connections::set_option(it, id, [level, name, to[0]], real));
         set.unwrap_or_else(real).expect("set an option");
     }
 
     /// SIOCOUTQ, and what a recvmsg would be told beside its bytes.
     pub fn inspect(self, fd: RawFd) {
         self.with_id(fd, |process, id| {
-            let mut conn = process.claim(id)?;
+            let mut conn = process.claim_if_mature(id)?;
             let socket = conn.socket();
             let left = socket.has_lane().then(|| socket.reader().left_after_receive());
             Some((socket.writer().unacknowledged(), socket.options().control_data(), left))

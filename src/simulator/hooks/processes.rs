@@ -113,7 +113,9 @@ impl Libc {
         let is_steady = |mut conn: Guard<'_, Sim>| {
             conn.socket().has_lane() && conn.socket().state().retiring().is_none()
         };
-        self.note(|process| process.each().all(is_steady)) == Some(true)
+        self.note(|process| {
+            process.ids().all(|id| process.lock_if_mature(id).is_some_and(is_steady))
+        }) == Some(true)
     }
 
     pub fn fail_to_exec(self) {

@@ -33,9 +33,9 @@ pub struct Promotion<O: Os> {
 }
 
 impl<O: Os> Promotion<O> {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &Settings, work: u64) -> Self {
         Self {
-            schedule: Schedule::new(settings),
+            schedule: Schedule::new(settings, work),
             setup: None,
             waited: 0,
             has_met_peer: false,

@@ -19,6 +19,7 @@ use crate::context::Context;
 use crate::group::SharedSlot;
 use crate::report::Report;
 use crate::sleep_set::SleepSet;
+use crate::young::Young;
 
 const LAST_ACKNOWLEDGEMENT: Nanos = 200 * MILLISECOND;
 
@@ -64,10 +65,12 @@ pub struct Stream<O: Os> {
 }
 
 impl<O: Os> Stream<O> {
-    pub fn new(context: Arc<Context<O>>, id: SocketId, fd: RawFd) -> Self {
+    pub fn new(context: Arc<Context<O>>, young: Young) -> Self {
         let mut common = Common { holders: 1, ..Common::default() };
+        young.count_into(&mut common);
+        let Young { id, fd, report, opening, .. } = young;
         common.stream.set_fd(fd);
-        let (slot, report, opening, published) = Default::default();
+        let (slot, published) = Default::default();
         let (shared, effects, failure, life) = (None, None, None, (0, None));
         Self {
             context,

@@ -10,7 +10,7 @@ use rustix::process::{self, Resource};
 
 use crate::layout::{self, FAILURE_WORDS, HEADER_BYTES, SLOT_BYTES, header as at};
 use crate::mapping::Mapping;
-use crate::{Connection, Failure, MAX_SLOTS, MEMFD_NAME, Path, Slot, Summary, Totals};
+use crate::{Connection, Failure, MAX_SLOTS, MEMFD_NAME, Path, Reason, Slot, Summary, Totals};
 
 /// A process's connections and totals. A forked child drops its copy and creates its own.
 pub struct Board {
@@ -48,16 +48,32 @@ impl Board {
     }
 
     /// Folds the slot into the totals and frees it. Threads may close different slots at once.
+    #[inline]
     pub fn close(&self, index: u32) {
         let Some(slot) = self.mapping.slot(index) else { return };
-        let Some(connection) = Connection::decode(index, &slot.words()) else { return };
-        let header = self.mapping.header();
-        let add = |word: usize, amount: u64| {
-            if amount > 0 {
-                header[word].fetch_add(amount, SeqCst);
-            }
-        };
+        let Some(traffic) = slot.traffic_if_never_busy() else { return self.fold(index, slot) };
+        let (tcp, reason) = (Path::Tcp as usize, Reason::NotBusy as usize);
+        self.add(at::CLOSES_BEGUN, 1);
+        slot.free();
+        self.add(at::CONNECTIONS + tcp, 1);
+        self.add(at::SENT + tcp, traffic.sent);
+        self.add(at::RECEIVED + tcp, traffic.received);
+        self.add(at::REASONS + reason, 1);
+        self.add(at::REASON_BYTES + reason, traffic.both_ways());
+        self.add(at::CLOSES_DONE, 1);
+    }
 
+    #[inline]
+    fn add(&self, word: usize, amount: u64) {
+        if amount > 0 {
+            self.mapping.header()[word].fetch_add(amount, SeqCst);
+        }
+    }
+
+    #[inline(never)]
+    fn fold(&self, index: u32, slot: &Slot) {
+        let Some(connection) = Connection::decode(index, &slot.words()) else { return };
+        let add = |word, amount| self.add(word, amount);
         add(at::CLOSES_BEGUN, 1);
         slot.free();
         add(at::CONNECTIONS + connection.best_path as usize, 1);

@@ -89,6 +89,17 @@ impl Slot {
         self.add(at::RECEIVED + path as usize, bytes);
     }
 
+    /// All that there is to know of a connection which is still as it was opened.
+    #[inline]
+    pub(crate) fn traffic_if_never_busy(&self) -> Option<Traffic> {
+        let changes = [at::ROUTE, at::REASON, at::FAILURE, at::LEDGER].map(|word| self.get(word));
+        let tcp = Path::Tcp as usize;
+        (changes == [0; 4] && self.get(at::IDENTITY) as u8 != 0).then(|| Traffic {
+            sent: self.get(at::SENT + tcp),
+            received: self.get(at::RECEIVED + tcp),
+        })
+    }
+
     pub(crate) fn words(&self) -> [u64; SLOT_WORDS] {
         array::from_fn(|word| self.get(word))
     }

@@ -1,0 +1,191 @@
+//! Where a connection is kept, and the two ways to hold its lock.
+
+use std::ops::{Deref, DerefMut};
+
+use rsrust_os::{MutexGuard, Os};
+use rsrust_socket::SocketId;
+use rsrust_status::{Failure, Step};
+
+use crate::connection::Connection;
+use crate::registry::Registry;
+use crate::young::YoungConnection;
+
+/// At most one is there.
+pub(crate) struct Slot<O: Os> {
+    pub mature: Option<Box<Connection<O>>>,
+    pub young: Option<YoungConnection<O>>,
+}
+
+impl<O: Os> Default for Slot<O> {
+    fn default() -> Self {
+        Self { mature: None, young: None }
+    }
+}
+
+impl<O: Os> Slot<O> {
+    pub fn id(&mut self) -> Option<SocketId> {
+        let young = self.young.as_mut().map(|conn| conn.socket().id());
+        young.or_else(|| Some(self.mature.as_mut()?.socket().id()))
+    }
+}
+
+pub enum Locked<'a, O: Os> {
+    Young(YoungGuard<'a, O>),
+    Mature(Guard<'a, O>),
+}
+
+impl<'a, O: Os> Locked<'a, O> {
+    /// `None` unless the slot holds that connection.
+    #[inline(always)]
+    pub(crate) fn new(
+        registry: &'a Registry<O>,
+        mut slot: MutexGuard<'a, O, Slot<O>>,
+        id: SocketId,
+    ) -> Option<Self> {
+        if let Some(conn) = &mut slot.mature {
+            (conn.socket().id() == id).then(|| Guard::new(registry, slot))?.map(Self::Mature)
+        } else {
+            let matches = slot.young.as_mut()?.socket().id() == id;
+            matches.then_some(Self::Young(YoungGuard { registry, slot }))
+        }
+    }
+
+    /// See [`YoungGuard::mature`].
+    #[inline(always)]
+    pub fn mature(self) -> Option<Guard<'a, O>> {
+        match self {
+            Self::Young(young) => young.mature(),
+            Self::Mature(conn) => Some(conn),
+        }
+    }
+
+    #[inline(always)]
+    pub fn if_mature(self) -> Option<Guard<'a, O>> {
+        if let Self::Mature(conn) = self { Some(conn) } else { None }
+    }
+
+    #[inline(always)]
+    pub fn if_young(self) -> Option<YoungGuard<'a, O>> {
+        if let Self::Young(young) = self { Some(young) } else { None }
+    }
+}
+
+pub struct YoungGuard<'a, O: Os> {
+    registry: &'a Registry<O>,
+    slot: MutexGuard<'a, O, Slot<O>>,
+}
+
+impl<'a, O: Os> YoungGuard<'a, O> {
+    #[inline]
+    pub(crate) fn new(
+        registry: &'a Registry<O>,
+        mut slot: MutexGuard<'a, O, Slot<O>>,
+        conn: YoungConnection<O>,
+    ) -> Self {
+        slot.young = Some(conn);
+        Self { registry, slot }
+    }
+
+    /// Without the memory for it, the socket is left to the kernel, and we know it no more.
+    #[cold]
+    #[inline(never)]
+    pub fn mature(mut self) -> Option<Guard<'a, O>> {
+        O::on_spare_stack(|| {
+            if O::is_short_of_memory() {
+                let socket = self.socket();
+                socket.note_failure(Failure::new(Step::Map, libc::ENOMEM));
+                let (fd, id) = (socket.fd(), socket.id());
+                self.registry.table().remove_socket(fd, id);
+                // It is still in its epoll set, where its data must not pass for another's.
+                self.free();
+                return None;
+            }
+            let Self { registry, mut slot } = self;
+            slot.mature = Some(slot.young.take()?.mature(registry.shared_context()));
+            Guard::new(registry, slot)
+        })
+    }
+
+    /// Its only descriptor is about to be closed.
+    #[inline]
+    pub fn close(mut self) {
+        self.leave();
+        self.free();
+    }
+
+    #[inline]
+    fn free(mut self) {
+        let index = self.socket().id().index;
+        self.socket().close();
+        self.slot.young = None;
+        self.registry.reuse(index);
+    }
+}
+
+impl<O: Os> Deref for YoungGuard<'_, O> {
+    type Target = YoungConnection<O>;
+
+    #[inline(always)]
+    fn deref(&self) -> &YoungConnection<O> {
+        self.slot.young.as_ref().expect("a guard holds a connection")
+    }
+}
+
+impl<O: Os> DerefMut for YoungGuard<'_, O> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut YoungConnection<O> {
+        self.slot.young.as_mut().expect("a guard holds a connection")
+    }
+}
+
+/// A locked connection, up to date with its relatives.
+pub struct Guard<'a, O: Os> {
+    registry: &'a Registry<O>,
+    slot: MutexGuard<'a, O, Slot<O>>,
+}
+
+impl<'a, O: Os> Guard<'a, O> {
+    /// `None` unless the slot holds a mature connection.
+    #[inline(always)]
+    pub(crate) fn new(
+        registry: &'a Registry<O>,
+        mut slot: MutexGuard<'a, O, Slot<O>>,
+    ) -> Option<Self> {
+        slot.mature.as_mut()?.socket().check_out();
+        Some(Self { registry, slot })
+    }
+
+    #[inline(never)]
+    fn free(&mut self) {
+        let index = self.socket().id().index;
+        self.slot.mature = None;
+        self.registry.reuse(index);
+    }
+}
+
+impl<O: Os> Deref for Guard<'_, O> {
+    type Target = Connection<O>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Connection<O> {
+        self.slot.mature.as_deref().expect("a guard holds a connection")
+    }
+}
+
+impl<O: Os> DerefMut for Guard<'_, O> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Connection<O> {
+        self.slot.mature.as_deref_mut().expect("a guard holds a connection")
+    }
+}
+
+impl<O: Os> Drop for Guard<'_, O> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.apply_effects();
+        self.socket().check_in();
+        if self.is_closed() {
+            self.free();
+        }
+    }
+}

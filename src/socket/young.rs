@@ -1,0 +1,160 @@
+//! A socket that has done too little to try for a lane. Most never do more, so it keeps only what
+//! a [`Socket`](crate::Socket) would need in order to take over from it.
+
+use std::os::fd::RawFd;
+
+use rsrust_lanes::{Direction, Recorder, SocketId};
+use rsrust_os::{Buffers, Os};
+use rsrust_status::{Failure, Path, Role};
+
+use crate::common::Common;
+use crate::context::Context;
+use crate::report::Report;
+use crate::schedule::{first_attempt, work_of};
+use crate::waiting::Watch;
+
+pub struct Young {
+    pub(crate) id: SocketId,
+    pub(crate) fd: RawFd,
+    role: Option<Role>,
+    pub(crate) work: u32,
+    /// The work at which it is young no longer.
+    first_attempt: u32,
+    sent: Flow,
+    received: Flow,
+    /// Threads in poll or select, until there is something to read.
+    sleepers: u32,
+    pub(crate) report: Report,
+    pub(crate) opening: Recorder,
+}
+
+#[derive(Default)]
+struct Flow {
+    bytes: u64,
+    /// Threads inside a real call.
+    calls: u32,
+    is_shut: bool,
+}
+
+impl Young {
+    #[inline]
+    pub fn new<O: Os>(context: &Context<O>, id: SocketId, fd: RawFd) -> Self {
+        let (sent, received, report, opening) = Default::default();
+        let first_attempt = first_attempt(context.settings()) as u32;
+        Self {
+            id,
+            fd,
+            role: None,
+            work: 0,
+            first_attempt,
+            sent,
+            received,
+            sleepers: 0,
+            report,
+            opening,
+        }
+    }
+
+    #[inline]
+    pub fn id(&self) -> SocketId {
+        self.id
+    }
+
+    #[inline]
+    pub fn fd(&self) -> RawFd {
+        self.fd
+    }
+
+    /// Counts a call, unless an attempt at a lane would be due.
+    #[inline]
+    fn count_call(&mut self) -> bool {
+        let is_early = self.work + 1 < self.first_attempt;
+        self.work += u32::from(is_early);
+        is_early
+    }
+
+    /// It has connected, or begun to. Returns false if it must mature first.
+    #[inline]
+    pub fn connected<O: Os>(&mut self, context: &Context<O>, role: Role) -> bool {
+        if self.role.is_none() && self.count_call() {
+            self.role = Some(role);
+            self.report = Report::open(context.board(), self.id.index, self.fd, role);
+        }
+        self.role.is_some()
+    }
+
+    /// Call before a real send or receive. Returns false if it must mature first.
+    #[inline]
+    pub fn begin(&mut self, direction: Direction) -> bool {
+        let may = self.role.is_some() && self.count_call();
+        self.flow(direction).calls += u32::from(may);
+        may
+    }
+
+    /// That call has moved, or peeked at, the next `len` of `bytes`.
+    #[inline]
+    pub fn note_first_bytes<O: Os>(
+        &mut self,
+        context: &Context<O>,
+        direction: Direction,
+        bytes: &Buffers<'_>,
+        len: usize,
+    ) {
+        if len > 0 && context.needs_openings() {
+            let offset = self.flow(direction).bytes;
+            self.opening.record(direction, offset, bytes, len);
+        }
+    }
+
+    #[inline]
+    pub fn end(&mut self, direction: Direction, bytes: usize) {
+        let flow = self.flow(direction);
+        (flow.calls, flow.bytes) = (flow.calls - 1, flow.bytes + bytes as u64);
+        self.work = self.work.saturating_add(work_of(bytes) as u32).min(self.first_attempt);
+        match direction {
+            Direction::Sent => self.report.sent(Path::Tcp, bytes),
+            Direction::Received => self.report.received(Path::Tcp, bytes),
+        }
+    }
+
+    pub fn shut(&mut self, read: bool, write: bool) {
+        self.received.is_shut |= read;
+        self.sent.is_shut |= write;
+    }
+
+    /// For a thread that is about to sleep until there is something to read.
+    #[inline]
+    pub fn watch(&mut self) -> Watch {
+        self.sleepers += 1;
+        Watch::BEFORE_ANY_LANE
+    }
+
+    #[inline]
+    pub fn unwatch(&mut self) {
+        self.sleepers -= 1;
+    }
+
+    pub fn note_failure(&self, failure: Failure) {
+        self.report.failed(failure);
+    }
+
+    #[inline]
+    pub fn close(&mut self) {
+        self.report.close();
+    }
+
+    pub(crate) fn count_into(&self, Common { stream, waiters, .. }: &mut Common) {
+        self.role.into_iter().for_each(|role| stream.connect_as(role));
+        stream.shut(self.received.is_shut, self.sent.is_shut);
+        stream.start_from(
+            [self.received.bytes, self.sent.bytes],
+            [self.received.calls, self.sent.calls],
+        );
+        waiters.threads = self.sleepers;
+    }
+
+    #[inline]
+    fn flow(&mut self, direction: Direction) -> &mut Flow {
+        if direction == Direction::Sent { &mut self.sent } else { &mut self.received }
+    }
+}
