@@ -30,6 +30,8 @@ pub struct Resources<O: Os> {
     pub(crate) lease: Arc<Mutex<O, Option<Lease<O>>>>,
     /// 1 if the host had an RDMA device when we last looked, 0 if not.
     had_device: Arc<AtomicU8>,
+    has_folder: bool,
+    is_keyless_on_rdma: bool,
 }
 
 impl<O: Os> Resources<O> {
@@ -39,7 +41,10 @@ impl<O: Os> Resources<O> {
         let hosts = Arc::new(Mutex::<O, _>::new(Hosts::new()));
         let lease = Arc::new(Mutex::<O, _>::new(None));
         let had_device = Arc::new(parent.map_or(UNKNOWN, |it| it.had_device.load(Relaxed)).into());
-        Self { settings, budget: Budget::new(settings), mailbox, hosts, lease, had_device }
+        let (budget, has_folder) = (Budget::new(settings), settings.rendezvous.is_some());
+        let is_keyless_on_rdma =
+            settings.secret().is_none() && (settings.fabrics.rdma || settings.has_rules());
+        Self { settings, budget, mailbox, hosts, lease, had_device, has_folder, is_keyless_on_rdma }
     }
 
     pub(crate) fn look_for_device(&self) -> bool {
@@ -51,13 +56,11 @@ impl<O: Os> Resources<O> {
     /// Whether a lane may have to be proved by its connection's first bytes.
     #[inline]
     pub fn needs_openings(&self) -> bool {
-        let settings = self.settings;
         let has_device = || match self.had_device.load(Relaxed) {
             UNKNOWN => O::on_spare_stack(|| self.look_for_device()),
             known => known == 1,
         };
-        let may_use_rdma = settings.fabrics.rdma || settings.has_rules();
-        settings.rendezvous.is_some() || settings.secret().is_none() && may_use_rdma && has_device()
+        self.has_folder || self.is_keyless_on_rdma && has_device()
     }
 
     pub(crate) fn with_hosts<T>(&self, work: impl FnOnce(&mut Hosts) -> T) -> T {
@@ -84,13 +87,6 @@ impl<O: Os> Clone for Resources<O> {
     fn clone(&self) -> Self {
         let (budget, mailbox) = (self.budget.clone(), Arc::clone(&self.mailbox));
         let (hosts, lease) = (Arc::clone(&self.hosts), Arc::clone(&self.lease));
-        Self {
-            settings: self.settings,
-            budget,
-            mailbox,
-            hosts,
-            lease,
-            had_device: Arc::clone(&self.had_device),
-        }
+        Self { budget, mailbox, hosts, lease, had_device: Arc::clone(&self.had_device), ..*self }
     }
 }

@@ -12,6 +12,11 @@ pub fn socket(fd: RawFd) -> Option<SocketId> {
     process()?.table().socket(fd)
 }
 
+#[inline(always)]
+pub fn mature_socket(fd: RawFd) -> Option<SocketId> {
+    process()?.table().mature_socket(fd)
+}
+
 #[inline]
 pub fn is_epoll(fd: RawFd) -> bool {
     process().is_some_and(|process| process.table().is_epoll(fd))

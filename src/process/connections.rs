@@ -1,6 +1,5 @@
 //! accept, connect and shutdown.
 
-use std::ffi::c_int;
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
 
@@ -85,23 +84,6 @@ pub fn connected<O: Os>(process: &Process<O>, id: SocketId, role: Role) {
     if !young.is_some_and(|mut it| it.socket().connected(process.context(), role)) {
         O::on_spare_stack(|| process.claim(id).map(|mut conn| conn.socket().connected(role)));
         service::start_if_needed(process);
-    }
-}
-
-/// A setsockopt whose first int is `value`. `real` makes the program's call, during which no lane
-/// can come. Needs little stack.
-#[inline]
-pub fn set_option<O: Os>(
-    process: &Process<O>,
-    id: SocketId,
-    [level, name, value]: [c_int; 3],
-    real: impl FnOnce() -> Result<usize>,
-) -> Result<usize> {
-    match process.find(id) {
-        Some(Locked::Mature(conn)) => {
-            process.with_socket(conn, |it| it.options().set(level, name, value, real))
-        }
-        _held => real(),
     }
 }
 

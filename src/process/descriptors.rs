@@ -26,7 +26,7 @@ pub fn add_socket<O: Os>(process: &Process<O>, fd: RawFd, is_unseen: IsUnseen) -
     if is_unseen || process.context().is_forking() {
         return O::on_spare_stack(|| add_mature(process, young.mature()?, is_unseen));
     }
-    let is_tracked = process.table().insert(fd, Entry::Socket(id));
+    let is_tracked = process.table().insert_young(fd, id);
     if !is_tracked {
         young.close();
     }
@@ -86,10 +86,11 @@ pub fn add_epoll<O: Os>(process: &Process<O>, fd: RawFd) {
 #[inline]
 pub fn release<O: Os>(process: &Process<O>, fd: RawFd) {
     let (table, context) = (process.table(), process.context());
-    let young = table.socket(fd).and_then(|id| process.find(id)?.if_young());
+    let young = table.socket(fd).filter(|_| table.is_young(fd));
+    let young = young.and_then(|id| process.find(id)?.if_young());
     // After a vfork that we did not see, the parent would merely keep this socket on TCP.
     if let Some(mut young) = young.filter(|_| !context.in_memory_that_we_lent()) {
-        table.remove_socket(fd, young.socket().id());
+        table.remove_young(fd, young.socket().id());
         young.close();
     } else if table.is_tracked(fd) && !context.in_borrowed_memory() {
         forget(process, fd);

@@ -148,15 +148,17 @@ impl<O: Os> Registry<O> {
         self.lock(id).map(|mut conn| work(&mut conn))
     }
 
-    /// For a call that must not reach a socket which has gone to a relay.
-    pub fn with_socket<T>(&self, conn: Guard<'_, O>, work: impl FnOnce(&mut Socket<O>) -> T) -> T {
-        O::on_spare_stack(|| {
-            let mut conn = conn;
-            if conn.socket().sharing().must_swap() {
-                self.resume(&mut conn);
-            }
-            work(conn.socket())
-        })
+    /// As [`Self::with`], for a call that must not reach a socket which has gone to a relay.
+    pub fn with_socket<T>(
+        &self,
+        id: SocketId,
+        work: impl FnOnce(&mut Socket<O>) -> T,
+    ) -> Option<T> {
+        let mut conn = self.lock(id)?;
+        if conn.socket().sharing().must_swap() {
+            self.resume(&mut conn);
+        }
+        Some(work(conn.socket()))
     }
 
     /// Locks the connection, with its lane ready for use in this process.
@@ -250,10 +252,12 @@ impl<O: Os> Registry<O> {
 
     /// Takes back the memory of lanes that nobody uses, if it is time. There is no timer: waiting
     /// threads do it. Returns how long the caller may sleep. No lock may be held.
+    #[inline]
     pub(crate) fn sweep(&self) -> Nanos {
-        if !self.context.resources().has_lanes() {
-            return NEVER;
-        }
+        if self.context.resources().has_lanes() { self.sweep_if_due() } else { NEVER }
+    }
+
+    fn sweep_if_due(&self) -> Nanos {
         let (now, due) = (O::now(), self.next_sweep.load(Relaxed));
         let next = now + IDLE_PERIOD;
         if now < due || self.next_sweep.compare_exchange(due, next, Relaxed, Relaxed).is_err() {

@@ -90,35 +90,36 @@ impl<'a, O: Os> YoungGuard<'a, O> {
     #[cold]
     #[inline(never)]
     pub fn mature(mut self) -> Option<Guard<'a, O>> {
+        let (registry, fd, id) = (self.registry, self.socket().fd(), self.socket().id());
         O::on_spare_stack(|| {
             if O::is_short_of_memory() {
-                let socket = self.socket();
-                socket.note_failure(Failure::new(Step::Map, libc::ENOMEM));
-                let (fd, id) = (socket.fd(), socket.id());
-                self.registry.table().remove_socket(fd, id);
+                self.socket()
+                    .note_failure(registry.context(), Failure::new(Step::Map, libc::ENOMEM));
+                registry.table().remove_young(fd, id);
                 // It is still in its epoll set, where its data must not pass for another's.
                 self.free();
                 return None;
             }
-            let Self { registry, mut slot } = self;
+            registry.table().note_mature(fd, id);
+            let mut slot = self.slot;
             slot.mature = Some(slot.young.take()?.mature(registry.shared_context()));
             Guard::new(registry, slot)
         })
     }
 
     /// Its only descriptor is about to be closed.
-    #[inline]
+    #[inline(always)]
     pub fn close(mut self) {
         self.leave();
         self.free();
     }
 
-    #[inline]
+    #[inline(always)]
     fn free(mut self) {
-        let index = self.socket().id().index;
-        self.socket().close();
+        let (registry, index) = (self.registry, self.socket().id().index);
+        self.socket().close(registry.context());
         self.slot.young = None;
-        self.registry.reuse(index);
+        registry.reuse(index);
     }
 }
 

@@ -6,7 +6,7 @@
 use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release, SeqCst};
 
 use dashmap::DashMap;
 use rsrust_lanes::rsocket::Listener;
@@ -22,6 +22,8 @@ const NOTHING: u64 = 0;
 const WATCHED: u64 = 1;
 const LISTENER: u64 = 2;
 const EPOLL: u64 = 3;
+/// A flag in a socket's code, above any index.
+const YOUNG: u64 = 1 << 31;
 
 pub enum Entry<O: Os> {
     Socket(SocketId),
@@ -62,6 +64,17 @@ impl<O: Os> Table<O> {
     #[inline(always)]
     pub fn socket(&self, fd: RawFd) -> Option<SocketId> {
         socket_of(self.code(fd))
+    }
+
+    /// If this holds after a call, the socket had no lane at any time during it.
+    #[inline(always)]
+    pub fn is_young(&self, fd: RawFd) -> bool {
+        self.code(fd) & YOUNG != 0
+    }
+
+    #[inline(always)]
+    pub fn mature_socket(&self, fd: RawFd) -> Option<SocketId> {
+        Some(self.code(fd)).filter(|code| code & YOUNG == 0).and_then(socket_of)
     }
 
     #[inline]
@@ -146,11 +159,27 @@ impl<O: Os> Table<O> {
         }
     }
 
+    /// As [`Self::insert`], for a number that is not tracked.
+    #[inline]
+    pub fn insert_young(&self, fd: RawFd, socket: SocketId) -> bool {
+        let front = self.front.get(fd as usize).or_else(|| self.front.get_or_grow(fd as usize));
+        front.map(|code| code.store(code_of(socket) | YOUNG, Release)).is_some()
+    }
+
     /// Unless the number has come to mean something else.
-    pub fn remove_socket(&self, fd: RawFd, socket: SocketId) {
-        let remove =
-            |code: &AtomicU64| code.compare_exchange(code_of(socket), NOTHING, AcqRel, Acquire);
-        self.front.get(fd as usize).map(remove);
+    #[inline]
+    pub fn remove_young(&self, fd: RawFd, socket: SocketId) {
+        self.replace_young(fd, socket, NOTHING);
+    }
+
+    pub(crate) fn note_mature(&self, fd: RawFd, socket: SocketId) {
+        self.replace_young(fd, socket, code_of(socket));
+    }
+
+    #[inline]
+    fn replace_young(&self, fd: RawFd, socket: SocketId, new: u64) {
+        let old = code_of(socket) | YOUNG;
+        self.front.get(fd as usize).map(|code| code.compare_exchange(old, new, SeqCst, Acquire));
     }
 
     /// Never parks on the map's own locks: that would call the program's malloc.
@@ -175,7 +204,8 @@ fn code_of(socket: SocketId) -> u64 {
 
 #[inline(always)]
 fn socket_of(code: u64) -> Option<SocketId> {
-    (code > EPOLL).then_some(SocketId { index: code as u32, serial: (code >> 32) as u32 })
+    (code > EPOLL)
+        .then_some(SocketId { index: (code & (YOUNG - 1)) as u32, serial: (code >> 32) as u32 })
 }
 
 /// For a code that says all there is.

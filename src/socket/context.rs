@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use rsrust_lanes::Resources;
 use rsrust_os::time::{Nanos, SECOND};
@@ -14,8 +14,6 @@ use crate::group::{ForkGroup, SharedSlot};
 
 /// Spare slots, so that a process that forks again and again needs few groups.
 const LEAST_SLOTS: usize = 16;
-
-type BoardAndFile<O> = (Arc<Board>, <O as rsrust_os::Descriptors>::Hidden);
 
 pub struct Context<O: Os> {
     resources: Resources<O>,
@@ -29,7 +27,9 @@ pub struct Context<O: Os> {
     discouraged_until: AtomicU64,
     /// No search for the holders of a lent socket begins before this time.
     next_search: AtomicU64,
-    board: Mutex<O, Option<BoardAndFile<O>>>,
+    board: OnceLock<Arc<Board>>,
+    /// Its lock is held while the board is made, and while its totals change.
+    board_file: Mutex<O, Option<O::Hidden>>,
     latest_group: Mutex<O, Weak<ForkGroup<O>>>,
 }
 
@@ -45,7 +45,8 @@ impl<O: Os> Context<O> {
             exec_until: AtomicU64::new(0),
             discouraged_until: AtomicU64::new(0),
             next_search: AtomicU64::new(0),
-            board: Mutex::<O, _>::new(None),
+            board: OnceLock::new(),
+            board_file: Mutex::<O, _>::new(None),
             latest_group: Mutex::<O, _>::new(Weak::new()),
         })
     }
@@ -95,8 +96,8 @@ impl<O: Os> Context<O> {
     /// From now on we make no system call that the program did not ask for, and count nothing.
     pub fn stand_down(&self, reason: Reason) {
         let failure = Failure::new(Step::StandDown, libc::ECANCELED).because(reason);
-        match (&*self.board.lock(), &self.settings().summary_file) {
-            (Some((board, _)), _) => board.note_failure(failure),
+        match (self.board(), &self.settings().summary_file) {
+            (Some(board), _) => board.note_failure(failure),
             (None, Some(path)) => {
                 let summary = Summary::of_failure(O::process_id().cast_unsigned(), failure);
                 O::append_to(path, &format!("{summary}\n"));
@@ -143,18 +144,37 @@ impl<O: Os> Context<O> {
         self.next_search.store(O::after(9 * span), Relaxed);
     }
 
-    pub(crate) fn board(&self) -> Option<Arc<Board>> {
-        let mut board = self.board.lock();
-        if board.is_none() && !self.in_borrowed_memory() {
-            *board = O::on_spare_stack(|| O::create_board().map(|(it, file)| (Arc::new(it), file)));
+    /// Makes it, if there is none yet.
+    #[inline]
+    pub(crate) fn open_board(&self) -> Option<&Arc<Board>> {
+        self.board().or_else(|| self.create_board())
+    }
+
+    #[inline]
+    pub(crate) fn board(&self) -> Option<&Arc<Board>> {
+        self.board.get()
+    }
+
+    #[cold]
+    fn create_board(&self) -> Option<&Arc<Board>> {
+        let mut own_file = self.board_file.lock();
+        if own_file.is_none() && !self.in_borrowed_memory() {
+            let (board, file) = O::on_spare_stack(O::create_board)?;
+            *own_file = self.board.set(Arc::new(board)).ok().map(|()| file);
         }
-        board.as_ref().map(|(board, _)| Arc::clone(board))
+        self.board()
+    }
+
+    #[inline]
+    pub(crate) fn close_report(&self, index: u32) {
+        let _totals = self.board_file.lock();
+        self.board().inspect(|board| board.close(index));
     }
 
     /// Adds this process's totals to the file that `rsrust run --summary` reads.
     pub fn write_summary(&self) {
-        if let (Some(path), Some((board, _))) = (&self.settings().summary_file, &*self.board.lock())
-        {
+        let _totals = self.board_file.lock();
+        if let (Some(path), Some(board)) = (&self.settings().summary_file, self.board()) {
             O::append_to(path, &board.summary_line());
         }
     }

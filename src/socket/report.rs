@@ -3,7 +3,10 @@
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
+use rsrust_os::Os;
 use rsrust_status::{Board, Failure, Path, Reason, Role, Slot};
+
+use crate::context::Context;
 
 /// A connection's entry. Without a board, every method does nothing.
 #[derive(Default)]
@@ -11,14 +14,19 @@ pub struct Report(Option<(Arc<Board>, u32)>);
 
 impl Report {
     pub fn open(board: Option<Arc<Board>>, index: u32, fd: RawFd, role: Role) -> Self {
-        let report = Self(board.map(|board| (board, index)));
+        let report = Self::resume(board, index);
         report.update(|slot| slot.open(fd, role));
         report
     }
 
-    pub fn close(&mut self) {
-        if let Some((board, index)) = self.0.take() {
-            board.close(index);
+    /// For an entry that is open already.
+    pub fn resume(board: Option<Arc<Board>>, index: u32) -> Self {
+        Self(board.map(|board| (board, index)))
+    }
+
+    pub fn close<O: Os>(&mut self, context: &Context<O>) {
+        if let Some((_, index)) = self.0.take() {
+            context.close_report(index);
         }
     }
 

@@ -318,7 +318,7 @@ impl<O: Os> Socket<O> {
     /// will do that, and the program may yet use the socket.
     pub fn close(&mut self, leaving: bool) {
         if !leaving {
-            self.stream.report.close();
+            self.stream.report.close(&self.stream.context);
         }
         if !self.stream.context.is_active() {
             return;

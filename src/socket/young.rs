@@ -2,10 +2,11 @@
 //! a [`Socket`](crate::Socket) would need in order to take over from it.
 
 use std::os::fd::RawFd;
+use std::sync::Arc;
 
 use rsrust_lanes::{Direction, Recorder, SocketId};
 use rsrust_os::{Buffers, Os};
-use rsrust_status::{Failure, Path, Role};
+use rsrust_status::{Board, Failure, Path, Role};
 
 use crate::common::Common;
 use crate::context::Context;
@@ -24,7 +25,8 @@ pub struct Young {
     received: Flow,
     /// Threads in poll or select, until there is something to read.
     sleepers: u32,
-    pub(crate) report: Report,
+    /// It has an entry on the status board.
+    is_reported: bool,
     pub(crate) opening: Recorder,
 }
 
@@ -39,7 +41,7 @@ struct Flow {
 impl Young {
     #[inline]
     pub fn new<O: Os>(context: &Context<O>, id: SocketId, fd: RawFd) -> Self {
-        let (sent, received, report, opening) = Default::default();
+        let (sent, received, is_reported, opening) = Default::default();
         let first_attempt = first_attempt(context.settings()) as u32;
         Self {
             id,
@@ -50,7 +52,7 @@ impl Young {
             sent,
             received,
             sleepers: 0,
-            report,
+            is_reported,
             opening,
         }
     }
@@ -78,7 +80,8 @@ impl Young {
     pub fn connected<O: Os>(&mut self, context: &Context<O>, role: Role) -> bool {
         if self.role.is_none() && self.count_call() {
             self.role = Some(role);
-            self.report = Report::open(context.board(), self.id.index, self.fd, role);
+            let entry = context.open_board().and_then(|board| board.slot(self.id.index));
+            self.is_reported = entry.map(|entry| entry.open(self.fd, role)).is_some();
         }
         self.role.is_some()
     }
@@ -92,7 +95,7 @@ impl Young {
     }
 
     /// That call has moved, or peeked at, the next `len` of `bytes`.
-    #[inline]
+    #[inline(always)]
     pub fn note_first_bytes<O: Os>(
         &mut self,
         context: &Context<O>,
@@ -106,14 +109,15 @@ impl Young {
         }
     }
 
-    #[inline]
-    pub fn end(&mut self, direction: Direction, bytes: usize) {
+    #[inline(always)]
+    pub fn end<O: Os>(&mut self, context: &Context<O>, direction: Direction, bytes: usize) {
         let flow = self.flow(direction);
         (flow.calls, flow.bytes) = (flow.calls - 1, flow.bytes + bytes as u64);
         self.work = self.work.saturating_add(work_of(bytes) as u32).min(self.first_attempt);
-        match direction {
-            Direction::Sent => self.report.sent(Path::Tcp, bytes),
-            Direction::Received => self.report.received(Path::Tcp, bytes),
+        match (self.board(context).and_then(|board| board.slot(self.id.index)), direction) {
+            (Some(entry), Direction::Sent) => entry.add_sent(Path::Tcp, bytes),
+            (Some(entry), Direction::Received) => entry.add_received(Path::Tcp, bytes),
+            (None, _) => {}
         }
     }
 
@@ -134,13 +138,24 @@ impl Young {
         self.sleepers -= 1;
     }
 
-    pub fn note_failure(&self, failure: Failure) {
-        self.report.failed(failure);
+    pub fn note_failure<O: Os>(&self, context: &Context<O>, failure: Failure) {
+        self.report(context).failed(failure);
     }
 
     #[inline]
-    pub fn close(&mut self) {
-        self.report.close();
+    pub fn close<O: Os>(&self, context: &Context<O>) {
+        if self.is_reported {
+            context.close_report(self.id.index);
+        }
+    }
+
+    #[inline]
+    fn board<'a, O: Os>(&self, context: &'a Context<O>) -> Option<&'a Arc<Board>> {
+        context.board().filter(|_| self.is_reported)
+    }
+
+    pub(crate) fn report<O: Os>(&self, context: &Context<O>) -> Report {
+        Report::resume(self.board(context).cloned(), self.id.index)
     }
 
     pub(crate) fn count_into(&self, Common { stream, waiters, .. }: &mut Common) {

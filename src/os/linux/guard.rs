@@ -9,7 +9,6 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::compiler_fence;
 
-use super::raw;
 use super::signals::State as Thread;
 use crate::Errno;
 
@@ -63,6 +62,7 @@ impl Thread {
 /// Proof that this thread is inside. Leaving restores the program's errno.
 pub struct HookGuard {
     thread: &'static Thread,
+    location: &'static Cell<c_int>,
     errno: Cell<c_int>,
 }
 
@@ -77,7 +77,8 @@ impl HookGuard {
         thread.step_in();
         thread.handled.store(0, Relaxed);
         thread.calls.store(thread.calls.load(Relaxed).wrapping_add(1), Relaxed);
-        Some(Self { thread, errno: Cell::new(raw::errno()) })
+        let location = thread.errno();
+        Some(Self { thread, location, errno: location.clone() })
     }
 
     /// As [`Self::enter`], for calls that are cancellation points even when they do not block.
@@ -100,7 +101,7 @@ pub fn is_inside() -> bool {
     Thread::current().deferring.load(Relaxed)
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn outside<T>(undo: &dyn Fn(), call: impl FnOnce() -> T) -> T {
     extern "C" fn abandoned(undo: *mut c_void) {
         let _guard = HookGuard::enter();
@@ -123,7 +124,7 @@ impl Drop for HookGuard {
     #[inline]
     fn drop(&mut self) {
         self.thread.step_out();
-        raw::set_errno(self.errno.get());
+        self.location.set(self.errno.get());
     }
 }
 

@@ -64,7 +64,7 @@ impl Threads for Linux {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn outside<T>(undo: &dyn Fn(), call: impl FnOnce() -> T) -> T {
         guard::outside(undo, call)
     }

@@ -6,13 +6,12 @@
 use std::ffi::{c_int, c_ulong, c_void};
 
 use libc::socklen_t;
-use rsrust_process::connections::set_option;
 use rsrust_status::Reason;
 
 use super::descriptors::duplicate;
 use super::memory::is_plausible;
 use super::pin;
-use super::{briefly, control_data, int_outcome, to_libc, with_lane, with_socket};
+use super::{control_data, int_outcome, to_libc, with_lane, with_socket};
 use crate::table;
 
 const SIOCATMARK: c_ulong = 0x8905;
@@ -30,16 +29,23 @@ hooks! {
         len: socklen_t,
     ) -> c_int {
         control_data::note_option(level, name);
-        let Some(id) = table::socket(fd).filter(|_| is_plausible(value) && len > 0) else {
+        if table::socket(fd).is_none() || !is_plausible(value) || len == 0 {
             return real();
-        };
+        }
         // SAFETY: the program's own value, of at least this length.
         let int = (len as usize >= size_of::<c_int>())
             .then(|| unsafe { value.cast::<c_int>().read_unaligned() });
         if rsrust_socket::needs_kernel(level, name, int.unwrap_or(0)) {
             leave_to_kernel(fd);
         }
-        let set = |int| briefly(|it| set_option(it, id, [level, name, int], || int_outcome(real())));
+        if table::mature_socket(fd).is_none() {
+            // A lane that came meanwhile may have saved the old value, so then it is set again.
+            match real() {
+                0 if table::mature_socket(fd).is_some() => {}
+                result => return result,
+            }
+        }
+        let set = |int| with_socket(fd, |it| it.options().set(level, name, int, || int_outcome(real())));
         int.and_then(set).map_or_else(real, |outcome| to_libc(outcome) as c_int)
     }
 

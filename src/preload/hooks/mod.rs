@@ -131,18 +131,15 @@ fn with_guard<T>(work: impl FnOnce() -> T) -> Option<T> {
 /// As [`with_process`], for `fd` if it is a mature socket. The kernel knows all of a young one.
 #[inline]
 fn with_socket<T>(fd: c_int, work: impl FnOnce(&mut Socket<Linux>) -> T) -> Option<T> {
-    let id = table::socket(fd)?;
-    briefly(|process| Some(process.with_socket(process.lock_if_mature(id)?, work)))?
+    let id = table::mature_socket(fd)?;
+    out_of_line(|| with_process(|process| process.with_socket(id, work)))?
 }
 
 /// As [`with_socket`], with its lane ready for use.
 #[inline]
 fn with_lane<T>(fd: c_int, work: impl FnOnce(&mut Socket<Linux>) -> T) -> Option<T> {
-    let id = table::socket(fd)?;
-    briefly(|process| {
-        let conn = process.lock_if_mature(id)?;
-        Linux::on_spare_stack(|| process.claim_locked(conn).map(|mut conn| work(conn.socket())))
-    })?
+    let id = table::mature_socket(fd)?;
+    with_process(|process| process.claim(id).map(|mut conn| work(conn.socket())))?
 }
 
 fn before_exit() {

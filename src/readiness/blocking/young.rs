@@ -22,7 +22,7 @@ pub fn recv<O: Os>(
     if let Some(mut young) = registry.find(id).and_then(Locked::if_young) {
         let len = received.unwrap_or(0);
         young.socket().note_first_bytes(registry.context(), Received, into, len);
-        young.socket().end(Received, if consumes { len } else { 0 });
+        young.socket().end(registry.context(), Received, if consumes { len } else { 0 });
         return received;
     }
     O::on_spare_stack(|| {
@@ -48,7 +48,7 @@ pub fn send<O: Os>(
         if let Some(from) = from {
             young.socket().note_first_bytes(registry.context(), Sent, from, len);
         }
-        young.socket().end(Sent, len);
+        young.socket().end(registry.context(), Sent, len);
         return sent;
     }
     O::on_spare_stack(|| {

@@ -52,8 +52,7 @@ struct Begun {
     count: usize,
 }
 
-/// A set with no mature member is the kernel's alone, unless one comes during the call.
-#[inline]
+#[inline(always)]
 pub fn wait<O: Os>(
     caller: Caller<'_, O>,
     set: &Set<O>,
@@ -61,19 +60,20 @@ pub fn wait<O: Os>(
     request: Request<'_>,
 ) -> Result<usize> {
     let registry = caller.registry;
-    give_way::after(registry, request.span, || {
-        if set.has_members() || request.span > registry.sweep() || !set.sleep_without_members() {
-            return gather(caller, set, out, request, None);
-        }
-        let deadline = O::after(request.span);
+    let mut begun = None;
+    // A set with no mature member is the kernel's alone, unless one comes during the call.
+    if !set.has_members() && request.span <= registry.sweep() && set.sleep_without_members() {
+        let deadline = if request.span == 0 { 0 } else { O::after(request.span) };
         let count = O::outside(&|| abandon_sleep(registry, set), || (request.real)(out));
         set.wake();
+        let count = count?;
         let is_own = |event: &epoll_event| OwnEvent::from_data(event.u64).is_some();
-        match count? {
-            count if !set.has_members() && !out[..count].iter().any(is_own) => Ok(count),
-            count => gather(caller, set, out, request, Some(Begun { deadline, count })),
+        if !set.has_members() && !out[..count].iter().any(is_own) {
+            return Ok(count);
         }
-    })
+        begun = Some(Begun { deadline, count });
+    }
+    give_way::after(registry, request.span, || gather(caller, set, out, request, begun))
 }
 
 /// A thread that never comes back may have taken a doorbell's event with it.
@@ -83,7 +83,7 @@ fn abandon_sleep<O: Os>(registry: &Registry<O>, set: &Set<O>) {
     activate_all(registry, set, false);
 }
 
-#[inline(never)]
+#[inline]
 fn gather<O: Os>(
     caller: Caller<'_, O>,
     set: &Set<O>,
@@ -177,7 +177,7 @@ fn activate_all<O: Os>(registry: &Registry<O>, set: &Set<O>, is_shared: bool) {
 impl<O: Os> Wait<'_, O> {
     #[inline(always)]
     fn visit(&self, id: SocketId, mut visit: impl FnMut(&mut Membership<'_, O>)) {
-        if let Some(mut conn) = self.registry.claim(id) {
+        if let Some(mut conn) = self.registry.claim_if_mature(id) {
             conn.each_in(self.set, |it| {
                 if it.is_active() {
                     visit(it);
@@ -323,7 +323,9 @@ impl<O: Os> Wait<'_, O> {
             if count == self.out.len() {
                 break;
             }
-            let Some(mut conn) = self.registry.claim(self.members[at as usize]) else { continue };
+            let Some(mut conn) = self.registry.claim_if_mature(self.members[at as usize]) else {
+                continue;
+            };
             conn.each_in(self.set, |it| {
                 let Some(slot) = self.out.get_mut(count) else { return };
                 let events = it.report_lane(round);

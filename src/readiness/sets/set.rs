@@ -361,13 +361,14 @@ impl Owner {
 
 impl State {
     fn unname(&mut self, data: u64, owner: Owner) {
-        let Some(owners) = self.by_data.get_mut(&data) else { return };
+        let hash_map::Entry::Occupied(mut entry) = self.by_data.entry(data) else { return };
+        let owners = entry.get_mut();
         if let Some(at) = owners.iter().rposition(|known| *known == owner) {
             owners.swap_remove(at);
             self.sockets -= usize::from(owner.socket().is_some());
         }
         if owners.is_empty() {
-            self.by_data.remove(&data);
+            entry.remove();
         }
     }
 }

@@ -22,7 +22,7 @@ impl Libc {
     }
 
     fn with_socket<T>(self, fd: RawFd, work: impl FnOnce(&mut Socket<Sim>) -> T) -> Option<T> {
-        self.with_id(fd, |it, id| Some(it.with_socket(it.lock_if_mature(id)?, work)))?
+        self.note(|process| process.with_socket(process.table().mature_socket(fd)?, work))?
     }
 
     /// It is bound already.
@@ -96,9 +96,11 @@ impl Libc {
     pub fn set_option<const N: usize>(self, fd: RawFd, level: c_int, name: c_int, to: [c_int; N]) {
         assert!(!rsrust_socket::needs_kernel(level, name, to[0]), "the model has no such option");
         let real = || (Sim::set_option(fd, level, name, to), Ok(0)).1;
-        let set =
-            self.with_id(fd, |it, id| connections::set_option(it, id, [level, name, to[0]], real));
-        set.unwrap_or_else(real).expect("set an option");
+        if self.note(|process| process.table().mature_socket(fd)).flatten().is_none() {
+            real().expect("set an option");
+        }
+        let set = self.with_socket(fd, |socket| socket.options().set(level, name, to[0], real));
+        set.transpose().expect("set an option");
     }
 
     /// SIOCOUTQ, and what a recvmsg would be told beside its bytes.

@@ -68,7 +68,8 @@ impl<O: Os> Stream<O> {
     pub fn new(context: Arc<Context<O>>, young: Young) -> Self {
         let mut common = Common { holders: 1, ..Common::default() };
         young.count_into(&mut common);
-        let Young { id, fd, report, opening, .. } = young;
+        let report = young.report(&context);
+        let Young { id, fd, opening, .. } = young;
         common.stream.set_fd(fd);
         let (slot, published) = Default::default();
         let (shared, effects, failure, life) = (None, None, None, (0, None));

@@ -12,7 +12,8 @@ use crate::report::Report;
 impl<O: Os> Stream<O> {
     pub fn open_report(&mut self) {
         if let Some(role) = self.state().role() {
-            self.report = Report::open(self.context.board(), self.id.index, self.fd(), role);
+            self.report =
+                Report::open(self.context.open_board().cloned(), self.id.index, self.fd(), role);
             self.report_path();
         }
     }

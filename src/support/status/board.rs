@@ -3,14 +3,17 @@
 use std::array;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::fence;
 
 use rustix::fs::{MemfdFlags, Mode};
 use rustix::process::{self, Resource};
 
 use crate::layout::{self, FAILURE_WORDS, HEADER_BYTES, SLOT_BYTES, header as at};
 use crate::mapping::Mapping;
-use crate::{Connection, Failure, MAX_SLOTS, MEMFD_NAME, Path, Reason, Slot, Summary, Totals};
+use crate::{
+    Connection, Failure, MAX_SLOTS, MEMFD_NAME, Path, Reason, Slot, Summary, Totals, Traffic,
+};
 
 /// A process's connections and totals. A forked child drops its copy and creates its own.
 pub struct Board {
@@ -47,35 +50,41 @@ impl Board {
         Some(slot)
     }
 
-    /// Folds the slot into the totals and frees it. Threads may close different slots at once.
+    /// Folds the slot into the totals and frees it. Callers serialise this, for all slots together.
     #[inline]
     pub fn close(&self, index: u32) {
         let Some(slot) = self.mapping.slot(index) else { return };
-        let Some(traffic) = slot.traffic_if_never_busy() else { return self.fold(index, slot) };
-        let (tcp, reason) = (Path::Tcp as usize, Reason::NotBusy as usize);
         self.add(at::CLOSES_BEGUN, 1);
+        fence(Release);
+        match slot.traffic_if_never_busy() {
+            Some(traffic) => self.add_never_busy(traffic),
+            None => self.add_any(index, slot),
+        }
         slot.free();
-        self.add(at::CONNECTIONS + tcp, 1);
-        self.add(at::SENT + tcp, traffic.sent);
-        self.add(at::RECEIVED + tcp, traffic.received);
-        self.add(at::REASONS + reason, 1);
-        self.add(at::REASON_BYTES + reason, traffic.both_ways());
+        fence(Release);
         self.add(at::CLOSES_DONE, 1);
     }
 
     #[inline]
     fn add(&self, word: usize, amount: u64) {
-        if amount > 0 {
-            self.mapping.header()[word].fetch_add(amount, SeqCst);
-        }
+        let total = &self.mapping.header()[word];
+        total.store(total.load(Relaxed).wrapping_add(amount), Relaxed);
+    }
+
+    #[inline]
+    fn add_never_busy(&self, traffic: Traffic) {
+        let (tcp, reason) = (Path::Tcp as usize, Reason::NotBusy as usize);
+        self.add(at::CONNECTIONS + tcp, 1);
+        self.add(at::SENT + tcp, traffic.sent);
+        self.add(at::RECEIVED + tcp, traffic.received);
+        self.add(at::REASONS + reason, 1);
+        self.add(at::REASON_BYTES + reason, traffic.both_ways());
     }
 
     #[inline(never)]
-    fn fold(&self, index: u32, slot: &Slot) {
+    fn add_any(&self, index: u32, slot: &Slot) {
         let Some(connection) = Connection::decode(index, &slot.words()) else { return };
         let add = |word, amount| self.add(word, amount);
-        add(at::CLOSES_BEGUN, 1);
-        slot.free();
         add(at::CONNECTIONS + connection.best_path as usize, 1);
         for &path in Path::ALL {
             add(at::SENT + path as usize, connection.traffic(path).sent);
@@ -88,7 +97,6 @@ impl Board {
             add(at::REASON_BYTES + reason as usize, bytes);
         }
         connection.failure.inspect(|failure| self.note_failure(*failure));
-        add(at::CLOSES_DONE, 1);
     }
 
     /// Replaces the last failure of its reason in the totals.

@@ -14,6 +14,7 @@ pub struct Slot([AtomicU64; SLOT_WORDS]);
 
 impl Slot {
     /// Starts a new connection here: on TCP, not yet busy, with no bytes counted.
+    #[inline]
     pub fn open(&self, fd: RawFd, role: Role) {
         let generation = (self.get(at::IDENTITY) >> 8).wrapping_add(1);
         (0..SLOT_WORDS).filter(|word| *word != at::IDENTITY).for_each(|word| self.set(word, 0));
@@ -22,6 +23,7 @@ impl Slot {
     }
 
     /// Names another descriptor for the same socket, once the first has been closed.
+    #[inline]
     pub fn set_fd(&self, fd: RawFd) {
         self.set(at::FD, fd.cast_unsigned().into());
     }
@@ -104,6 +106,7 @@ impl Slot {
         array::from_fn(|word| self.get(word))
     }
 
+    #[inline]
     pub(crate) fn free(&self) {
         self.set(at::IDENTITY, self.get(at::IDENTITY) & !0xff);
     }

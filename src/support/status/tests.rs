@@ -90,14 +90,15 @@ fn the_board_is_private_sealed_and_sparse_up_to_its_last_slot() {
 }
 
 #[test]
-fn threads_close_at_once_without_losing_counts() {
-    let (board, file) = new_board();
+fn threads_that_take_turns_to_close_lose_no_counts() {
+    let ((board, file), turn) = (new_board(), &std::sync::Mutex::new(()));
     std::thread::scope(|scope| {
         for index in [0, 300, 301, 5000] {
             let board = &board;
             scope.spawn(move || {
                 for _ in 0..5000 {
                     open(board, index).add_received(Path::Tcp, 2);
+                    let _turn = turn.lock().unwrap();
                     board.close(index);
                 }
             });

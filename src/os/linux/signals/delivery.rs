@@ -31,6 +31,7 @@ pub struct State {
     pub cancels_anywhere: AtomicBool,
     /// How often deferring has begun. It wraps.
     pub calls: AtomicU32,
+    errno: Cell<*mut c_int>,
     /// Where on the stack the latest handler began, until it returns, and for which signal.
     frame: AtomicUsize,
     running: AtomicI32,
@@ -63,6 +64,7 @@ impl State {
             handled: AtomicU64::new(0),
             cancels_anywhere: AtomicBool::new(false),
             calls: AtomicU32::new(0),
+            errno: Cell::new(std::ptr::null_mut()),
             frame: AtomicUsize::new(0),
             running: AtomicI32::new(0),
             held: [const { Slot { signal: AtomicI32::new(0), held: Cell::new(None) } }; _],
@@ -74,6 +76,18 @@ impl State {
     pub fn current() -> &'static Self {
         // SAFETY: the value has no destructor, so it lasts as long as the thread.
         STATE.with(|state| unsafe { &*std::ptr::from_ref(state) })
+    }
+
+    /// Spares each hook two calls into libc.
+    #[inline(always)]
+    pub fn errno(&self) -> &Cell<c_int> {
+        // SAFETY: libc's location is valid for the life of the thread, which alone uses `self`.
+        unsafe {
+            if self.errno.get().is_null() {
+                self.errno.set(libc::__errno_location());
+            }
+            &*self.errno.get().cast()
+        }
     }
 
     /// Delivers what was put off.
