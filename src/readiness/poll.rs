@@ -83,7 +83,7 @@ fn leave_to_kernel<O: Os>(
 ) -> Option<Option<Watch>> {
     let conn = match registry.find(id) {
         Some(Locked::Young(mut young)) => {
-            return Some((reading && may_sleep).then(|| young.socket().watch()));
+            return Some(reading.then(|| young.socket().watch(may_sleep)).flatten());
         }
         Some(Locked::Mature(conn)) => registry.claim_locked(conn),
         None => None,

@@ -8,7 +8,7 @@ use rsrust_lanes::{Direction, Recorder, SocketId};
 use rsrust_os::{Buffers, Os};
 use rsrust_status::{Board, Failure, Path, Role};
 
-use crate::common::Common;
+use crate::common::{Common, Evidence};
 use crate::context::Context;
 use crate::report::Report;
 use crate::schedule::{first_attempt, work_of};
@@ -25,6 +25,7 @@ pub struct Young {
     received: Flow,
     /// Threads in poll or select, until there is something to read.
     sleepers: u32,
+    evidence: Evidence,
     /// It has an entry on the status board.
     is_reported: bool,
     pub(crate) opening: Recorder,
@@ -41,7 +42,7 @@ struct Flow {
 impl Young {
     #[inline]
     pub fn new<O: Os>(context: &Context<O>, id: SocketId, fd: RawFd) -> Self {
-        let (sent, received, is_reported, opening) = Default::default();
+        let (sent, received, evidence, is_reported, opening) = Default::default();
         let first_attempt = first_attempt(context.settings()) as u32;
         Self {
             id,
@@ -52,6 +53,7 @@ impl Young {
             sent,
             received,
             sleepers: 0,
+            evidence,
             is_reported,
             opening,
         }
@@ -126,11 +128,11 @@ impl Young {
         self.sent.is_shut |= write;
     }
 
-    /// For a thread that is about to sleep until there is something to read.
+    /// For a thread that asks whether there is something to read.
     #[inline]
-    pub fn watch(&mut self) -> Watch {
-        self.sleepers += 1;
-        Watch::BEFORE_ANY_LANE
+    pub fn watch(&mut self, may_sleep: bool) -> Option<Watch> {
+        (self.evidence, self.sleepers) = (Evidence::Seen, self.sleepers + u32::from(may_sleep));
+        may_sleep.then_some(Watch::BEFORE_ANY_LANE)
     }
 
     #[inline]
@@ -165,7 +167,7 @@ impl Young {
             [self.received.bytes, self.sent.bytes],
             [self.received.calls, self.sent.calls],
         );
-        waiters.threads = self.sleepers;
+        (waiters.threads, waiters.evidence) = (self.sleepers, self.evidence);
     }
 
     #[inline]

@@ -25,7 +25,7 @@ pub fn recv<O: Os>(
     id: SocketId,
     into: &mut Buffers<'_>,
     flags: c_int,
-    real: Real<'_>,
+    real: Option<&impl Fn() -> Result<usize>>,
 ) -> Result<usize> {
     let conn = match caller.registry.find(id).ok_or(UNKNOWN)? {
         Locked::Mature(conn) => conn,
@@ -41,7 +41,12 @@ pub fn recv<O: Os>(
     if at_once(&mut conn, into, flags) {
         return Ok(into.done());
     }
-    by_steps(&mut Call::holding(caller, conn, Direction::In, flags), into, flags, real)
+    by_steps(
+        &mut Call::holding(caller, conn, Direction::In, flags),
+        into,
+        flags,
+        real.map(|it| it as _),
+    )
 }
 
 /// Returns whether the call is done.

@@ -23,7 +23,7 @@ pub fn send<O: Os>(
     id: SocketId,
     from: &mut Buffers<'_>,
     flags: c_int,
-    real: Real<'_>,
+    real: Option<&impl Fn() -> Result<usize>>,
 ) -> Result<usize> {
     let conn = match caller.registry.find(id).ok_or(UNKNOWN)? {
         Locked::Mature(conn) => conn,
@@ -40,7 +40,13 @@ pub fn send<O: Os>(
     if first == Some(Sent::All) {
         return Ok(from.done());
     }
-    finish(&mut Call::holding(caller, conn, Direction::Out, flags), first, from, flags, real)
+    finish(
+        &mut Call::holding(caller, conn, Direction::Out, flags),
+        first,
+        from,
+        flags,
+        real.map(|it| it as _),
+    )
 }
 
 pub(super) fn send_in<O: Os>(

@@ -21,6 +21,8 @@ use crate::slot::Locked;
 
 const BUFFER: usize = 64 << 10;
 const PAGE: usize = 4096;
+/// For a receive that the program did not make.
+const NO_CALL: Option<&fn() -> Result<usize>> = None;
 
 /// The program's own call, for this many bytes.
 pub type Real<'a> = &'a dyn Fn(usize) -> Result<usize>;
@@ -261,7 +263,7 @@ pub fn to_pipe<O: Os>(
     let room = if O::queued(pipe, Queue::Unread)? == 0 { O::pipe_size(pipe)? } else { PAGE };
     let mut buffer = Vec::new();
     resize(&mut buffer, len.min(room).min(4 * BUFFER))?;
-    let peeked = Buffers::over(&mut buffer, |into| recv(caller, id, into, MSG_PEEK, None))?;
+    let peeked = Buffers::over(&mut buffer, |into| recv(caller, id, into, MSG_PEEK, NO_CALL))?;
     let moved = if peeked == 0 { 0 } else { O::write_pipe(pipe, &buffer[..peeked])? };
     discard(caller, id, moved);
     Ok(moved)
@@ -269,7 +271,8 @@ pub fn to_pipe<O: Os>(
 
 /// Takes bytes that were peeked at. If a relay has come since, it may still be passing them on.
 fn discard<O: Os>(caller: Caller<'_, O>, id: SocketId, mut left: usize) {
-    let skip = |len| recv(caller, id, &mut Buffers::counting(len), MSG_TRUNC | MSG_DONTWAIT, None);
+    let skip =
+        |len| recv(caller, id, &mut Buffers::counting(len), MSG_TRUNC | MSG_DONTWAIT, NO_CALL);
     O::wait_until(SECOND, || {
         match (left > 0).then(|| skip(left)) {
             Some(Ok(taken @ 1..)) => left -= taken,

@@ -8,7 +8,7 @@ use crate::caller::Caller;
 use crate::slot::{Locked, YoungGuard};
 
 /// The socket has [begun](rsrust_socket::Young::begin) the call. It may mature before that ends.
-#[inline(always)]
+#[inline(never)]
 pub fn recv<O: Os>(
     caller: Caller<'_, O>,
     mut young: YoungGuard<'_, O>,
@@ -32,7 +32,7 @@ pub fn recv<O: Os>(
 }
 
 /// As [`recv`]. There are no buffers for bytes that come from a file.
-#[inline(always)]
+#[inline(never)]
 pub fn send<O: Os>(
     caller: Caller<'_, O>,
     mut young: YoungGuard<'_, O>,

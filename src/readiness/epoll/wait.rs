@@ -1,5 +1,7 @@
 //! epoll_wait and its variants.
 
+use std::ops::ControlFlow::{self, Break, Continue};
+
 use libc::{POLLIN, epoll_event, pollfd};
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
 use rsrust_os::{Errno, Mask, Os, Result};
@@ -60,20 +62,35 @@ pub fn wait<O: Os>(
     request: Request<'_>,
 ) -> Result<usize> {
     let registry = caller.registry;
-    let mut begun = None;
-    // A set with no mature member is the kernel's alone, unless one comes during the call.
-    if !set.has_members() && request.span <= registry.sweep() && set.sleep_without_members() {
-        let deadline = if request.span == 0 { 0 } else { O::after(request.span) };
-        let count = O::outside(&|| abandon_sleep(registry, set), || (request.real)(out));
-        set.wake();
-        let count = count?;
-        let is_own = |event: &epoll_event| OwnEvent::from_data(event.u64).is_some();
-        if !set.has_members() && !out[..count].iter().any(is_own) {
-            return Ok(count);
-        }
-        begun = Some(Begun { deadline, count });
-    }
+    let begun = match (!set.has_members()).then(|| ask_kernel_alone(registry, set, out, &request)) {
+        Some(Break(outcome)) => return outcome,
+        Some(Continue(begun)) => begun,
+        None => None,
+    };
     give_way::after(registry, request.span, || gather(caller, set, out, request, begun))
+}
+
+/// A set with no mature member is the kernel's alone, unless one comes during the call.
+#[inline(never)]
+fn ask_kernel_alone<O: Os>(
+    registry: &Registry<O>,
+    set: &Set<O>,
+    out: &mut [epoll_event],
+    request: &Request<'_>,
+) -> ControlFlow<Result<usize>, Option<Begun>> {
+    if request.span > registry.sweep() || !set.sleep_without_members() {
+        return Continue(None);
+    }
+    let deadline = if request.span == 0 { 0 } else { O::after(request.span) };
+    let outcome = O::outside(&|| abandon_sleep(registry, set), || (request.real)(out));
+    set.wake();
+    let is_own = |event: &epoll_event| OwnEvent::from_data(event.u64).is_some();
+    match outcome {
+        Ok(count) if set.has_members() || out[..count].iter().any(is_own) => {
+            Continue(Some(Begun { deadline, count }))
+        }
+        _ => Break(outcome),
+    }
 }
 
 /// A thread that never comes back may have taken a doorbell's event with it.

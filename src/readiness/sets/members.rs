@@ -9,7 +9,7 @@ use rsrust_os::time::NEVER;
 use rsrust_os::{Os, Result};
 use rsrust_socket::{Context, Effects, EntryChange, Socket};
 
-use super::member::{Lag, Member};
+use super::member::{Lag, Member, READ};
 use super::membership::Membership;
 use super::set::{Owner, Set, SocketIds};
 
@@ -189,6 +189,9 @@ impl<O: Os> Members<O> {
             let may_have_ended = || context.in_borrowed_memory() || O::poll_now(fd, POLLRDHUP) != 0;
             let is_spent = it.member.has(EPOLLET) && may_have_ended();
             it.member.may_end_until = if is_spent { NEVER } else { O::now() };
+            if event.events & READ != 0 && !it.member.set.is_dormant() {
+                it.socket.waiting().note_seen();
+            }
             it.renew(event);
         });
     }
