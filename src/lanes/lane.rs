@@ -16,7 +16,7 @@ pub const PEER_CHECK: Nanos = 250 * MICROSECOND;
 pub const IDLE_PERIOD: Nanos = 30 * SECOND;
 
 /// What a lane needs of the layers above.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Effects {
     /// The peer has taken the lane up.
     pub taken: bool,
@@ -108,8 +108,13 @@ pub trait Lane {
     fn is_taken(&self) -> bool {
         true
     }
-    /// Call after any function that takes `&mut self`.
-    fn take_effects(&mut self) -> Option<Effects>;
+    /// Ask after any function that takes `&mut self`.
+    fn has_effects(&self) -> bool {
+        false
+    }
+    fn take_effects(&mut self) -> Option<Effects> {
+        None
+    }
 
     // Receiving
 
@@ -147,9 +152,9 @@ pub trait Lane {
         None
     }
     /// A short cut for a socket without relatives: takes bytes for which nothing else need be done.
-    /// Returns whether the full receive would get no more. It has no effects.
+    /// Returns whether the full receive would get no more.
     #[inline]
-    fn receive_at_once(&self, _: &mut StreamState, _into: &mut Buffers<'_>) -> bool {
+    fn receive_at_once(&mut self, _: &mut StreamState, _into: &mut Buffers<'_>) -> bool {
         false
     }
     /// Whether a receive that found nothing is certain to find nothing again.
@@ -172,9 +177,14 @@ pub trait Lane {
     }
     /// How many of `wanted` bytes it takes now; `None` if it is not in use for sending.
     fn room(&mut self, state: &mut StreamState, wanted: usize) -> Option<usize>;
-    /// A short cut: takes all the bytes if nothing else need be done, or else none. It has no effects.
+    /// A short cut: takes all the bytes if nothing else need be done, or else none.
     #[inline]
-    fn send_at_once(&self, _: &mut StreamState, _from: &mut Buffers<'_>, _now: Nanos) -> Carried {
+    fn send_at_once(
+        &mut self,
+        _: &mut StreamState,
+        _from: &mut Buffers<'_>,
+        _now: Nanos,
+    ) -> Carried {
         Carried::default()
     }
     /// Takes up to `room` bytes. Taking none means that TCP must.

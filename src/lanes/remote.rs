@@ -35,6 +35,10 @@ impl<O: Os> Lane for RemoteLane<O> {
         false
     }
 
+    fn has_effects(&self) -> bool {
+        self.effects.is_some()
+    }
+
     fn take_effects(&mut self) -> Option<Effects> {
         self.effects.take()
     }

@@ -37,15 +37,19 @@ impl<O: Os> Slot<O> {
         self.lane.as_ref()
     }
 
-    /// Runs one step of the lane, if there is one, and returns its effects too.
+    /// Runs one step of the lane, if there is one, and says too whether it left effects.
     #[inline(always)]
     pub fn step<T>(
         &mut self,
         state: &mut StreamState,
         step: impl FnOnce(&mut AnyLane<O>, &mut StreamState) -> T,
-    ) -> Option<(T, Option<Effects>)> {
+    ) -> Option<(T, bool)> {
         let lane = self.lane.as_mut()?;
-        Some((step(lane, state), lane.take_effects()))
+        Some((step(lane, state), lane.has_effects()))
+    }
+
+    pub fn take_effects(&mut self) -> Option<Effects> {
+        self.lane.as_mut()?.take_effects()
     }
 
     /// The connection must have no lane.

@@ -161,7 +161,7 @@ impl<'a> Buffers<'a> {
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn each_of_many(&self, len: usize, mut visit: impl FnMut(usize, *mut u8, usize)) {
         let mut offset = 0;
         for part in self.ahead(len) {

@@ -59,7 +59,7 @@ impl Report {
         self.update(|slot| slot.add_received(path, bytes));
     }
 
-    #[inline]
+    #[inline(always)]
     fn update(&self, change: impl FnOnce(&Slot)) {
         if let Some(slot) = self.0.as_ref().and_then(|(board, index)| board.slot(*index)) {
             change(slot);

@@ -1,6 +1,6 @@
 //! Puts a sender's bytes on the lane, and decides when a full lane gives way to TCP.
 
-use rsrust_lanes::{AnyLane, Carried, Lane};
+use rsrust_lanes::{Carried, Lane};
 use rsrust_os::time::{MICROSECOND, MILLISECOND, NEVER, Nanos};
 use rsrust_os::{Buffers, Os};
 use rsrust_status::Path;
@@ -37,10 +37,11 @@ impl<O: Os> Writer<'_, O> {
     /// One step of the program's send.
     #[inline(always)]
     pub fn send(&mut self, from: &mut Buffers<'_>) -> Sent {
-        let (now, Stream { slot, common, .. }) = (self.clock.now::<O>(), &mut *self.stream);
-        let send =
-            |lane: &AnyLane<O>| (lane.send_at_once(&mut common.stream, from, now), lane.path());
-        match slot.get().map(send) {
+        let now = self.clock.now::<O>();
+        match self.stream.step(
+            #[inline(always)]
+            |lane, state| (lane.send_at_once(state, from, now), lane.path()),
+        ) {
             Some((carried, path)) if from.left() == 0 => self.count(path, carried),
             _ => return self.send_by_steps(from, now),
         }

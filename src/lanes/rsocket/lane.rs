@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use rsrust_status::{Path, Reason};
 
 use crate::address::spelled;
-use crate::lane::{Effects, Lane, Wake};
+use crate::lane::{Lane, Wake};
 use crate::service::Ends;
 use crate::state::StreamState;
 
@@ -37,10 +37,6 @@ impl Lane for RsocketLane {
 
     fn device(&self) -> &str {
         str::from_utf8(&self.ends.device).unwrap_or_default().trim_end_matches('\0')
-    }
-
-    fn take_effects(&mut self) -> Option<Effects> {
-        None
     }
 
     fn refresh(&mut self, _: &mut StreamState) -> bool {

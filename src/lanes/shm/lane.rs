@@ -79,8 +79,12 @@ impl<O: Os> Lane for ShmLane<O> {
     }
 
     #[inline]
+    fn has_effects(&self) -> bool {
+        self.effects.is_some()
+    }
+
     fn take_effects(&mut self) -> Option<Effects> {
-        self.effects.take_if(|_| true)
+        self.effects.take()
     }
 
     #[inline]
@@ -141,7 +145,7 @@ impl<O: Os> Lane for ShmLane<O> {
     }
 
     #[inline(always)]
-    fn receive_at_once(&self, state: &mut StreamState, into: &mut Buffers<'_>) -> bool {
+    fn receive_at_once(&mut self, state: &mut StreamState, into: &mut Buffers<'_>) -> bool {
         let is_plain = self.offered.is_none() && state.retiring.is_none() && state.resume.is_none();
         is_plain && self.end.receive(state, into)
     }
@@ -201,7 +205,12 @@ impl<O: Os> Lane for ShmLane<O> {
     }
 
     #[inline(always)]
-    fn send_at_once(&self, state: &mut StreamState, from: &mut Buffers<'_>, now: Nanos) -> Carried {
+    fn send_at_once(
+        &mut self,
+        state: &mut StreamState,
+        from: &mut Buffers<'_>,
+        now: Nanos,
+    ) -> Carried {
         let (ring, len) = (self.end.outgoing(), from.left());
         let is_plain = len <= PIECE
             && now.saturating_sub(self.checked) < PEER_CHECK

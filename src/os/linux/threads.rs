@@ -97,7 +97,7 @@ impl Threads for Linux {
         State::current().calls.load(Relaxed)
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_spare_stack<T>(work: impl FnOnce() -> T) -> T {
         let (mut work, mut value) = (Some(work), None);
         stacks::run(&mut || value = work.take().map(|work| work()));

@@ -83,7 +83,7 @@ impl Connection {
         self.outbound.has_due() || self.inbound.owes_any() || self.wants_keepalive
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn poll_transmit(&mut self) -> Option<Transmit> {
         // A peer that has disconnected may have destroyed its queue pair.
         if !self.may_transmit()
@@ -92,7 +92,10 @@ impl Connection {
         {
             return None;
         }
-        self.outbound.poll_transmit().or_else(|| self.next_credits()).or_else(|| self.next_probe())
+        match self.outbound.poll_transmit() {
+            None => self.next_credits().or_else(|| self.next_probe()),
+            write => write,
+        }
     }
 
     /// Bytes that fit both the send ring and the space that the peer has granted.

@@ -165,18 +165,19 @@ impl Outbound {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn poll_transmit(&mut self) -> Option<Transmit> {
         if !self.queue.has_room_for_data() {
             return None;
         }
-        match self.notices.front() {
+        let stop = match self.notices.front() {
             Some(&(position, message)) if position == self.queue.posted.bytes => {
-                self.next_notice(message)
+                return self.next_notice(message);
             }
-            Some(&(position, _)) => self.next_write(position),
-            None => self.next_write(self.due),
-        }
+            Some(&(position, _)) => position,
+            None => self.due,
+        };
+        self.next_write(stop)
     }
 
     fn is_holding(&self) -> bool {
@@ -191,7 +192,7 @@ impl Outbound {
         Some(Transmit::empty(Some(message), self.queue.post(0, 1, true)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_write(&mut self, stop: u64) -> Option<Transmit> {
         let start = self.queue.posted.bytes;
         let target = *self.targets.front().filter(|_| start < stop)?;
@@ -200,10 +201,12 @@ impl Outbound {
         let [span, _] = self.ring.locate(start..stop.min(start + most));
         let (length, end) = (span.len() as u32, start + span.len() as u64);
 
-        self.targets.pop_front();
-        if length < target.length {
-            let address = target.address + u64::from(length);
-            self.targets.push_front(Target { address, length: target.length - length, ..target });
+        match self.targets.front_mut().filter(|_| length < target.length) {
+            Some(rest) => {
+                (rest.address, rest.length) =
+                    (rest.address + u64::from(length), rest.length - length)
+            }
+            None => _ = self.targets.pop_front(),
         }
         let starts_hold = self.starts_hold && end == self.due;
         if starts_hold {

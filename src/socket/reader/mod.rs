@@ -86,14 +86,17 @@ impl<O: Os> Reader<'_, O> {
             return false;
         }
         self.keep_distance(into.left());
-        let (Stream { slot, common, report, .. }, start) = (&mut *self.stream, into.left());
-        let Some(lane) = slot.get() else { return false };
-        let is_complete = lane.receive_at_once(&mut common.stream, into);
+        let start = into.left();
+        let received = self.stream.step(
+            #[inline(always)]
+            |lane, state| (lane.receive_at_once(state, into), lane.path()),
+        );
+        let Some((is_complete, path)) = received else { return false };
         if into.left() == start {
             self.habits.empty_reads |= u32::from(is_complete);
             return false;
         }
-        report.received(lane.path(), start - into.left());
+        self.stream.report.received(path, start - into.left());
         (self.habits.had_news, self.habits.empty_reads) = (self.habits.kernel_has_news, 0);
         self.habits.streak = self.habits.streak.saturating_add(1);
         is_complete

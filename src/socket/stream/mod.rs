@@ -112,15 +112,16 @@ impl<O: Os> Stream<O> {
         &mut self,
         step: impl FnOnce(&mut AnyLane<O>, &mut StreamState) -> T,
     ) -> Option<T> {
-        let (result, effects) = self.slot.step(&mut self.common.stream, step)?;
-        if let Some(effects) = effects {
-            self.apply(effects);
+        let (result, has_effects) = self.slot.step(&mut self.common.stream, step)?;
+        if has_effects {
+            self.apply_effects();
         }
         Some(result)
     }
 
     #[inline(never)]
-    fn apply(&mut self, effects: lanes::Effects) {
+    fn apply_effects(&mut self) {
+        let Some(effects) = self.slot.take_effects() else { return };
         let lanes::Effects { taken, arrived, channel_drained, channel_closed, retired, .. } =
             effects;
         if arrived || channel_drained || channel_closed {

@@ -40,7 +40,7 @@ impl Board {
 
     /// Indices should be dense from 0. The first use of an index from 256, 4096 and 65536 up costs
     /// one `mremap`; no other call here or on the slot enters the kernel.
-    #[inline]
+    #[inline(always)]
     pub fn slot(&self, index: u32) -> Option<&Slot> {
         let slot = self.mapping.slot(index)?;
         let used = &self.mapping.header()[at::SLOTS_USED];

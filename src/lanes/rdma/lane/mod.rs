@@ -99,8 +99,12 @@ impl<O: Os> Lane for RdmaLane<O> {
     }
 
     #[inline]
+    fn has_effects(&self) -> bool {
+        self.link.effects.is_some()
+    }
+
     fn take_effects(&mut self) -> Option<Effects> {
-        self.link.effects.take_if(|_| true)
+        self.link.effects.take()
     }
 
     #[inline(never)]
@@ -145,6 +149,23 @@ impl<O: Os> Lane for RdmaLane<O> {
         self.link.received()
     }
 
+    #[inline]
+    fn receive_at_once(&mut self, state: &mut StreamState, into: &mut Buffers<'_>) -> bool {
+        state.retiring.is_none() && state.resume.is_none() && self.link.receive(state, into)
+    }
+
+    #[inline]
+    fn send_at_once(
+        &mut self,
+        state: &mut StreamState,
+        from: &mut Buffers<'_>,
+        now: Nanos,
+    ) -> Carried {
+        let len = from.left();
+        let fits = self.link.runs() && self.link.room(state, len).is_some_and(|room| room >= len);
+        if fits { self.send(state, from, len, now) } else { Carried::default() }
+    }
+
     #[inline(never)]
     fn room(&mut self, state: &mut StreamState, wanted: usize) -> Option<usize> {
         if self.link.room(state, self.ring_size).is_none_or(|room| room < wanted) {
@@ -153,7 +174,7 @@ impl<O: Os> Lane for RdmaLane<O> {
         self.link.room(state, self.ring_size).map(|room| room.min(wanted))
     }
 
-    #[inline(never)]
+    #[inline]
     fn send(
         &mut self,
         state: &mut StreamState,
@@ -199,7 +220,7 @@ impl<O: Os> Lane for RdmaLane<O> {
     fn invite(&mut self, state: &mut StreamState, waiters: Waiters) {
         if !self.admitted && waiters.all_reachable && state.raw_readers == 0 {
             self.admitted = true;
-            self.link.mark(Mark::Admit);
+            O::on_spare_stack(|| self.link.mark(Mark::Admit));
         }
     }
 

@@ -188,6 +188,12 @@ impl<O: Os> Link<O> {
         }
     }
 
+    /// Whether bytes go straight to the stream.
+    #[inline]
+    pub fn runs(&self) -> bool {
+        self.outbound.route() == Route::Lane && self.held.is_empty()
+    }
+
     /// Returns how many bytes it took.
     #[inline]
     pub fn send(
@@ -198,11 +204,14 @@ impl<O: Os> Link<O> {
         now: Nanos,
     ) -> usize {
         let joining = self.activity.note_send(now) && !is_prompt(state);
-        let runs = self.outbound.route() == Route::Lane && self.held.is_empty();
+        let runs = self.runs();
         let Some(stream) = self.live_mut().filter(|_| runs) else {
             return self.hold(state, from, room);
         };
-        let sent = stream.send(&from.pieces(room).map(IoSlice::new).collect::<SmallVec<[_; 4]>>());
+        let sent = match from.pieces(room).next() {
+            Some(whole) if whole.len() == room => stream.send(&[IoSlice::new(whole)]),
+            _ => stream.send(&from.pieces(room).map(IoSlice::new).collect::<SmallVec<[_; 4]>>()),
+        };
         if !joining {
             stream.push();
         }
@@ -271,6 +280,27 @@ impl<O: Os> Link<O> {
             Phase::Lost(_) => Err(Corrupt),
             _ => Ok(self.inbound.next(position, tcp)),
         }
+    }
+
+    /// Takes the payload that waits in the open segment. Returns whether no more can be had.
+    #[inline]
+    pub fn receive(&mut self, state: &mut StreamState, into: &mut Buffers<'_>) -> bool {
+        let suffices = self.received() - self.position >= into.left() as u64;
+        if !suffices && !self.pump(state) {
+            return false;
+        }
+        let len = match self.next(self.position, state.tcp) {
+            Ok(Next::Lane(waiting)) => waiting.min(into.left()),
+            next => return next == Ok(Next::Nothing),
+        };
+        into.fill(len, |at, piece| self.copy(at, piece));
+        self.consume_to(self.position + len as u64);
+        let is_drained = self.position == self.received();
+        if is_drained {
+            // Nobody else need hear of bytes that have been taken.
+            self.effects.take_if(|it| *it == Effects { arrived: true, ..Effects::default() });
+        }
+        into.left() == 0 || is_drained && self.next(self.position, state.tcp) == Ok(Next::Nothing)
     }
 
     /// Copies payload that [`Self::next`] has announced, from `skip` past [`Self::position`].

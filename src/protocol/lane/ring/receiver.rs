@@ -100,7 +100,7 @@ impl Receiver {
         self.has_known_backlog() || self.position < ring.gate().tail()
     }
 
-    #[inline]
+    #[inline(always)]
     fn follow_tail(&mut self, ring: &impl Memory) -> Result<(), Corrupt> {
         let tail = ring.gate().tail();
         if tail <= self.position {

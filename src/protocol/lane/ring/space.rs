@@ -35,7 +35,7 @@ impl Gap {
 
 impl Space {
     /// The gap at the tail, if the ring had this `extent`.
-    #[inline]
+    #[inline(always)]
     pub fn ahead(&self, capacity: u64, extent: u32) -> Gap {
         let (lap, fence) = (self.lap(capacity), u64::from(self.fence));
         let end = match u64::from(extent) {
