@@ -31,6 +31,7 @@ const IN_THE_LAB_BY_DEFAULT: &[&str] = &[
     "signals::handler_uses_the_socket_it_interrupts",
     "threads::cancelled_in_a_blocked_call",
     "waiting::last_thread_ends_the_process",
+    "young::sleepers_see_the_lane_come",
 ];
 
 /// Cases that also run with the last release at either end: what crosses a lane, and how it ends.
@@ -57,9 +58,15 @@ const BESIDE_THE_OLDER_RELEASE: &[&str] = &[
     "readiness::room_wakes_every_kind_of_waiter",
 ];
 
-/// Cases about what comes before a connection is busy. The others run in `eager` mode, to save time.
-const IN_AUTO_MODE: &[&str] =
-    &["inline_calls::", "signals::handler_starts_", "waiting::nonblocking_"];
+/// Cases about what comes before a connection is busy. The others run in `eager` mode, and on one
+/// host in both.
+const IN_AUTO_MODE: &[&str] = &[
+    "inline_calls::",
+    "signals::handler_starts_",
+    "tight_process::no_address_space_for_connections_that",
+    "waiting::nonblocking_",
+    "young::",
+];
 
 /// Cases in which a new holder has not seen the stream's first bytes, so that RDMA needs a key.
 const WITH_A_KEY: &[&str] = &["handed_on::"];
@@ -67,6 +74,7 @@ const WITH_A_KEY: &[&str] = &["handed_on::"];
 /// An RDMA lane has no doorbells, does not grow, and does not know when its bytes were sent.
 /// Its unread bytes reach a child only through new memory and a descriptor.
 const ON_ONE_HOST_ONLY: &[&str] = &[
+    "tight_process::no_address_space_for_connections_that",
     "tight_process::forks_with_no_address_space",
     "tight_process::forks_with_no_descriptors",
     "event_order::edge_triggered",
@@ -92,13 +100,18 @@ fn main() -> ExitCode {
     let list = String::from_utf8(list).expect("names in UTF-8");
     let mut trials = Vec::new();
     for case in list.lines() {
+        let mode = if is_among(case, IN_AUTO_MODE) { "auto" } else { "eager" };
+        if mode != "auto" {
+            let (name, setting) = (format!("shm::auto::{case}"), ([Current; 2], "auto"));
+            trials.push(trial(name, Site::shm, case.into(), setting, true));
+        }
         let mut add = |prefix: &str, libraries, in_the_lab: bool| {
             let [shm, rdma] = ["shm", "rdma"].map(|fabric| format!("{fabric}::{prefix}{case}"));
-            trials.push(trial(shm, Site::shm, case.into(), libraries, true));
+            trials.push(trial(shm, Site::shm, case.into(), (libraries, mode), true));
             if !is_among(case, ON_ONE_HOST_ONLY) {
                 let is_alone = is_among(case, ALONE_IN_THE_LAB);
                 let site = if is_alone { Site::rdma } else { Site::rdma_shared };
-                trials.push(trial(rdma, site, case.into(), libraries, in_the_lab));
+                trials.push(trial(rdma, site, case.into(), (libraries, mode), in_the_lab));
             }
         };
         add("", [Current; 2], is_among(case, IN_THE_LAB_BY_DEFAULT));
@@ -118,7 +131,7 @@ fn trial(
     name: String,
     site: fn() -> Site,
     case: String,
-    libraries: [Library; 2],
+    (libraries, mode): ([Library; 2], &'static str),
     is_default: bool,
 ) -> Trial {
     const PLAIN: [Library; 2] = [Library::None; 2];
@@ -132,8 +145,8 @@ fn trial(
         };
         let limit = Duration::from_secs(seconds);
         let libraries = if env::var_os(PLAIN_ONLY).is_some() { PLAIN } else { libraries };
-        let plain = transcript(&site, &case, PLAIN, limit)?;
-        let preloaded = transcript(&site, &case, libraries, limit)?;
+        let plain = transcript(&site, &case, (PLAIN, mode), limit)?;
+        let preloaded = transcript(&site, &case, (libraries, mode), limit)?;
         if plain == preloaded { Ok(()) } else { Err(differences(&plain, &preloaded).into()) }
     });
     trial.with_ignored_flag(is_soak || !is_default)
@@ -143,11 +156,10 @@ fn trial(
 fn transcript(
     site: &Site,
     case: &str,
-    [on_a, on_b]: [Library; 2],
+    ([on_a, on_b], mode): ([Library; 2], &str),
     limit: Duration,
 ) -> Result<Vec<String>, Failed> {
     let (probe, path) = (built("probe"), if on_a == Library::None { "tcp" } else { "lane" });
-    let mode = if is_among(case, IN_AUTO_MODE) { "auto" } else { "eager" };
     let meeting_point = format!("{} {} {}", site.a.address, site.a.address6, site.free_port());
     let ends = [("a", &site.a, on_a), ("b", &site.b, on_b)].map(|(side, host, library)| {
         let mut command = host.sh(format!("exec {probe} {case} {side} {path} {meeting_point}"));

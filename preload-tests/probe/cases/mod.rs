@@ -34,6 +34,7 @@ mod signals;
 mod threads;
 mod tight_process;
 mod waiting;
+mod young;
 
 mod prelude {
     pub use libc::*;
@@ -92,6 +93,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         threads::CASES,
         tight_process::CASES,
         waiting::CASES,
+        young::CASES,
     ]
     .into_iter()
     .flatten()

@@ -8,6 +8,7 @@ use super::prelude::*;
 
 pub const CASES: &[Case] = cases![
     no_address_space_for_new_connections,
+    no_address_space_for_connections_that_get_busy,
     no_address_space_on_a_lane,
     no_descriptors_before_promotion,
     no_descriptors_on_a_lane,
@@ -42,6 +43,23 @@ fn no_address_space_for_new_connections(pair: &Pair) {
             set.add(socket, IN, token).unwrap();
             pair.trade_messages(socket);
             pair.trade_messages(socket.fcntl(F_DUPFD, 600).map(|copy| Fd(copy as c_int)).unwrap());
+        }
+    });
+}
+
+/// More than the library's reserve could hold in full.
+fn no_address_space_for_connections_that_get_busy(pair: &Pair) {
+    allow_many_descriptors();
+    let (set, sockets) =
+        (Epoll::create(), (0..1500).map(|_| pair.connection()).collect::<Vec<_>>());
+    (0..).zip(&sockets).for_each(|(token, socket)| _ = set.add(*socket, IN, token).unwrap());
+    without_address_space(|| {
+        sockets.iter().for_each(|socket| pair.trade_messages(*socket));
+        for socket in [sockets[0], sockets[1499]] {
+            pair.a_woken_by_b(
+                || note!(set.wait(LONG), socket.read(4)),
+                || socket.send_all(b"wake"),
+            );
         }
     });
 }

@@ -255,10 +255,11 @@ impl<O: Os> Lane for ShmLane<O> {
 
     #[inline]
     fn announce(&self, state: &StreamState) {
-        self.end.publish_tcp_sent(state.tcp_sent, state.raw_writers == 0);
+        // First, since the count may be what tells the peer that we have come.
         if state.write_shut {
             self.end.outgoing().store(Word::Finished, 1);
         }
+        self.end.publish_tcp_sent(state.tcp_sent, state.raw_writers == 0);
     }
 
     fn reader_progress(&self, state: &StreamState) -> Option<(u64, Nanos)> {
@@ -318,9 +319,11 @@ impl<O: Os> Lane for ShmLane<O> {
     }
 
     /// A FIN that the peer did not announce is its death, and had it died with unread bytes on TCP,
-    /// the kernel would have sent a reset instead.
+    /// the kernel would have sent a reset instead. One that has not come yet could announce nothing.
     fn saw_end(&mut self, state: &mut StreamState, by_reset: bool) {
-        let announced = self.end.peer_has_finished() || self.end.outgoing().gate().is_closed();
+        let announced = !self.end.peer_has_come()
+            || self.end.peer_has_finished()
+            || self.end.outgoing().gate().is_closed();
         if by_reset {
             self.retire(state, Reason::PeerLeft);
         } else if !announced && !state.read_shut {
