@@ -5,6 +5,7 @@ mod audit;
 mod descriptors;
 mod linking;
 mod signals;
+mod young;
 
 use preload_tests::Site;
 
