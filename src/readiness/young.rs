@@ -76,7 +76,7 @@ impl<O: Os> YoungConnection<O> {
         let mut conn = Box::new(Connection::new(Socket::new(context, self.socket)));
         if let Some((set, event)) = self.entry.filter(|(set, _)| set.fd() >= 0) {
             let (socket, members) = conn.parts();
-            members.take_over(socket, (set, fd), event, context);
+            members.take_over(socket, (set, fd), event);
         }
         conn
     }

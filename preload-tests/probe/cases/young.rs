@@ -25,8 +25,11 @@ pub const CASES: &[Case] = cases![
 /// Only one end sends, until that goes round TCP.
 fn stream_from(pair: &Pair, sender: Side, socket: Fd) {
     let deadline = Instant::now() + Duration::from_secs(20);
-    let send = || (0..8).for_each(|_| socket.send_all(&pattern(2 * KIB)));
-    // The poll shows that the receiver waits in a way that the library sees.
+    // The polls show that each end waits in a way that the library sees.
+    let send = || {
+        socket.poll(IN, 0).unwrap();
+        (0..8).for_each(|_| socket.send_all(&pattern(2 * KIB)));
+    };
     let receive = || {
         assert!(socket.poll(IN, LONG).is_ok() && socket.recv_exactly(16 * KIB).0.len() == 16 * KIB)
     };
@@ -92,13 +95,10 @@ fn wait_keeps_its_time_out_when_the_lane_comes(pair: &Pair) {
 }
 
 fn changed_events_hold_on_the_lane(pair: &Pair) {
-    let socket = pair.connection();
+    let (socket, other) = (pair.connection(), pair.connection());
     let set = waited_on(socket, OUT);
-    note!(set.add(socket, OUT, 7), set.add(socket, OUT, 8), set.modify(socket, IN, 7));
-    note!(set.modify(socket, OUT | EPOLLEXCLUSIVE, 7), set.wait(0));
-    let other = pair.connection();
-    note!(set.modify(other, IN, 9), set.delete(other), set.add(other, OUT, 9));
-    note!(set.modify(other, OUT | EPOLLEXCLUSIVE, 9), set.modify(other, IN, 9));
+    note!(set.modify(socket, IN, 7), set.modify(socket, OUT | EPOLLEXCLUSIVE, 7));
+    note!(set.add(other, OUT, 8), set.add(other, OUT, 9), set.modify(other, IN, 9));
     for socket in [socket, other] {
         pair.prove_lane(socket);
         pair.deliver_to_a(socket, b"word");

@@ -4,10 +4,9 @@ use std::ffi::c_int;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
-use libc::{EPOLL_CTL_DEL, EPOLLET, POLLRDHUP, epoll_event};
-use rsrust_os::time::NEVER;
+use libc::{EPOLL_CTL_DEL, epoll_event};
 use rsrust_os::{Os, Result};
-use rsrust_socket::{Context, Effects, EntryChange, Socket};
+use rsrust_socket::{Effects, EntryChange, Socket};
 
 use super::member::{Lag, Member, READ};
 use super::membership::Membership;
@@ -180,15 +179,10 @@ impl<O: Os> Members<O> {
         socket: &mut Socket<O>,
         (set, fd): (Arc<Set<O>>, RawFd),
         event: epoll_event,
-        context: &Context<O>,
     ) {
         self.0.reserve_exact(1);
         self.0.push(Member::new(set, fd, event));
         self.each(socket, None, |it| {
-            // Its events have gone by unseen, and an edge for the connection's end is not repeated.
-            let may_have_ended = || context.in_borrowed_memory() || O::poll_now(fd, POLLRDHUP) != 0;
-            let is_spent = it.member.has(EPOLLET) && may_have_ended();
-            it.member.may_end_until = if is_spent { NEVER } else { O::now() };
             if event.events & READ != 0 && !it.member.set.is_dormant() {
                 it.socket.waiting().note_seen();
             }
