@@ -81,13 +81,11 @@ pub fn add_epoll<O: Os>(process: &Process<O>, fd: RawFd) {
     }
 }
 
-/// Call before `fd` is closed or replaced, while it still names its file.
-/// Needs little stack.
+/// Call before `fd` is closed or replaced, while it still names its file. Needs little stack.
 #[inline]
 pub fn release<O: Os>(process: &Process<O>, fd: RawFd) {
     let (table, context) = (process.table(), process.context());
-    let young = table.socket(fd).filter(|_| table.is_young(fd));
-    let young = young.and_then(|id| process.find(id)?.if_young());
+    let young = table.young_socket(fd).and_then(|id| process.find(id)?.if_young());
     // After a vfork that we did not see, the parent would merely keep this socket on TCP.
     if let Some(mut young) = young.filter(|_| !context.in_memory_that_we_lent()) {
         table.remove_young(fd, young.socket().id());

@@ -122,11 +122,11 @@ pub fn adopt<O: Os>(
                     let planned = plan.and_then(|plan| plan.sockets.get(&old));
                     let found =
                         planned.is_none().then(|| parent.inspect(old, SocketPlan::of)).flatten();
-                    // A young socket has no lane to lose, and is left to the kernel.
-                    let Some(found) = found.map_or(Some(None), |mature| mature.map(Some)) else {
+                    if let Some(None) = found {
+                        // A young socket has no lane to lose, and is left to the kernel.
                         continue;
-                    };
-                    let expected = planned.is_some();
+                    }
+                    let (found, expected) = (found.flatten(), planned.is_some());
                     adopt_socket(
                         &child,
                         &mut forked,

@@ -17,7 +17,6 @@ mod registry;
 pub mod select;
 pub mod service;
 mod sets;
-mod slot;
 mod spin;
 mod survey;
 mod table;
@@ -25,7 +24,6 @@ mod young;
 
 pub use caller::{Caller, Habits};
 pub use connection::Connection;
-pub use registry::Registry;
+pub use registry::{Guard, Locked, Registry};
 pub use sets::{MemberSnapshot, Set};
-pub use slot::{Guard, Locked};
 pub use table::{Entry, Table};

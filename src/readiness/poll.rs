@@ -7,8 +7,7 @@ use rsrust_socket::{SocketId, Watch, Writable};
 use smallvec::SmallVec;
 
 use crate::caller::Caller;
-use crate::registry::Registry;
-use crate::slot::Locked;
+use crate::registry::{Locked, Registry};
 use crate::spin::Turn;
 use crate::survey::survey;
 use crate::{epoll, give_way};
@@ -83,7 +82,10 @@ fn leave_to_kernel<O: Os>(
 ) -> Option<Option<Watch>> {
     let conn = match registry.find(id) {
         Some(Locked::Young(mut young)) => {
-            return Some(reading.then(|| young.socket().watch(may_sleep)).flatten());
+            if reading {
+                young.socket().watch(may_sleep);
+            }
+            return Some((reading && may_sleep).then_some(Watch::BEFORE_ANY_LANE));
         }
         Some(Locked::Mature(conn)) => registry.claim_locked(conn),
         None => None,

@@ -66,12 +66,12 @@ impl<O: Os> Table<O> {
         socket_of(self.code(fd))
     }
 
-    /// If this holds after a call, the socket had no lane at any time during it.
     #[inline(always)]
-    pub fn is_young(&self, fd: RawFd) -> bool {
-        self.code(fd) & YOUNG != 0
+    pub fn young_socket(&self, fd: RawFd) -> Option<SocketId> {
+        Some(self.code(fd)).filter(|code| code & YOUNG != 0).and_then(socket_of)
     }
 
+    /// If there is none after a call, there was no lane at any time during it.
     #[inline(always)]
     pub fn mature_socket(&self, fd: RawFd) -> Option<SocketId> {
         Some(self.code(fd)).filter(|code| code & YOUNG == 0).and_then(socket_of)

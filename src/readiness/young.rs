@@ -7,8 +7,7 @@ use rsrust_os::{Os, Result};
 use rsrust_socket::{Context, Socket, Young};
 
 use crate::connection::Connection;
-use crate::epoll::Control;
-use crate::sets::Set;
+use crate::sets::{Control, Set};
 use crate::table::Table;
 
 pub struct YoungConnection<O: Os> {

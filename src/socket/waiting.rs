@@ -38,7 +38,8 @@ enum Kind {
 }
 
 impl Watch {
-    pub(crate) const BEFORE_ANY_LANE: Self = Self {
+    /// That of a reader which fell asleep while the socket was young.
+    pub const BEFORE_ANY_LANE: Self = Self {
         kind: Kind::Reader,
         generation: 0,
         channel: None,

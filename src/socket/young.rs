@@ -12,7 +12,6 @@ use crate::common::{Common, Evidence};
 use crate::context::Context;
 use crate::report::Report;
 use crate::schedule::{first_attempt, work_of};
-use crate::waiting::Watch;
 
 pub struct Young {
     pub(crate) id: SocketId,
@@ -128,11 +127,11 @@ impl Young {
         self.sent.is_shut |= write;
     }
 
-    /// For a thread that asks whether there is something to read.
+    /// For a thread that asks whether there is something to read. One that may sleep is
+    /// counted until [`Self::unwatch`].
     #[inline]
-    pub fn watch(&mut self, may_sleep: bool) -> Option<Watch> {
+    pub fn watch(&mut self, may_sleep: bool) {
         (self.evidence, self.sleepers) = (Evidence::Seen, self.sleepers + u32::from(may_sleep));
-        may_sleep.then_some(Watch::BEFORE_ANY_LANE)
     }
 
     #[inline]

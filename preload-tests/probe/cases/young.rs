@@ -191,9 +191,9 @@ fn one_poll_spares_the_wake_bytes(pair: &Pair) {
     pair.both(|| note!(socket.poll(IN, 0)));
     let pass_each_way = || {
         for side in [Side::A, Side::B] {
-            pair.both(|| (pair.side == side).then(|| socket.send_all(b"word")).unwrap_or_default());
-            pair.both(|| {
-                if pair.side != side {
+            pair.both(|| match pair.side == side {
+                true => socket.send_all(b"word"),
+                false => {
                     socket.await_unread(4);
                     assert_eq!(socket.recv(4, MSG_DONTWAIT).unwrap().0, b"word");
                 }

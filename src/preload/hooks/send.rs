@@ -146,10 +146,9 @@ pub unsafe fn each_message(
             Ok(len) => message.msg_len = len as c_uint,
             Err(_) if index == 0 => return -1,
             Err(failure) => {
-                let keep = |id| {
-                    with_process(|it| it.claim(id).map(|mut it| it.socket().keep_error(failure)))
-                };
-                table::socket(fd).map(keep);
+                with_process(|process| {
+                    process.with_socket(process.table().socket(fd)?, |it| it.keep_error(failure))
+                });
                 raw::set_errno(errno);
                 return index as c_int;
             }

@@ -11,7 +11,7 @@ use rsrust_status::Reason;
 
 use crate::caller::Caller;
 use crate::connection::Connection;
-use crate::slot::Guard;
+use crate::registry::Guard;
 
 /// A call that would wait for ever moves no more than this on TCP at a time while a lane may come,
 /// so that the lane can start in the midst of it.

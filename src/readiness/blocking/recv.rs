@@ -12,7 +12,7 @@ use super::call::{Awaited, Call, Direction, TCP_PIECE, UNKNOWN};
 use super::{pacing, young};
 use crate::caller::Caller;
 use crate::connection::Connection;
-use crate::slot::Locked;
+use crate::registry::Locked;
 use crate::spin::Turn;
 
 type Real<'a> = Option<&'a dyn Fn() -> Result<usize>>;

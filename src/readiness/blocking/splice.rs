@@ -17,7 +17,7 @@ use super::recv::recv;
 use super::send::send_in;
 use super::{pacing, young};
 use crate::caller::Caller;
-use crate::slot::Locked;
+use crate::registry::Locked;
 
 const BUFFER: usize = 64 << 10;
 const PAGE: usize = 4096;

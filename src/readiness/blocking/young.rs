@@ -5,7 +5,7 @@ use rsrust_socket::Direction::{Received, Sent};
 
 use super::call::{Call, Direction, abandon_read, abandon_write};
 use crate::caller::Caller;
-use crate::slot::{Locked, YoungGuard};
+use crate::registry::{Locked, YoungGuard};
 
 /// The socket has [begun](rsrust_socket::Young::begin) the call. It may mature before that ends.
 #[inline(never)]

@@ -1,25 +1,14 @@
 //! epoll_ctl, and the other ways in which a set changes.
 
-use std::ffi::c_int;
 use std::os::fd::RawFd;
 
 use libc::epoll_event;
 use rsrust_os::{Os, Result};
 use rsrust_status::Reason;
 
-use crate::registry::Registry;
-use crate::sets::{Owner, Set, SocketIds};
-use crate::slot::{Guard, Locked};
+use crate::registry::{Guard, Locked, Registry};
+use crate::sets::{Control, Owner, Set, SocketIds};
 use crate::table::Entry;
-
-/// An epoll_ctl. There is no `event` for a deletion, or if it was null.
-#[derive(Clone, Copy)]
-pub struct Control {
-    pub set: RawFd,
-    pub operation: c_int,
-    pub fd: RawFd,
-    pub event: Option<epoll_event>,
-}
 
 /// `real` makes the program's call. Nothing is done, and `None` returned, for a set that we did not
 /// see being made.

@@ -4,5 +4,6 @@ mod control;
 mod order;
 mod wait;
 
-pub use self::control::{Control, close, control, expose, forget_other, name_other};
+pub use self::control::{close, control, expose, forget_other, name_other};
 pub use self::wait::{Request, wait};
+pub use crate::sets::Control;

@@ -12,6 +12,15 @@ use super::member::{Lag, Member, READ};
 use super::membership::Membership;
 use super::set::{Owner, Set, SocketIds};
 
+/// An epoll_ctl. There is no `event` for a deletion, or if it was null.
+#[derive(Clone, Copy)]
+pub struct Control {
+    pub set: RawFd,
+    pub operation: c_int,
+    pub fd: RawFd,
+    pub event: Option<epoll_event>,
+}
+
 pub struct Members<O: Os>(Vec<Member<O>>);
 
 /// What a child of fork needs to know of one.

@@ -11,7 +11,7 @@ mod membership;
 mod own_event;
 mod set;
 
-pub use self::members::{MemberSnapshot, Members};
+pub use self::members::{Control, MemberSnapshot, Members};
 pub use self::membership::Membership;
 pub use self::own_event::OwnEvent;
 pub use self::set::{Owner, Round, Set, SocketIds, Waker};

@@ -6,12 +6,14 @@ use rsrust_os::{MutexGuard, Os};
 use rsrust_socket::SocketId;
 use rsrust_status::{Failure, Step};
 
+use super::Registry;
 use crate::connection::Connection;
-use crate::registry::Registry;
 use crate::young::YoungConnection;
 
+pub(super) type Held<'a, O> = MutexGuard<'a, O, Slot<O>>;
+
 /// At most one is there.
-pub(crate) struct Slot<O: Os> {
+pub(super) struct Slot<O: Os> {
     pub mature: Option<Box<Connection<O>>>,
     pub young: Option<YoungConnection<O>>,
 }
@@ -37,9 +39,9 @@ pub enum Locked<'a, O: Os> {
 impl<'a, O: Os> Locked<'a, O> {
     /// `None` unless the slot holds that connection.
     #[inline(always)]
-    pub(crate) fn new(
+    pub(super) fn new(
         registry: &'a Registry<O>,
-        mut slot: MutexGuard<'a, O, Slot<O>>,
+        mut slot: Held<'a, O>,
         id: SocketId,
     ) -> Option<Self> {
         if let Some(conn) = &mut slot.mature {
@@ -72,14 +74,14 @@ impl<'a, O: Os> Locked<'a, O> {
 
 pub struct YoungGuard<'a, O: Os> {
     registry: &'a Registry<O>,
-    slot: MutexGuard<'a, O, Slot<O>>,
+    slot: Held<'a, O>,
 }
 
 impl<'a, O: Os> YoungGuard<'a, O> {
     #[inline]
-    pub(crate) fn new(
+    pub(super) fn new(
         registry: &'a Registry<O>,
-        mut slot: MutexGuard<'a, O, Slot<O>>,
+        mut slot: Held<'a, O>,
         conn: YoungConnection<O>,
     ) -> Self {
         slot.young = Some(conn);
@@ -142,16 +144,13 @@ impl<O: Os> DerefMut for YoungGuard<'_, O> {
 /// A locked connection, up to date with its relatives.
 pub struct Guard<'a, O: Os> {
     registry: &'a Registry<O>,
-    slot: MutexGuard<'a, O, Slot<O>>,
+    slot: Held<'a, O>,
 }
 
 impl<'a, O: Os> Guard<'a, O> {
     /// `None` unless the slot holds a mature connection.
     #[inline(always)]
-    pub(crate) fn new(
-        registry: &'a Registry<O>,
-        mut slot: MutexGuard<'a, O, Slot<O>>,
-    ) -> Option<Self> {
+    pub(super) fn new(registry: &'a Registry<O>, mut slot: Held<'a, O>) -> Option<Self> {
         slot.mature.as_mut()?.socket().check_out();
         Some(Self { registry, slot })
     }

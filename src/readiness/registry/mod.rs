@@ -1,5 +1,7 @@
 //! A process's connections and epoll sets, and the lock on each connection.
 
+mod slot;
+
 use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -7,12 +9,13 @@ use std::sync::{Arc, Weak};
 
 use rsrust_lanes::IDLE_PERIOD;
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
-use rsrust_os::{Chunks, Mutex, MutexGuard, Os};
+use rsrust_os::{Chunks, Mutex, Os};
 use rsrust_socket::{Context, Socket, SocketId, Young};
 
+pub use self::slot::{Guard, Locked, YoungGuard};
+use self::slot::{Held, Slot};
 use crate::connection::Connection;
 use crate::sets::{Set, Waker};
-use crate::slot::{Guard, Locked, Slot, YoungGuard};
 use crate::table::Table;
 use crate::young::YoungConnection;
 
@@ -59,7 +62,7 @@ impl<O: Os> Registry<O> {
         &self.context
     }
 
-    pub(crate) fn shared_context(&self) -> &Arc<Context<O>> {
+    fn shared_context(&self) -> &Arc<Context<O>> {
         &self.context
     }
 
@@ -87,7 +90,7 @@ impl<O: Os> Registry<O> {
     }
 
     #[inline(always)]
-    fn allocate(&self, fd: RawFd) -> Option<(MutexGuard<'_, O, Slot<O>>, YoungConnection<O>)> {
+    fn allocate(&self, fd: RawFd) -> Option<(Held<'_, O>, YoungConnection<O>)> {
         let mut free = self.free.lock();
         let index = free.0.pop().or_else(|| self.new_index())?;
         free.1 = free.1.checked_add(1).unwrap_or(1);
@@ -105,7 +108,7 @@ impl<O: Os> Registry<O> {
     }
 
     #[inline]
-    pub(crate) fn reuse(&self, index: u32) {
+    fn reuse(&self, index: u32) {
         self.free.lock().0.push(index);
     }
 
