@@ -2,12 +2,12 @@
 
 import os
 import subprocess
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from model import RELEASE, Benchmark, Sample
 from running import TIME_LIMIT, background, number, ports, run
-from tools import more
+from tools import bare_ring, more
 
 SOURCE = Path(__file__).parents[2] / "preload-tests/tests/fixtures/go"
 
@@ -48,6 +48,6 @@ def http(preload: str) -> Sample:
 
 BENCHMARKS = [
     Benchmark("Go, 64 B round trip", "us", round_trip, True),
-    Benchmark("Go, bulk", "Gb/s", bulk),
+    Benchmark("Go, bulk", "Gb/s", bulk, limit=partial(bare_ring, "bulk")),
     Benchmark("Go, net/http under wrk", "k/s", http),
 ]
