@@ -23,12 +23,19 @@ pub fn control<O: Os>(
             None => None,
             done => return done,
         },
-        conn => conn.and_then(Locked::if_mature),
+        Some(Locked::Mature(mut conn)) => {
+            let (socket, members) = conn.parts();
+            if members.defer(socket, call) {
+                return Some(Ok(0));
+            }
+            Some(conn)
+        }
+        None => None,
     };
     O::on_spare_stack(|| {
         let alone = |mut conn: Guard<'_, O>| {
             let (socket, members) = conn.parts();
-            members.control_alone(socket, [call.set, call.fd], call.operation, call.event, &real)
+            members.control_alone(socket, call, &real)
         };
         conn.and_then(alone).or_else(|| change(registry, call, &real))
     })

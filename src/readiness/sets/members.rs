@@ -118,25 +118,35 @@ impl<O: Os> Members<O> {
         self.each(socket, None, |it| it.restore());
     }
 
+    /// Returns whether the call is done, and the kernel will hear of it later. Needs little stack.
+    #[inline]
+    pub fn defer(&mut self, socket: &mut Socket<O>, call: Control) -> bool {
+        let Some(member) = self.named_by(call) else { return false };
+        let is_done = (Membership { member, socket }).defer(call.operation, call.event);
+        if is_done {
+            note_change(socket, &member.set, call.fd, call.event);
+        }
+        is_done
+    }
+
     /// An epoll_ctl that concerns one member and nothing else. `None` for any other.
     #[inline]
     pub fn control_alone(
         &mut self,
         socket: &mut Socket<O>,
-        [set_fd, fd]: [RawFd; 2],
-        operation: c_int,
-        event: Option<epoll_event>,
+        call: Control,
         real: impl FnOnce() -> Result<usize>,
     ) -> Option<Result<usize>> {
-        let member = self.0.iter_mut().find(|it| it.fd == fd && it.set.fd() == set_fd)?;
-        if (Membership { member, socket }).defer(operation, event) {
-            note_change(socket, &member.set, fd, event);
-            return Some(Ok(0));
-        }
-        let keeps_data = event.is_none_or(|event| { event.u64 } == member.data);
+        let member = self.named_by(call)?;
+        let keeps_data = call.event.is_none_or(|event| { event.u64 } == member.data);
         let is_alone = keeps_data && member.lag == Lag::None && !socket.sharing().is_shared();
         let set = is_alone.then(|| Arc::clone(&member.set))?;
-        Some(self.control(socket, (&set, fd), event, real).0)
+        Some(self.control(socket, (&set, call.fd), call.event, real).0)
+    }
+
+    #[inline]
+    fn named_by(&mut self, Control { set, fd, .. }: Control) -> Option<&mut Member<O>> {
+        self.0.iter_mut().find(|it| it.fd == fd && it.set.fd() == set)
     }
 
     /// An epoll_ctl, which `real` makes. Also returns the sockets whose events can no longer be told
