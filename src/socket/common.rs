@@ -27,6 +27,9 @@ pub struct Common {
     pub uncounted: [bool; 2],
     /// A relative that was stopped in mid-step may read from TCP without our knowledge.
     pub counts_in_doubt: bool,
+    /// A relative that was cut short may have taken the socket out of an epoll set, and not put the
+    /// relay's in its place.
+    pub entries_in_doubt: bool,
     /// Whether receives are stamped, and whether they say how much is left; `None` if not known.
     pub control_data: Option<[bool; 2]>,
     /// The socket's, once it has had a lane.

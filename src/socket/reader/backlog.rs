@@ -32,7 +32,7 @@ impl<O: Os> Reader<'_, O> {
                 return Ok((backlog, Some(resume)));
             } else if len == 0 && self.stream.lane().is_some() {
                 // A record is waiting for TCP bytes, which will never come once TCP has ended.
-                if ended || O::until(deadline) == 0 {
+                if ended && self.stream.has_backlog() || O::until(deadline) == 0 {
                     return Err(Errno::CONNRESET);
                 }
                 O::nap(100 * MICROSECOND);

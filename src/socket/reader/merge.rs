@@ -30,7 +30,7 @@ impl<O: Os> Reader<'_, O> {
             self.stream.common.stream.recount::<O>();
         }
         let (mut cursor, mut start) = (self.cursor(), into.done());
-        loop {
+        let (waiting, is_corrupt) = loop {
             let next = if into.left() > 0 { self.next(&mut cursor) } else { Ok(Next::Nothing) };
             let waiting = match (next, self.stream.lane()) {
                 (Ok(Next::Lane(waiting)), Some(lane)) => {
@@ -38,33 +38,41 @@ impl<O: Os> Reader<'_, O> {
                     continue;
                 }
                 (Ok(Next::Tcp(waiting)), _) => into.left().min(waiting as usize),
-                (Ok(_), _) => 0,
-                (Err(Corrupt), _) => return self.reset(),
+                _ => 0,
             };
+            // While we were stopped the ring may have been reused, which is not the peer's fault.
+            let is_corrupt = next.is_err();
             // Bytes taken from TCP cannot be given back, so a relative must not find us between.
             if how == Receive::Take && (waiting == 0 || self.stream.shared.is_some()) {
                 let took_from_tcp = cursor.tcp.read > self.stream.state().tcp().read;
-                let saved = self.commit(cursor, into, start, waiting > 0);
+                let saved = self.commit(cursor, into, start, waiting > 0 || is_corrupt);
                 (cursor, start) = (self.cursor(), into.done());
                 if !saved {
-                    return self.gather_again(into, took_from_tcp);
+                    return self.gather_again(into, how, took_from_tcp);
                 }
             }
-            match if waiting > 0 { self.copy_tcp(cursor.tcp, into, waiting, how) } else { return } {
-                0 => break,
-                bytes => cursor.tcp.read += bytes as u64,
+            let copied =
+                if waiting > 0 { self.copy_tcp(cursor.tcp, into, waiting, how) } else { 0 };
+            if copied == 0 {
+                break (waiting, is_corrupt);
             }
-        }
-        if how == Receive::Take {
+            cursor.tcp.read += copied as u64;
+        };
+        if how == Receive::Peek && !self.stream.save() {
+            into.rewind(into.done() - start);
+            self.gather_again(into, how, false);
+        } else if is_corrupt {
+            self.reset();
+        } else if how == Receive::Take && waiting > 0 {
             self.commit(cursor, into, start, false);
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn gather_again(&mut self, into: &mut Buffers<'_>, took_from_tcp: bool) {
+    fn gather_again(&mut self, into: &mut Buffers<'_>, how: Receive, took_from_tcp: bool) {
         match self.is_overtaken() {
-            false => self.gather(into, Receive::Take),
+            false => self.gather(into, how),
             true if took_from_tcp => self.stream.reset(Reason::Shared, Errno::CONNRESET),
             true => {}
         }

@@ -98,7 +98,9 @@ impl<O: Os> Stream<O> {
                 let file = || self.shared.as_ref()?.fetch(&self.common);
                 match self.slot.fetch(&self.common.stream, self.context.resources(), file) {
                     Some(()) => self.report_path(),
-                    None => self.reset(Reason::Shared, Errno::CONNRESET),
+                    // While we were stopped, a relative may have ended the lane and withdrawn it.
+                    None if self.save() => self.reset(Reason::Shared, Errno::CONNRESET),
+                    None => {}
                 }
             })
         }
@@ -109,6 +111,7 @@ impl<O: Os> Stream<O> {
         if matches!(self.common.stand_in, StandIn::Coming) {
             return self.reset(Reason::Shared, Errno::CONNRESET);
         }
+        self.common.entries_in_doubt |= matches!(self.common.stand_in, StandIn::Relay { .. });
         if matches!(cause, Interruption::Stopped(_)) {
             // When it goes on, its stale picture of this lane must find no new one.
             self.common.counts_in_doubt = true;
