@@ -196,6 +196,10 @@ impl<O: Os> Sharing<'_, O> {
         self.stream.common.last_change
     }
 
+    pub fn has_entries_in_doubt(&self) -> bool {
+        self.stream.common.entries_in_doubt
+    }
+
     /// The record must outlast a lost turn, or we would follow an older one.
     pub fn note_change(&mut self, change: EntryChange) {
         while self.is_shared() {

@@ -256,12 +256,16 @@ impl<O: Os> Members<O> {
     pub fn across_swap<T>(&mut self, socket: &mut Socket<O>, swap: impl FnOnce() -> T) -> T {
         self.catch_up(socket);
         // An entry that is missing has been deleted by a relative, or moved already.
-        let was_there = |member: &Member<O>| member.control(EPOLL_CTL_DEL, 0).is_ok();
+        let in_doubt = socket.sharing().has_entries_in_doubt();
+        let was_there = |member: &Member<O>| member.control(EPOLL_CTL_DEL, 0).is_ok() || in_doubt;
         let mut moving: Vec<_> = self.0.iter().map(was_there).collect();
         let outcome = swap();
         self.each(socket, None, |it| {
             if moving.pop() == Some(true) {
                 it.rejoin();
+            } else if !it.member.set.is_dormant() {
+                // The relative that moved it may not have known of our latest change.
+                it.repeat_change();
             }
         });
         outcome

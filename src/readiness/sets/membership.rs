@@ -262,7 +262,16 @@ impl<O: Os> Membership<'_, O> {
 
     /// Adds the entry again, after the descriptors came to name another socket.
     pub(super) fn rejoin(&mut self) {
+        self.restate(EPOLL_CTL_ADD);
+    }
+
+    /// Makes the kernel's entry, if there is one, ask for what we know the program to want.
+    pub(super) fn repeat_change(&mut self) {
+        self.restate(EPOLL_CTL_MOD);
+    }
+
+    fn restate(&mut self, operation: c_int) {
         let events = if self.is_armed() { self.member.events } else { EPOLLONESHOT as u32 };
-        let _ = self.member.control(EPOLL_CTL_ADD, events);
+        let _ = self.member.control(operation, events);
     }
 }
