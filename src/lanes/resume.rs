@@ -40,6 +40,11 @@ impl AwaitedResume {
         matches!(self.stage, Stage::Done)
     }
 
+    /// Whether the record has begun to arrive, so that the rest is certain to follow.
+    pub fn is_under_way(&self) -> bool {
+        matches!(self.stage, Stage::Discarding(_))
+    }
+
     /// Goes on with the search, once the socket has been read up to the record's place. Adds the
     /// bytes that it drops to `read`. The inner error is the kernel's, and ends the search.
     pub fn advance<O: Os>(

@@ -305,6 +305,10 @@ impl StreamState {
         i64::from(self.role == Some(Role::Client)) + i64::from(self.write_shut)
     }
 
+    pub fn is_amid_resume(&self) -> bool {
+        self.resume.is_some_and(|(_, awaited)| awaited.is_under_way())
+    }
+
     /// Whether the next TCP bytes may not be the program's.
     #[inline]
     pub fn is_at_resume(&self) -> bool {

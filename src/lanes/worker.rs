@@ -96,6 +96,12 @@ impl<O: Os> Worker<O> {
         self.setup.supply(socket, opening);
     }
 
+    /// Call under the connection's lock, as it takes an outcome. That also answers a request which
+    /// it may have made since.
+    pub fn conclude(&self, socket: SocketId) {
+        self.resources.mailbox.post(Command::Cancel(socket));
+    }
+
     /// `None` if the program had the connection's lock.
     pub fn visited(&mut self, socket: SocketId, fired: bool, outcome: Option<NextVisit>) {
         self.lanes.visited(socket, fired, outcome);

@@ -73,6 +73,7 @@ fn run<O: Os>(registry: &Registry<O>, doorbell: Arc<O::Hidden>) {
                 }
             };
             registry.with(id, |conn| {
+                worker.conclude(id);
                 conn.socket().promoter().conclude(outcome);
                 conn.socket().waiting().invite();
             });

@@ -238,7 +238,7 @@ impl<O: Os> Stream<O> {
         if !leaving {
             let _ = O::shutdown(self.fd(), Shutdown::Write);
         }
-        if self.state().retiring() == Some(Reason::LinkFailed) {
+        if self.state().retiring() == Some(Reason::LinkFailed) || self.state().is_amid_resume() {
             O::wait_until(LAST_ACKNOWLEDGEMENT, || {
                 !is_awaited(self) || O::queued(self.fd(), Queue::Unacknowledged).unwrap_or(0) == 0
             });
