@@ -16,7 +16,9 @@ pub fn before_exec<O: Os>(process: &Process<O>) {
         process.context().note_exec();
     }
     lend(process, &mut || Some(O::process_id()), false);
-    if !borrowed {
+    if borrowed {
+        process.context().note_vfork_end();
+    } else {
         exit::depart(process, false);
     }
 }

@@ -23,6 +23,8 @@ pub struct Context<O: Os> {
     has_lent_memory: AtomicBool,
     /// An exec has begun. If we are still here at this time, it failed.
     exec_until: AtomicU64,
+    /// A child of vfork has yet to exec or exit. After this time, it has done so unseen.
+    vfork_until: AtomicU64,
     /// A sender has waited in vain for its reader, and none will wait before this time.
     discouraged_until: AtomicU64,
     /// No search for the holders of a lent socket begins before this time.
@@ -43,6 +45,7 @@ impl<O: Os> Context<O> {
             forks: AtomicU32::new(0),
             has_lent_memory: AtomicBool::new(false),
             exec_until: AtomicU64::new(0),
+            vfork_until: AtomicU64::new(0),
             discouraged_until: AtomicU64::new(0),
             next_search: AtomicU64::new(0),
             board: OnceLock::new(),
@@ -84,6 +87,12 @@ impl<O: Os> Context<O> {
 
     pub fn note_vfork(&self) {
         self.has_lent_memory.store(true, SeqCst);
+        self.vfork_until.store(O::after(SECOND), SeqCst);
+    }
+
+    /// The child of vfork will hand no more sockets on.
+    pub fn note_vfork_end(&self) {
+        self.vfork_until.store(0, SeqCst);
     }
 
     /// As [`Self::in_borrowed_memory`], but free until the first vfork, and so blind to one that
@@ -124,7 +133,7 @@ impl<O: Os> Context<O> {
 
     /// Whether a lane that came now could escape a fork or an exec that is under way.
     pub(crate) fn is_changing(&self, now: Nanos) -> bool {
-        self.is_forking() || now < self.exec_until.load(SeqCst)
+        self.is_forking() || now < self.exec_until.load(SeqCst).max(self.vfork_until.load(SeqCst))
     }
 
     pub fn discourage_until(&self, time: Nanos) {

@@ -139,7 +139,7 @@ fn signal_handler_sends_inside_fork_and_exec(pair: &Pair) {
     sends_from_a_handler(pair, || {
         for _ in 0..FORKS {
             in_child(|| exit_without_handlers()).wait();
-            assert!(exec_missing_program() == Err(Errno(ENOENT)));
+            assert!(exec_missing_program(Exec::Execv) == Err(Errno(ENOENT)));
         }
     });
 }

@@ -115,3 +115,13 @@ int vfork_shell(const char *script, int fd, bool pass_as_stdio) {
     execl("/bin/sh", "sh", "-c", script, (char *)NULL);
     _exit(127);
 }
+
+int vfork_gated(int announcer, int gate) {
+    char byte;
+    pid_t child = vfork();
+    if (child != 0)
+        return child;
+    if (write(announcer, "!", 1) == 1 && read(gate, &byte, 1) == 1)
+        execl("/bin/true", "true", (char *)NULL);
+    _exit(127);
+}

@@ -30,6 +30,7 @@ unsafe extern "C" {
     /// Returns whether a signal handler left the call by `siglongjmp`.
     pub safe fn jump_out_of(call: BlockingCall, fd: c_int) -> bool;
     fn vfork_shell(script: *const c_char, fd: c_int, pass_as_stdio: bool) -> c_int;
+    safe fn vfork_gated(announcer: c_int, gate: c_int) -> c_int;
 }
 
 /// The child closes `socket` and runs the script.
@@ -40,4 +41,9 @@ pub fn vfork_closing(script: &CStr, socket: Fd) -> Child {
 /// The child runs the script with `socket` as its input and output.
 pub fn vfork_passing(script: &CStr, socket: Fd) -> Child {
     Child(call!(vfork_shell(script.as_ptr(), socket.0, true)).unwrap() as c_int)
+}
+
+/// The child writes a byte to `announcer`, and execs only once it has read one from `gate`.
+pub fn vfork_slowly(announcer: Fd, gate: Fd) -> Child {
+    Child(vfork_gated(announcer.0, gate.0))
 }

@@ -52,6 +52,8 @@ pub enum Exec {
     Execv,
     Execvp,
     Execl,
+    Execlp,
+    Execle,
     Execve,
     Fexecve,
 }
@@ -60,22 +62,32 @@ fn shell_arguments(script: &CStr) -> [*const c_char; 4] {
     [SHELL.as_ptr(), c"-c".as_ptr(), script.as_ptr(), null()]
 }
 
-pub fn exec_shell(how: Exec, script: &CStr) {
-    let (arguments, environment) = (shell_arguments(script), BARE_ENVIRONMENT);
-    let ([path, flag, script, end], arguments) = (arguments, arguments.as_ptr());
-    let result = match how {
-        Exec::Execv => call!(execv(path, arguments)),
-        Exec::Execvp => call!(execvp(c"sh".as_ptr(), arguments)),
-        Exec::Execl => call!(execl(path, path, flag, script, end)),
-        Exec::Execve => call!(execve(path, arguments, environment.as_ptr())),
-        Exec::Fexecve => call!(fexecve(open(path, O_RDONLY), arguments, environment.as_ptr())),
-    };
-    panic!("exec returned {result:?}");
+/// The script gets the arguments 1 to 7, so that a list of them does not fit in registers.
+fn exec(how: Exec, program: &CStr, script: &CStr) -> Result {
+    let list = [SHELL, c"-c", script, c"0", c"1", c"2", c"3", c"4", c"5", c"6", c"7"];
+    let (list, end) = (list.map(CStr::as_ptr), null::<c_char>());
+    let ([a, b, c, d, e, f, g, h, i, j, k], vector) = (list, [&list[..], &[end]].concat());
+    let (path, vector, environment) = (program.as_ptr(), vector.as_ptr(), BARE_ENVIRONMENT);
+    let name = program[c"/bin/".count_bytes()..].as_ptr();
+    match how {
+        Exec::Execv => call!(execv(path, vector)),
+        Exec::Execvp => call!(execvp(name, vector)),
+        Exec::Execl => call!(execl(path, a, b, c, d, e, f, g, h, i, j, k, end)),
+        Exec::Execlp => call!(execlp(name, a, b, c, d, e, f, g, h, i, j, k, end)),
+        Exec::Execle => {
+            call!(execle(path, a, b, c, d, e, f, g, h, i, j, k, end, environment.as_ptr()))
+        }
+        Exec::Execve => call!(execve(path, vector, environment.as_ptr())),
+        Exec::Fexecve => call!(fexecve(open(path, O_RDONLY), vector, environment.as_ptr())),
+    }
 }
 
-pub fn exec_missing_program() -> Result {
-    let arguments = shell_arguments(c"");
-    call!(execv(c"/nonexistent".as_ptr(), arguments.as_ptr()))
+pub fn exec_shell(how: Exec, script: &CStr) {
+    panic!("exec returned {:?}", exec(how, SHELL, script));
+}
+
+pub fn exec_missing_program(how: Exec) -> Result {
+    exec(how, c"/bin/no-such-program", c"")
 }
 
 /// Runs a script without the library, with `socket` as its input and output.

@@ -1,4 +1,4 @@
-//! The two ways to declare a hook. Each makes a `resolve` function for [`super::linking`] to list.
+//! The ways to declare a hook. Each makes a `resolve` function for [`super::linking`] to list.
 
 /// Declares hooks through redhook. In a body, `real()` makes the program's call unchanged, and
 /// `next` is libc's function. Where libc has none, an `else` block takes its place, or ENOSYS.
@@ -79,6 +79,35 @@ macro_rules! shims {
                     prepare(arguments);
                     NEXT.function().unwrap_or(crate::hooks::next::no_function())
                 });
+            }
+        )*
+
+        pub fn resolve(each: &mut dyn FnMut(&std::ffi::CStr, usize)) {
+            $($name::NEXT.function().inspect(|next| each($name::NEXT.name, *next));)*
+        }
+    };
+}
+
+/// Declares hooks that take a string and any number of others, which they get as an array.
+macro_rules! variadics {
+    ($($name:ident => $body:expr;)*) => {
+        $(
+            mod $name {
+                use std::ffi::{c_char, c_int};
+
+                use super::*;
+
+                pub static NEXT: crate::hooks::next::Next = crate::hooks::next::Next::new(name!($name));
+
+                extern "C" fn hook(first: *const c_char, others: *const *const c_char) -> c_int {
+                    ($body)(first, others)
+                }
+
+                #[unsafe(naked)]
+                #[unsafe(no_mangle)]
+                unsafe extern "C" fn $name() {
+                    call_with_array!(hook)
+                }
             }
         )*
 

@@ -131,14 +131,27 @@ hooks! {
     }
 }
 
-/// These take any number of arguments.
+/// These take any number of arguments, and become the calls that take an array of them.
 pub mod irregular {
-    use super::{before_exec, with_process};
+    use super::{Strings, exec, execv, execve, execvp};
 
-    shims! {
-        execl => |_| _ = with_process(before_exec);
-        execle => |_| _ = with_process(before_exec);
-        execlp => |_| _ = with_process(before_exec);
+    variadics! {
+        // SAFETY: the program's own arguments.
+        execl => |path, list| exec(|| unsafe { execv::function()(path, list) });
+        // SAFETY: the program's own arguments.
+        execlp => |file, list| exec(|| unsafe { execvp::function()(file, list) });
+        // SAFETY: the program's own arguments.
+        execle => |path, list| exec(|| unsafe { execve::function()(path, list, environment(list)) });
+    }
+
+    /// # Safety
+    /// The list is execle's, whose null pointer the environment follows.
+    unsafe fn environment(list: Strings) -> Strings {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let count = (0..).take_while(|at| !list.add(*at).read().is_null()).count();
+            list.add(count + 1).read().cast()
+        }
     }
 }
 

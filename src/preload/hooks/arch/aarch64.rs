@@ -28,6 +28,27 @@ macro_rules! choose_and_jump {
     };
 }
 
+/// The body of a variadic function that calls `$function` with its first argument, and an array of
+/// the others. Those in registers go next to those on the stack.
+macro_rules! call_with_array {
+    ($function:ident) => {
+        std::arch::naked_asm!(
+            ".cfi_startproc",
+            "stp x29, x30, [sp, #-80]!",
+            ".cfi_def_cfa_offset 80; .cfi_offset x29, -80; .cfi_offset x30, -72",
+            "mov x29, sp",
+            "str x1, [sp, #24]; stp x2, x3, [sp, #32]; stp x4, x5, [sp, #48]; stp x6, x7, [sp, #64]",
+            "add x1, sp, #24",
+            "bl {}",
+            "ldp x29, x30, [sp], #80",
+            ".cfi_def_cfa_offset 0; .cfi_restore x29; .cfi_restore x30",
+            "ret",
+            ".cfi_endproc",
+            sym $function,
+        )
+    };
+}
+
 /// Defines the symbol at which the loader starts the library as a program.
 macro_rules! entry_point {
     ($name:ident => $main:ident) => {

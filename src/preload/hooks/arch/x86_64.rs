@@ -27,6 +27,24 @@ macro_rules! choose_and_jump {
     };
 }
 
+/// The body of a variadic function that calls `$function` with its first argument, and an array of
+/// the others. Those in registers take the place of the return address, next to those on the stack.
+macro_rules! call_with_array {
+    ($function:ident) => {
+        std::arch::naked_asm!(
+            ".cfi_startproc",
+            "pop r11; push r9; push r8; push rcx; push rdx; push rsi",
+            "mov rsi, rsp",
+            "push r11; .cfi_def_cfa_offset 48; .cfi_offset rip, -48",
+            "call {}",
+            "pop r11; add rsp, 40; push r11; .cfi_def_cfa_offset 8; .cfi_offset rip, -8",
+            "ret",
+            ".cfi_endproc",
+            sym $function,
+        )
+    };
+}
+
 /// Defines the symbol at which the loader starts the library as a program.
 macro_rules! entry_point {
     ($name:ident => $main:ident) => {
