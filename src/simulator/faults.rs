@@ -41,6 +41,9 @@ pub fn inflict(fault: Fault) -> Option<(Nanos, Repair)> {
             scene.excuse = Some("a backlog was in the hands of a process that was struck")
         });
     }
+    if matches!(fault, Fault::Stop | Fault::NoDescriptors) {
+        scene(|it| it.was_relay_struck |= it.has_had_relay() && !it.sides.contains_key(&process));
+    }
     match fault {
         Fault::Kill if scene(|scene| scene.connecting) > 0 => {}
         Fault::Kill => kill(process),

@@ -24,6 +24,7 @@ pub fn spawn(process: Pid, name: &'static str, work: impl FnOnce() + 'static) ->
             is_in_handler: false,
             is_cancelled: false,
             is_starting_relay: false,
+            was_crowded_out: false,
             pending: None,
             handled: None,
             handler: None,

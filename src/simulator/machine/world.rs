@@ -43,6 +43,9 @@ pub struct Thread {
     pub is_cancelled: bool,
     /// Until the hook returns.
     pub is_starting_relay: bool,
+    /// The library's own events have helped to fill an array for epoll. A known deviation: a
+    /// socket's may then come with the next wait.
+    pub was_crowded_out: bool,
     pub pending: Option<Signal>,
     /// Whether the handlers that ran during the latest spell outside restart calls.
     pub handled: Option<bool>,

@@ -96,7 +96,10 @@ impl Waits for Sim {
     }
 
     fn epoll_take(set: RawFd, events: &mut [epoll_event]) -> Result<usize> {
-        on_file("epoll_take", set, |kernel, set| kernel.epoll_take(set, events))
+        let count = on_file("epoll_take", set, |kernel, set| kernel.epoll_take(set, events))?;
+        let has_own = events[..count].iter().any(|event| event.u64 > u64::from(u32::MAX));
+        crate::machine::this_thread(|it| it.was_crowded_out |= has_own && count == events.len());
+        Ok(count)
     }
 
     fn blocking_epoll_wait(

@@ -143,10 +143,13 @@ impl Task {
             [0, 0, 300 * MICROSECOND, 2 * MILLISECOND, NEVER][random(10).min(4)],
         );
         let are_due: Vec<_> = owners.iter().map(|(_, job)| calls::must_be_readable(job)).collect();
+        machine::this_thread(|thread| thread.was_crowded_out = false);
         if !self.waiter.wait(libc, entries, span) {
             return;
         }
-        let is_strict = !is_edge && scene(|scene| scene.is_prompt());
+        let is_put_off = machine::this_thread(|thread| thread.was_crowded_out)
+            && entries.iter().any(|entry| entry.revents != 0);
+        let is_strict = !is_edge && !is_put_off && scene(|scene| scene.is_prompt());
         for ((entry, &(id, job)), is_due) in entries.iter().zip(owners).zip(are_due) {
             assert!(!(is_due && is_strict) || entry.revents & POLLIN != 0, "a wait missed bytes");
             if entry.revents & POLLIN != 0 {

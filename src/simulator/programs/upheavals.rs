@@ -138,6 +138,7 @@ fn fork(task: &mut Task, role: Child) {
         let bystanders = scene(|scene| {
             scene.sides.insert(child, scene.sides[&parent]);
             scene.unsettled.insert(child);
+            scene.held_until.extend(scene.held_until.get(&parent).map(|until| (child, *until)));
             if scene.confined.contains(&parent) {
                 scene.confined.insert(child);
             }

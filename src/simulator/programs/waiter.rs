@@ -121,11 +121,14 @@ impl Set {
         for event in &events[..count] {
             let member = self.members.iter_mut().find(|member| member.0 as u64 == { event.u64 });
             let (fd, armed) = member.expect("an event for a socket that is not in the set");
+            let entry = entries.iter_mut().find(|entry| entry.fd == *fd);
             if self.shares_data && *armed == 0 {
+                let repeated = entry.into_iter().filter(|entry| entry.revents != 0);
+                repeated.for_each(|entry| entry.revents |= event.events as i16 & entry.events);
                 continue;
             }
             assert!(*armed != 0, "a one-shot fired twice");
-            let entry = entries.iter_mut().find(|entry| entry.fd == *fd).expect("it was asked for");
+            let entry = entry.expect("it was asked for");
             // A holder that could not follow a relay has its entry beside the stand-in's.
             let may_repeat =
                 self.shares_data || scene(|it| it.excuse.is_some() && it.has_had_relay());

@@ -67,6 +67,8 @@ pub struct Scene {
     pub connecting: usize,
     /// A process has been killed or stopped.
     pub was_struck: bool,
+    /// A relay has been stopped, or has run out of descriptors.
+    pub was_relay_struck: bool,
     /// Processes in which the library has stood down, and keeps what it had.
     pub confined: BTreeSet<Pid>,
     next_job: JobId,
@@ -91,6 +93,7 @@ pub fn begin(plan: Plan) {
         addresses: Vec::new(),
         connecting: 2,
         was_struck: false,
+        was_relay_struck: false,
         confined: BTreeSet::new(),
         next_job: 0,
         plan,
