@@ -244,6 +244,10 @@ impl StreamState {
         self.tcp.known = self.tcp.known.max(self.tcp.read + bytes as u64);
     }
 
+    pub fn has_raw_readers(&self) -> bool {
+        self.raw_readers > 0
+    }
+
     pub fn begin_raw_read(&mut self) {
         self.raw_readers += 1;
     }

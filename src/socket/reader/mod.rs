@@ -159,7 +159,21 @@ impl<O: Os> Reader<'_, O> {
             }
             self.gather(into, how);
         }
-        ended && into.left() > 0 && !self.is_overtaken()
+        let is_end = ended && into.left() > 0 && !self.is_overtaken();
+        if is_end && how == Receive::Take && self.lacks_tcp_bytes() {
+            self.stream.common.stream.keep_error(Errno::CONNRESET);
+        }
+        is_end
+    }
+
+    /// At TCP's end: whether lane bytes still wait for earlier ones. Once both FINs have passed, a
+    /// relative's reset empties the kernel's socket and leaves no error there.
+    fn lacks_tcp_bytes(&self) -> bool {
+        let state = self.stream.state();
+        let may_come = state.is_read_shut() || state.has_raw_readers();
+        !may_come
+            && self.stream.has_backlog()
+            && matches!(self.next(&mut self.cursor()), Ok(Next::Tcp(_)))
     }
 
     /// Whether a relative gave the kernel's socket to a relay while we were stopped in this step.
