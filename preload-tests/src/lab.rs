@@ -2,6 +2,7 @@
 
 use std::env;
 use std::fs::{self, File};
+use std::io::{Seek, Write};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -25,6 +26,14 @@ pub(crate) fn reserve(operation: FlockOperation) -> File {
     let lock = File::create(directory().join("tests.lock")).expect("create the lab's lock");
     flock(&lock, operation).expect("lock the lab");
     lock
+}
+
+/// Counts up across test processes, since the guests' sockets outlive each of them.
+pub(crate) fn next_number() -> u64 {
+    fs::create_dir_all(directory()).expect("create the lab's folder");
+    let path = directory().join("tests.count");
+    let mut count = File::options().create(true).append(true).open(path).expect("open the count");
+    count.write_all(b".").and_then(|()| count.stream_position()).expect("add to the count")
 }
 
 pub(crate) fn boot() {

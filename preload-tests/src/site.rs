@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 use std::{env, process};
 
@@ -67,11 +66,9 @@ impl Site {
         Self { a, b, fabric: Fabric::Rdma, _namespace: None, _reservation, _folder: folder }
     }
 
-    /// A port below the ephemeral range that this process has not handed out before.
+    /// A port below the ephemeral range that no recent test has had, in this process or another.
     pub fn free_port(&self) -> u16 {
-        static HANDED_OUT: AtomicU32 = AtomicU32::new(0);
-        let start = process::id() % 20 * 1000;
-        (10_000 + (start + HANDED_OUT.fetch_add(1, Ordering::Relaxed)) % 20_000) as u16
+        (10_000 + lab::next_number() % 20_000) as u16
     }
 
     /// Starts counting the bytes that cross TCP.
