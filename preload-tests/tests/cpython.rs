@@ -9,10 +9,14 @@ use preload_tests::{Command, Site};
 /// The slowest comes first, so that the others run beside it.
 const SUITES: &str = "test_asyncio test_socket test_selectors test_ssl test_poll test_epoll test_httplib test_ftplib";
 
+/// The second expects a number that it has closed to stay free while its server's thread is in a
+/// call. Linux can only open a descriptor at the lowest free number, so a set-up borrows that.
+const LEFT_OUT: &str = "-i '*VSOCK*' -i test_makefile_close";
+
 fn suites(site: &Site) -> Command<'_> {
-    let run = "/usr/bin/python3 -m test -j 2 -W --timeout 400 -i '*VSOCK*' --junit-xml report.xml";
+    let run = "/usr/bin/python3 -m test -j 2 -W --timeout 400 --junit-xml report.xml";
     // Working folders are named by process id, and those repeat from one namespace to the next.
-    site.a.sh(format!("TMPDIR=$PWD {run} {SUITES}")).time_limit(Duration::from_secs(600))
+    site.a.sh(format!("TMPDIR=$PWD {run} {LEFT_OUT} {SUITES}")).time_limit(Duration::from_secs(600))
 }
 
 fn passed_tests(site: &Site) -> BTreeSet<String> {
