@@ -3,6 +3,7 @@
 use std::io::IoSlice;
 use std::os::fd::BorrowedFd;
 
+use rsrust_copy::copy_slice;
 use rsrust_rsocket::{Connection, Hello, Violation};
 use rsrust_status::{Failure, Reason, Step};
 
@@ -69,7 +70,7 @@ impl Stream {
             let mut rest = &**only;
             return self.send_with(rest.len(), |vacancy| {
                 rest.split_off(..vacancy.len())
-                    .inspect(|now| vacancy.copy_from_slice(now))
+                    .inspect(|now| copy_slice(now, vacancy))
                     .map_or(0, <[u8]>::len)
             });
         }
@@ -84,7 +85,7 @@ impl Stream {
                     rest = part;
                 }
                 let (now, later) = rest.split_at(rest.len().min(vacancy.len() - filled));
-                vacancy[filled..][..now.len()].copy_from_slice(now);
+                copy_slice(now, &mut vacancy[filled..]);
                 (filled, rest) = (filled + now.len(), later);
             }
             filled

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU64;
 
+use rsrust_copy::copy;
 use rsrust_lane::ring::Word;
 use rsrust_status::{Failure, Reason, Step};
 use rustix::fs::{self, MemfdFlags, SealFlags};
@@ -99,7 +100,7 @@ impl Ring<'_> {
     pub fn write(&self, position: u64, bytes: &[u8]) {
         self.pieces(position, bytes.len(), |ring, done, len| {
             // SAFETY: `pieces` stays inside both the ring and `bytes`.
-            unsafe { ptr::copy_nonoverlapping(bytes.as_ptr().add(done), ring, len) }
+            unsafe { copy(bytes.as_ptr().add(done), ring, len) }
         });
     }
 
@@ -109,7 +110,7 @@ impl Ring<'_> {
         let target = bytes.as_mut_ptr();
         self.pieces(position, bytes.len(), |ring, done, len| {
             // SAFETY: `pieces` stays inside both the ring and `bytes`.
-            unsafe { ptr::copy_nonoverlapping(ring, target.add(done), len) }
+            unsafe { copy(ring, target.add(done), len) }
         });
     }
 
@@ -120,14 +121,14 @@ impl Ring<'_> {
     }
 
     #[inline]
-    fn pieces(&self, position: u64, len: usize, mut copy: impl FnMut(*mut u8, usize, usize)) {
+    fn pieces(&self, position: u64, len: usize, mut each: impl FnMut(*mut u8, usize, usize)) {
         let offset = self.offset(position);
         let first = self.capacity - offset;
         if len <= first {
-            return copy(self.data.wrapping_add(offset), 0, len);
+            return each(self.data.wrapping_add(offset), 0, len);
         }
-        copy(self.data.wrapping_add(offset), 0, first);
-        copy(self.data, first, len.min(self.capacity) - first);
+        each(self.data.wrapping_add(offset), 0, first);
+        each(self.data, first, len.min(self.capacity) - first);
     }
 
     #[inline]

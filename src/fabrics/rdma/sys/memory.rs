@@ -11,6 +11,7 @@ use std::slice;
 use std::sync::Arc;
 
 use rdma_sys::{ibv_access_flags, ibv_mr, ibv_sge};
+use rsrust_copy::copy;
 use rsrust_rsocket::{Ring, TARGET_SLOTS, Target};
 use rsrust_status::{Failure, Step};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
@@ -138,9 +139,7 @@ impl Memory {
             let (now, later) = rest.split_at_mut(part.len());
             // SAFETY: `locate` stays within the ring, `now` is as long as the part and lies
             // elsewhere, and any bytes are valid.
-            unsafe {
-                self.mapping.at(part.start).copy_to_nonoverlapping(now.as_mut_ptr(), now.len())
-            };
+            unsafe { copy(self.mapping.at(part.start), now.as_mut_ptr(), now.len()) };
             rest = later;
         }
     }
