@@ -1,8 +1,8 @@
-//! Each step of setting up an RDMA lane fails, with an errno that nothing else would give.
+//! Each step of setting up an RDMA lane fails, with an errno that nothing else would give, or is slow.
 
 use std::io;
 
-use preload_tests::{Command, Site};
+use preload_tests::{Command, MIB, Site};
 
 use crate::stress::Role::{self, Client, Server};
 use crate::stress::{Stage, Stream};
@@ -68,12 +68,32 @@ fn fail_steps(is_chosen: impl Fn(&str) -> bool) {
     }
 }
 
+/// The server's dials are far apart by then, and the transfer must not run through the gap on TCP.
+fn send_from_a_slow_listener(delay_us: u32) {
+    const BYTES: u64 = 30 * MIB;
+    let site = Site::rdma();
+    let tamper = Stage::new(&site).build_tamper(Client);
+    let (address, port) = (&site.a.address, site.free_port());
+    let mut server = site.a.sh(format!("iperf -s -p {port}")).preload().start();
+    site.a.wait_for_listener(port);
+    let meter = site.meter();
+    let client = site.b.sh(format!("{tamper}; iperf -c {address} -p {port} -n {BYTES}"));
+    client.preload().env("LISTEN_DELAY_US", delay_us).succeed();
+    server.wait_for_output("Bytes");
+    meter.assert_lane_share(BYTES, 0.8);
+}
+
 mod rdma {
     const SAMPLE: [&str; 3] = ["ibv_reg_mr", "rdma_connect", "rdma_accept"];
 
     #[test]
     fn registering_connecting_and_accepting_fail() {
         super::fail_steps(|function| SAMPLE.contains(&function));
+    }
+
+    #[test]
+    fn bulk_waits_for_a_slow_listener() {
+        [250_000, 650_000].into_iter().for_each(super::send_from_a_slow_listener);
     }
 
     #[test]

@@ -45,11 +45,11 @@ fn assert_unbroken(log: String) -> String {
     log
 }
 
-/// iperf moves most of its bytes round TCP. It waits for the lane, however slow the guests are.
+/// iperf moves most of its bytes round TCP.
 fn iperf(site: &Site, profile: &str) {
     const BYTES: u64 = 30 << 20;
     let (address, port) = (&site.a.address, site.free_port());
-    let logged = |it| strict(it, profile).env("RSRUST_LOG", "info").env("RSRUST_MODE", "require");
+    let logged = |command| strict(command, profile).env("RSRUST_LOG", "info");
     let mut server = logged(site.a.sh(format!("iperf -s -p {port}"))).start();
     site.a.wait_for_listener(port);
     let meter = site.meter();

@@ -14,7 +14,8 @@ use crate::resources::Resources;
 use crate::service::Request;
 
 const LISTENER_LIFE: Nanos = 10 * SECOND;
-/// The milliseconds between dials to a client that may be about to listen.
+/// The milliseconds between dials to a client that may be about to listen. Each is about twice all
+/// before it, so a client is found within twice the time that it took to start listening.
 const RETRIES: [Nanos; 6] = [2, 8, 32, 96, 256, 600];
 /// A connection that would fail without a lane dials this often, for this long.
 const REQUIRED_RETRY: Nanos = 64 * MILLISECOND;
@@ -31,6 +32,8 @@ pub struct Job<O: Os> {
     pub request: Request,
     phase: Phase<O>,
     created: Nanos,
+    /// When a server that has the library will have dialled again. See [`RETRIES`].
+    dial_due: Nanos,
     /// When the latest attempt began.
     pub began: Nanos,
     retry_at: Nanos,
@@ -51,18 +54,20 @@ enum Phase<O: Os> {
 }
 
 impl<O: Os> Job<O> {
+    /// The time since it was `asked` for went on opening the device and the listener.
     pub fn new(
         resources: Resources<O>,
         request: Request,
         expects_listener: bool,
-        now: Nanos,
+        asked: Nanos,
     ) -> Self {
-        let phase = Phase::Waiting;
+        let (phase, now) = (Phase::Waiting, O::now());
         Self {
             resources,
             request,
             phase,
             created: now,
+            dial_due: now + (2 * (now - asked)).min(PROMPT),
             began: now,
             retry_at: now,
             ask_at: now,
@@ -92,13 +97,16 @@ impl<O: Os> Job<O> {
         self.request.role == Role::Server && self.is_waiting() && now >= self.retry_at
     }
 
+    fn expects_dial(&self, now: Nanos) -> bool {
+        self.request.role == Role::Client && self.is_waiting() && now < self.dial_due
+    }
+
     /// Whether an attempt is in progress, and young enough that the peer is likely to be there.
     pub fn is_under_way(&self, now: Nanos) -> bool {
         let waits_for_program =
             matches!(&self.phase, Phase::Proving(_, _, it) if it.needs_opening());
-        (self.cm_id().is_some() || self.refusals == 0 && self.wants_to_dial(now))
-            && now < self.began + PROMPT
-            && !waits_for_program
+        let is_imminent = self.expects_dial(now) || self.refusals == 0 && self.wants_to_dial(now);
+        (self.cm_id().is_some() || is_imminent) && now < self.began + PROMPT && !waits_for_program
     }
 
     pub fn asks_for_opening(&mut self, now: Nanos) -> bool {
@@ -118,6 +126,7 @@ impl<O: Os> Job<O> {
 
     pub fn due(&self, now: Nanos) -> Nanos {
         match &self.phase {
+            _ if self.expects_dial(now) => self.dial_due,
             Phase::Waiting if self.request.role == Role::Client => self.created + LISTENER_LIFE,
             Phase::Waiting if self.retry_at > now => self.retry_at,
             // It waits for a free dial, and the end of another job runs every job's step.
