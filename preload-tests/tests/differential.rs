@@ -21,6 +21,7 @@ const IN_THE_LAB_BY_DEFAULT: &[&str] = &[
     "epoll::edge_triggered_writer_wakes_after_eagain",
     "epoll::one_shot",
     "epoll::set_inside_another_wait",
+    "epoll::sleeper_wakes_after_another_thread_has_polled",
     "exec::posix_spawn",
     "foreign_code::library_destructor_reads_and_writes",
     "forking::child_carries_on_when_the_parent_exits",

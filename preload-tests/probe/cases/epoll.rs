@@ -1,7 +1,9 @@
 //! Triggers, nesting and sharing of epoll sets.
 
 use std::collections::BTreeSet;
+use std::sync::mpsc;
 use std::thread;
+use std::time::Duration;
 
 use super::prelude::*;
 
@@ -25,6 +27,7 @@ pub const CASES: &[Case] = cases![
     set_nested_before_promotion,
     another_thread_makes_a_member_ready,
     another_thread_adds_an_idle_member,
+    sleeper_wakes_after_another_thread_has_polled,
     set_inherited_over_fork
 ];
 
@@ -298,6 +301,46 @@ fn another_thread_adds_an_idle_member(pair: &Pair) {
     pair.a(|| note!(set.add(socket, IN, 1)));
     pair.b(|| socket.send_all(&pattern(1200)));
     note!(waiting.map(|thread| thread.join().unwrap()));
+}
+
+/// Go's monitor thread polls the set on which another thread sleeps. Here it always runs first.
+fn sleeper_wakes_after_another_thread_has_polled(pair: &Pair) {
+    let socket = pair.lane();
+    let set = Epoll::watching(socket, IN | EPOLLET);
+    let (report, reports) = mpsc::channel();
+    let sleep = move || {
+        never_preempt();
+        while set.wait(-1).is_ok() && report.send(socket.unread()).is_ok() {}
+    };
+    pair.a(|| {
+        stay_on_this_core();
+        thread::spawn(sleep);
+    });
+    for _ in 0..5 {
+        let poll = || (0..3).for_each(|_| drop(set.wait(0)));
+        let take_the_first = || {
+            pause();
+            pair.channel.meet();
+            while socket.unread() == 0 {
+                poll();
+            }
+            poll();
+            note!(socket.read(100));
+            poll();
+        };
+        pair.at_once(take_the_first, || {
+            pair.channel.meet();
+            pause();
+            socket.send_all(b"first");
+        });
+        let await_the_last = || {
+            // Less than the time after which the library looks at idle lanes anyway.
+            let patience = Duration::from_secs(20);
+            while reports.recv_timeout(patience).expect("the sleeper was not woken") != 4 {}
+            note!(socket.read(100));
+        };
+        pair.a_woken_by_b(await_the_last, || socket.send_all(b"last"));
+    }
 }
 
 fn set_inherited_over_fork(pair: &Pair) {

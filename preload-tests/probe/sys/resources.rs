@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 
 use super::Plain;
 
@@ -29,6 +30,20 @@ pub fn under_limit<T>(resource: Resource, limit: u64, work: impl FnOnce() -> T) 
     let result = work();
     setrlimit(resource, before).unwrap();
     result
+}
+
+/// This thread, and those that it starts later.
+pub fn stay_on_this_core() {
+    let mut cores = CpuSet::new();
+    cores.set(sched_getcpu());
+    sched_setaffinity(None, &cores).unwrap();
+}
+
+/// When this thread is woken, it does not take the core from another.
+pub fn never_preempt() {
+    use libc::sched_setscheduler;
+    let priority = libc::sched_param { sched_priority: 0 };
+    call!(sched_setscheduler(0, libc::SCHED_BATCH, &priority)).unwrap();
 }
 
 impl Plain for libc::rusage {}

@@ -37,6 +37,17 @@ struct Wait<'a, O: Os> {
     /// Those of them that have something to report, with since when and their place in the list.
     pending: SmallVec<[(Nanos, u32, ()); 2]>,
     arrivals: Arrivals,
+    took_kick: bool,
+}
+
+/// A kick asks for a thread that will stay and watch the active members, and this one is leaving.
+impl<O: Os> Drop for Wait<'_, O> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.took_kick {
+            self.set.pass_kick_on();
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -108,10 +119,11 @@ fn gather<O: Os>(
     request: Request<'_>,
     mut begun: Option<Begun>,
 ) -> Result<usize> {
-    let (members, pending, arrivals) = Default::default();
-    let mut wait = Wait { registry: caller.registry, set, out, members, pending, arrivals };
+    let (members, pending, arrivals, took_kick) = Default::default();
+    let registry = caller.registry;
+    let mut wait = Wait { registry, set, out, members, pending, arrivals, took_kick };
     if set.wake_if_dormant() {
-        activate_all(caller.registry, set, set.is_forked());
+        activate_all(registry, set, set.is_forked());
     }
     let (mut spinner, mut deadline) = (caller.spinner(), begun.map(|it| it.deadline));
     loop {
@@ -328,7 +340,7 @@ impl<O: Os> Wait<'_, O> {
                 }
             }
             OwnEvent::Replaced => activate_all(self.registry, self.set, false),
-            OwnEvent::Kick => {}
+            OwnEvent::Kick => self.took_kick = true,
         }
     }
 

@@ -328,6 +328,17 @@ impl<O: Os> Set<O> {
         control(EPOLL_CTL_MOD) != Err(Errno::NOENT) || !on || control(EPOLL_CTL_ADD).is_ok()
     }
 
+    /// Wakes a sleeper, if any member is left that the kernel may not report.
+    #[cold]
+    pub fn pass_kick_on(&self) {
+        let state = self.state.lock();
+        let is_needed = state.sleepers > 0 && !state.active.is_empty();
+        drop(state);
+        if is_needed {
+            self.kick(true);
+        }
+    }
+
     /// How often a member has been listed, or found listed.
     pub fn listings(&self) -> u32 {
         self.state.lock().listings
