@@ -44,8 +44,8 @@ struct Wait<'a, O: Os> {
 impl<O: Os> Drop for Wait<'_, O> {
     #[inline]
     fn drop(&mut self) {
-        if self.took_kick {
-            self.set.pass_kick_on();
+        if self.took_kick || self.set.has_failed_to_kick() {
+            self.pass_kick_on();
         }
     }
 }
@@ -226,7 +226,7 @@ impl<O: Os> Wait<'_, O> {
                 let glance = it.glance();
                 scan.ask_kernel |= glance.ask_kernel;
                 if glance.events != 0 {
-                    since = Some(it.arrival(now).unwrap_or(it.reported_at()));
+                    since = Some(it.arrival(now).unwrap_or(it.reported_by(now)));
                 } else if since.is_none() {
                     it.park_if_quiet(now, self.members.len());
                 }
@@ -344,6 +344,14 @@ impl<O: Os> Wait<'_, O> {
         }
     }
 
+    #[cold]
+    fn pass_kick_on(&mut self) {
+        if self.set.has_sleeper_and_active_member() && !self.set.kick(true) {
+            self.set.active(&mut self.members, false);
+            self.members.iter().for_each(|id| self.visit(*id, |it| it.activate()));
+        }
+    }
+
     /// Adds the pending members' events to the first `count`, all in order. Returns the new count.
     #[inline(never)]
     fn report_lanes(&mut self, mut count: usize, round: Round) -> usize {
@@ -356,8 +364,8 @@ impl<O: Os> Wait<'_, O> {
                 continue;
             };
             conn.each_in(self.set, |it| {
-                let Some(slot) = self.out.get_mut(count) else { return };
-                let events = it.report_lane(round);
+                let (earlier, [slot, ..]) = self.out.split_at_mut(count) else { return };
+                let events = it.report_lane(round, earlier);
                 if events != 0 {
                     *slot = epoll_event { events, u64: it.data() };
                     self.arrivals.push(Some(since));

@@ -1,6 +1,6 @@
 //! What a member's lane adds to the kernel's events, and takes away.
 
-use libc::{EPOLLET, EPOLLONESHOT};
+use libc::{EPOLLET, EPOLLONESHOT, epoll_event};
 use rsrust_os::Os;
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
 use rsrust_socket::Writable;
@@ -23,11 +23,13 @@ impl<O: Os> Membership<'_, O> {
     #[inline]
     pub fn arrival(&self, now: Nanos) -> Option<Nanos> {
         let limit = now + 100 * MILLISECOND;
-        self.socket.stamp().map(|stamp| stamp.time(limit).max(self.member.reported_at))
+        self.socket.stamp().map(|stamp| stamp.time(limit).max(self.reported_by(now)))
     }
 
-    pub fn reported_at(&self) -> Nanos {
-        self.member.reported_at
+    /// When it was last reported. Another thread's report since `now` does not make its bytes new.
+    #[inline]
+    pub fn reported_by(&self, now: Nanos) -> Nanos {
+        self.member.reported_at.min(now)
     }
 
     /// Looks at an active member without reporting it.
@@ -87,10 +89,12 @@ impl<O: Os> Membership<'_, O> {
         O::poll_now(self.socket.fd(), libc::POLLIN) & libc::POLLIN != 0
     }
 
-    /// Reports a member that the kernel did not. Returns its events, or 0.
+    /// Reports a member that is not among the round's `earlier` events. Returns its events, or 0.
     #[inline]
-    pub fn report_lane(&mut self, round: Round) -> u32 {
-        if self.member.round == round.number {
+    pub fn report_lane(&mut self, round: Round, earlier: &[epoll_event]) -> u32 {
+        // Another thread's later round may have hidden the mark of this one.
+        let is_earlier = || earlier.iter().any(|event| { event.u64 } == self.member.data);
+        if self.member.round == round.number || self.member.round > round.number && is_earlier() {
             return 0;
         }
         let Glance { mut events, ask_kernel, .. } = self.glance();
@@ -160,7 +164,7 @@ impl<O: Os> Membership<'_, O> {
     fn note_report(&mut self, round: Round) {
         let member = &mut *self.member;
         (member.seen, member.quiet_since) = (Some(self.socket.arrivals()), None);
-        (member.round, member.reported_at) = (round.number, round.time);
+        (member.round, member.reported_at) = (round.number.max(member.round), round.time);
         if member.has(EPOLLONESHOT) {
             self.set_armed(false);
         }

@@ -34,6 +34,7 @@ pub struct Member<O: Os> {
     pub(super) channel: Option<RawFd>,
     /// The program waits for room on a full lane, which the kernel cannot report.
     pub(super) owes_write: bool,
+    /// The latest round that has reported it.
     pub(super) round: u64,
     pub(super) reported_at: Nanos,
     /// A wait up to this time may have reported the connection's end.

@@ -85,6 +85,7 @@ impl<O: Os> Membership<'_, O> {
         if !must_wake || set.kick(true) {
             return;
         }
+        set.note_failed_kick();
         // With no descriptor to spare, we do the sleeper's work. If that is not enough, the kernel's
         // socket wakes it: beside a lane it has room.
         let is_parked = self.socket.has_private_lane() && self.park() == NEVER;

@@ -53,6 +53,7 @@ pub struct Set<O: Os> {
     drained_at: AtomicU64,
     /// The latest harvest had events from the kernel.
     kernel_had_turn: AtomicBool,
+    kick_failed: AtomicBool,
     waker: Arc<Waker<O>>,
     state: Mutex<O, State>,
 }
@@ -86,6 +87,7 @@ impl<O: Os> Set<O> {
             rounds,
             drained_at,
             kernel_had_turn,
+            kick_failed: AtomicBool::new(false),
             waker,
             state,
         }
@@ -328,15 +330,19 @@ impl<O: Os> Set<O> {
         control(EPOLL_CTL_MOD) != Err(Errno::NOENT) || !on || control(EPOLL_CTL_ADD).is_ok()
     }
 
-    /// Wakes a sleeper, if any member is left that the kernel may not report.
-    #[cold]
-    pub fn pass_kick_on(&self) {
+    /// If so, any wait may have taken what stood in for a kick.
+    #[inline]
+    pub fn has_failed_to_kick(&self) -> bool {
+        self.kick_failed.load(Relaxed)
+    }
+
+    pub(super) fn note_failed_kick(&self) {
+        self.kick_failed.store(true, Relaxed);
+    }
+
+    pub fn has_sleeper_and_active_member(&self) -> bool {
         let state = self.state.lock();
-        let is_needed = state.sleepers > 0 && !state.active.is_empty();
-        drop(state);
-        if is_needed {
-            self.kick(true);
-        }
+        state.sleepers > 0 && !state.active.is_empty()
     }
 
     /// How often a member has been listed, or found listed.

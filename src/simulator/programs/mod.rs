@@ -1,6 +1,7 @@
 //! The simulated programs. Each works on plain TCP, so whatever goes wrong is the library's doing.
 
 mod calls;
+mod monitor;
 mod opening;
 mod task;
 mod upheavals;

@@ -7,6 +7,7 @@ use libc::{POLLERR, POLLHUP, POLLIN, pollfd};
 use rsrust_os::time::Nanos;
 
 use super::calls::{cancellable, random, timed};
+use super::monitor;
 use crate::hooks::Libc;
 use crate::kernel::Kind;
 use crate::machine::{Detail, tell};
@@ -108,7 +109,12 @@ impl Set {
     ) -> rsrust_os::Result<usize> {
         entries.iter().for_each(|entry| self.arm(libc, entry));
         let mut events = [epoll_event { events: 0, u64: 0 }; 4];
+        let is_monitored = self.trigger == 0 && !self.is_nested && span > 0 && random(3) == 0;
         let count = timed(span == 0, || {
+            if is_monitored {
+                let wait = || libc.epoll_wait(self.fd, &mut events, span);
+                return monitor::beside(libc, self.fd, wait);
+            }
             cancellable(|| {
                 let mut outer = [pollfd { fd: self.fd, events: POLLIN, revents: 0 }];
                 match self.is_nested {
