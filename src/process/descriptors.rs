@@ -149,7 +149,7 @@ pub fn after_dup<O: Os>(process: &Process<O>, source: RawFd, target: RawFd, is_u
     forget(process, target);
     let Some(entry) = process.table().get(source) else { return };
     if let Entry::Socket(id) = entry
-        && process.with(id, |conn| conn.add_descriptor(target)).is_none()
+        && process.with(id, |conn| conn.add_copy(source, target)).is_none()
     {
         return;
     }

@@ -82,6 +82,18 @@ impl<O: Os> Connection<O> {
         self.aliases.push(fd);
     }
 
+    /// `copy` has just been made of `source`, which another thread may have replaced since.
+    pub fn add_copy(&mut self, source: RawFd, copy: RawFd) {
+        if self.socket.state().has_had_lane()
+            && self.descriptors().contains(&source)
+            && O::inode(source) != O::inode(copy)
+            && replace_all::<O>(source, &[copy]).is_err()
+        {
+            self.socket.reset(Reason::Shared);
+        }
+        self.add_descriptor(copy);
+    }
+
     /// `fd` is about to be closed.
     pub fn drop_descriptor(&mut self, fd: RawFd) {
         self.members.catch_up(&mut self.socket);

@@ -174,10 +174,10 @@ impl<O: Os> Socket<O> {
         self.stream.common.stream.take_error::<O>()
     }
 
-    /// For a reader that we do not see. If the kernel has already given its error to us, its socket
-    /// must not go on to show a clean end of file.
+    /// For a reader that we do not see. The kernel gives its error once, perhaps to us or to a
+    /// relative, and its socket must not go on to show a clean end of file.
     pub fn expose_error(&mut self) {
-        if self.state().has_error() && O::poll_now(self.fd(), 0) & libc::POLLERR == 0 {
+        if self.state().has_error() {
             O::disconnect(self.fd());
         }
     }

@@ -10,7 +10,7 @@ use super::calls::{cancellable, random, timed};
 use super::monitor;
 use crate::hooks::Libc;
 use crate::kernel::Kind;
-use crate::machine::{Detail, tell};
+use crate::machine::{Detail, tell, this_thread};
 use crate::scene::scene;
 
 #[derive(Clone, Debug)]
@@ -112,6 +112,8 @@ impl Set {
         let is_monitored = self.trigger == 0 && !self.is_nested && span > 0 && random(3) == 0;
         let count = timed(span == 0, || {
             if is_monitored {
+                // The monitor may have taken a doorbell's event, and not have acted on it yet.
+                this_thread(|thread| thread.was_crowded_out = true);
                 let wait = || libc.epoll_wait(self.fd, &mut events, span);
                 return monitor::beside(libc, self.fd, wait);
             }
