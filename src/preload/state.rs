@@ -124,7 +124,8 @@ fn build() {
 pub fn caller(process: &'static Process) -> Caller<'static, Linux> {
     // SAFETY: the value has no destructor, so it lasts as long as the thread, and a `Caller`
     // cannot leave that.
-    Caller { registry: process, habits: HABITS.with(|habits| unsafe { &*ptr::from_ref(habits) }) }
+    let habits = HABITS.with(|habits| unsafe { &*ptr::from_ref(habits) });
+    Caller { registry: process, habits, number: -1 }
 }
 
 pub extern "C" fn before_fork() {

@@ -1,6 +1,7 @@
 //! The thread on whose behalf a call is served.
 
 use std::cell::Cell;
+use std::os::fd::RawFd;
 
 use rsrust_os::Os;
 
@@ -29,6 +30,8 @@ impl Default for Habits {
 pub struct Caller<'a, O: Os> {
     pub registry: &'a Registry<O>,
     pub habits: &'a Habits,
+    /// The descriptor by which the call names its socket, or -1.
+    pub number: RawFd,
 }
 
 impl<O: Os> Clone for Caller<'_, O> {

@@ -78,6 +78,11 @@ impl<O: Os> Connection<O> {
         [&[self.socket.fd()], &self.aliases[..]].concat()
     }
 
+    /// `number` if that is one of its descriptors, and otherwise any.
+    pub(crate) fn descriptor_like(&self, number: RawFd) -> RawFd {
+        if self.aliases.contains(&number) { number } else { self.socket.fd() }
+    }
+
     pub fn add_descriptor(&mut self, fd: RawFd) {
         self.aliases.push(fd);
     }

@@ -71,7 +71,7 @@ fn transfer(
         && let Some(id) = process.table().socket(fd)
         && let Some(guard) = HookGuard::enter_or_cancel()
     {
-        let outcome = serve(state::caller(process), id);
+        let outcome = serve(Caller { number: fd, ..state::caller(process) }, id);
         if outcome != Err(UNKNOWN) {
             return finish(guard, outcome);
         }

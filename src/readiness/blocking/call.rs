@@ -1,6 +1,7 @@
 //! One call's hold on a connection, across the times when it must let go of the lock.
 
 use std::ffi::c_int;
+use std::os::fd::RawFd;
 
 use libc::{MSG_DONTWAIT, POLLIN, POLLOUT, pollfd};
 use rsrust_lanes::Blocking;
@@ -81,6 +82,12 @@ impl<'a, O: Os> Call<'a, O> {
     #[inline(always)]
     pub fn socket(&mut self) -> Result<&mut Socket<O>> {
         self.conn().map(Connection::socket)
+    }
+
+    /// For use without the lock, when another thread may close any copy but the caller's own.
+    pub fn fd(&mut self) -> Result<RawFd> {
+        let number = self.caller.number;
+        self.conn().map(|conn| conn.descriptor_like(number))
     }
 
     #[inline]
@@ -216,7 +223,7 @@ impl<'a, O: Os> Call<'a, O> {
             return Ok(());
         };
         span = span.min(nap);
-        let fd = socket.fd();
+        let fd = self.fd()?;
         // The kernel's own recv gives exact time-outs and restarts, and outlives a close.
         let in_recv = events == POLLIN && nap == NEVER && watch.channel().is_none() && restart;
         let mut entries = [pollfd { fd, events, revents: 0 }, watch.entry()];

@@ -171,7 +171,7 @@ fn from_tcp<O: Os>(
     }
     let (consumes, wants_all) =
         (flags & MSG_PEEK == 0, flags & (MSG_WAITALL | MSG_PEEK) == MSG_WAITALL);
-    let (fd, may_split) = (socket.fd(), wants_all && socket.promoter().may_get_lane());
+    let (may_split, fd) = (wants_all && socket.promoter().may_get_lane(), call.fd()?);
     let (moved, is_fresh) = (into.done() > 0, into.done() == 0 && !call.has_waited());
     if let Some(real) = real.filter(|_| is_fresh)
         && !(may_split && into.left() > TCP_PIECE && call.timeout()? == Some(NEVER))

@@ -145,8 +145,7 @@ fn to_tcp<O: Os>(
     flags: c_int,
     real: Real<'_>,
 ) -> Result<bool> {
-    let socket = call.socket()?;
-    let (fd, may_split) = (socket.fd(), socket.promoter().may_get_lane());
+    let (fd, may_split) = (call.fd()?, call.socket()?.promoter().may_get_lane());
     if let Some(real) = real.filter(|_| from.done() == 0 && !call.has_waited())
         && !(may_split && from.left() > TCP_PIECE && call.timeout()? == Some(NEVER))
     {

@@ -77,7 +77,7 @@ impl Libc {
         let thread = world(|world| world.current());
         let habits = HABITS.with_borrow_mut(|all| Rc::clone(all.entry(thread).or_default()));
         let served = self.note(|registry| {
-            let outcome = serve(Caller { registry, habits: &habits });
+            let outcome = serve(Caller { registry, habits: &habits, number: -1 });
             service::start_if_needed(registry);
             outcome
         });

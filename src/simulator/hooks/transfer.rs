@@ -26,10 +26,12 @@ fn real_recv(fd: RawFd, len: usize, flags: c_int) -> Result<Vec<u8>> {
 impl Libc {
     fn transfer(
         self,
+        number: RawFd,
         serve: impl FnOnce(Caller<'_, Sim>) -> Option<Result<usize>>,
         real: impl FnOnce() -> Result<usize>,
     ) -> Result<usize> {
-        self.serve(|caller| serve(caller).filter(|it| *it != Err(blocking::UNKNOWN)), real)
+        let is_known = |outcome: &_| *outcome != Err(blocking::UNKNOWN);
+        self.serve(|caller| serve(Caller { number, ..caller }).filter(is_known), real)
     }
 
     pub fn send(self, fd: RawFd, bytes: &[u8], flags: c_int) -> Result<usize> {
@@ -40,7 +42,7 @@ impl Libc {
                 blocking::send(caller, id, from, flags, Some(&real))
             }))
         };
-        self.transfer(serve, real)
+        self.transfer(fd, serve, real)
     }
 
     pub fn recv(self, fd: RawFd, buffer: &mut [u8], flags: c_int) -> Result<usize> {
@@ -52,7 +54,7 @@ impl Libc {
             let id = caller.registry.table().socket(fd)?;
             Some(Buffers::over(buffer, |into| blocking::recv(caller, id, into, flags, Some(&real))))
         };
-        let received = self.transfer(serve, real);
+        let received = self.transfer(fd, serve, real);
         let bytes = from_kernel.take();
         buffer[..bytes.len()].copy_from_slice(&bytes);
         received
@@ -78,7 +80,7 @@ impl Libc {
             let id = caller.registry.table().socket(fd)?;
             Some(splice::from_file(caller, id, file, Some(&offset), bytes.len(), &real))
         };
-        let sent = self.transfer(serve, || real(bytes.len()));
+        let sent = self.transfer(fd, serve, || real(bytes.len()));
         assert_eq!(offset.get() as usize, sent.unwrap_or(0), "sendfile's offset is wrong");
         self.close(file);
         sent
@@ -97,7 +99,7 @@ impl Libc {
             splice::is_pipe_end::<Sim>(pipe, true).then_some(())?;
             Some(splice::from_pipe(caller, id, pipe, bytes.len(), false, &real))
         };
-        let sent = self.transfer(serve, || real(bytes.len()));
+        let sent = self.transfer(fd, serve, || real(bytes.len()));
         let left = Sim::queued(pipe, Queue::Unread);
         assert_eq!(left, Ok(bytes.len() - sent.unwrap_or(0)), "splice lost bytes from its pipe");
         self.close(pipe);
@@ -112,7 +114,7 @@ impl Libc {
             let id = caller.registry.table().socket(fd)?;
             Some(splice::to_pipe(caller, id, pipe, room, false, &real))
         };
-        let moved = self.transfer(serve, || real(room));
+        let moved = self.transfer(fd, serve, || real(room));
         let in_the_pipe = Sim::read_pipe(pipe, buffer).unwrap_or(0);
         assert_eq!(in_the_pipe, moved.unwrap_or(0), "splice counted its bytes wrongly");
         self.close(pipe);
