@@ -10,6 +10,8 @@ use crate::stress::{Role, Stage, figures};
 const KEPT_DESCRIPTORS: u64 = 2;
 /// The allocator's slack.
 const KEPT_KIB: u64 = 512;
+/// The heap grows by mappings of 64 KiB, and its peak depends on how many lanes end at once.
+const KEPT_MAPPINGS: u64 = 2;
 
 fn churn(site: &Site, connections: u64) {
     let stage = Stage::new(site);
@@ -26,7 +28,7 @@ fn churn(site: &Site, connections: u64) {
             ("pinned_kib", "start", 0),
             ("queue_pairs", "start", 0),
             ("descriptors", "warm", 0),
-            ("mappings", "warm", 0),
+            ("mappings", "warm", KEPT_MAPPINGS),
             ("memory_kib", "warm", KEPT_KIB),
         ];
         for (name, since, slack) in bounds {
