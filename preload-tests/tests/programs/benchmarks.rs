@@ -23,9 +23,10 @@ fn iperf(site: &Site) {
     meter.assert_lane_share(TRANSFER, LANE_SHARE);
 }
 
-/// Each stream fills TCP's buffers while its lane is set up, so each gets a whole transfer.
+/// Each stream fills TCP's buffers while its lane is set up, so each gets a whole transfer. And as
+/// iperf3 writes 1.3 MB between two pauses, a slow set-up costs up to 10 MB, which one more covers.
 fn iperf3_with(site: &Site, streams: u64, flags: &str) {
-    let (length, flags) = (streams * TRANSFER, format!("-P {streams} {flags}"));
+    let (length, flags) = ((streams + 1) * TRANSFER, format!("-P {streams} {flags}"));
     let (address, port) = (&site.a.address, site.free_port());
     let server = serve(site, port, format!("iperf3 -s -1 -p {port}"));
     let meter = site.meter();
