@@ -1,4 +1,4 @@
-//! Descriptors of any kind, and the files and pipes of sendfile and splice.
+//! Descriptors of any kind.
 
 use std::os::fd::{AsRawFd, RawFd};
 
@@ -42,15 +42,4 @@ pub trait Descriptors {
     fn may_hide_more() -> bool {
         Self::hidden_count() < (Self::descriptor_limit() as usize / 8).max(8)
     }
-}
-
-pub trait Files {
-    fn is_pipe(fd: RawFd) -> bool;
-    fn pipe_size(pipe: RawFd) -> Result<usize>;
-    /// Does not wait, even on a blocking pipe.
-    fn read_pipe(pipe: RawFd, into: &mut [u8]) -> Result<usize>;
-    fn write_pipe(pipe: RawFd, bytes: &[u8]) -> Result<usize>;
-    fn position(file: RawFd) -> Result<u64>;
-    fn seek(file: RawFd, to: u64) -> Result<()>;
-    fn read_at(file: RawFd, into: &mut [u8], at: u64) -> Result<usize>;
 }

@@ -3,6 +3,7 @@
 mod clock;
 mod descriptors;
 mod doorbells;
+mod files;
 mod memory;
 mod processes;
 mod rendezvous;
@@ -12,8 +13,9 @@ mod verbs;
 mod waits;
 
 pub use clock::Clock;
-pub use descriptors::{Descriptors, Files};
+pub use descriptors::Descriptors;
 pub use doorbells::{DOORBELL_EVENTS, Doorbells};
+pub use files::Files;
 pub use memory::{Cells, Interruption, RingBytes, Rings, SharedMemory, Ticket};
 pub use processes::{Processes, RelayJob};
 pub use rendezvous::{Offer, Rendezvous};

@@ -1,18 +1,17 @@
-//! Descriptors of any kind, files and pipes.
+//! Descriptors of any kind.
 
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 
 use rsrust_shm::{doorbell, fd_passing};
 use rustix::event::{EventfdFlags, epoll};
-use rustix::fs::{self, FileType, OFlags, SeekFrom};
+use rustix::fs::{self, OFlags};
 use rustix::io::{self, FdFlags};
 use rustix::net::{self, AddressFamily, RecvFlags, SocketFlags, SocketType};
-use rustix::pipe::{self, IoSliceRaw, SpliceFlags};
 
 use super::Linux;
 use super::hidden::{self, Hidden};
 use super::raw::{self, borrow};
-use crate::{Descriptors, Doorbells, Files, Result};
+use crate::{Descriptors, Doorbells, Result};
 
 impl Descriptors for Linux {
     type Hidden = Hidden;
@@ -92,37 +91,5 @@ impl Doorbells for Linux {
     #[inline]
     fn ring_doorbell(doorbell: RawFd) -> Result<()> {
         doorbell::ring(borrow(doorbell))
-    }
-}
-
-impl Files for Linux {
-    fn is_pipe(fd: RawFd) -> bool {
-        fs::fstat(borrow(fd)).is_ok_and(|it| FileType::from_raw_mode(it.st_mode) == FileType::Fifo)
-    }
-
-    fn pipe_size(pipe: RawFd) -> Result<usize> {
-        pipe::fcntl_getpipe_size(borrow(pipe))
-    }
-
-    fn read_pipe(pipe: RawFd, into: &mut [u8]) -> Result<usize> {
-        let parts = [IoSliceRaw::from_slice_mut(into)];
-        // SAFETY: on the reading end, vmsplice copies into the slice and keeps nothing of it.
-        unsafe { pipe::vmsplice(borrow(pipe), &parts, SpliceFlags::NONBLOCK) }
-    }
-
-    fn write_pipe(pipe: RawFd, bytes: &[u8]) -> Result<usize> {
-        io::write(borrow(pipe), bytes)
-    }
-
-    fn position(file: RawFd) -> Result<u64> {
-        fs::tell(borrow(file))
-    }
-
-    fn seek(file: RawFd, to: u64) -> Result<()> {
-        fs::seek(borrow(file), SeekFrom::Start(to)).map(drop)
-    }
-
-    fn read_at(file: RawFd, into: &mut [u8], at: u64) -> Result<usize> {
-        io::pread(borrow(file), into, at)
     }
 }

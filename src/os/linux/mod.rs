@@ -9,6 +9,7 @@ mod cells;
 mod clock;
 mod descriptors;
 pub mod elf;
+mod files;
 pub mod filter;
 pub mod guard;
 pub mod heap;
