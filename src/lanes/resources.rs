@@ -57,7 +57,9 @@ impl<O: Os> Resources<O> {
     #[inline]
     pub fn needs_openings(&self) -> bool {
         let has_device = || match self.had_device.load(Relaxed) {
-            UNKNOWN => O::on_spare_stack(|| self.look_for_device()),
+            // To look takes a descriptor. Until one can be had, there may be a device.
+            UNKNOWN => O::on_spare_stack(|| O::try_making_descriptors(|| self.look_for_device()))
+                .unwrap_or(true),
             known => known == 1,
         };
         self.has_folder || self.is_keyless_on_rdma && has_device()

@@ -19,6 +19,8 @@ use crate::state::StreamState;
 
 /// After this many silent attempts the peer is reported as plain, though we go on trying.
 const BENEFIT_OF_DOUBT: u32 = 8;
+/// A descriptor of ours would have got a number that another thread may be counting on.
+const IN_THE_WAY: Failure = Failure::new(Step::Listen, libc::EBUSY).because(Reason::Descriptors);
 
 /// With v4-mapped addresses unmapped.
 #[derive(Clone, Copy)]
@@ -86,6 +88,19 @@ impl<O: Os> Setup<O> {
         opening: &mut dyn FnMut() -> Opening,
         resources: &Resources<O>,
     ) -> Outcome<O> {
+        let outcome =
+            O::try_making_descriptors(|| self.advance(attempt, state, opening, resources));
+        outcome
+            .unwrap_or(Outcome::Pending((attempt.count >= BENEFIT_OF_DOUBT).then_some(IN_THE_WAY)))
+    }
+
+    fn advance(
+        &mut self,
+        attempt: Attempt,
+        state: &StreamState,
+        opening: &mut dyn FnMut() -> Opening,
+        resources: &Resources<O>,
+    ) -> Outcome<O> {
         let Route { role, local, peer, policy, .. } = self.route;
         let (now, doubted) = (attempt.now, attempt.count >= BENEFIT_OF_DOUBT);
         if let Some(outcome) = self.pair(attempt, opening, resources) {
@@ -95,7 +110,7 @@ impl<O: Os> Setup<O> {
         let lacks_proof = needs_opening && attempt.opening != Recorded::Enough;
         let found = match &mut self.stage {
             Stage::Undecided => match self.decide(resources) {
-                Ok(()) => return self.step(attempt, state, opening, resources),
+                Ok(()) => return self.advance(attempt, state, opening, resources),
                 Err(failure) => return Outcome::Impossible(failure),
             },
             Stage::Folder(silence) => return Outcome::Pending(doubted.then_some(*silence)),

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use once_cell::sync::Lazy;
 use rsrust_os::linux::guard::HookGuard;
+use rsrust_os::linux::window::{NOTHING, NumberCall};
 use rsrust_os::linux::{Forked, Linux, wiped};
 use rsrust_os::{Processes, Threads};
 use rsrust_process::fork::{self, Plan};
@@ -40,6 +41,8 @@ thread_local! {
     static HABITS: Habits = const { Habits::new() };
     static FORK: Cell<*mut Fork> = const { Cell::new(ptr::null_mut()) };
     static FORK_DEPTH: Cell<u32> = const { Cell::new(0) };
+    /// Keeps a descriptor that another thread is making out of the child.
+    static FORK_CALL: Cell<NumberCall> = const { Cell::new(NumberCall::NONE) };
 }
 
 /// Runs once, at load. Until then every hook passes its call on.
@@ -140,15 +143,19 @@ pub extern "C" fn before_fork() {
             FORK.set(Box::into_raw(Box::new(Fork { parent, plan, depth, outer })));
         });
     }
+    FORK_CALL.replace(NumberCall::NONE).end();
+    FORK_CALL.set(NumberCall::begin(NOTHING));
 }
 
 pub extern "C" fn in_parent() {
+    FORK_CALL.replace(NumberCall::NONE).end();
     let _guard = HookGuard::enter();
     end_fork();
 }
 
 pub extern "C" fn in_child() {
     wiped::note_fork();
+    FORK_CALL.replace(NumberCall::NONE).end();
     process();
     in_parent();
 }

@@ -20,7 +20,10 @@ pub struct SleepSet<O: Os> {
 impl<O: Os> SleepSet<O> {
     #[cold]
     pub(crate) fn new(socket: RawFd, doorbell: RawFd) -> Option<Box<Self>> {
-        let set = O::may_hide_more().then(O::epoll)?.ok()?;
+        if !O::may_hide_more() {
+            return None;
+        }
+        let set = O::try_making_descriptors(O::epoll)?.ok()?;
         for (fd, events, data) in
             [(socket, EPOLLIN as u32, SOCKET), (doorbell, DOORBELL_EVENTS, DOORBELL)]
         {

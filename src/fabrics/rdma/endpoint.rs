@@ -81,7 +81,7 @@ fn allocate(
             Ok(queue_pair) => return Ok((memory, queue_pair, sizes)),
             Err(failure) if failure.errno == libc::ENOMEM => {
                 drop(memory);
-                let refusal = || explain_refusal(failure, sizes.locked_bytes());
+                let refusal = || explain_refusal(failure, sizes.locked_bytes(), device.descriptors);
                 wish = sizes.with_room_for_queues().ok_or_else(refusal)?;
             }
             Err(failure) => return Err(failure),
@@ -100,7 +100,7 @@ fn register(device: &Arc<Device>, mut sizes: Sizes) -> Result<(Memory, Sizes), F
         match sizes.halved() {
             Some(smaller) => sizes = smaller,
             None if failure.step == Step::RegMr => {
-                return Err(explain_refusal(failure, sizes.registered_bytes()));
+                return Err(explain_refusal(failure, sizes.registered_bytes(), device.descriptors));
             }
             None => return Err(failure),
         }

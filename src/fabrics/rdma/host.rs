@@ -8,6 +8,8 @@ use rustix::io::Errno;
 use rustix::process::{Resource, geteuid, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
+use crate::Descriptors;
+
 /// At this limit or below, libibverbs prints a warning as it starts. No stream fits in it anyway.
 const WARNING_MEMLOCK: u64 = 32 << 10;
 /// What the smallest rings register.
@@ -66,13 +68,21 @@ pub(crate) fn failure(step: Step, errno: i32) -> Failure {
 }
 
 /// Tells a refusal by RLIMIT_MEMLOCK from one by the device: both give ENOMEM.
-pub(crate) fn explain_refusal(failure: Failure, wanted: usize) -> Failure {
+pub(crate) fn explain_refusal(
+    failure: Failure,
+    wanted: usize,
+    descriptors: &dyn Descriptors,
+) -> Failure {
     let failure = Failure { wanted: wanted as u64, ..failure };
     if !matches!(failure.errno, libc::ENOMEM | libc::EPERM) {
         return failure;
     }
     match memlock_limit() {
-        Some(limit) if pinned_bytes().is_none_or(|now| now + failure.wanted > limit) => {
+        Some(limit)
+            if descriptors
+                .in_window(pinned_bytes)
+                .is_none_or(|now| now + failure.wanted > limit) =>
+        {
             Failure { limit, ..failure }.because(Reason::Memlock)
         }
         _ => failure.because(Reason::DeviceLimit),

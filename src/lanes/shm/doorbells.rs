@@ -22,7 +22,7 @@ impl<O: Os> Doorbells<O> {
     pub fn keep([client, server]: &[O::Transient; 2], role: Role, budget: &Budget) -> Option<Self> {
         let (own, peers) = if role == Role::Client { (client, server) } else { (server, client) };
         // These got the lowest free numbers, so the program has at least as many files open.
-        let is_crowded = client.as_raw_fd() as u64 > O::descriptor_limit() / 2;
+        let is_crowded = O::first_number(client) as u64 > O::descriptor_limit() / 2;
         (!is_crowded && Self::are_affordable(budget)).then_some(())?;
         O::ring_doorbell(peers.as_raw_fd()).ok()?;
         Some(Self { own: O::hide(own.as_raw_fd()).ok()?, peers: O::hide(peers.as_raw_fd()).ok()? })

@@ -13,6 +13,12 @@ pub trait Descriptors {
     /// One of ours that is closed before the call returns.
     type Transient: AsRawFd;
 
+    /// Runs work that makes descriptors and can be put off, such as a step of set-up. `None` if
+    /// the program could notice: it has other threads and one of 0 to 2 is free, or it is in the
+    /// midst of a slow close. Outside this, a descriptor is made even then, after a wait.
+    fn try_making_descriptors<T>(work: impl FnOnce() -> T) -> Option<T>;
+    /// The number that it was made at, which was the lowest free one.
+    fn first_number(file: &Self::Transient) -> RawFd;
     /// Makes a hidden duplicate.
     fn hide(fd: RawFd) -> Result<Self::Hidden>;
     fn hidden_count() -> usize;

@@ -1,6 +1,6 @@
 //! Descriptors of any kind.
 
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, RawFd};
 
 use rsrust_shm::{doorbell, fd_passing};
 use rustix::event::{EventfdFlags, epoll};
@@ -9,13 +9,22 @@ use rustix::io::{self, FdFlags};
 use rustix::net::{self, AddressFamily, RecvFlags, SocketFlags, SocketType};
 
 use super::Linux;
-use super::hidden::{self, Hidden};
+use super::hidden::{self, Hidden, Transient};
 use super::raw::{self, borrow};
+use super::window::Window;
 use crate::{Descriptors, Doorbells, Result};
 
 impl Descriptors for Linux {
     type Hidden = Hidden;
-    type Transient = OwnedFd;
+    type Transient = Transient;
+
+    fn try_making_descriptors<T>(work: impl FnOnce() -> T) -> Option<T> {
+        Window::try_open().map(|_window| work())
+    }
+
+    fn first_number(file: &Transient) -> RawFd {
+        file.first_number()
+    }
 
     fn hide(fd: RawFd) -> Result<Hidden> {
         Hidden::of(fd)
@@ -47,7 +56,7 @@ impl Descriptors for Linux {
 
     fn eventfd(initial: u32) -> Result<Hidden> {
         let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
-        Hidden::of(rustix::event::eventfd(initial, flags)?.as_raw_fd())
+        Hidden::make(|| rustix::event::eventfd(initial, flags))
     }
 
     #[inline]
@@ -61,11 +70,12 @@ impl Descriptors for Linux {
     }
 
     fn epoll() -> Result<Hidden> {
-        Hidden::of(epoll::create(epoll::CreateFlags::CLOEXEC)?.as_raw_fd())
+        Hidden::make(|| epoll::create(epoll::CreateFlags::CLOEXEC))
     }
 
     fn socket_pair() -> Result<[Hidden; 2]> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let _window = Window::open();
         let (one, other) =
             net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
         Ok([Hidden::of(one.as_raw_fd())?, Hidden::of(other.as_raw_fd())?])
@@ -75,17 +85,17 @@ impl Descriptors for Linux {
         fd_passing::send(borrow(socket), label, borrow(content))
     }
 
-    fn receive_descriptor(socket: RawFd, peek: bool) -> Result<(u64, OwnedFd)> {
-        fd_passing::receive_with(
-            borrow(socket),
-            if peek { RecvFlags::PEEK } else { RecvFlags::empty() },
-        )
+    fn receive_descriptor(socket: RawFd, peek: bool) -> Result<(u64, Transient)> {
+        let flags = if peek { RecvFlags::PEEK } else { RecvFlags::empty() };
+        let window = Window::open();
+        let (label, content) = fd_passing::receive_with(borrow(socket), flags)?;
+        Ok((label, Transient::new(content, &window)))
     }
 }
 
 impl Doorbells for Linux {
-    fn create_doorbell() -> Result<OwnedFd> {
-        doorbell::create()
+    fn create_doorbell() -> Result<Transient> {
+        Transient::make(doorbell::create)
     }
 
     #[inline]

@@ -10,6 +10,7 @@ use rustix::mm::{self, MapFlags};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 use super::raw::{self, syscall};
+use super::window::Window;
 use super::{relay, signals};
 use crate::{Errno, Result};
 
@@ -51,6 +52,7 @@ pub fn try_out(has_folder: bool) -> Verdict {
 /// `prctl` can tell too, but the filter may kill for that.
 fn is_filtered() -> bool {
     let mut status = [0; 4096];
+    let _window = Window::open();
     let file = rustix::fs::open(c"/proc/thread-self/status", OFlags::CLOEXEC, Mode::empty());
     let length = file.and_then(|file| rustix::io::read(file, &mut status)).unwrap_or(0);
     match status[..length].split(|byte| *byte == b'\n').find(|line| line.starts_with(b"Seccomp:")) {

@@ -1,13 +1,17 @@
 //! Our own descriptors. They live at high numbers, where the program's "lowest free descriptor"
 //! does not meet them, and the close and dup hooks act as if they did not exist.
+//!
+//! A descriptor is made by [`Transient::make`], or else made and closed within one [`Window`].
 
 use std::ops::RangeInclusive;
-use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
+use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicUsize};
 
 use rustix::process::{Resource, getrlimit};
 
+use super::guard::HookGuard;
+use super::window::Window;
 use super::{raw, wiped};
 use crate::{Chunks, Errno, Result};
 
@@ -28,8 +32,15 @@ pub struct Hidden(Box<Number>);
 impl Hidden {
     /// Makes a hidden duplicate.
     pub(super) fn of(fd: RawFd) -> Result<Self> {
+        let _window = Window::for_copies();
         let _lock = wiped::page().hidden.lock();
         Ok(Self::own(raise(fd)?))
+    }
+
+    /// Runs a call that makes a descriptor, and hides that.
+    pub(super) fn make(make: impl FnOnce() -> Result<OwnedFd>) -> Result<Self> {
+        let _window = Window::open();
+        Self::of(make()?.as_raw_fd())
     }
 
     /// Takes over a parent's, in its child.
@@ -60,25 +71,80 @@ impl Drop for Hidden {
     }
 }
 
-pub(super) struct ForVerbs;
+/// One that is closed before the program's call returns. It is hidden all the same, though at a low
+/// number if no high one is free.
+pub struct Transient {
+    file: TransientFile,
+    first_number: RawFd,
+}
 
-impl rsrust_rdma::Descriptors for ForVerbs {
-    fn adopt(&self, fd: RawFd) -> RawFd {
-        let _lock = wiped::page().hidden.lock();
-        let number = raise(fd).inspect(|_| raw::close_fd(fd)).unwrap_or(fd);
-        set_owner(number, Some(&FIXED));
-        number
+enum TransientFile {
+    Hidden(Hidden),
+    /// In a child of vfork, whose numbers mean nothing to the parent that shares our records.
+    Private(OwnedFd),
+}
+
+impl Transient {
+    /// Runs a call that makes a descriptor, and perhaps others that it closes again.
+    pub(super) fn make<E>(
+        make: impl FnOnce() -> std::result::Result<OwnedFd, E>,
+    ) -> std::result::Result<Self, E> {
+        let window = Window::open();
+        make().map(|file| Self::new(file, &window))
     }
 
-    fn release(&self, fd: RawFd) {
+    /// `file` must have been made in this window.
+    pub(super) fn new(file: OwnedFd, window: &Window) -> Self {
+        let first_number = file.as_raw_fd();
+        if !window.is_shared_table() {
+            return Self { file: TransientFile::Private(file), first_number };
+        }
         let _lock = wiped::page().hidden.lock();
-        set_owner(fd, None);
+        let hidden = Hidden::own(move_up(file.into_raw_fd()));
+        Self { file: TransientFile::Hidden(hidden), first_number }
     }
+
+    pub(super) fn first_number(&self) -> RawFd {
+        self.first_number
+    }
+}
+
+impl AsRawFd for Transient {
+    fn as_raw_fd(&self) -> RawFd {
+        match &self.file {
+            TransientFile::Hidden(file) => file.as_raw_fd(),
+            TransientFile::Private(file) => file.as_raw_fd(),
+        }
+    }
+}
+
+/// Hides one that an RDMA library has made in this window. Returns its new number.
+pub(super) fn adopt_fixed(fd: RawFd) -> RawFd {
+    let _lock = wiped::page().hidden.lock();
+    let number = move_up(fd);
+    set_owner(number, Some(&FIXED));
+    number
+}
+
+/// The library will close it within this window.
+pub(super) fn release_fixed(fd: RawFd) {
+    let _lock = wiped::page().hidden.lock();
+    set_owner(fd, None);
 }
 
 #[inline]
 pub fn is_hidden(fd: RawFd) -> bool {
     OWNERS.get(fd as usize).is_some_and(|owner| !owner.load(Relaxed).is_null())
+}
+
+/// As [`is_hidden`], but never true of a number that we have just closed and the program has got.
+#[inline]
+pub fn is_still_hidden(fd: RawFd) -> bool {
+    is_hidden(fd) && {
+        let _guard = HookGuard::enter();
+        let _lock = wiped::page().hidden.lock();
+        is_hidden(fd)
+    }
 }
 
 /// In order.
@@ -96,8 +162,10 @@ pub(super) fn close_ancestors() {
     within(0..=RawFd::MAX).filter(|fd| !is_ours(fd)).for_each(close);
 }
 
-/// The program is about to use this number for a file of its own. Returns false if ours cannot move.
+/// The program is about to use this number for a file of its own. Until then it stays open, for
+/// threads that have yet to learn the new one. Returns false if ours cannot move.
 pub fn vacate(fd: RawFd) -> bool {
+    let _window = Window::for_copies();
     let _lock = wiped::page().hidden.lock();
     let moved = with_owner(fd, |owner| {
         let is_movable = !std::ptr::eq(owner, &FIXED);
@@ -129,9 +197,15 @@ fn raise(fd: RawFd) -> Result<RawFd> {
         .map_err(|errno| if errno == Errno::INVAL { Errno::MFILE } else { errno })
 }
 
+/// Leaves it where it is if no high number is free.
+fn move_up(fd: RawFd) -> RawFd {
+    raise(fd).inspect(|_| raw::close_fd(fd)).unwrap_or(fd)
+}
+
+/// In this order, so that the program never takes the number for free while it is still ours.
 fn close(fd: RawFd) {
-    set_owner(fd, None);
     raw::close_fd(fd);
+    set_owner(fd, None);
 }
 
 /// The caller must hold the lock, or be a child's only thread.

@@ -1,12 +1,13 @@
 //! Memory that is shared with other processes.
 
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, RawFd};
 
 use rsrust_shm::{Mapping, Ring};
 use rsrust_status::{Board, Failure};
 
 use super::cells::{self, SharedCells};
-use super::hidden::Hidden;
+use super::hidden::{Hidden, Transient};
+use super::window::Window;
 use super::wiped::Owned;
 use super::{Linux, raw};
 use crate::{RingBytes, Rings, SharedMemory};
@@ -15,9 +16,11 @@ impl SharedMemory for Linux {
     type Rings = Owned<Mapping>;
     type Cells<T: Copy + Send + 'static> = SharedCells<T>;
 
-    fn create_rings(capacity: usize) -> Result<(Self::Rings, OwnedFd), Failure> {
+    fn create_rings(capacity: usize) -> Result<(Self::Rings, Transient), Failure> {
         cells::reserve();
-        Mapping::create(capacity).map(|(mapping, file)| (Owned::new(mapping), file))
+        let window = Window::open();
+        let (mapping, file) = Mapping::create(capacity)?;
+        Ok((Owned::new(mapping), Transient::new(file, &window)))
     }
 
     fn open_rings(file: RawFd) -> Result<Self::Rings, Failure> {
@@ -33,6 +36,7 @@ impl SharedMemory for Linux {
     }
 
     fn create_board() -> Option<(Board, Hidden)> {
+        let _window = Window::open();
         let (board, file) = Board::create().ok()?;
         Some((board, Hidden::of(file.as_raw_fd()).ok()?))
     }

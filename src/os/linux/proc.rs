@@ -2,11 +2,13 @@
 
 use std::os::fd::AsRawFd;
 
-use rustix::fs::{Dir, Mode, OFlags};
+use rustix::fs::{Mode, OFlags, RawDir};
 use rustix::path::Arg;
 use rustix::process::{self, Pid, PidfdFlags};
 
-use super::Linux;
+use super::hidden::Transient;
+use super::window::Window;
+use super::{Linux, raw};
 use crate::{Errno, Result, Waits};
 
 /// Fields of /proc/PID/stat, counted from the one after the name.
@@ -17,6 +19,7 @@ const KERNEL_THREAD: u64 = 0x0020_0000;
 
 pub(super) fn has_ended(id: i32) -> bool {
     let Some(pid) = Pid::from_raw(id) else { return true };
+    let _window = Window::open();
     match process::pidfd_open(pid, PidfdFlags::empty()) {
         Ok(pidfd) => Linux::poll_now(pidfd.as_raw_fd(), libc::POLLIN) != 0,
         Err(_) if process::test_kill_process(pid) == Err(Errno::SRCH) => true,
@@ -54,9 +57,21 @@ pub(super) fn real_user(id: i32) -> Option<u32> {
 
 /// The entries of a folder under /proc whose names are numbers.
 pub fn numbered_entries<P: Arg>(path: P) -> Result<impl Iterator<Item = i32> + use<P>> {
-    let folder = rustix::fs::open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-    let entries = Dir::new(folder)?.map_while(|entry| entry.ok());
-    Ok(entries.filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok()))
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let folder = Transient::make(|| rustix::fs::open(path, flags, Mode::empty()))?;
+    let mut buffer = Vec::<u8>::with_capacity(4096);
+    let next_batch = move || {
+        let mut entries = RawDir::new(raw::borrow(folder.as_raw_fd()), buffer.spare_capacity_mut());
+        let mut numbers = Vec::new();
+        loop {
+            let entry = entries.next()?.ok()?;
+            numbers.extend(entry.file_name().to_str().ok().and_then(|it| it.parse::<i32>().ok()));
+            if entries.is_buffer_empty() {
+                return Some(numbers);
+            }
+        }
+    };
+    Ok(std::iter::from_fn(next_batch).flatten())
 }
 
 struct Stat(String);
@@ -73,6 +88,7 @@ impl Stat {
 
 fn read(path: impl Arg) -> Option<String> {
     let mut text = [0; 512];
+    let _window = Window::open();
     let file = rustix::fs::open(path, OFlags::CLOEXEC, Mode::empty()).ok()?;
     let len = rustix::io::read(file, &mut text).ok()?;
     Some(String::from_utf8_lossy(&text[..len]).into_owned())

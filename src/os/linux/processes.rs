@@ -1,11 +1,12 @@
 //! Other processes, and what a forked child takes over.
 
 use std::ffi::c_int;
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, RawFd};
 use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
 
+use super::hidden::Transient;
 use super::{Linux, hidden, holders, proc, raw, relay};
 use crate::{Processes, RelayJob, Result};
 
@@ -90,8 +91,11 @@ impl Processes for Linux {
     fn append_to(path: &Path, line: &str) {
         let flags =
             OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE | OFlags::CLOEXEC | OFlags::NOCTTY;
-        let file = rustix::fs::open(path, flags, Mode::from_raw_mode(0o666));
-        let _ = file.and_then(|file| rustix::io::write(file, line.as_bytes()));
+        // A pipe with no reader must not keep the window open.
+        let open = || rustix::fs::open(path, flags | OFlags::NONBLOCK, Mode::from_raw_mode(0o666));
+        let Ok(file) = Transient::make(open) else { return };
+        let _ = rustix::fs::fcntl_setfl(raw::borrow(file.as_raw_fd()), OFlags::APPEND);
+        let _ = rustix::io::write(raw::borrow(file.as_raw_fd()), line.as_bytes());
     }
 }
 

@@ -1,12 +1,6 @@
 //! errno, and the system calls that rustix does not offer in the form we need.
 
-use std::io::IoSliceMut;
 use std::os::fd::{BorrowedFd, RawFd};
-use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::Relaxed;
-
-use rustix::io::{ReadWriteFlags, preadv2};
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 
 use super::arch;
 use crate::{Errno, Result};
@@ -73,21 +67,6 @@ pub fn close_range(first: u32, last: u32, flags: u32) -> Result<()> {
     // SAFETY: no memory is passed.
     unsafe { syscall(libc::SYS_close_range, [first, last, flags].map(|arg| arg as usize)) }
         .map(drop)
-}
-
-/// Before Linux 6.4, a socket refuses `RWF_NOWAIT`. One of our own is asked, once.
-pub fn sockets_take_nowait() -> bool {
-    const UNKNOWN: u8 = 2;
-    static ANSWER: AtomicU8 = AtomicU8::new(UNKNOWN);
-    if ANSWER.load(Relaxed) == UNKNOWN
-        && let Ok(idle) =
-            socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC, None)
-    {
-        let read =
-            preadv2(idle, &mut [IoSliceMut::new(&mut [0])], u64::MAX, ReadWriteFlags::NOWAIT);
-        ANSWER.store((read != Err(Errno::OPNOTSUPP)).into(), Relaxed);
-    }
-    ANSWER.load(Relaxed) != 0
 }
 
 /// Makes `target` another name for `source`.

@@ -11,8 +11,10 @@ use rustix::mm::MapFlags;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
 
+use super::hidden::Transient;
 use super::raw::{self, syscall};
 use super::signals;
+use super::window::Window;
 use crate::{Errno, RelayJob, Result};
 
 /// The relay's numbers for its two sockets, and for the one on which its orders come.
@@ -57,8 +59,11 @@ pub(super) fn start(job: RelayJob<'_>, main: fn(RelayJob<'_>)) -> Result<()> {
 }
 
 fn execute(program: &Program, RelayJob { sockets, orders }: RelayJob<'_>) -> Result<()> {
+    let window = Window::open();
     let (ours, theirs) =
         net::socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+    let [ours, theirs] = [ours, theirs].map(|end| Transient::new(end, &window));
+    drop(window);
     let kept = [sockets[0], sockets[1], theirs.as_raw_fd()];
     let arguments = [c"rsrust-relay".as_ptr(), program.library.as_ptr(), ptr::null()];
     let environment = [program.search.as_ptr(), ptr::null()];
@@ -78,7 +83,7 @@ fn execute(program: &Program, RelayJob { sockets, orders }: RelayJob<'_>) -> Res
     })?;
     drop(theirs);
     let outcome = instruct(ours.as_raw_fd(), orders);
-    let _ = net::shutdown(&ours, Shutdown::Both);
+    let _ = net::shutdown(raw::borrow(ours.as_raw_fd()), Shutdown::Both);
     outcome
 }
 

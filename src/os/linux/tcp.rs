@@ -2,13 +2,15 @@
 
 use std::ffi::c_int;
 use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, RawFd};
 
 use libc::{IPPROTO_TCP, MSG_DONTWAIT, MSG_PEEK, MSG_TRUNC, SOL_SOCKET};
 use rsrust_status::Role;
 use rustix::net::{self, AddressFamily, SendFlags, Shutdown, SocketFlags, SocketType};
 
+use super::hidden::Transient;
 use super::raw::{borrow, syscall};
+use super::window::Window;
 use super::{Linux, blocking, pending_put};
 use crate::time::{MICROSECOND, NEVER, Nanos, SECOND};
 use crate::{Buffers, Counts, Descriptors, Errno, Queue, Result, Tcp, Waits};
@@ -184,6 +186,7 @@ impl Tcp for Linux {
 
     /// Connecting a datagram socket looks up the route and sends nothing.
     fn is_on_link(peer: SocketAddr) -> bool {
+        let _window = Window::open();
         let probe =
             net::socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None);
         probe.is_ok_and(|probe| {
@@ -192,13 +195,13 @@ impl Tcp for Linux {
         })
     }
 
-    fn bound_near(mut address: SocketAddr, nonblocking: bool) -> Result<OwnedFd> {
+    fn bound_near(mut address: SocketAddr, nonblocking: bool) -> Result<Transient> {
         let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
         let mut flags = SocketFlags::CLOEXEC;
         flags.set(SocketFlags::NONBLOCK, nonblocking);
-        let socket = net::socket_with(family, SocketType::STREAM, flags, None)?;
+        let socket = Transient::make(|| net::socket_with(family, SocketType::STREAM, flags, None))?;
         address.set_port(0);
-        net::bind(&socket, &address).map(|()| socket)
+        net::bind(borrow(socket.as_raw_fd()), &address).map(|()| socket)
     }
 
     fn connect(fd: RawFd, to: SocketAddr) -> Result<()> {
@@ -209,17 +212,20 @@ impl Tcp for Linux {
         host: SocketAddr,
         caller: RawFd,
         connect: impl FnOnce(SocketAddr) -> Result<()>,
-    ) -> Result<OwnedFd> {
-        let listener = Self::bound_near(host, false)?;
-        set(listener.as_raw_fd(), SOL_SOCKET, libc::SO_RCVTIMEO, [2_i64, 0]);
-        net::listen(&listener, 8)?;
+    ) -> Result<Transient> {
+        let listener = Self::bound_near(host, true)?;
+        net::listen(borrow(listener.as_raw_fd()), 8)?;
         connect(Self::local_address(listener.as_raw_fd())?)?;
         let canonical = |address: SocketAddr| (address.ip().to_canonical(), address.port());
         let expected = canonical(Self::local_address(caller)?);
         loop {
+            // An accept that waited would hold a number, and the window, all the while.
+            let mut entry =
+                [libc::pollfd { fd: listener.as_raw_fd(), events: libc::POLLIN, revents: 0 }];
+            rustix::io::retry_on_intr(|| Self::poll(&mut entry, 2 * SECOND))?;
             // Anyone may connect in this instant, and gets nothing.
-            let end =
-                rustix::io::retry_on_intr(|| net::accept_with(&listener, SocketFlags::CLOEXEC))?;
+            let accept = || net::accept_with(borrow(listener.as_raw_fd()), SocketFlags::CLOEXEC);
+            let end = Transient::make(accept)?;
             if Self::peer_address(end.as_raw_fd()).map(canonical) == Ok(expected) {
                 return Ok(end);
             }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::guard::{self, HookGuard};
 use super::mutex::RawMutex;
 use super::signals::{self, State};
-use super::{Linux, heap, proc, stacks};
+use super::{Linux, heap, proc, stacks, standard};
 use crate::{Errno, Result, Threads};
 
 type Work = Box<dyn FnOnce() + Send>;
@@ -28,7 +28,7 @@ impl Threads for Linux {
             // SAFETY: `spawn` made this box and gave it up.
             let work = *unsafe { Box::from_raw(argument.cast::<Work>()) };
             let _ = rustix::thread::set_name(c"rsrust");
-            work();
+            standard::as_own_thread(work);
             std::ptr::null_mut()
         }
         let (argument, mut thread) = (Box::into_raw(Box::new(work)), MaybeUninit::uninit());

@@ -8,7 +8,8 @@ use rsrust_rdma::{self as rdma, CmId, Event, ListenerId, PathOptions, Sizes, Spa
 use rsrust_status::Failure;
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use super::{Linux, cells, hidden};
+use super::window::Window;
+use super::{Linux, cells, for_verbs};
 use crate::{ConnectionManager, Errno, Stream, Verbs};
 
 impl Verbs for Linux {
@@ -16,6 +17,7 @@ impl Verbs for Linux {
     type Manager = rdma::ConnectionManager;
 
     fn has_device() -> bool {
+        let _window = Window::open();
         rdma::has_device()
     }
 
@@ -24,12 +26,13 @@ impl Verbs for Linux {
     }
 
     fn with_rsocket_settings(sizes: Sizes) -> Sizes {
+        let _window = Window::open();
         sizes.with_rsocket_settings()
     }
 
     fn open_manager() -> Result<Self::Manager, Failure> {
         cells::reserve();
-        rdma::ConnectionManager::new(&hidden::ForVerbs)
+        rdma::ConnectionManager::new(&for_verbs::ForVerbs)
     }
 
     fn random(bytes: &mut [u8]) -> crate::Result<()> {

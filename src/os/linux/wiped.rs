@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32};
 
 use rustix::mm::{self, Advice};
 
+use super::gate::Gate;
 use super::mutex::RawMutex;
 use super::{arch, raw};
 
@@ -23,6 +24,7 @@ pub struct Page {
     /// Held while that is being built.
     pub building: lock_api::Mutex<RawMutex, ()>,
     pub(super) hidden: lock_api::Mutex<RawMutex, ()>,
+    pub(super) gate: Gate,
     /// Whether the state beside it has been set up.
     pub(super) heap: lock_api::Mutex<RawMutex, (bool, HeapState)>,
     process: AtomicI32,

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::ptr;
 
 use rsrust_os::linux::guard::HookGuard;
-use rsrust_os::linux::{hidden, wiped};
+use rsrust_os::linux::{hidden, standard, wiped};
 
 use super::{before_exit, linking, relay};
 use crate::state;
@@ -30,6 +30,7 @@ extern "C" fn on_load() {
     state::start();
     if state::is_active() {
         wiped::start();
+        standard::start();
         hidden::make_room();
         super::go::attach();
         relay::note_program();

@@ -5,9 +5,9 @@ use std::ffi::c_int;
 use std::slice;
 
 use libc::{FD_SETSIZE, fd_set, sigset_t, timespec, timeval};
-use rsrust_os::Clock;
 use rsrust_os::linux::{Linux, proc, raw};
 use rsrust_os::time::{MICROSECOND, NEVER, Nanos, SECOND};
+use rsrust_os::{Clock, Descriptors};
 use rsrust_readiness::select::Sets;
 
 use super::readiness::{is_mask, serve, span_of};
@@ -122,9 +122,10 @@ fn effective_count(count: usize) -> usize {
     if is_programs(&(count as c_int - 1)) {
         return count;
     }
-    let highest = match proc::numbered_entries(c"/proc/thread-self/fd") {
-        Ok(numbers) => numbers.filter(is_programs).max(),
-        Err(_) => (FD_SETSIZE as c_int..count.min(1 << 16) as c_int).rfind(is_programs),
+    let list = || proc::numbered_entries(c"/proc/thread-self/fd");
+    let highest = match Linux::try_making_descriptors(list) {
+        Some(Ok(numbers)) => numbers.filter(is_programs).max(),
+        _ => (FD_SETSIZE as c_int..count.min(1 << 16) as c_int).rfind(is_programs),
     };
     count.min((highest.unwrap_or(0) as usize + 1).next_power_of_two().max(FD_SETSIZE))
 }

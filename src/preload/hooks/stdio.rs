@@ -8,7 +8,7 @@ use rsrust_os::linux::stdio::{self, File, Functions};
 use rsrust_os::linux::{guard, raw};
 use rsrust_status::Reason;
 
-use super::descriptors::release;
+use super::descriptors::closing;
 use super::pin;
 use super::{recv, send};
 use crate::table;
@@ -26,20 +26,20 @@ hooks! {
 
     fn fclose(stream: *mut FILE) -> c_int {
         // SAFETY: the program is about to close this stream, so it is open.
-        unsafe { descriptor_of(stream) }.filter(|_| !stdio::is_seen()).into_iter().for_each(release);
-        real()
+        match unsafe { descriptor_of(stream) } {
+            Some(fd) if !stdio::is_seen() => closing(fd, real),
+            _ => real(),
+        }
     }
 
     fn freopen(path: *const c_char, mode: *const c_char, stream: *mut FILE) -> *mut FILE {
         // SAFETY: as above.
-        unsafe { before_reopening(stream) };
-        real()
+        unsafe { reopen(stream, real) }
     }
 
     fn freopen64(path: *const c_char, mode: *const c_char, stream: *mut FILE) -> *mut FILE {
         // SAFETY: as above.
-        unsafe { before_reopening(stream) };
-        real()
+        unsafe { reopen(stream, real) }
     }
 }
 
@@ -56,23 +56,23 @@ unsafe fn descriptor_of(stream: *mut FILE) -> Option<c_int> {
     // SAFETY: the caller's promise.
     let fd = (!stream.is_null()).then(|| unsafe { libc::fileno(stream) });
     raw::set_errno(errno);
-    fd.filter(|fd| table::is_tracked(*fd))
+    fd.filter(|fd| *fd >= 0)
 }
 
-/// glibc will flush the stream, then put another file under its number.
+/// glibc will flush the stream, then put another file under its number, or else close that.
 ///
 /// # Safety
 /// `stream` must be open or null.
-unsafe fn before_reopening(stream: *mut FILE) {
+unsafe fn reopen(stream: *mut FILE, real: impl FnOnce() -> *mut FILE) -> *mut FILE {
     // SAFETY: the caller's promise.
-    unsafe {
-        if let Some(fd) = descriptor_of(stream) {
-            let errno = raw::errno();
-            libc::fflush(stream);
-            raw::set_errno(errno);
-            release(fd);
-        }
+    let Some(fd) = (unsafe { descriptor_of(stream) }) else { return real() };
+    if table::is_tracked(fd) {
+        let errno = raw::errno();
+        // SAFETY: as above.
+        unsafe { libc::fflush(stream) };
+        raw::set_errno(errno);
     }
+    closing(fd, real)
 }
 
 unsafe extern "C" fn read(file: *mut File, buffer: *mut c_void, len: isize) -> isize {
@@ -106,10 +106,7 @@ unsafe extern "C" fn write(file: *mut File, buffer: *const c_void, len: isize) -
 
 unsafe extern "C" fn close(file: *mut File) -> c_int {
     // SAFETY: glibc's own argument.
-    unsafe {
-        release((*file).fd);
-        stdio::glibc().map_or(-1, |glibc| (glibc.close)(file))
-    }
+    unsafe { closing((*file).fd, || stdio::glibc().map_or(-1, |glibc| (glibc.close)(file))) }
 }
 
 /// # Safety

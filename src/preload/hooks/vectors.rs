@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_void};
 
 use libc::{iovec, msghdr, off_t, socklen_t};
 use rsrust_os::Buffers;
-use rsrust_os::linux::raw;
+use rsrust_os::linux::nowait;
 use rsrust_status::Reason;
 
 use super::memory::is_plausible;
@@ -52,7 +52,7 @@ pub fn message_flags(fd: c_int, offset: off_t, flags: c_int) -> Option<c_int> {
         _ if offset != -1 => None,
         0 => Some(0),
         libc::RWF_NOWAIT => {
-            (table::is_tracked(fd) && raw::sockets_take_nowait()).then_some(libc::MSG_DONTWAIT)
+            (table::is_tracked(fd) && nowait::sockets_take_nowait()).then_some(libc::MSG_DONTWAIT)
         }
         // Each version of Linux accepts more of the others.
         _ => {

@@ -86,6 +86,14 @@ impl Descriptors for Sim {
     type Hidden = Owned;
     type Transient = Owned;
 
+    fn try_making_descriptors<T>(work: impl FnOnce() -> T) -> Option<T> {
+        Some(work())
+    }
+
+    fn first_number(file: &Owned) -> RawFd {
+        file.as_raw_fd()
+    }
+
     fn hide(fd: RawFd) -> Result<Owned> {
         let process = machine::current_process();
         on_file("hide", fd, |kernel, file| Owned::open(kernel, process, FIRST_HIDDEN, file))

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use rdma_sys::rdma_cm_event_type::{self, *};
 use rdma_sys::{rdma_addrinfo, rdma_event_channel};
 use rsrust_status::{Failure, Step};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::cm_library::CmLibrary;
 use super::{Id, address, created, set_nonblocking, succeeded};
@@ -41,16 +42,16 @@ unsafe impl Sync for Channel {}
 
 impl Channel {
     pub fn open(descriptors: &'static dyn Descriptors) -> Result<Arc<Self>, Failure> {
-        let library = CmLibrary::load()?;
+        let library = CmLibrary::load(descriptors)?;
         // SAFETY: the library is loaded, and nothing else knows the new channel yet.
-        unsafe {
+        descriptors.in_window(|| unsafe {
             let raw = created(Step::CreateChannel, (library.cm.rdma_create_event_channel)())?;
             let channel = Self { raw, descriptors, library };
             let fd = &mut (*raw.as_ptr()).fd;
             *fd = descriptors.adopt(*fd);
             set_nonblocking(Step::CreateChannel, *fd)?;
             Ok(Arc::new(channel))
-        }
+        })
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {
@@ -72,14 +73,23 @@ impl Channel {
         Ok(Id { raw: created(Step::CreateId, raw)?, space, channel: Arc::clone(self) })
     }
 
+    /// librdmacm opens a device when an event first brings an id to it.
     pub fn next_event(self: &Arc<Self>) -> Result<CmEvent, Failure> {
+        let mut entry = [PollFd::from_borrowed_fd(self.fd(), PollFlags::IN)];
+        if poll(&mut entry, Some(&Timespec::default())) == Ok(0) {
+            return Err(failure(Step::Connect, libc::EAGAIN));
+        }
+        self.descriptors.in_window(|| self.take_event())
+    }
+
+    fn take_event(self: &Arc<Self>) -> Result<CmEvent, Failure> {
         let (cm, mut raw) = (&self.library.cm, null_mut());
         // SAFETY: the event, its id and its private data are valid until it is acknowledged.
         unsafe {
             succeeded(Step::Connect, (cm.rdma_get_cm_event)(self.raw.as_ptr(), &mut raw))?;
             let (kind, id, carried) = ((*raw).event, (*raw).id, &(*raw).param.conn);
             if let Some(context) = NonNull::new((*id).verbs) {
-                self.library.notice(context, self.descriptors);
+                self.library.notice(context);
             }
             let private_data = match carried.private_data.cast::<u8>() {
                 data if data.is_null() => Vec::new(),
@@ -118,9 +128,9 @@ impl Channel {
 impl Drop for Channel {
     fn drop(&mut self) {
         // SAFETY: every id holds the channel, so none is left.
-        unsafe {
+        self.descriptors.in_window(|| unsafe {
             self.descriptors.release((*self.raw.as_ptr()).fd);
             (self.library.cm.rdma_destroy_event_channel)(self.raw.as_ptr());
-        }
+        });
     }
 }

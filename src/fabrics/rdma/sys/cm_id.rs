@@ -59,8 +59,9 @@ impl Id {
         let no_device = Failure::new(Step::OpenDevice, libc::ENODEV).because(Reason::NoDevice);
         let (verbs, shared) = (self.channel.library.verbs, self.context().ok_or(no_device)?);
         self.refuse_iwarp()?;
+        let descriptors = self.channel.descriptors;
         // SAFETY: the id keeps its context alive.
-        unsafe { Device::open(verbs, self.channel.descriptors, shared) }
+        descriptors.in_window(|| unsafe { Device::open(verbs, descriptors, shared) })
     }
 
     /// The port of `device` that this id is bound to.
@@ -98,9 +99,14 @@ impl Id {
         // Connections of an earlier listener may still hold the port. A second listener is
         // refused all the same.
         self.set_option(RDMA_OPTION_ID_REUSEADDR, 1_i32);
-        // SAFETY: the id is alive, and the address outlives the call.
-        succeeded(Step::Bind, unsafe { (cm.rdma_bind_addr)(raw, address.as_ptr()) })?;
-        self.notice_context();
+        // librdmacm opens a device when the first id reaches it.
+        self.channel.descriptors.in_window(|| {
+            // SAFETY: the id is alive, and the address outlives the call.
+            let bound =
+                succeeded(Step::Bind, unsafe { (cm.rdma_bind_addr)(raw, address.as_ptr()) });
+            self.notice_context();
+            bound
+        })?;
         self.refuse_iwarp()?;
         // SAFETY: the id is alive.
         succeeded(Step::Listen, unsafe { (cm.rdma_listen)(raw, BACKLOG) })
@@ -215,7 +221,7 @@ impl Id {
     fn notice_context(&self) {
         if let Some(context) = self.context() {
             // SAFETY: it is the context of this live id.
-            unsafe { self.channel.library.notice(context, self.channel.descriptors) };
+            unsafe { self.channel.library.notice(context) };
         }
     }
 

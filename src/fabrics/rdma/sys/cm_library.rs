@@ -8,10 +8,11 @@ use std::ptr::NonNull;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rdma_sys::ibv_context;
-use rsrust_status::Failure;
+use rsrust_status::{Failure, Step};
 use rustix::process::{Pid, getpid};
 
-use super::device::{DeviceKey, DeviceList, adopt_context, release_context};
+use super::created;
+use super::device::{DeviceKey, DeviceList, adopt_context, close_context, release_context};
 use super::library::{Cm, Handle, Verbs};
 use crate::Descriptors;
 
@@ -48,15 +49,37 @@ fn loaded() -> MutexGuard<'static, Option<Loaded>> {
 pub(super) struct CmLibrary {
     pub cm: Cm,
     pub verbs: &'static Verbs,
+    descriptors: &'static dyn Descriptors,
 }
 
 impl CmLibrary {
-    pub fn load() -> Result<Self, Failure> {
+    pub fn load(descriptors: &'static dyn Descriptors) -> Result<Self, Failure> {
+        let load = || Self::open(descriptors).map(|library| (library.start(), library));
+        // Given that variable, libibverbs opens a file as it starts, and keeps it.
+        let (started, library) = match std::env::var_os("VERBS_LOG_FILE") {
+            Some(_) => descriptors.in_window(load)?,
+            None => descriptors.apart(load)?,
+        };
+        started.map(|()| library)
+    }
+
+    /// The first channel makes both libraries read their files, and load the providers. It may
+    /// also wait five seconds for a missing device file.
+    fn start(&self) -> Result<(), Failure> {
+        // SAFETY: the library is loaded, and nothing else knows the channel.
+        unsafe {
+            let channel = created(Step::CreateChannel, (self.cm.rdma_create_event_channel)())?;
+            (self.cm.rdma_destroy_event_channel)(channel.as_ptr());
+        }
+        Ok(())
+    }
+
+    fn open(descriptors: &'static dyn Descriptors) -> Result<Self, Failure> {
         crate::host::check_before_loading()?;
         let verbs = Verbs::load()?;
         let mut slot = loaded();
         if let Some(inherited) = slot.take_if(|state| state.process != getpid()) {
-            inherited.forget_parent(verbs);
+            inherited.forget_parent(verbs, descriptors);
         }
         let state = match &mut *slot {
             Some(state) => state,
@@ -71,14 +94,15 @@ impl CmLibrary {
         };
         let cm = Cm::find_in(&state.handle)?;
         state.users += 1;
-        Ok(Self { cm, verbs })
+        Ok(Self { cm, verbs, descriptors })
     }
 
     /// Adopts the descriptors of one of librdmacm's contexts, the first time it is seen.
     ///
     /// # Safety
     /// `raw` must be the context of a live id.
-    pub unsafe fn notice(&self, raw: NonNull<ibv_context>, descriptors: &'static dyn Descriptors) {
+    pub unsafe fn notice(&self, raw: NonNull<ibv_context>) {
+        let descriptors = self.descriptors;
         let mut slot = loaded();
         let Some(state) = slot.as_mut().filter(|state| !state.is_foreign) else { return };
         // SAFETY: the id keeps the context alive.
@@ -86,7 +110,7 @@ impl CmLibrary {
         if state.contexts.iter().all(|known| known.device != device) {
             // SAFETY: as above.
             unsafe { adopt_context(raw, descriptors) };
-            let _devices = DeviceList::new(self.verbs);
+            let _devices = DeviceList::new(self.verbs, descriptors);
             state.contexts.push(Context { raw, device, descriptors, _devices });
         }
     }
@@ -101,12 +125,12 @@ impl CmLibrary {
         for context in state.contexts.extract_if(.., |context| context.device == device) {
             // SAFETY: the id keeps the context alive. With -1 in their place, librdmacm's later
             // calls on it fail instead of reaching another file.
-            unsafe {
+            context.descriptors.in_window(|| unsafe {
                 release_context(context.raw, context.descriptors);
                 for fd in disown(context.raw).into_iter().filter(|fd| *fd >= 0) {
                     rustix::io::close(fd);
                 }
-            }
+            });
         }
     }
 
@@ -123,15 +147,15 @@ impl Drop for CmLibrary {
         let Some(state) = slot.as_mut() else { return };
         state.users = state.users.saturating_sub(1);
         if let Some(state) = slot.take_if(|state| state.users == 0 && state.wants_unload) {
-            *slot = state.unload(self.verbs);
+            *slot = state.unload(self.verbs, self.descriptors);
         }
     }
 }
 
 impl Loaded {
     /// Returns the state again if the program holds the library too.
-    fn unload(mut self, verbs: &'static Verbs) -> Option<Self> {
-        self.drop_removed_devices(verbs);
+    fn unload(mut self, verbs: &'static Verbs, descriptors: &dyn Descriptors) -> Option<Self> {
+        self.drop_removed_devices(verbs, descriptors);
         // SAFETY: the last user is gone.
         unsafe { self.handle.close() };
         if Handle::is_loaded(NAME) {
@@ -139,16 +163,13 @@ impl Loaded {
         }
         for context in self.contexts {
             // SAFETY: the context's owner has been unloaded without closing it.
-            unsafe {
-                release_context(context.raw, context.descriptors);
-                (verbs.ibv_close_device)(context.raw.as_ptr());
-            }
+            unsafe { close_context(verbs, context.raw, context.descriptors) };
         }
         None
     }
 
-    fn forget_parent(mut self, verbs: &'static Verbs) {
-        self.drop_removed_devices(verbs);
+    fn forget_parent(mut self, verbs: &'static Verbs, descriptors: &dyn Descriptors) {
+        self.drop_removed_devices(verbs, descriptors);
         for context in &self.contexts {
             // SAFETY: the context is alive, and its descriptors were closed after the fork.
             unsafe { disown(context.raw) };
@@ -158,8 +179,8 @@ impl Loaded {
     }
 
     /// librdmacm may have freed the context of a device that went away unnoticed.
-    fn drop_removed_devices(&mut self, verbs: &'static Verbs) {
-        let present = DeviceList::new(verbs);
+    fn drop_removed_devices(&mut self, verbs: &'static Verbs, descriptors: &dyn Descriptors) {
+        let present = DeviceList::new(verbs, descriptors);
         self.contexts.retain(|context| present.contains(context.device));
     }
 }

@@ -46,8 +46,13 @@ impl Completions {
         let (verbs, context) = (device.verbs, device.context.as_ptr());
         // SAFETY: the context is open, and nothing else knows the new channel yet.
         unsafe {
-            let channel =
-                created(Step::CreateCompChannel, (verbs.ibv_create_comp_channel)(context))?;
+            let channel = device.descriptors.in_window(|| {
+                let channel =
+                    created(Step::CreateCompChannel, (verbs.ibv_create_comp_channel)(context))?;
+                let fd = &mut (*channel.as_ptr()).fd;
+                *fd = device.descriptors.adopt(*fd);
+                Ok::<_, Failure>(channel)
+            })?;
             let mut this = Self {
                 device: Arc::clone(device),
                 channel,
@@ -56,7 +61,6 @@ impl Completions {
                 peeked: None,
             };
             let channel = channel.as_ptr();
-            (*channel).fd = device.descriptors.adopt((*channel).fd);
             set_nonblocking(Step::CreateCompChannel, (*channel).fd)?;
             let vector = device.next_vector();
             let queue = (verbs.ibv_create_cq)(context, entries as i32, token as _, channel, vector);
@@ -136,11 +140,13 @@ impl Drop for Completions {
                 (verbs.ibv_destroy_cq)(self.queue);
             }
             let fd = (*self.channel.as_ptr()).fd;
-            self.device.descriptors.release(fd);
-            // On a removed device the queue cannot be destroyed, and then neither can this.
-            if (verbs.ibv_destroy_comp_channel)(self.channel.as_ptr()) != 0 {
-                rustix::io::close(fd);
-            }
+            self.device.descriptors.in_window(|| {
+                self.device.descriptors.release(fd);
+                // On a removed device the queue cannot be destroyed, and then neither can this.
+                if (verbs.ibv_destroy_comp_channel)(self.channel.as_ptr()) != 0 {
+                    rustix::io::close(fd);
+                }
+            });
         }
     }
 }

@@ -37,10 +37,10 @@ pub(super) struct DeviceList {
 }
 
 impl DeviceList {
-    pub fn new(verbs: &'static Verbs) -> Self {
+    pub fn new(verbs: &'static Verbs, descriptors: &dyn Descriptors) -> Self {
         let mut count = 0;
         // SAFETY: `count` outlives the call.
-        let raw = unsafe { (verbs.ibv_get_device_list)(&mut count) };
+        let raw = descriptors.in_window(|| unsafe { (verbs.ibv_get_device_list)(&mut count) });
         Self { verbs, raw, count: if raw.is_null() { 0 } else { count as usize } }
     }
 
@@ -61,7 +61,7 @@ impl Drop for DeviceList {
 
 pub(crate) struct Device {
     pub(super) verbs: &'static Verbs,
-    pub(super) descriptors: &'static dyn Descriptors,
+    pub descriptors: &'static dyn Descriptors,
     pub(super) context: NonNull<ibv_context>,
     /// Null only while `open` is failing.
     pub(super) domain: *mut ibv_pd,
@@ -151,8 +151,7 @@ impl Drop for Device {
             if !self.domain.is_null() {
                 (self.verbs.ibv_dealloc_pd)(self.domain);
             }
-            release_context(self.context, self.descriptors);
-            (self.verbs.ibv_close_device)(self.context.as_ptr());
+            close_context(self.verbs, self.context, self.descriptors);
         }
     }
 }
@@ -167,6 +166,20 @@ pub(super) unsafe fn adopt_context(context: NonNull<ibv_context>, to: &dyn Descr
             *fd = to.adopt(*fd);
         }
     }
+}
+
+/// # Safety
+/// The context must be alive and adopted, and must not be used again.
+pub(super) unsafe fn close_context(
+    verbs: &Verbs,
+    context: NonNull<ibv_context>,
+    descriptors: &dyn Descriptors,
+) {
+    // SAFETY: the caller vouches for the context.
+    descriptors.in_window(|| unsafe {
+        release_context(context, descriptors);
+        (verbs.ibv_close_device)(context.as_ptr());
+    });
 }
 
 /// # Safety
