@@ -17,7 +17,7 @@ pub const CASES: &[Case] = cases![
     half_closed_by_the_client,
     half_closed_by_the_server,
     half_closed_peer_is_killed,
-    one_poll_spares_the_wake_bytes,
+    polls_spare_the_wake_bytes,
     file_and_peek_are_counted,
     closed_by_a_child_of_vfork
 ];
@@ -186,9 +186,8 @@ fn half_closed_peer_is_killed(pair: &Pair) {
 }
 
 /// Each message is there before it is asked for, so nothing later shows how the program waits.
-fn one_poll_spares_the_wake_bytes(pair: &Pair) {
+fn polls_spare_the_wake_bytes(pair: &Pair) {
     let socket = pair.connection();
-    pair.both(|| note!(socket.poll(IN, 0)));
     let pass_each_way = || {
         for side in [Side::A, Side::B] {
             pair.both(|| match pair.side == side {
@@ -201,6 +200,7 @@ fn one_poll_spares_the_wake_bytes(pair: &Pair) {
         }
     };
     let is_spared = |_| {
+        pair.both(|| _ = socket.poll(IN, 0));
         let ours = socket.tcp_bytes_during(|| (0..8).for_each(|_| pass_each_way()));
         !pair.expects_lane || ours + pair.channel.exchange(ours).unwrap() == 0
     };
