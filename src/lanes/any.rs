@@ -74,6 +74,7 @@ impl<O: Os> Lane for AnyLane<O> {
         fn remove_watcher([&mut]);
         fn channel_fired([&mut]);
         fn heard_from_peer([&mut], now: Nanos);
+        fn check_options([&mut], state: &mut StreamState);
         fn check_peer([&mut], state: &mut StreamState);
         #[verbs] fn saw_end([&mut], state: &mut StreamState, by_reset: bool);
         fn retire([&mut], state: &mut StreamState, reason: Reason);

@@ -16,6 +16,7 @@ pub struct Budget {
 #[derive(Default)]
 struct Account {
     used: AtomicUsize,
+    grants: AtomicUsize,
     /// The address space of shared rings, most of which is never touched.
     mapped: AtomicUsize,
     /// The version of the latest peer on shared memory, plus one.
@@ -36,6 +37,11 @@ impl Budget {
     #[inline]
     pub fn limit(&self) -> usize {
         self.settings.memory_budget
+    }
+
+    /// How many lanes draw on it.
+    pub fn lanes(&self) -> usize {
+        self.account.grants.load(Relaxed)
     }
 
     pub fn mapped(&self) -> usize {
@@ -88,6 +94,7 @@ impl Budget {
     /// For a lane that exists already and cannot be refused.
     pub fn overdraw(&self, bytes: usize) -> Grant {
         self.account.used.fetch_add(bytes, Relaxed);
+        self.account.grants.fetch_add(1, Relaxed);
         Grant { budget: self.clone(), bytes, mapped: 0 }
     }
 }
@@ -121,6 +128,7 @@ impl Grant {
 impl Drop for Grant {
     fn drop(&mut self) {
         self.budget.account.used.fetch_sub(self.bytes, Relaxed);
+        self.budget.account.grants.fetch_sub(1, Relaxed);
         self.budget.account.mapped.fetch_sub(self.mapped, Relaxed);
     }
 }

@@ -72,6 +72,8 @@ pub struct Waiters {
     pub on_channel: bool,
     /// Every waiter can be made to watch the channel.
     pub all_reachable: bool,
+    /// The program may be waiting in a way that we do not see.
+    pub may_be_unseen: bool,
 }
 
 /// What, beside the kernel's socket, a sleeper must watch.
@@ -241,6 +243,8 @@ pub trait Lane {
 
     // Ending
 
+    /// Retires the lane if it cannot do as the socket's options now say.
+    fn check_options(&mut self, _: &mut StreamState) {}
     /// Asks the kernel whether the peer has died.
     fn check_peer(&mut self, _: &mut StreamState) {}
     /// The kernel's stream has ended.

@@ -8,7 +8,22 @@ use rsrust_os::Os;
 use rsrust_os::time::Nanos;
 use rustix::fs::OFlags;
 
-const TINY_BUFFER: c_int = 32 << 10;
+/// A lane holds at least this much, whatever the program asks.
+const LEAST_BOUND: usize = 32 << 10;
+/// What a TCP receiver takes in before its buffer has grown.
+const FIRST_WINDOW: usize = 64 << 10;
+/// The bits of SO_BUF_LOCK.
+const SEND_BUFFER_LOCKED: c_int = 1;
+const RECEIVE_BUFFER_LOCKED: c_int = 2;
+
+/// Options that we saw the program set, and that the kernel does not always tell of.
+#[derive(Clone, Copy, Default)]
+pub struct OptionsSeen {
+    pub send_buffer: bool,
+    pub receive_buffer: bool,
+    /// One for TCP-MD5 or TCP-AO.
+    pub key: bool,
+}
 
 /// When calls on the socket wait, and for how long: a copy of the kernel's state.
 #[derive(Clone, Copy, Default)]
@@ -16,8 +31,6 @@ pub struct Blocking {
     pub nonblocking: bool,
     pub recv_timeout: Nanos,
     pub send_timeout: Nanos,
-    /// The program has shrunk SO_SNDBUF, and counts on being held back early.
-    pub tiny_buffer: bool,
 }
 
 impl Blocking {
@@ -26,14 +39,52 @@ impl Blocking {
             nonblocking: O::status_flags(fd).contains(OFlags::NONBLOCK),
             recv_timeout: O::timeout(fd, libc::SO_RCVTIMEO),
             send_timeout: O::timeout(fd, libc::SO_SNDTIMEO),
-            tiny_buffer: O::int_option(fd, SOL_SOCKET, libc::SO_SNDBUF) <= TINY_BUFFER,
         }
+    }
+}
+
+/// The most bytes that the program lets wait in each direction. Each is a power of two.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Bounds {
+    pub outgoing: usize,
+    pub incoming: usize,
+}
+
+impl Default for Bounds {
+    fn default() -> Self {
+        Self { outgoing: Self::NONE, incoming: Self::NONE }
+    }
+}
+
+impl Bounds {
+    pub const NONE: usize = 1 << 31;
+
+    pub fn of<O: Os>(fd: RawFd, seen: OptionsSeen) -> Self {
+        let size = |level, name| O::int_option(fd, level, name).cast_unsigned() as usize;
+        // The kernel tunes a buffer until it is set, and tells which it is from Linux 5.14.
+        let locks = O::int_option(fd, SOL_SOCKET, libc::SO_BUF_LOCK);
+        let mut bounds = Self::default();
+        if seen.receive_buffer || locks & RECEIVE_BUFFER_LOCKED != 0 {
+            bounds.incoming = size(SOL_SOCKET, libc::SO_RCVBUF);
+        }
+        if seen.send_buffer || locks & SEND_BUFFER_LOCKED != 0 {
+            bounds.outgoing = size(SOL_SOCKET, libc::SO_SNDBUF);
+        }
+        if let unsent @ 1.. = size(IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT) {
+            bounds.outgoing = bounds.outgoing.min(unsent + FIRST_WINDOW);
+        }
+        // The kernel times only bytes that it holds, so it must get those that a reader leaves.
+        if size(IPPROTO_TCP, libc::TCP_USER_TIMEOUT) > 0 {
+            bounds.outgoing = bounds.outgoing.min(2 * FIRST_WINDOW);
+        }
+        let round = |bytes: usize| bytes.clamp(LEAST_BOUND, Self::NONE).next_power_of_two();
+        Self { outgoing: round(bounds.outgoing), incoming: round(bounds.incoming) }
     }
 }
 
 /// The program's values of the options that a lane sets for itself. Wake bytes must not wait for
 /// Nagle or a cork, and a death with bytes in flight must show as a reset.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Overridden {
     nodelay: bool,
     cork: bool,
@@ -80,6 +131,16 @@ impl Overridden {
             (SOL_SOCKET, SO_LINGER) => Some((self.linger, 2)),
             _ => None,
         }
+    }
+
+    /// The same for a socket on which nothing is overridden.
+    pub fn get_from_kernel<O: Os>(
+        fd: RawFd,
+        level: c_int,
+        name: c_int,
+    ) -> Option<([c_int; 2], usize)> {
+        let (_, count) = Self::default().get(level, name)?;
+        Some((O::option(fd, level, name).ok()?, count))
     }
 
     /// Returns whether the option is one of the flags, which the kernel must not be told of.

@@ -1,6 +1,5 @@
 //! What a TCP socket says of the way to its peer.
 
-use std::ffi::c_int;
 use std::os::fd::RawFd;
 
 use libc::{IP_MTU, IP_TOS, IPPROTO_IP, IPPROTO_IPV6, IPV6_MTU, IPV6_TCLASS};
@@ -9,10 +8,6 @@ use rsrust_rdma::PathOptions;
 
 /// TCP sets these bits of the traffic class for itself.
 const ECN: u8 = 3;
-
-pub fn is_traffic_class(level: c_int, name: c_int) -> bool {
-    [(IPPROTO_IP, IP_TOS), (IPPROTO_IPV6, IPV6_TCLASS)].contains(&(level, name))
-}
 
 #[derive(Clone, Copy)]
 pub struct PathSource {

@@ -10,7 +10,9 @@ use rsrust_status::{Failure, Reason, Role, Step};
 
 use crate::candidate::Candidate;
 use crate::opening::{MISSED, Recorded};
+use crate::options::Bounds;
 use crate::path::PathSource;
+use crate::protection;
 use crate::resources::Resources;
 use crate::service::{Command, Request, SocketId, Traffic};
 use crate::shm::folder::{Pairing, Syn};
@@ -144,6 +146,10 @@ impl<O: Os> Setup<O> {
             }
             Stage::Rdma { requested } => {
                 let source = PathSource { is_ipv6: peer.is_ipv6(), tos: policy.tos };
+                let path = source.read::<O>(state.fd);
+                if let Err(failure) = protection::check::<O>(state, [local, peer], path) {
+                    return Outcome::Failed(failure);
+                }
                 let request = Request {
                     handle: attempt.socket,
                     role,
@@ -154,7 +160,8 @@ impl<O: Os> Setup<O> {
                     required: policy.mode == Mode::Require,
                     trusts_hosts: policy.trust_hosts,
                     source,
-                    path: source.read::<O>(state.fd),
+                    path,
+                    bounds: Bounds::of::<O>(state.fd, state.options_seen),
                     traffic: Traffic { sent: state.tcp_sent, received: state.tcp.read },
                 };
                 let submitted = resources.mailbox.submit(Command::Connect(request));

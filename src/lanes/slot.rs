@@ -7,8 +7,9 @@ use rsrust_os::{Errno, Os};
 use rsrust_status::Failure;
 
 use crate::any::AnyLane;
+use crate::heartbeat;
 use crate::lane::{Effects, Lane};
-use crate::options::{Blocking, Overridden};
+use crate::options::Overridden;
 use crate::remote::RemoteLane;
 use crate::resources::Resources;
 use crate::resume::AwaitedResume;
@@ -56,7 +57,8 @@ impl<O: Os> Slot<O> {
     pub fn install(&mut self, lane: AnyLane<O>, state: &mut StreamState) {
         debug_assert!(!state.has_lane());
         state.overridden.get_or_insert_with(|| Overridden::begin::<O>(state.fd));
-        (state.blocking, state.retiring) = (Blocking::of::<O>(state.fd), None);
+        state.read_options::<O>();
+        (state.retiring, state.heartbeat_due) = (None, O::after(heartbeat::SHORTEST));
         self.replace(Some(lane), state);
     }
 

@@ -5,10 +5,11 @@ use std::os::fd::RawFd;
 
 use rsrust_lane::ring::{Receiver, Sender};
 use rsrust_lane::{Corrupt, Next, TcpView};
+use rsrust_os::time::Nanos;
 use rsrust_os::{Counts, Errno, Os, Result};
 use rsrust_status::{Reason, Role};
 
-use crate::options::{Blocking, Overridden};
+use crate::options::{Blocking, Bounds, OptionsSeen, Overridden};
 use crate::resume::AwaitedResume;
 
 /// Which processes can use the connection's lane.
@@ -60,7 +61,11 @@ pub struct StreamState {
     pub(crate) ring: RingState,
     /// The TCP offset at which a resume record may come.
     pub(crate) resume: Option<(u64, AwaitedResume)>,
+    /// When a send must next put a byte on TCP.
+    pub(crate) heartbeat_due: Nanos,
     pub(crate) blocking: Blocking,
+    pub(crate) bounds: Bounds,
+    pub(crate) options_seen: OptionsSeen,
     pub(crate) overridden: Option<Overridden>,
 }
 
@@ -170,8 +175,17 @@ impl StreamState {
 
     pub fn options_may_have_changed<O: Os>(&mut self) {
         if self.has_lane() {
-            self.blocking = Blocking::of::<O>(self.fd);
+            self.read_options::<O>();
         }
+    }
+
+    pub(crate) fn read_options<O: Os>(&mut self) {
+        self.blocking = Blocking::of::<O>(self.fd);
+        self.bounds = Bounds::of::<O>(self.fd, self.options_seen);
+    }
+
+    pub fn options_seen(&mut self) -> &mut OptionsSeen {
+        &mut self.options_seen
     }
 
     pub fn overridden(&mut self) -> Option<&mut Overridden> {

@@ -27,6 +27,13 @@ pub fn socket<O: Os>(process: &Process<O>, id: SocketId, reason: Reason) {
     }
 }
 
+/// As [`socket`], but a lane may come again, unless unread bytes have needed a relay.
+pub fn for_now<O: Os>(process: &Process<O>, id: SocketId, reason: Reason) {
+    if stop_lane(process, id, reason).is_some_and(|mut conn| conn.socket().has_lane()) {
+        socket(process, id, reason);
+    }
+}
+
 /// As [`socket`], for a socket or an epoll set.
 pub fn descriptor<O: Os>(process: &Process<O>, fd: RawFd, reason: Reason) {
     process.table().socket(fd).inspect(|id| socket(process, *id, reason));

@@ -10,6 +10,7 @@ pub mod exec;
 pub mod exit;
 pub mod fork;
 pub mod hand_over;
+pub mod options;
 pub mod relay;
 
 use std::sync::Arc;

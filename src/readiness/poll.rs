@@ -82,8 +82,8 @@ fn leave_to_kernel<O: Os>(
 ) -> Option<Option<Watch>> {
     let conn = match registry.find(id) {
         Some(Locked::Young(mut young)) => {
-            if reading {
-                young.socket().watch(may_sleep);
+            if reading && may_sleep {
+                young.socket().watch();
             }
             return Some((reading && may_sleep).then_some(Watch::BEFORE_ANY_LANE));
         }
@@ -92,10 +92,8 @@ fn leave_to_kernel<O: Os>(
     };
     let Some(mut conn) = conn else { return Some(None) };
     let socket = conn.socket();
-    (!socket.has_lane() && !socket.state().has_error()).then(|| {
-        survey(socket, reading, false);
-        (reading && may_sleep).then(|| socket.waiting().watch(true, false))
-    })
+    (!socket.has_lane() && !socket.state().has_error())
+        .then(|| (reading && may_sleep).then(|| socket.waiting().watch(true, false)))
 }
 
 fn find_socket<O: Os>(registry: &Registry<O>, entry: &pollfd) -> Option<SocketId> {

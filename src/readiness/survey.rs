@@ -15,11 +15,12 @@ pub struct Survey {
 /// `writing`.
 #[inline]
 pub fn survey<O: Os>(socket: &mut Socket<O>, reading: bool, writing: bool) -> Option<Survey> {
-    if reading {
-        socket.waiting().note_seen();
-    }
     if !socket.has_lane() {
         return None;
+    }
+    // A wait before the lane may have been for a handshake, and says nothing of later ones.
+    if reading {
+        socket.waiting().note_seen();
     }
     socket.waiting().invite();
     let exact = socket.refresh();

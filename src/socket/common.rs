@@ -85,6 +85,10 @@ pub enum StandIn {
 #[derive(Clone, Copy, Default)]
 pub struct Waiters {
     pub evidence: Evidence,
+    /// Its latest receive gave EAGAIN, and it has not begun a wait that we see.
+    pub was_turned_away: bool,
+    /// It has had to be woken from a wait that we did not see, so only one that we do counts now.
+    pub has_slept_unseen: bool,
     /// Threads that are asleep until there is something to read.
     pub threads: u32,
     /// Memberships of epoll sets that count on the kernel to report the socket.
@@ -103,6 +107,8 @@ pub enum Evidence {
     None,
     /// It makes receives that would block.
     Likely,
+    /// It follows one that fails with another at once.
+    Spinning,
     /// It has waited for bytes in one of our hooks.
     Seen,
 }

@@ -34,7 +34,7 @@ pub use common::EntryChange;
 pub use context::Context;
 pub use lending::{Lending, Recall};
 pub use opening::FirstBytes;
-pub use options::{ControlData, Options, TCP_INQ, needs_kernel};
+pub use options::{ControlData, Decision, Options, TCP_INQ, TCP_ULP, TLS, decide};
 pub use promotion::Promoter;
 pub use reader::{Reader, Receive};
 pub use rsrust_lanes::{Direction, SocketId};

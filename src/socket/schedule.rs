@@ -113,6 +113,11 @@ impl Schedule {
         (self.attempts, self.work, self.next_work) = (0, BUSY, BUSY);
     }
 
+    /// What stood in the way may be gone.
+    pub fn start_over(&mut self) {
+        (self.paused_until, self.setbacks) = (0, 0);
+    }
+
     pub fn lane_ended(&mut self, reason: Reason, lived: Nanos, now: Nanos) {
         if lived > SECOND {
             self.setbacks = 0;

@@ -199,6 +199,18 @@ impl<O: Os> Socket<O> {
         self.stream.step(|lane, state| lane.shed(state));
     }
 
+    /// For a receive that is about to give EAGAIN, on a socket in no epoll set of ours. The program may
+    /// wait next where we do not see, so the kernel must hear of the next bytes. Returns whether some
+    /// have come already.
+    pub fn prepare_for_unseen_wait(&mut self) -> bool {
+        if self.reader().linger() {
+            return true;
+        }
+        self.reader().note_turned_away();
+        self.waiting().invite();
+        self.reader().lane_is_readable()
+    }
+
     /// Asks the kernel whether the peer has died, which a lane may not show.
     pub fn check_peer(&mut self) {
         self.stream.step(|lane, state| lane.check_peer(state));

@@ -76,7 +76,8 @@ impl<O: Os> Waiting<'_, O> {
     /// The program waits for bytes in a way that we see.
     #[inline]
     pub fn note_seen(&mut self) {
-        self.stream.common.waiters.evidence = Evidence::Seen;
+        let waiters = &mut self.stream.common.waiters;
+        (waiters.evidence, waiters.was_turned_away) = (Evidence::Seen, false);
     }
 
     /// Tells the lane who waits. After asking to be woken, look at the lane again before sleeping.
@@ -86,12 +87,15 @@ impl<O: Os> Waiting<'_, O> {
         let current = counts.on_channel.0 == generation;
         let on_channel = if current { counts.on_channel.1 } else { 0 };
         let blind_threads = counts.threads - if current { counts.threads_on_channel } else { 0 };
+        let enough = if counts.has_slept_unseen { Evidence::Seen } else { Evidence::Likely };
         let waiters = Waiters {
             on_socket: counts.threads + counts.members > on_channel
-                || counts.evidence != Evidence::Seen
+                || counts.evidence < Evidence::Spinning
+                || counts.was_turned_away
                 || counts.share_a_set && on_channel > 0,
             on_channel: on_channel > 0,
-            all_reachable: counts.evidence != Evidence::None
+            may_be_unseen: counts.evidence != Evidence::Seen || counts.was_turned_away,
+            all_reachable: counts.evidence >= enough
                 && blind_threads == 0
                 && counts.members == *self.own_members,
         };

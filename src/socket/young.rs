@@ -8,7 +8,7 @@ use rsrust_lanes::{Direction, Recorder, SocketId};
 use rsrust_os::{Buffers, Os};
 use rsrust_status::{Board, Failure, Path, Role};
 
-use crate::common::{Common, Evidence};
+use crate::common::Common;
 use crate::context::Context;
 use crate::report::Report;
 use crate::schedule::{first_attempt, work_of};
@@ -24,7 +24,6 @@ pub struct Young {
     received: Flow,
     /// Threads in poll or select, until there is something to read.
     sleepers: u32,
-    evidence: Evidence,
     /// It has an entry on the status board.
     is_reported: bool,
     pub(crate) opening: Recorder,
@@ -41,7 +40,7 @@ struct Flow {
 impl Young {
     #[inline]
     pub fn new<O: Os>(context: &Context<O>, id: SocketId, fd: RawFd) -> Self {
-        let (sent, received, evidence, is_reported, opening) = Default::default();
+        let (sent, received, is_reported, opening) = Default::default();
         let first_attempt = first_attempt(context.settings()) as u32;
         Self {
             id,
@@ -52,7 +51,6 @@ impl Young {
             sent,
             received,
             sleepers: 0,
-            evidence,
             is_reported,
             opening,
         }
@@ -127,11 +125,10 @@ impl Young {
         self.sent.is_shut |= write;
     }
 
-    /// For a thread that asks whether there is something to read. One that may sleep is
-    /// counted until [`Self::unwatch`].
+    /// Counts a thread that may sleep until there is something to read, until [`Self::unwatch`].
     #[inline]
-    pub fn watch(&mut self, may_sleep: bool) {
-        (self.evidence, self.sleepers) = (Evidence::Seen, self.sleepers + u32::from(may_sleep));
+    pub fn watch(&mut self) {
+        self.sleepers += 1;
     }
 
     #[inline]
@@ -166,7 +163,7 @@ impl Young {
             [self.received.bytes, self.sent.bytes],
             [self.received.calls, self.sent.calls],
         );
-        (waiters.threads, waiters.evidence) = (self.sleepers, self.evidence);
+        waiters.threads = self.sleepers;
     }
 
     #[inline]

@@ -12,7 +12,11 @@ pub const CASES: &[Case] = cases![
     greeting_is_written_inline,
     every_read_is_inline,
     every_wait_is_an_inline_poll,
-    every_wait_is_an_inline_epoll
+    every_wait_is_an_inline_epoll,
+    only_the_handshake_waits_through_libc,
+    spins_and_then_waits_inline,
+    empty_reads_between_inline_waits,
+    waits_through_libc_and_then_inline
 ];
 
 const MESSAGES: usize = 300;
@@ -86,10 +90,7 @@ fn waits_inline(pair: &Pair, socket: Fd, mut is_woken: impl FnMut() -> bool) {
 
 fn every_wait_is_an_inline_poll(pair: &Pair) {
     let socket = pair.connection();
-    waits_inline(pair, socket, || {
-        let mut entry = [PollFd::from_borrowed_fd(socket.round_libc(), PollFlags::IN)];
-        event::poll(&mut entry, Some(&PATIENCE)) == Ok(1)
-    });
+    waits_inline(pair, socket, || is_woken_inline(socket));
 }
 
 fn every_wait_is_an_inline_epoll(pair: &Pair) {
@@ -99,4 +100,77 @@ fn every_wait_is_an_inline_epoll(pair: &Pair) {
     waits_inline(pair, socket, || {
         epoll::wait(&set, &mut [epoll::Event { flags, data }], Some(&PATIENCE)) == Ok(1)
     });
+}
+
+fn is_woken_inline(socket: Fd) -> bool {
+    let mut entry = [PollFd::from_borrowed_fd(socket.round_libc(), PollFlags::IN)];
+    event::poll(&mut entry, Some(&PATIENCE)) == Ok(1)
+}
+
+fn only_the_handshake_waits_through_libc(pair: &Pair) {
+    let socket = pair.connection();
+    pair.both(|| note!(socket.poll(IN, 0)));
+    waits_inline(pair, socket, || is_woken_inline(socket));
+}
+
+/// Each of `b`'s bytes comes when `a` has long been asleep.
+fn wakes_for_each_byte(pair: &Pair, socket: Fd, before_waiting: impl Fn()) {
+    for _ in 0..3 {
+        pair.a(&before_waiting);
+        let wait = || note!(is_woken_inline(socket), socket.read(1));
+        pair.a_woken_by_b(wait, || socket.send_all(b"x"));
+    }
+}
+
+fn read_in_vain(socket: Fd, times: usize) {
+    (0..times).for_each(|_| assert!(socket.read(64).is_err()));
+}
+
+/// Spins for every message, until the kernel's counters show a lane.
+fn reach_lane_by_spinning(pair: &Pair) -> Fd {
+    let socket = pair.connection();
+    socket.make_nonblocking();
+    let receive = || {
+        let mut length = 0;
+        while length < KIB {
+            length += socket.read(KIB - length).map_or(0, |data| data.0.len());
+        }
+    };
+    let round_trips = || {
+        for _ in 0..4 {
+            pair.pick(|| socket.send_all(&pattern(KIB)), receive);
+            pair.pick(receive, || socket.send_all(&pattern(KIB)));
+        }
+    };
+    loop {
+        let over_tcp = socket.tcp_bytes_during(round_trips);
+        if pair.number_from_a(|| over_tcp) < KIB || !pair.expects_lane {
+            return socket;
+        }
+    }
+}
+
+fn spins_and_then_waits_inline(pair: &Pair) {
+    let socket = reach_lane_by_spinning(pair);
+    wakes_for_each_byte(pair, socket, || read_in_vain(socket, 1000));
+}
+
+/// Its last receive before each wait found a byte.
+fn empty_reads_between_inline_waits(pair: &Pair) {
+    let socket = reach_lane_by_spinning(pair);
+    pair.a(|| {
+        for _ in 0..20 {
+            read_in_vain(socket, 1);
+            thread::sleep(Duration::from_millis(1));
+        }
+    });
+    wakes_for_each_byte(pair, socket, || ());
+}
+
+fn waits_through_libc_and_then_inline(pair: &Pair) {
+    let socket = pair.lane();
+    pair.a(|| socket.make_nonblocking());
+    wakes_for_each_byte(pair, socket, || ());
+    pair.a(|| note!(socket.poll(IN, 1)));
+    wakes_for_each_byte(pair, socket, || read_in_vain(socket, 1));
 }

@@ -16,6 +16,7 @@ mod connecting;
 mod descriptors;
 mod epoll;
 mod event_order;
+mod every_option;
 mod exec;
 mod failed_calls;
 mod fine_print;
@@ -75,6 +76,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         descriptors::CASES,
         epoll::CASES,
         event_order::CASES,
+        every_option::CASES,
         exec::CASES,
         failed_calls::CASES,
         fine_print::CASES,

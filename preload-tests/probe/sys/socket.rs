@@ -73,6 +73,13 @@ impl Fd {
         call!(setsockopt(self.0, level, name, (&raw const value).cast(), length))
     }
 
+    pub fn attach_filter_that_passes_all(self) -> Result {
+        let mut steps = [sock_filter { code: (BPF_RET | BPF_K) as u16, jt: 0, jf: 0, k: u32::MAX }];
+        let program = sock_fprog { len: 1, filter: steps.as_mut_ptr() };
+        let length = size_of_val(&program) as socklen_t;
+        call!(setsockopt(self.0, SOL_SOCKET, SO_ATTACH_FILTER, (&raw const program).cast(), length))
+    }
+
     pub fn option(self, level: c_int, name: c_int) -> Result<c_int> {
         let (mut value, mut length) = (0, size_of::<c_int>() as socklen_t);
         call!(getsockopt(self.0, level, name, (&raw mut value).cast(), &mut length)).map(|_| value)

@@ -4,19 +4,19 @@ mod atomics;
 pub mod doorbell;
 pub mod fd_passing;
 pub mod folder;
-mod link;
 #[allow(unsafe_code)]
 mod mapping;
 mod owner;
 #[allow(unsafe_code)]
 mod prefetch;
 pub mod rendezvous;
+mod route;
 #[allow(unsafe_code)]
 mod sys;
 
-pub use link::is_behind_virtual_link;
 pub use mapping::{MAX_RING, MIN_RING, Mapping, Ring};
 pub use owner::{has_peer_closed, owner_of_peer};
+pub use route::{is_behind_virtual_link, route_mtu};
 
 use rsrust_status::{Failure, Reason, Step};
 use rustix::io::Errno;

@@ -8,6 +8,7 @@ use rsrust_os::{Os, SharedMemory};
 use rsrust_rdma::{CmId, PathOptions};
 use rsrust_status::{Failure, Reason, Role};
 
+use crate::options::Bounds;
 use crate::path::PathSource;
 
 /// Names one connection of a process. It stops matching when that connection closes.
@@ -47,6 +48,7 @@ pub struct Request {
     /// With no key, take a peer that proves nothing.
     pub trusts_hosts: bool,
     pub traffic: Traffic,
+    pub(crate) bounds: Bounds,
     /// Where `path` came from.
     pub(crate) source: PathSource,
     pub path: PathOptions,

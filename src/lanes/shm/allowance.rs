@@ -7,7 +7,7 @@ use rsrust_lane::ring::{FIRST_EXTENT, Memory, VERSION};
 use rsrust_status::Failure;
 
 use crate::budget::{Budget, Grant};
-use crate::options::Blocking;
+use crate::options::Bounds;
 use crate::state::StreamState;
 
 /// About what TCP buffers.
@@ -16,8 +16,6 @@ const MIDDLING: usize = 256 << 10;
 const SHALLOW: usize = 32 << 10;
 /// For a peer whose rings do not grow.
 const LARGEST_FIXED: usize = 1 << 20;
-/// How much of a ring is used for a program that asked for a tiny send buffer.
-const TINY_WINDOW: usize = 32 << 10;
 /// Fresh pages cost more than a short wait, so a sender that can wait grows a ring beyond this size
 /// only when its reader has paused.
 const EAGER_REACH: usize = 1 << 20;
@@ -82,16 +80,13 @@ impl Allowance {
 
     /// How far it may grow without being [widened](crate::Lane::widen).
     #[inline]
-    pub fn reach_for(&self, blocking: Blocking) -> usize {
-        self.reach().min(match blocking {
-            Blocking { tiny_buffer: true, .. } => TINY_WINDOW,
-            Blocking { nonblocking: true, .. } => usize::MAX,
-            _ => EAGER_REACH,
-        })
+    pub fn reach_for(&self, state: &StreamState) -> usize {
+        let can_wait = !state.blocking.nonblocking && state.bounds.outgoing == Bounds::NONE;
+        self.reach().min(if can_wait { EAGER_REACH } else { state.bounds.outgoing })
     }
 
     pub fn can_widen(&self, state: &StreamState) -> bool {
-        !state.blocking.tiny_buffer && state.ring.sender.extent() < self.reach()
+        state.ring.sender.extent() < self.reach().min(state.bounds.outgoing)
     }
 
     /// How many of `wanted` bytes fit in the outgoing ring's next record.
@@ -102,12 +97,12 @@ impl Allowance {
         state: &mut StreamState,
         wanted: usize,
     ) -> Result<usize, Corrupt> {
-        let sender = &mut state.ring.sender;
-        let room = sender.room(ring, wanted, self.reach_for(state.blocking))?;
-        match state.blocking.tiny_buffer {
-            true => Ok(room.min(TINY_WINDOW.saturating_sub(sender.backlog(ring)?))),
-            false => Ok(room),
+        let reach = self.reach_for(state);
+        let room = state.ring.sender.room(ring, wanted, reach)?;
+        if !is_beyond_bound(state) {
+            return Ok(room);
         }
+        Ok(room.min(state.bounds.outgoing.saturating_sub(state.ring.sender.backlog(ring)?)))
     }
 
     #[inline]
@@ -117,4 +112,10 @@ impl Allowance {
             self.grant.raise_to(extent + FIRST_EXTENT);
         }
     }
+}
+
+/// Whether the outgoing ring has grown to hold more than the program now allows.
+#[inline]
+pub fn is_beyond_bound(state: &StreamState) -> bool {
+    state.ring.sender.extent() > state.bounds.outgoing
 }

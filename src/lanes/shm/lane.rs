@@ -8,8 +8,9 @@ use rsrust_os::{Buffers, Errno, Interruption, Os, RingBytes, Rings};
 use rsrust_status::{Path, Reason};
 use rustix::net::Shutdown;
 
-use super::allowance::Allowance;
+use super::allowance::{Allowance, is_beyond_bound};
 use super::end::{End, PIECE};
+use crate::heartbeat;
 use crate::lane::{Carried, Cursor, Effects, Lane, PEER_CHECK, Waiters, Wake, begin_retiring};
 use crate::state::StreamState;
 
@@ -18,16 +19,18 @@ const STALL: Nanos = 25 * MILLISECOND;
 /// One that takes nothing for this long has paused, and its ring may be widened.
 const PAUSE: Nanos = 200 * MICROSECOND;
 const OFFER_LIFE: Nanos = SECOND;
+/// A peer that is alive does not show that the connection is, so the kernel is asked this often.
+const KERNEL_CHECK: Nanos = 20 * MILLISECOND;
 
 pub struct ShmLane<O: Os> {
     pub(super) end: End<O>,
     effects: Option<Effects>,
     /// Since when the peer has had our offer, until it takes it.
     offered: Option<Nanos>,
-    /// When the kernel was last asked about the peer on behalf of a sender.
+    /// When the peer was last known to be there, for a sender.
     checked: Nanos,
-    /// The next record must find out whether a peer that has sent its FIN is still there.
-    probes: bool,
+    /// When the kernel last said so.
+    asked: Nanos,
     /// The traffic at the last sweep.
     swept_at: Option<u64>,
     allowance: Allowance,
@@ -36,7 +39,7 @@ pub struct ShmLane<O: Os> {
 impl<O: Os> ShmLane<O> {
     pub(super) fn new(end: End<O>, allowance: Allowance, offered: Option<Nanos>) -> Box<Self> {
         let (effects, swept_at) = (None, None);
-        Box::new(Self { end, effects, offered, checked: 0, probes: false, swept_at, allowance })
+        Box::new(Self { end, effects, offered, checked: 0, asked: 0, swept_at, allowance })
     }
 
     /// Follows an offer until it is taken, or has been ignored for too long.
@@ -168,21 +171,26 @@ impl<O: Os> Lane for ShmLane<O> {
     fn check_peer_if_due(&mut self, state: &mut StreamState, now: Nanos, sending: bool) {
         if now.saturating_sub(self.checked) < PEER_CHECK {
             return;
-        } else if let Some(time) = self.heard_lately(now) {
+        } else if let Some(time) = self.heard_lately(now)
+            && now < self.asked + KERNEL_CHECK
+        {
             return self.checked = time;
         }
         // A wake byte finds out by itself whether the peer is alive.
         let sends_byte = self.end.waking().sends_byte(self.end.outgoing().gate());
         if !(sending && self.offered.is_none() && sends_byte) {
-            (self.checked, self.probes) = (now, sending);
+            (self.checked, self.asked) = (now, now);
+            // Only a byte on TCP can find out that a peer died after its FIN.
+            if sending && self.end.peer_has_finished() {
+                state.heartbeat_due = now;
+            }
             self.check_peer(state);
         }
     }
 
     #[inline]
     fn window(&self, state: &StreamState) -> usize {
-        let extent = if state.blocking.tiny_buffer { 0 } else { state.ring.sender.extent() };
-        self.allowance.reach_for(state.blocking).max(extent)
+        self.allowance.reach_for(state).max(state.ring.sender.extent()).min(state.bounds.outgoing)
     }
 
     #[inline(always)]
@@ -193,7 +201,7 @@ impl<O: Os> Lane for ShmLane<O> {
         if !state.is_open_for_sending() || !state.ring.sender.admitted(&self.end.outgoing()) {
             return None;
         }
-        if state.ring.sender.fits(&self.end.outgoing(), wanted) && !state.blocking.tiny_buffer {
+        if state.ring.sender.fits(&self.end.outgoing(), wanted) && !is_beyond_bound(state) {
             return Some(wanted);
         }
         let ring = self.end.outgoing();
@@ -214,7 +222,7 @@ impl<O: Os> Lane for ShmLane<O> {
         let (ring, len) = (self.end.outgoing(), from.left());
         let is_plain = len <= PIECE
             && now.saturating_sub(self.checked) < PEER_CHECK
-            && !(self.probes | state.blocking.tiny_buffer | state.retiring.is_some())
+            && !((now >= state.heartbeat_due) | is_beyond_bound(state) | state.retiring.is_some())
             && state.is_open_for_sending()
             && state.ring.sender.admitted(&ring)
             && state.ring.sender.fits(&ring, len);
@@ -232,12 +240,13 @@ impl<O: Os> Lane for ShmLane<O> {
         room: usize,
         now: Nanos,
     ) -> Carried {
-        // Only a byte on TCP can find out that a peer died after its FIN.
-        let insist = std::mem::take(&mut self.probes) && self.end.peer_has_finished();
-        let waking = if insist { Waking::Always } else { self.end.waking() };
-        let blocking = state.blocking;
-        let reach = || self.allowance.reach_for(blocking);
-        let carried = self.end.send(state, from, (room, reach), (waking, now));
+        let waking = if now >= state.heartbeat_due { Waking::Always } else { self.end.waking() };
+        let reach = self.allowance.reach_for(state);
+        let carried = self.end.send(state, from, (room, || reach), (waking, now));
+        if carried.by_tcp > 0 {
+            let lanes = self.allowance.budget().lanes();
+            state.heartbeat_due = now + heartbeat::on_shared_memory(lanes);
+        }
         self.allowance.pay_for(state.ring.sender.extent());
         carried
     }
@@ -300,7 +309,7 @@ impl<O: Os> Lane for ShmLane<O> {
     fn heard_from_peer(&mut self, now: Nanos) {
         // After its FIN, the death of a peer makes no event.
         if !self.end.peer_has_finished() {
-            self.checked = self.checked.max(now);
+            (self.checked, self.asked) = (self.checked.max(now), self.asked.max(now));
         }
     }
 

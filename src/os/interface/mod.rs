@@ -7,6 +7,7 @@ mod files;
 mod memory;
 mod processes;
 mod rendezvous;
+mod routes;
 mod tcp;
 mod threads;
 mod verbs;
@@ -19,6 +20,7 @@ pub use files::Files;
 pub use memory::{Cells, Interruption, RingBytes, Rings, SharedMemory, Ticket};
 pub use processes::{Processes, RelayJob};
 pub use rendezvous::{Offer, Rendezvous};
+pub use routes::Routes;
 pub use tcp::{Counts, Queue, Tcp};
 pub use threads::{Mutex, MutexGuard, Threads};
 pub use verbs::{CmEvent, ConnectionManager, Stream, Verbs};
@@ -35,6 +37,7 @@ pub trait Os:
     + SharedMemory
     + Processes
     + Rendezvous
+    + Routes
     + Verbs
     + Sized
     + 'static

@@ -27,6 +27,7 @@ mod processes;
 pub mod raw;
 pub mod relay;
 mod rendezvous;
+mod routes;
 pub mod signals;
 mod stacks;
 pub mod standard;

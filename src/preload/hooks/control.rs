@@ -6,12 +6,15 @@
 use std::ffi::{c_int, c_ulong, c_void};
 
 use libc::socklen_t;
+use rsrust_process::{hand_over, options};
+use rsrust_socket::{Decision, SocketId, decide};
 use rsrust_status::Reason;
 
 use super::descriptors::duplicate;
 use super::memory::is_plausible;
 use super::pin;
-use super::{control_data, int_outcome, to_libc, with_lane, with_socket};
+use super::{control_data, int_outcome, to_libc, with_lane, with_process, with_socket};
+use crate::state::Process;
 use crate::table;
 
 const SIOCATMARK: c_ulong = 0x8905;
@@ -29,24 +32,22 @@ hooks! {
         len: socklen_t,
     ) -> c_int {
         control_data::note_option(level, name);
-        if table::socket(fd).is_none() || !is_plausible(value) || len == 0 {
-            return real();
-        }
-        // SAFETY: the program's own value, of at least this length.
-        let int = (len as usize >= size_of::<c_int>())
-            .then(|| unsafe { value.cast::<c_int>().read_unaligned() });
-        if rsrust_socket::needs_kernel(level, name, int.unwrap_or(0)) {
-            leave_to_kernel(fd);
-        }
-        if table::mature_socket(fd).is_none() {
+        let Some(id) = table::socket(fd) else { return real() };
+        match decide(level, name) {
+            Decision::Irrelevant => return real(),
             // A lane that came meanwhile may have saved the old value, so then it is set again.
-            match real() {
+            Decision::Served if table::mature_socket(fd).is_none() => match real() {
                 0 if table::mature_socket(fd).is_some() => {}
                 result => return result,
-            }
+            },
+            _ => {}
         }
-        let set = |int| with_socket(fd, |it| it.options().set(level, name, int, || int_outcome(real())));
-        int.and_then(set).map_or_else(real, |outcome| to_libc(outcome) as c_int)
+        let has_int = is_plausible(value) && len as c_int >= size_of::<c_int>() as c_int;
+        // SAFETY: the program's own value, of at least this length.
+        let int = has_int.then(|| unsafe { value.cast::<c_int>().read_unaligned() });
+        with_process(|process| options::set(process, id, (level, name), int, || int_outcome(real())))
+            .flatten()
+            .map_or_else(real, |outcome| to_libc(outcome) as c_int)
     }
 
     fn getsockopt(
@@ -57,20 +58,19 @@ hooks! {
         len: *mut socklen_t,
     ) -> c_int {
         if (level, name) == (libc::IPPROTO_TCP, TCP_ZEROCOPY_RECEIVE) {
-            leave_to_kernel(fd);
+            pin::because(fd, Reason::Unsupported);
         }
-        if table::socket(fd).is_none() || !is_plausible(value) || !is_plausible(len) {
-            return real();
+        let own = || with_socket(fd, |socket| socket.options().get(level, name));
+        let (before, result) = (own(), real());
+        // A socket that was young may have got a lane meanwhile, whose value the kernel has shown.
+        if let (0, Some(Some((ints, count)))) = (result, before.or_else(own)) {
+            // SAFETY: the kernel has just written `len`, and that many bytes of `value`.
+            unsafe {
+                let written = (*len as usize).min(count * size_of::<c_int>());
+                value.cast::<u8>().copy_from(ints.as_ptr().cast(), written);
+            }
         }
-        // SAFETY: the program's own buffer, of which no more than its stated length is written.
-        unsafe {
-            let own =
-                ((*len as c_int) >= 0).then(|| with_socket(fd, |it| it.options().get(level, name))?);
-            let Some((ints, count)) = own.flatten() else { return real() };
-            *len = (*len).min((count * size_of::<c_int>()) as socklen_t);
-            value.cast::<u8>().copy_from(ints.as_ptr().cast(), *len as usize);
-        }
-        0
+        result
     }
 
     fn fcntl(fd: c_int, command: c_int, argument: usize) -> c_int {
@@ -119,17 +119,15 @@ hooks! {
     }
 }
 
-/// The kernel must have every byte, those already on the lane too.
-fn leave_to_kernel(fd: c_int) {
-    pin::because(fd, Reason::Unsupported);
-}
-
 /// A change of the socket's file status flags. Only the kernel can send SIGIO.
 fn change_mode(fd: c_int, signals: bool, real: impl Fn() -> c_int) -> c_int {
+    let in_process = |work: &dyn Fn(&Process, SocketId)| {
+        table::mature_socket(fd).and_then(|id| with_process(|process| work(process, id)))
+    };
     if signals {
-        leave_to_kernel(fd);
+        in_process(&|process, id| hand_over::for_now(process, id, Reason::Unsupported));
     }
     let result = real();
-    with_socket(fd, |socket| socket.options().may_have_changed());
+    in_process(&|process, id| options::flags_were_set(process, id, signals));
     result
 }

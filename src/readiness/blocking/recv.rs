@@ -130,6 +130,10 @@ fn from_lane<O: Os>(call: &mut Call<'_, O>, into: &mut Buffers<'_>, flags: c_int
             O::nap(MILLISECOND);
         }
         if !blocks {
+            let (socket, members) = call.conn()?.parts();
+            if members.is_empty() && socket.prepare_for_unseen_wait() {
+                continue;
+            }
             return Err(Errno::AGAIN);
         }
         call.deadline()?;

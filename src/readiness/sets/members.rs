@@ -8,7 +8,7 @@ use libc::{EPOLL_CTL_DEL, epoll_event};
 use rsrust_os::{Os, Result};
 use rsrust_socket::{Effects, EntryChange, Socket};
 
-use super::member::{Lag, Member, READ};
+use super::member::{Lag, Member};
 use super::membership::Membership;
 use super::set::{Owner, Set, SocketIds};
 
@@ -201,12 +201,7 @@ impl<O: Os> Members<O> {
     ) {
         self.0.reserve_exact(1);
         self.0.push(Member::new(set, fd, event));
-        self.each(socket, None, |it| {
-            if event.events & READ != 0 && !it.member.set.is_dormant() {
-                it.socket.waiting().note_seen();
-            }
-            it.renew(event);
-        });
+        self.each(socket, None, |it| it.renew(event));
     }
 
     /// Takes over a relative's change to an entry that we have too.

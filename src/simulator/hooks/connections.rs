@@ -6,7 +6,7 @@ use std::os::fd::RawFd;
 
 use rsrust_os::time::{NEVER, Nanos};
 use rsrust_os::{Result, Tcp};
-use rsrust_process::{connections, descriptors};
+use rsrust_process::{connections, descriptors, options};
 use rsrust_socket::{Socket, SocketId};
 use rsrust_status::Role;
 use rustix::net::Shutdown;
@@ -89,18 +89,23 @@ impl Libc {
 
     /// Its first int.
     pub fn option(self, fd: RawFd, level: c_int, name: c_int) -> c_int {
-        let own = self.with_socket(fd, |socket| socket.options().get(level, name)).flatten();
-        own.map_or_else(|| Sim::int_option(fd, level, name), |([value, _], _)| value)
+        let own = || self.with_socket(fd, |socket| socket.options().get(level, name));
+        let (before, real) = (own(), Sim::int_option(fd, level, name));
+        before.or_else(own).flatten().map_or(real, |([value, _], _)| value)
     }
 
     pub fn set_option<const N: usize>(self, fd: RawFd, level: c_int, name: c_int, to: [c_int; N]) {
-        assert!(!rsrust_socket::needs_kernel(level, name, to[0]), "the model has no such option");
         let real = || (Sim::set_option(fd, level, name, to), Ok(0)).1;
-        if self.note(|process| process.table().mature_socket(fd)).flatten().is_none() {
+        let is_mature =
+            || self.note(|process| process.table().mature_socket(fd)).flatten().is_some();
+        if !is_mature() {
             real().expect("set an option");
         }
-        let set = self.with_socket(fd, |socket| socket.options().set(level, name, to[0], real));
-        set.transpose().expect("set an option");
+        if is_mature() {
+            self.with_id(fd, |process, id| {
+                options::set(process, id, (level, name), Some(to[0]), real)
+            });
+        }
     }
 
     /// SIOCOUTQ, and what a recvmsg would be told beside its bytes.

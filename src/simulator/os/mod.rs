@@ -7,6 +7,7 @@ mod manager;
 mod processes;
 mod rendezvous;
 mod rings;
+mod routes;
 mod stream;
 mod tcp;
 mod threads;

@@ -176,7 +176,8 @@ impl Tcp for Sim {
                 }
                 (SOL_SOCKET, libc::SO_SNDBUF | libc::SO_RCVBUF) => [1 << 20, 0],
                 (SOL_SOCKET, libc::SO_RCVLOWAT) => [1, 0],
-                (SOL_SOCKET, libc::SO_PEEK_OFF) => [-1, 0],
+                (SOL_SOCKET, libc::SO_PEEK_OFF | libc::SO_MAX_PACING_RATE) => [-1, 0],
+                (libc::IPPROTO_IP, libc::IP_MTU) => [super::routes::MTU, 0],
                 (SOL_SOCKET, libc::SO_DOMAIN) => [libc::AF_INET, 0],
                 (SOL_SOCKET, libc::SO_PROTOCOL) => [IPPROTO_TCP, 0],
                 _ => [0; 2],

@@ -174,8 +174,7 @@ pub fn check_options(job: &Job) {
         2 => libc.set_option(job.fd, libc::IPPROTO_TCP, libc::TCP_CORK, [0]),
         _ => libc.inspect(job.fd),
     }
-    // Asked twice, since a lane may come between the hook's look and the real call.
-    let lingers = (0..2).all(|_| libc.option(job.fd, libc::SOL_SOCKET, libc::SO_LINGER) != 0);
+    let lingers = libc.option(job.fd, libc::SOL_SOCKET, libc::SO_LINGER) != 0;
     // A relay sets one on the real socket, which a holder may still have.
     let is_excused =
         scene(|scene| scene.was_struck || scene.excuse.is_some() || scene.has_had_relay());

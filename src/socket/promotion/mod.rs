@@ -10,7 +10,7 @@ use rsrust_settings::{Mode, Settings};
 use rsrust_status::{Failure, Reason, Role, Step};
 
 use crate::common::Standing;
-use crate::options::has_kernel_option;
+use crate::options::{NEEDS_KERNEL, needs_kernel};
 use crate::schedule::Schedule;
 use crate::stream::{Stream, cannot_share};
 
@@ -98,10 +98,13 @@ impl<O: Os> Promoter<'_, O> {
             } else if self.stream.common.is_adopted && self.tcp_traffic() < GREETINGS {
             } else if let Standing::Lent(_) = self.stream.common.standing {
                 self.own.loan_check = context.is_active() && context.may_search(now);
-            } else if context.is_active() {
-                self.step(now, count);
-            } else {
+            } else if !context.is_active() {
                 self.own.schedule.set_back(now);
+            } else if count == 1 && needs_kernel::<O>(self.stream.fd()) {
+                self.cancel();
+                self.fail(NEEDS_KERNEL);
+            } else {
+                self.step(now, count);
             }
         })
     }
@@ -161,6 +164,17 @@ impl<O: Os> Promoter<'_, O> {
         }
     }
 
+    /// The socket's options have changed, and may no longer keep it on TCP.
+    pub fn recheck(&mut self) {
+        if self.is_kept_by_options() {
+            self.own.schedule.start_over();
+        }
+    }
+
+    fn is_kept_by_options(&self) -> bool {
+        self.stream.failure().is_some_and(|failure| failure.step == Step::CheckOptions)
+    }
+
     /// The route was a stand-in's.
     pub fn forget_route(&mut self) {
         self.cancel();
@@ -175,8 +189,9 @@ impl<O: Os> Promoter<'_, O> {
         }
         let matches = self.stream.state().check_counts::<O>();
         self.stream.common.unchecked = matches.map(|known| known.is_none());
-        if has_kernel_option::<O>(self.stream.fd()) {
-            self.stream.pin(Reason::Unsupported);
+        if needs_kernel::<O>(self.stream.fd()) {
+            self.stream.note_failure(NEEDS_KERNEL);
+            return false;
         } else if matches.contains(&Some(false)) {
             self.stream.pin(Reason::UnseenIo);
         }

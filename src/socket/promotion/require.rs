@@ -16,6 +16,7 @@ impl<O: Os> Promoter<'_, O> {
         self.own.setup.as_ref().is_some_and(|setup| setup.route().policy.mode == Mode::Require)
             && !self.stream.state().has_had_lane()
             && !self.stream.common.is_adopted
+            && !self.is_kept_by_options()
             && !matches!(self.stream.common.standing, Standing::Lent(_))
             && (!self.own.has_met_peer
                 || self.stream.failure().is_some_and(|it| it.reason == Reason::Untrusted))

@@ -13,6 +13,10 @@ use crate::stream::Stream;
 
 /// A program that finds nothing this often in a row is polling the socket itself.
 const POLLING: u32 = 8;
+/// One that comes back this soon has not slept in between.
+const AT_ONCE: Nanos = MICROSECOND;
+/// How long its receive looks for bytes, which then need no wake byte, before it gives EAGAIN.
+const LINGER: Nanos = 4 * MICROSECOND;
 /// This many receives of at most this size, with no send between, are a stream of small messages.
 const STREAM: u32 = 64;
 const SMALL: usize = 512;
@@ -35,6 +39,10 @@ pub struct Habits {
     had_news: bool,
     /// Receives in a row that found nothing.
     empty_reads: u32,
+    /// The time, and the thread's count of calls, when one last gave EAGAIN.
+    turned_away_at: (Nanos, u32),
+    /// How many of those in a row were followed by another at once.
+    prompt_returns: u32,
     /// Receives since the last send.
     streak: u32,
 }
@@ -60,6 +68,9 @@ impl<O: Os> Reader<'_, O> {
         self.habits.had_news = std::mem::take(&mut self.habits.kernel_has_news);
         let ask = self.habits.had_news || !blocks && self.check_is_due();
         let before = into.done();
+        if self.stream.common.waiters.was_turned_away {
+            self.note_return();
+        }
         self.keep_distance(into.left());
         let ended = self.fill(into, how, ask);
 
@@ -70,10 +81,46 @@ impl<O: Os> Reader<'_, O> {
         habits.empty_reads = if found { 0 } else { habits.empty_reads.saturating_add(1) };
         habits.streak = habits.streak.saturating_add(found.into());
         let evidence = &mut self.stream.common.waiters.evidence;
-        if *evidence != Evidence::Seen && (blocks || habits.empty_reads >= POLLING) {
-            *evidence = if found { Evidence::Likely } else { Evidence::Seen };
+        if blocks && !found {
+            *evidence = Evidence::Seen;
+        } else if blocks || habits.empty_reads >= POLLING {
+            *evidence = Evidence::Likely.max(*evidence);
         }
         ended || self.stream.state().has_error()
+    }
+
+    /// The program is back after EAGAIN.
+    fn note_return(&mut self) {
+        let (habits, waiters) = (&mut *self.habits, &mut self.stream.common.waiters);
+        let (time, calls) = habits.turned_away_at;
+        let is_prompt =
+            O::hook_calls() == calls.wrapping_add(1) && O::now().saturating_sub(time) < AT_ONCE;
+        habits.prompt_returns = if is_prompt { habits.prompt_returns.saturating_add(1) } else { 0 };
+        waiters.was_turned_away = false;
+        if habits.prompt_returns >= POLLING {
+            waiters.evidence = Evidence::Spinning.max(waiters.evidence);
+        } else if !is_prompt {
+            // Whatever it was seen to do before, it has waited elsewhere this time.
+            waiters.evidence = Evidence::Likely.min(waiters.evidence);
+        }
+    }
+
+    /// For a receive that is about to give EAGAIN. If the program would only call again, waits a
+    /// moment for it, and returns whether bytes have come.
+    pub(crate) fn linger(&mut self) -> bool {
+        if self.habits.prompt_returns < POLLING || !self.is_silent() {
+            return false;
+        }
+        let until = O::after(LINGER);
+        while self.is_silent() && O::now() < until {
+            O::relax();
+        }
+        self.lane_is_readable()
+    }
+
+    pub(crate) fn note_turned_away(&mut self) {
+        self.stream.common.waiters.was_turned_away = true;
+        self.habits.turned_away_at = (O::now(), O::hook_calls());
     }
 
     /// A short cut to [`Self::receive`] for bytes that are on the lane. Returns whether it took some,
@@ -81,8 +128,12 @@ impl<O: Os> Reader<'_, O> {
     #[inline(always)]
     pub fn receive_at_once(&mut self, into: &mut Buffers<'_>) -> bool {
         let common = &self.stream.common;
-        let is_seen = common.waiters.evidence == Evidence::Seen;
-        if !is_seen | common.counts_in_doubt | self.stream.shared.is_some() {
+        let is_seen = common.waiters.evidence >= Evidence::Spinning;
+        if !is_seen
+            | common.waiters.was_turned_away
+            | common.counts_in_doubt
+            | self.stream.shared.is_some()
+        {
             return false;
         }
         self.keep_distance(into.left());
@@ -105,7 +156,7 @@ impl<O: Os> Reader<'_, O> {
     /// Whether a receive that found nothing is certain to find nothing again.
     #[inline(always)]
     pub fn is_silent(&self) -> bool {
-        self.stream.common.waiters.evidence == Evidence::Seen
+        self.stream.common.waiters.evidence >= Evidence::Spinning
             && self.stream.lane().is_some_and(|lane| lane.is_silent(self.stream.state()))
     }
 

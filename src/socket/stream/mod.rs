@@ -14,7 +14,7 @@ use rsrust_os::{Errno, Os, Queue};
 use rsrust_status::{Failure, Reason, Step};
 use rustix::net::Shutdown;
 
-use crate::common::{Common, Sending, StandIn, Standing};
+use crate::common::{Common, Evidence, Sending, StandIn, Standing};
 use crate::context::Context;
 use crate::group::SharedSlot;
 use crate::report::Report;
@@ -147,6 +147,10 @@ impl<O: Os> Stream<O> {
         if let Some(reason) = self.state().retiring().filter(|_| effects.retired) {
             info!("fd {fd}: lane retiring: {}", reason.name());
             self.audit_writes();
+            if reason == Reason::UnseenIo {
+                let waiters = &mut self.common.waiters;
+                (waiters.evidence, waiters.has_slept_unseen) = (Evidence::None, true);
+            }
         }
         self.report_path();
         if let Some(failure) = effects.failure {
@@ -208,6 +212,7 @@ impl<O: Os> Stream<O> {
         let saved = self.save();
         self.report_path();
         self.step(|lane, state| lane.announce(state));
+        self.step(|lane, state| lane.check_options(state));
         self.effects().look_again |= self.lane().is_some_and(|lane| !lane.can_wake_socket());
         saved
     }

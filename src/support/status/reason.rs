@@ -82,6 +82,7 @@ vocabulary! {
         PeerClosed = 28, "peer-closed";
         Overflow = 29, "overflow";
         Rendezvous = 30, "rendezvous";
+        Protected = 31, "protected";
     }
 }
 
@@ -114,6 +115,7 @@ vocabulary! {
         OpenFolder = 24, "open_folder";
         Probe = 25, "probe";
         StandDown = 26, "stand_down";
+        CheckOptions = 27, "check_options";
     }
 }
 
@@ -143,6 +145,15 @@ impl Failure {
     pub fn cause(&self) -> String {
         match self.reason {
             _ if self.step == Step::StandDown => "later bytes took TCP, uncounted".into(),
+            Reason::Unsupported if self.step == Step::CheckOptions => {
+                "an option is set that only TCP can honour".into()
+            }
+            Reason::Protected if self.errno == libc::EKEYREJECTED => {
+                "its segments are signed".into()
+            }
+            Reason::Protected if self.errno == libc::EMSGSIZE => {
+                "its packets are wrapped, as by IPsec".into()
+            }
             Reason::UnmappedUser => "the peer's user is not mapped".into(),
             Reason::Rendezvous if self.errno == libc::EUSERS => {
                 "too many network namespaces".into()

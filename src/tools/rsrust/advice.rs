@@ -99,7 +99,8 @@ pub fn advice(reason: Reason) -> Advice {
             "Use fprintf or write instead, and keep standard error off the socket.",
         ),
         Reason::Unsupported => (
-            "The program used something only TCP has: MSG_OOB, O_ASYNC, kTLS, SO_RCVLOWAT or such.",
+            "The program uses something only TCP has: MSG_OOB, O_ASYNC, kTLS, a pacing rate, \
+             SO_RCVLOWAT or such.",
             "Turn that feature off in the program, if it is optional.",
         ),
         Reason::Seccomp => (
@@ -161,6 +162,10 @@ pub fn advice(reason: Reason) -> Advice {
             "Make RSRUST_RENDEZVOUS a writable folder, sticky if anyone may write there, with at \
              most 44 clients' namespaces. Keep the default TTL and TCP timestamps. At authenticate, \
              too few bytes were seen: set a key, or close the folder to others.",
+        ),
+        Reason::Protected => (
+            "IPsec, TCP-MD5 or TCP-AO protects the connection, or may, and RDMA would not.",
+            "Nothing, if that is meant. With any other error, allow the process AF_NETLINK.",
         ),
     };
     Advice { meaning, remedy }

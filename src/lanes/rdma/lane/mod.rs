@@ -11,15 +11,17 @@ use rsrust_lane::switch::Mark;
 use rsrust_lane::{Corrupt, Next};
 use rsrust_os::time::{MILLISECOND, Nanos};
 use rsrust_os::{Buffers, Os, Stream};
-use rsrust_rdma::CmId;
+use rsrust_rdma::{CmId, PathOptions};
 use rsrust_status::{Path, Reason};
 
 use self::servicing::Silence;
 use super::activity::Activity;
 use super::link::Link;
 use crate::budget::Grant;
+use crate::heartbeat;
 use crate::lane::{Carried, Cursor, Effects, Lane, NextVisit, Waiters, Wake};
 use crate::path::PathSource;
+use crate::protection;
 use crate::service::{Mailbox, Request};
 use crate::state::StreamState;
 
@@ -35,10 +37,14 @@ pub struct RdmaLane<O: Os> {
     /// Since when we have been ending the lane without progress, and what was confirmed then.
     ending_since: Option<(Nanos, u64)>,
     silence: Option<Silence>,
-    tos: Option<u8>,
+    /// The reader may be asleep where nothing of ours can wake it.
+    may_be_unseen: bool,
+    neglect: Option<Silence>,
+    /// As it was at set-up.
+    path: PathOptions,
     source: PathSource,
-    /// The socket's traffic class may have changed.
-    recheck: bool,
+    /// When the service thread next looks at the socket of a lane that is sending.
+    next_check: Nanos,
     ring_size: usize,
     device: String,
     _grant: Grant,
@@ -58,9 +64,11 @@ impl<O: Os> RdmaLane<O> {
             fired: false,
             ending_since: None,
             silence: None,
-            tos: request.path.tos,
+            may_be_unseen: false,
+            neglect: None,
+            path: request.path,
             source: request.source,
-            recheck: true,
+            next_check: 0,
             ring_size: stream.window(),
             device: stream.device_name().to_owned(),
             link: Link::new(
@@ -184,8 +192,16 @@ impl<O: Os> Lane for RdmaLane<O> {
     ) -> Carried {
         // Until the next quiet moment, our death must not look like a clean end of file.
         state.reset_on_close::<O>(true);
+        let len = room.min(from.left()).min(heartbeat::LARGEST);
+        let beats = now >= state.heartbeat_due && self.link.begin_heartbeat(len);
+        if beats {
+            state.heartbeat_due = now + heartbeat::ON_RDMA;
+        }
         let by_lane = self.link.send(state, from, room, now);
         from.advance(by_lane);
+        if beats {
+            self.link.pump(state);
+        }
         Carried { by_lane, by_tcp: 0 }
     }
 
@@ -218,6 +234,7 @@ impl<O: Os> Lane for RdmaLane<O> {
     /// There is no wake byte here: every sleeper must be one that we can wake.
     #[inline]
     fn invite(&mut self, state: &mut StreamState, waiters: Waiters) {
+        self.may_be_unseen = waiters.may_be_unseen;
         if !self.admitted && waiters.all_reachable && state.raw_readers == 0 {
             self.admitted = true;
             O::on_spare_stack(|| self.link.mark(Mark::Admit));
@@ -260,6 +277,19 @@ impl<O: Os> Lane for RdmaLane<O> {
 
     fn channel_fired(&mut self) {
         self.fired = true;
+    }
+
+    /// A queue pair keeps its path and its rings, so the next lane must take the new ones. IPsec that
+    /// has come since shows in the MTU.
+    fn check_options(&mut self, state: &mut StreamState) {
+        let Some(sizes) = self.link.live().map(Stream::sizes) else { return };
+        let fits =
+            sizes.send_ring <= state.bounds.outgoing && sizes.recv_ring <= state.bounds.incoming;
+        if protection::is_signed::<O>(state) {
+            self.retire(state, Reason::Protected);
+        } else if !fits || self.source.read::<O>(state.fd) != self.path {
+            self.retire(state, Reason::Unsupported);
+        }
     }
 
     /// A reset may come over TCP long before a cut link is given up.
@@ -311,7 +341,6 @@ impl<O: Os> Lane for RdmaLane<O> {
     }
 
     fn attend(&mut self, urgent: bool) {
-        self.recheck |= urgent;
         if urgent { self.link.activity.call_now() } else { self.link.activity.note_movement() }
     }
 

@@ -18,13 +18,24 @@ const SLOW_TURN: Nanos = 100 * MILLISECOND;
 /// A queue pair that confirms nothing for this long is given up. A dead link fails by itself a
 /// little sooner, but a peer that posts no receives, or a stuck device, never does.
 const SILENCE: Nanos = 3 * SECOND;
+/// A reader whose waits we may not see, and that leaves bytes unread for this long, is woken by TCP.
+const NEGLECT: Nanos = 250 * MILLISECOND;
 
-/// A wait for a confirmation.
+/// A wait for a count to move.
 #[derive(Clone, Copy)]
 pub struct Silence {
-    confirmed: u64,
+    count: u64,
     length: Nanos,
     last_visit: Nanos,
+}
+
+impl Silence {
+    /// Time in which this process was stopped does not count.
+    fn after(earlier: Option<Self>, count: u64, now: Nanos) -> Self {
+        let so_far = |it: Self| it.length + now.saturating_sub(it.last_visit).min(SLOW_TURN);
+        let length = earlier.filter(|it| it.count == count).map_or(0, so_far);
+        Self { count, length, last_visit: now }
+    }
 }
 
 impl<O: Os> RdmaLane<O> {
@@ -40,10 +51,6 @@ impl<O: Os> RdmaLane<O> {
             self.link.hasten_notice();
             self.retire(state, Reason::Shared);
         }
-        // A queue pair keeps its traffic class, so the next lane must take the new one.
-        if std::mem::take(&mut self.recheck) && self.source.read::<O>(state.fd).tos != self.tos {
-            self.retire(state, Reason::Unsupported);
-        }
         if self.watchers == 0 && self.link.effects.is_none() {
             self.link.release_stream();
         }
@@ -56,6 +63,12 @@ impl<O: Os> RdmaLane<O> {
         }
 
         let Summary { moved, sent, hurried, last_moved } = self.link.activity.visit(now);
+        if sent && now >= self.next_check {
+            self.next_check = now + SLOW_TURN;
+            self.check_peer(state);
+            self.check_options(state);
+        }
+        let is_neglected = self.watch_reader(state, now);
         let in_flight = self.await_confirmation(state, now, sent) || self.link.unconfirmed() > 0;
         let (live, owes_tcp) = (self.link.live().is_some(), self.link.owes_tcp());
         state.reset_on_close::<O>(sent || in_flight || owes_tcp || live && self.has_backlog(state));
@@ -69,7 +82,7 @@ impl<O: Os> RdmaLane<O> {
                 self.retire(state, Reason::Idle);
                 HURRIED_TURN
             }
-            () if moved || sent || in_flight || retiring => TURN,
+            () if moved || sent || in_flight || retiring || is_neglected => TURN,
             () => return self.rest(state, now, idle_at),
         };
         let is_done = self.link.is_over() && self.watchers == 0 && state.resume.is_none();
@@ -89,21 +102,33 @@ impl<O: Os> RdmaLane<O> {
     /// Returns whether anything is unconfirmed.
     fn await_confirmation(&mut self, state: &mut StreamState, now: Nanos, sent: bool) -> bool {
         let Some(stream) = self.link.live_mut() else { return false };
-        let confirmed = stream.confirmed();
-        // Time in which this process was stopped does not count.
-        let so_far = |it: Silence| it.length + now.saturating_sub(it.last_visit).min(SLOW_TURN);
-        let length = self.silence.take().filter(|it| it.confirmed == confirmed).map_or(0, so_far);
+        let silence = Silence::after(self.silence.take(), stream.confirmed(), now);
         stream.push();
         // A sender that has paused needs its confirmations before its death can be a clean one.
-        if !sent || length >= SLOW_TURN {
+        if !sent || silence.length >= SLOW_TURN {
             stream.flush();
         }
         if stream.is_settled() {
             return false;
-        } else if length >= SILENCE {
+        } else if silence.length >= SILENCE {
             self.link.give_up(state, libc::ETIMEDOUT);
         }
-        self.silence = Some(Silence { confirmed, length, last_visit: now });
+        self.silence = Some(silence);
+        true
+    }
+
+    /// Returns whether bytes wait for a reader that may be asleep on the kernel's socket.
+    fn watch_reader(&mut self, state: &mut StreamState, now: Nanos) -> bool {
+        let earlier = self.neglect.take();
+        if !(self.may_be_unseen && self.has_backlog(state) && self.link.is_receiving()) {
+            return false;
+        }
+        let neglect = Silence::after(earlier, self.link.position(), now);
+        if neglect.length < NEGLECT {
+            self.neglect = Some(neglect);
+        } else if O::poll_now(state.fd, libc::POLLIN) == 0 {
+            self.link.wake_reader_by_tcp(state);
+        }
         true
     }
 

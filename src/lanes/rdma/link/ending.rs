@@ -99,8 +99,18 @@ impl<O: Os> Link<O> {
     pub(super) fn recover(&mut self, state: &mut StreamState) {
         if matches!(self.phase, Phase::Stopped { .. }) {
             self.release_held(state);
-            state.look_for_resume::<O>().unwrap_or_else(|Corrupt| self.lose(Reason::Protocol));
+            if self.position >= self.wakes_reader_until {
+                state.look_for_resume::<O>().unwrap_or_else(|Corrupt| self.lose(Reason::Protocol));
+            }
         }
+    }
+
+    /// Breaks the link, so that the peer sends a resume record. That stays in the kernel's socket, and
+    /// keeps it readable, until the lane's bytes have been read.
+    pub fn wake_reader_by_tcp(&mut self, state: &mut StreamState) {
+        self.wakes_reader_until = self.received();
+        begin_retiring(state, &mut self.effects, Reason::UnseenIo);
+        self.stop(state, None);
     }
 
     /// Nobody will be left to send it later.

@@ -44,6 +44,10 @@ pub struct Link<O: Os> {
     position: u64,
     /// Bytes accepted while a switch between the paths awaits its confirmation.
     held: Vec<u8>,
+    /// The switch is only for a heartbeat: this many held bytes take TCP, and the rest a new segment.
+    heartbeat: Option<usize>,
+    /// See [`Self::wake_reader_by_tcp`].
+    wakes_reader_until: u64,
     outbox: Outbox,
     /// The peer's last word, if it is closing.
     farewell: Option<Mark>,
@@ -65,6 +69,8 @@ impl<O: Os> Link<O> {
             inbound: Inbound::default(),
             position: 0,
             held: Vec::new(),
+            heartbeat: None,
+            wakes_reader_until: 0,
             outbox: Outbox::default(),
             farewell: None,
             cut: Arc::default(),
@@ -158,6 +164,11 @@ impl<O: Os> Link<O> {
     /// Sends held bytes by whichever path the switch has opened.
     #[cold]
     fn release_held(&mut self, state: &mut StreamState) {
+        if let Some(len) = self.heartbeat.filter(|len| *len < self.held.len())
+            && self.outbound.can_start()
+        {
+            self.send_heartbeat(state, len);
+        }
         match (self.outbound.route(), &mut self.phase) {
             (Route::Lane, Phase::Live(stream)) => {
                 let sent = stream.send(&[IoSlice::new(&self.held)]);
@@ -169,7 +180,37 @@ impl<O: Os> Link<O> {
             }
             _ => {}
         }
+        self.heartbeat.take_if(|_| self.held.is_empty());
         self.outbox.flush::<O>(state);
+    }
+
+    /// The next `len` bytes will take TCP. Returns false if a switch is under way already.
+    pub fn begin_heartbeat(&mut self, len: usize) -> bool {
+        let is_steady = !self.is_switching() && self.held.is_empty();
+        if is_steady {
+            self.outbound.stop();
+            self.heartbeat = Some(len);
+        }
+        is_steady
+    }
+
+    /// If the kernel does not take it, all that is held waits for TCP.
+    fn send_heartbeat(&mut self, state: &mut StreamState, len: usize) {
+        match O::put(state.fd, &self.held[..len]) {
+            Ok(sent) => {
+                state.tcp_sent += sent as u64;
+                self.held.drain(..sent);
+                self.start_segment(state);
+            }
+            Err(errno) => state.keep_error(errno),
+        }
+    }
+
+    fn start_segment(&mut self, state: &StreamState) {
+        for mark in self.outbound.start(state.tcp_sent).into_iter().flatten() {
+            self.mark(mark);
+        }
+        self.live_mut().into_iter().for_each(Stream::flush);
     }
 
     /// As [`crate::Lane::room`], without a pump. At most `window` bytes are held.
@@ -181,6 +222,7 @@ impl<O: Os> Link<O> {
             _ if self.outbox.owes_bytes() => Some(0),
             _ if !state.is_open_for_sending() => None,
             Route::Lane => free(),
+            Route::Wait if self.heartbeat.is_some() => free(),
             Route::Wait => Some(may_hold),
             Route::Tcp => {
                 free().filter(|_| self.outbound.can_start()).map(|free| free.min(may_hold))
@@ -227,12 +269,9 @@ impl<O: Os> Link<O> {
     fn hold(&mut self, state: &StreamState, from: &Buffers<'_>, room: usize) -> usize {
         let before = self.held.len();
         if self.held.try_reserve(room).is_ok() {
-            self.outbound
-                .start(state.tcp_sent)
-                .into_iter()
-                .flatten()
-                .for_each(|mark| self.mark(mark));
-            self.live_mut().into_iter().for_each(Stream::flush);
+            if self.heartbeat.is_none() {
+                self.start_segment(state);
+            }
             from.pieces(room).for_each(|piece| self.held.extend_from_slice(piece));
             self.activity.hurry();
         }
@@ -242,6 +281,12 @@ impl<O: Os> Link<O> {
     /// Ends the open segment.
     pub fn head_for_tcp(&mut self) {
         self.outbound.stop();
+        self.heartbeat = None;
+    }
+
+    /// Whether the peer has a segment open.
+    pub fn is_receiving(&self) -> bool {
+        self.live().is_some() && self.inbound.open_at().is_some()
     }
 
     /// Whether the sender waits for the peer's adapter, and not for its reader.

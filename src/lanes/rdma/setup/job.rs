@@ -166,13 +166,13 @@ impl<O: Os> Job<O> {
 
     /// Memory and queues are made only for a client that is known to listen.
     pub fn dial(&mut self, manager: &mut O::Manager, now: Nanos) -> Result<(), Failure> {
-        let Request { mut local, peer, path, traffic, .. } = self.request;
+        let Request { mut local, peer, path, .. } = self.request;
         local.set_port(0);
         self.began = now;
         self.phase = if std::mem::take(&mut self.expects_listener) {
             let (own, (sizes, grant)) = (
                 proving::greeting(&self.request, &self.resources)?,
-                rings::provide(traffic, &self.resources)?,
+                rings::provide(&self.request, &self.resources)?,
             );
             let cm_id = manager.dial(Space::Lane, Some(local), peer, sizes, &own.encode())?;
             Phase::Connecting(cm_id, grant, own)
@@ -194,7 +194,7 @@ impl<O: Os> Job<O> {
         let own = proving::greeting(&self.request, &self.resources)?;
         manager.set_path(cm_id, self.request.path);
         let accepted = proving::agree(own, peer)
-            .and_then(|_| rings::provide(self.request.traffic, &self.resources))
+            .and_then(|_| rings::provide(&self.request, &self.resources))
             .and_then(|(sizes, grant)| manager.accept(cm_id, sizes, &own.encode()).map(|()| grant));
         let grant = accepted.inspect_err(|_| manager.reject(cm_id, &own.encode()))?;
         (self.phase, self.began) = (Phase::Connecting(cm_id, grant, own), now);

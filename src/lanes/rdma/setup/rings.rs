@@ -6,7 +6,7 @@ use rsrust_status::{Failure, Reason, Step};
 
 use crate::budget::Grant;
 use crate::resources::Resources;
-use crate::service::Traffic;
+use crate::service::{Request, Traffic};
 
 const USUAL: usize = 256 << 10;
 /// As far as TCP lets a send buffer grow. With less, a bulk sender idles until the reader grants more.
@@ -22,7 +22,7 @@ const BULK_RATIO: u64 = 64;
 
 /// The sizes and the memory for one more lane.
 pub fn provide<O: Os>(
-    traffic: Traffic,
+    request: &Request,
     resources: &Resources<O>,
 ) -> Result<(Sizes, Grant), Failure> {
     if !O::may_hide_more() {
@@ -30,7 +30,9 @@ pub fn provide<O: Os>(
             Failure::new(Step::CreateCompChannel, libc::EMFILE).because(Reason::Descriptors)
         );
     }
-    let sizes = sizes(traffic, resources);
+    let mut sizes = sizes(request.traffic, resources);
+    sizes.send_ring = sizes.send_ring.min(request.bounds.outgoing);
+    sizes.recv_ring = sizes.recv_ring.min(request.bounds.incoming);
     Ok((sizes, resources.budget.take(sizes.locked_bytes())?))
 }
 

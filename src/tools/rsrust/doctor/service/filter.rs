@@ -38,7 +38,7 @@ impl List {
     }
 }
 
-pub fn check_families(unit: &Unit, drop_in: &mut DropIn<'_>) {
+pub fn check_families(unit: &Unit, has_rdma: bool, drop_in: &mut DropIn<'_>) {
     const CHECK: &str = "families";
     let spell = |name: &str| vec![name.replace("AF_LOCAL", "AF_UNIX")];
     let list = List::read(&unit.values("RestrictAddressFamilies"), spell, &[]);
@@ -47,6 +47,10 @@ pub fn check_families(unit: &Unit, drop_in: &mut DropIn<'_>) {
         drop_in.require(CHECK, text, "RestrictAddressFamilies=AF_UNIX");
     } else if list.permits("AF_NETLINK") {
         drop_in.findings.fine(CHECK, "AF_UNIX and AF_NETLINK are allowed");
+    } else if has_rdma {
+        let text = "RestrictAddressFamilies= leaves out AF_NETLINK, without which IPsec cannot be \
+                    ruled out, and no connection moves to RDMA";
+        drop_in.require(CHECK, text, "RestrictAddressFamilies=AF_NETLINK");
     } else {
         let text = "AF_UNIX is allowed; without AF_NETLINK each new lane reads /proc/net/tcp, \
                     which is slow among thousands of connections";

@@ -31,7 +31,7 @@ pub fn check_unit(name: &str, findings: &mut Findings) -> anyhow::Result<()> {
     let has_rdma = settings.fabrics.rdma && !ports::list().is_empty();
     let drop_in = &mut DropIn::new(findings);
     preload::check(&unit, &environment, drop_in);
-    filter::check_families(&unit, drop_in);
+    filter::check_families(&unit, has_rdma, drop_in);
     filter::check_calls(&unit, settings.rendezvous.is_some(), has_rdma, drop_in);
     sandbox::check_namespaces(&unit, &settings, drop_in);
     if has_rdma {

@@ -1,0 +1,101 @@
+//! What the kernel's routing tables say of the way to a peer.
+
+use std::net::{IpAddr, SocketAddr};
+
+use rustix::buffer::spare_capacity;
+use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+
+const NETLINK_HEADER: usize = 16;
+/// The sizes of `struct rtmsg` and `struct ifinfomsg`.
+const ROUTE_HEADER: usize = 12;
+const LINK_HEADER: usize = 16;
+const RTAX_MTU: u16 = 2;
+const VIRTUAL_KINDS: [&[u8]; 3] = [b"veth\0", b"bridge\0", b"netkit\0"];
+
+/// Whether packets to `peer` leave by a veth or a bridge. They may travel on from there to another
+/// host, so this only helps to explain why there is no lane. False if netlink is forbidden.
+pub fn is_behind_virtual_link(peer: IpAddr) -> bool {
+    let link = route(peer, &[]).and_then(|route| link_of(&route)).ok();
+    let details = link.as_deref().and_then(|link| attribute(link, libc::IFLA_LINKINFO));
+    let kind = details.and_then(|details| attribute(details, libc::IFLA_INFO_KIND));
+    kind.is_some_and(|kind| VIRTUAL_KINDS.contains(&kind))
+}
+
+/// The route's own MTU, or else its interface's.
+pub fn route_mtu(local: SocketAddr, peer: SocketAddr, mark: u32) -> Result<u32, Errno> {
+    let mut selectors =
+        [address(libc::RTA_SRC, local.ip()), encode(libc::RTA_MARK, &mark.to_ne_bytes())].concat();
+    if let SocketAddr::V6(peer) = peer {
+        selectors.extend(encode(libc::RTA_OIF, &peer.scope_id().to_ne_bytes()));
+    }
+    let route = route(peer.ip(), &selectors)?;
+    let own = attribute(&route, libc::RTA_METRICS).and_then(|metrics| number(metrics, RTAX_MTU));
+    let mtu = match own {
+        Some(mtu) => mtu,
+        None => number(&link_of(&route)?, libc::IFLA_MTU).ok_or(Errno::BADMSG)?,
+    };
+    // An IPv4 packet states its length in 16 bits.
+    Ok(if peer.is_ipv4() { mtu.min(u16::MAX.into()) } else { mtu })
+}
+
+fn route(peer: IpAddr, selectors: &[u8]) -> Result<Vec<u8>, Errno> {
+    let (family, bits) = if peer.is_ipv4() { (libc::AF_INET, 32) } else { (libc::AF_INET6, 128) };
+    let mut header = [0; ROUTE_HEADER];
+    header[..3].copy_from_slice(&[family as u8, bits, if selectors.is_empty() { 0 } else { bits }]);
+    let request = [&header[..], &address(libc::RTA_DST, peer), selectors].concat();
+    ask(libc::RTM_GETROUTE, &request, ROUTE_HEADER)
+}
+
+fn link_of(route: &[u8]) -> Result<Vec<u8>, Errno> {
+    let index = number(route, libc::RTA_OIF).ok_or(Errno::BADMSG)?;
+    let mut request = [0; LINK_HEADER];
+    request[4..8].copy_from_slice(&index.to_ne_bytes());
+    ask(libc::RTM_GETLINK, &request, LINK_HEADER)
+}
+
+/// The attributes of the kernel's answer, which follow a header of `skip` bytes.
+fn ask(kind: u16, request: &[u8], skip: usize) -> Result<Vec<u8>, Errno> {
+    let socket =
+        net::socket_with(AddressFamily::NETLINK, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+    let length = ((NETLINK_HEADER + request.len()) as u32).to_ne_bytes();
+    let [kind, flags] = [kind, libc::NLM_F_REQUEST as u16].map(u16::to_ne_bytes);
+    let message = [&length[..], &kind, &flags, &[0; 8], request].concat();
+    net::send(&socket, &message, SendFlags::empty())?;
+    let mut reply = Vec::with_capacity(4096);
+    net::recv(&socket, spare_capacity(&mut reply), RecvFlags::DONTWAIT)?;
+    let (header, body) = reply.split_first_chunk::<NETLINK_HEADER>().ok_or(Errno::BADMSG)?;
+    if header[4..6] == (libc::NLMSG_ERROR as u16).to_ne_bytes() {
+        let code = body.first_chunk().map_or(0, |code| i32::from_ne_bytes(*code));
+        return Err(Errno::from_raw_os_error(code.wrapping_neg().clamp(1, 4095)));
+    }
+    body.get(skip..).map(<[u8]>::to_vec).ok_or(Errno::BADMSG)
+}
+
+fn address(kind: u16, ip: IpAddr) -> Vec<u8> {
+    match ip {
+        IpAddr::V4(ip) => encode(kind, &ip.octets()),
+        IpAddr::V6(ip) => encode(kind, &ip.octets()),
+    }
+}
+
+/// The value must be a whole number of 32-bit words.
+fn encode(kind: u16, value: &[u8]) -> Vec<u8> {
+    [&(4 + value.len() as u16).to_ne_bytes(), &kind.to_ne_bytes(), value].concat()
+}
+
+fn number(attributes: &[u8], wanted: u16) -> Option<u32> {
+    attribute(attributes, wanted)?.try_into().ok().map(u32::from_ne_bytes)
+}
+
+fn attribute(mut attributes: &[u8], wanted: u16) -> Option<&[u8]> {
+    loop {
+        let &[a, b, c, d] = attributes.first_chunk()?;
+        let length = usize::from(u16::from_ne_bytes([a, b]));
+        let value = attributes.get(4..length)?;
+        if u16::from_ne_bytes([c, d]) & libc::NLA_TYPE_MASK as u16 == wanted {
+            return Some(value);
+        }
+        attributes = attributes.get(length.next_multiple_of(4)..)?;
+    }
+}

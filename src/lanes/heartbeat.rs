@@ -1,0 +1,19 @@
+//! How often a sender puts a little of the stream on TCP: one byte on shared memory, one send on RDMA.
+//!
+//! That keeps NATs and firewalls from forgetting the connection. And since the reader takes bytes in
+//! order, the lane's later ones wait for it: if TCP does not get through, the stream stalls, times
+//! out or resumes as the kernel decides. A connection that sends nothing has no heartbeat.
+
+use rsrust_os::time::{MILLISECOND, Nanos, SECOND};
+
+pub const SHORTEST: Nanos = 250 * MILLISECOND;
+const LONGEST: Nanos = 1500 * MILLISECOND;
+/// There each costs two round trips, to end a segment and to start the next.
+pub const ON_RDMA: Nanos = SECOND;
+/// Up to this size a send goes whole there, so that its reader does not get it in two parts.
+pub const LARGEST: usize = 2 << 10;
+
+/// A process with this many lanes sends about a thousand a second, or as few as it may.
+pub fn on_shared_memory(lanes: usize) -> Nanos {
+    (lanes as Nanos * MILLISECOND).clamp(SHORTEST, LONGEST)
+}
