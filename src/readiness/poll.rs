@@ -194,7 +194,13 @@ impl<O: Os> Poll<'_, O> {
             let (wanted, kernel) =
                 (self.asked[polled.index as usize].events, &mut self.kernel[polled.index as usize]);
             (polled.ready, kernel.events) = (0, wanted);
-            let Some(mut conn) = self.registry.claim(polled.id) else { continue };
+            // As the kernel does, look the number up again: another thread may have closed it.
+            let id = self.registry.table().socket(kernel.fd);
+            polled.id = id.unwrap_or(polled.id);
+            let Some(mut conn) = id.and_then(|id| self.registry.claim(id)) else {
+                found.ask_kernel = true;
+                continue;
+            };
             let (socket, reading) = (conn.socket(), wanted & READ != 0);
             if watch {
                 found.nap = found.nap.min(

@@ -12,8 +12,11 @@ use crate::{give_way, poll};
 
 const BITS: usize = u64::BITS as usize;
 /// For the read, write and exception sets: what to ask poll, and which answers count.
-const MEANING: [(i16, i16); 3] =
-    [(POLLIN, POLLIN | POLLHUP | POLLERR), (POLLOUT, POLLOUT | POLLERR), (POLLPRI, POLLPRI)];
+const MEANING: [(i16, i16); 3] = [
+    (POLLIN, POLLIN | POLLHUP | POLLERR | POLLNVAL),
+    (POLLOUT, POLLOUT | POLLERR | POLLNVAL),
+    (POLLPRI, POLLPRI | POLLNVAL),
+];
 
 /// The program's three sets, which may be one and the same. An absent one is empty.
 pub struct Sets<'a> {
@@ -76,14 +79,19 @@ fn wait<O: Os>(
     let holds = |entry: &pollfd, (ask, answers): (i16, i16)| {
         entry.events & ask != 0 && entry.revents & answers != 0
     };
-    while poll::with_lanes(caller, &mut entries, O::until(deadline), mask)? > 0 {
-        if entries.iter().any(|entry| entry.revents & POLLNVAL != 0) {
-            return Err(Errno::BADF);
-        } else if entries.iter().any(|entry| MEANING.into_iter().any(|set| holds(entry, set))) {
-            break;
-        }
+    // A number that is closed at the start is an error. One that is closed later is ready.
+    poll::with_lanes(caller, &mut entries, 0, None)?;
+    if entries.iter().any(|entry| entry.revents & POLLNVAL != 0) {
+        return Err(Errno::BADF);
+    }
+    let may_wait = span > 0 || mask.is_some();
+    while may_wait && !entries.iter().any(|entry| MEANING.into_iter().any(|set| holds(entry, set)))
+    {
         // poll always reports a hang-up, which is nothing to some sets and will not go away.
         entries.retain(|entry| entry.revents == 0);
+        if poll::with_lanes(caller, &mut entries, O::until(deadline), mask)? == 0 {
+            break;
+        }
     }
     let mut ready = 0;
     for (words, meaning) in sets.words.into_iter().zip(MEANING) {
