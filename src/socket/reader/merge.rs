@@ -57,6 +57,10 @@ impl<O: Os> Reader<'_, O> {
                 break (waiting, is_corrupt);
             }
             cursor.tcp.read += copied as u64;
+            if self.stream.state().has_raw_readers() {
+                // A thread inside a real receive may take the next bytes, and leave a hole in ours.
+                break (waiting, is_corrupt);
+            }
         };
         if how == Receive::Peek && !self.stream.save() {
             into.rewind(into.done() - start);

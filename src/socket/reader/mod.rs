@@ -164,6 +164,11 @@ impl<O: Os> Reader<'_, O> {
     #[inline(always)]
     fn fill(&mut self, into: &mut Buffers<'_>, how: Receive, ask: bool) -> bool {
         let (start, state) = (into.done(), self.stream.state());
+        if state.has_raw_readers() {
+            // Beside a real receive, all must come from one call, so the kernel is asked first.
+            self.stream.refresh();
+            return self.fill_with_kernel(into, how);
+        }
         if how == Receive::Take
             && self.stream.lane().is_some_and(|lane| lane.has_known_backlog(state))
         {
