@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rsrust_lanes::rsocket::Listener;
 use rsrust_os::Os;
-use rsrust_readiness::{Entry, Guard, Locked, epoll, service};
+use rsrust_readiness::{Entry, Guard, Locked, blocking, epoll, service};
 use rsrust_socket::SocketId;
 use rsrust_status::Reason;
 
@@ -91,7 +91,7 @@ pub fn release<O: Os>(process: &Process<O>, fd: RawFd) {
         table.remove_young(fd, young.socket().id());
         young.close();
     } else if table.is_tracked(fd) && !context.in_borrowed_memory() {
-        forget(process, fd);
+        let_go(process, fd);
     }
 }
 
@@ -101,8 +101,26 @@ pub fn release_range<O: Os>(process: &Process<O>, range: RangeInclusive<RawFd>) 
             .table()
             .numbers()
             .filter(|fd| range.contains(fd))
-            .for_each(|fd| forget(process, fd));
+            .for_each(|fd| let_go(process, fd));
     }
+}
+
+#[inline(never)]
+fn let_go<O: Os>(process: &Process<O>, fd: RawFd) {
+    O::on_spare_stack(|| {
+        blocking::before_close(process, fd);
+        let conn = process.table().mature_socket(fd).and_then(|id| process.lock_if_mature(id));
+        if let Some(mut conn) = conn {
+            if conn.socket().state().has_lane() {
+                process.table().note_closing(fd);
+            } else {
+                process.table().remove(fd);
+            }
+            conn.drop_descriptor(fd);
+        } else {
+            forget(process, fd);
+        }
+    });
 }
 
 /// `fd` no longer means what we recorded, if anything.

@@ -3,7 +3,7 @@
 use std::os::fd::{AsRawFd, RawFd};
 
 use rsrust_os::{Errno, Os, Result};
-use rsrust_socket::{Recall, Socket};
+use rsrust_socket::{Context, Recall, Socket};
 use rsrust_status::{Reason, Role};
 
 use crate::sets::{Members, Membership, Set};
@@ -13,17 +13,18 @@ pub struct Connection<O: Os> {
     members: Members<O>,
     /// The socket's numbers beside the one that it uses itself.
     aliases: Vec<RawFd>,
-    /// Calls that have let go of the lock but still need the lane.
+    /// Calls that have let go of the lock, and will come back.
     calls: u32,
-    life: Life<O>,
+    /// A descriptor for those calls, which the program can neither close nor replace.
+    copy: Option<O::Hidden>,
+    life: Life,
 }
 
-enum Life<O: Os> {
+#[derive(PartialEq, Eq)]
+enum Life {
     Open,
     /// The program closed the socket under those calls. As in the kernel, it lives until they end.
-    Closing {
-        _kept: O::Hidden,
-    },
+    Closing,
     Closed,
 }
 
@@ -34,6 +35,7 @@ impl<O: Os> Connection<O> {
             members: Members::default(),
             aliases: Vec::new(),
             calls: 0,
+            copy: None,
             life: Life::Open,
         }
     }
@@ -71,16 +73,37 @@ impl<O: Os> Connection<O> {
 
     #[inline]
     pub(crate) fn is_closed(&self) -> bool {
-        matches!(self.life, Life::Closed)
+        self.life == Life::Closed
     }
 
     pub fn descriptors(&self) -> Vec<RawFd> {
         [&[self.socket.fd()], &self.aliases[..]].concat()
     }
 
+    /// The program's descriptors, and ours.
+    fn numbers(&self) -> Vec<RawFd> {
+        let mut numbers = self.descriptors();
+        if self.life == Life::Open {
+            numbers.extend(self.copy.as_ref().map(AsRawFd::as_raw_fd));
+        }
+        numbers
+    }
+
     /// `number` if that is one of its descriptors, and otherwise any.
     pub(crate) fn descriptor_like(&self, number: RawFd) -> RawFd {
         if self.aliases.contains(&number) { number } else { self.socket.fd() }
+    }
+
+    pub(crate) fn has_copy(&self) -> bool {
+        self.copy.is_some()
+    }
+
+    /// A descriptor that stays this socket's until the calls under way have ended.
+    pub fn copy(&mut self) -> Option<RawFd> {
+        if self.copy.is_none() {
+            self.copy = O::on_spare_stack(|| O::hide(self.socket.fd()).ok());
+        }
+        self.copy.as_ref().map(AsRawFd::as_raw_fd)
     }
 
     pub fn add_descriptor(&mut self, fd: RawFd) {
@@ -104,11 +127,15 @@ impl<O: Os> Connection<O> {
         self.members.catch_up(&mut self.socket);
         self.aliases.retain(|alias| *alias != fd);
         if fd != self.socket.fd() {
-        } else if let Some(other) = self.aliases.pop() {
+            return;
+        }
+        if let Some(other) = self.aliases.pop() {
             self.socket.set_fd(other);
-        } else if let Some(kept) = (self.calls > 0).then(|| O::hide(fd).ok()).flatten() {
-            self.socket.set_fd(kept.as_raw_fd());
-            self.life = Life::Closing { _kept: kept };
+        } else if self.calls > 0
+            && let Some(copy) = self.copy()
+        {
+            self.socket.set_fd(copy);
+            self.life = Life::Closing;
         } else {
             self.close();
         }
@@ -120,10 +147,16 @@ impl<O: Os> Connection<O> {
     }
 
     #[inline]
-    pub(crate) fn end_call(&mut self) {
+    pub(crate) fn end_call(&mut self, context: &Context<O>) {
         self.calls = self.calls.saturating_sub(1);
-        if self.calls == 0 && matches!(self.life, Life::Closing { .. }) {
+        if self.calls > 0 || self.copy.is_none() {
+            return;
+        }
+        if self.life == Life::Closing {
             self.close();
+        } else if !context.is_forking() {
+            // A fork copies descriptors before memory, so its child would keep this one unawares.
+            self.copy = None;
         }
     }
 
@@ -139,13 +172,13 @@ impl<O: Os> Connection<O> {
         } else {
             O::on_spare_stack(close)
         }
-        self.life = Life::Closed;
+        (self.life, self.copy) = (Life::Closed, None);
     }
 
     /// Puts the socket that leads to a relay in place of the real one. In `borrowed` memory that
     /// changes only the caller's own descriptors.
     pub fn swap(&mut self, stand_in: RawFd, borrowed: bool) -> Result<()> {
-        let mut numbers = self.descriptors();
+        let mut numbers = self.numbers();
         numbers.retain(|fd| self.socket.sharing().is_named_by(*fd));
         let swap = || replace_all::<O>(stand_in, &numbers);
         if borrowed {
@@ -158,8 +191,14 @@ impl<O: Os> Connection<O> {
     /// Makes a lent socket fit for a lane again, if every other program has let go of it.
     #[cold]
     pub fn end_loan(&mut self) {
-        let numbers = 1 + self.aliases.len();
-        let (is_alone, mut lending) = (self.calls == 0, self.socket.lending());
+        self.end_loan_beside(0);
+    }
+
+    /// The same, for a caller that is itself `own_calls` of the calls under way.
+    #[cold]
+    pub(crate) fn end_loan_beside(&mut self, own_calls: u32) {
+        let numbers = self.numbers().len();
+        let (is_alone, mut lending) = (self.calls == own_calls, self.socket.lending());
         if lending.is_repaid(numbers) {
             match if lending.may_be_relayed() {
                 lending.recall(is_alone, numbers)
@@ -175,7 +214,7 @@ impl<O: Os> Connection<O> {
     }
 
     fn take_back(&mut self, real: RawFd, role: Role, unread: &[u8]) {
-        let numbers = self.descriptors();
+        let numbers = self.numbers();
         if self.members.across_swap(&mut self.socket, || replace_all::<O>(real, &numbers)).is_err()
         {
             O::disconnect(real);

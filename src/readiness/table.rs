@@ -10,27 +10,34 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release, SeqCst};
 
 use dashmap::DashMap;
 use rsrust_lanes::rsocket::Listener;
-use rsrust_os::time::MICROSECOND;
+use rsrust_os::time::{MICROSECOND, Nanos, SECOND};
 use rsrust_os::{Chunks, Os};
 use rsrust_socket::SocketId;
 use rustc_hash::FxBuildHasher;
 
 use crate::sets::Set;
 
-/// Codes in the array. Anything larger names a socket.
+/// Codes in the array.
 const NOTHING: u64 = 0;
 const WATCHED: u64 = 1;
 const LISTENER: u64 = 2;
 const EPOLL: u64 = 3;
+/// A socket with a lane is being closed. The low bits of its inode lie below this flag.
+const CLOSING: u64 = 1 << 31;
+/// From here on, each names a socket.
+const SOCKETS: u64 = 1 << 32;
 /// A flag in a socket's code, above any index.
 const YOUNG: u64 = 1 << 31;
+
+/// A close takes no longer, unless its thread was cancelled, or an RDMA link is dead.
+const CLOSE_PATIENCE: Nanos = SECOND;
 
 pub enum Entry<O: Os> {
     Socket(SocketId),
     /// What it accepts is TCP. It may take stock rsocket clients too.
     Listener(Option<Arc<Listener<O>>>),
     Epoll(Arc<Set<O>>),
-    /// Any other file that is in an epoll set.
+    /// Any other file whose close we must see: it is in an epoll set, or a call may be holding it.
     Watched,
 }
 
@@ -66,6 +73,42 @@ impl<O: Os> Table<O> {
         socket_of(self.code(fd))
     }
 
+    /// As [`Self::socket`], for a call that would otherwise go to the kernel. Between our part of a
+    /// close and the kernel's, that would read or write round the lane, so this waits for the latter.
+    #[inline(always)]
+    pub fn socket_after_close(&self, fd: RawFd) -> Option<SocketId> {
+        match self.code(fd) {
+            code @ CLOSING..SOCKETS => self.await_close(fd, code),
+            code => socket_of(code),
+        }
+    }
+
+    /// Whether [`Self::socket_after_close`] has anything to find or to wait for.
+    #[inline(always)]
+    pub fn may_be_socket(&self, fd: RawFd) -> bool {
+        self.code(fd) >= CLOSING
+    }
+
+    /// Takes the place of [`Self::remove`], while `fd` still names the socket.
+    pub fn note_closing(&self, fd: RawFd) {
+        if let Some(front) = self.front.get(fd as usize) {
+            front.store(closing_code::<O>(fd), Release);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn await_close(&self, fd: RawFd, code: u64) -> Option<SocketId> {
+        // A handler may have interrupted the very close.
+        if !O::in_signal_handler() {
+            O::wait_until(CLOSE_PATIENCE, || {
+                self.code(fd) != code || closing_code::<O>(fd) != code
+            });
+            let _ = self.front.get(fd as usize)?.compare_exchange(code, NOTHING, AcqRel, Acquire);
+        }
+        self.socket(fd)
+    }
+
     #[inline(always)]
     pub fn young_socket(&self, fd: RawFd) -> Option<SocketId> {
         Some(self.code(fd)).filter(|code| code & YOUNG != 0).and_then(socket_of)
@@ -89,20 +132,20 @@ impl<O: Os> Table<O> {
 
     #[inline]
     pub fn is_tracked(&self, fd: RawFd) -> bool {
-        self.code(fd) != NOTHING
+        is_entry(self.code(fd))
     }
 
     /// Whether the kernel alone may be wrong about when `fd` is ready.
     #[inline]
     pub fn affects_waits(&self, fd: RawFd) -> bool {
-        self.code(fd) >= EPOLL
+        matches!(self.code(fd), EPOLL | SOCKETS..)
     }
 
     /// Every number that is tracked, in order.
     pub fn numbers(&self) -> impl Iterator<Item = RawFd> {
         self.front
             .iter()
-            .filter(|(_, code)| code.load(Acquire) != NOTHING)
+            .filter(|(_, code)| is_entry(code.load(Acquire)))
             .map(|(fd, _)| fd as RawFd)
     }
 
@@ -193,6 +236,15 @@ impl<O: Os> Table<O> {
     }
 }
 
+#[inline(always)]
+fn is_entry(code: u64) -> bool {
+    !matches!(code, NOTHING | CLOSING..SOCKETS)
+}
+
+fn closing_code<O: Os>(fd: RawFd) -> u64 {
+    O::inode(fd).map_or(NOTHING, |inode| CLOSING | (inode % CLOSING))
+}
+
 fn is_in_map(code: u64) -> bool {
     code == LISTENER || code == EPOLL
 }
@@ -204,7 +256,7 @@ fn code_of(socket: SocketId) -> u64 {
 
 #[inline(always)]
 fn socket_of(code: u64) -> Option<SocketId> {
-    (code > EPOLL)
+    (code >= SOCKETS)
         .then_some(SocketId { index: (code & (YOUNG - 1)) as u32, serial: (code >> 32) as u32 })
 }
 

@@ -2,11 +2,13 @@
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_uint};
+use std::ptr::null_mut;
 
 use libc::off_t;
 use rsrust_os::linux::Linux;
 use rsrust_os::linux::raw::outcome;
-use rsrust_readiness::blocking::splice::{from_file, from_pipe, is_pipe_end, to_pipe};
+use rsrust_readiness::blocking;
+use rsrust_readiness::blocking::splice::{Splice, from_pipe, may_move, to_pipe};
 
 use super::memory::is_plausible;
 use super::transfer;
@@ -19,20 +21,23 @@ hooks! {
     real, next;
 
     fn sendfile(to: c_int, from: c_int, offset: *mut off_t, count: usize) -> isize {
-        // SAFETY: the program's own arguments, with a count that is no larger.
-        let part = |count| outcome(unsafe { next()(to, from, offset, count) });
-        if table::socket(from).is_some() && offset.is_null() && is_pipe_end::<Linux>(to, false) {
+        let part = |to, from, offset: Option<&Cell<off_t>>, count| {
+            // SAFETY: the offset is the program's own, or one of ours.
+            outcome(unsafe { next()(to, from, offset.map_or(null_mut(), Cell::as_ptr), count) })
+        };
+        if table::socket(from).is_some() && offset.is_null() && may_move::<Linux>(to, false, count) {
+            let asked = Splice { socket: from, pipe: to, len: count, hurry: false };
             return transfer(from, real, |caller, id| {
-                to_pipe(caller, id, to, count, false, &part)
+                to_pipe(caller, id, asked, &|it| part(it.pipe, it.socket, None, it.len))
             });
         }
-        if !offset.is_null() && !is_plausible(offset) {
+        if from < 0 || !offset.is_null() && !is_plausible(offset) {
             return real();
         }
-        // SAFETY: the program's own offset, which the real call writes too.
+        // SAFETY: the program's own offset, which is used only after the kernel has accepted it.
         let offset = unsafe { offset.cast::<Cell<off_t>>().as_ref() };
         transfer(to, real, |caller, id| {
-            from_file(caller, id, from, offset, count, &part)
+            blocking::sendfile(caller, id, from, offset, count, &part)
         })
     }
 
@@ -49,19 +54,24 @@ hooks! {
         len: usize,
         flags: c_uint,
     ) -> isize {
-        // SAFETY: the program's own arguments, with a length that is no larger.
-        let part = |len| outcome(unsafe { next()(from, from_at, to, to_at, len, flags) });
+        let part = |from, to, Splice { len, hurry, .. }| {
+            let flags = if hurry { flags | libc::SPLICE_F_NONBLOCK } else { flags };
+            // SAFETY: no memory is passed.
+            outcome(unsafe { next()(from, null_mut(), to, null_mut(), len, flags) })
+        };
         let hurry = flags & libc::SPLICE_F_NONBLOCK != 0;
         // Anything else on a socket is an error, which the kernel names.
         if !from_at.is_null() || !to_at.is_null() || flags & !KNOWN_FLAGS != 0 {
             real()
-        } else if table::socket(from).is_some() && is_pipe_end::<Linux>(to, false) {
+        } else if table::socket(from).is_some() && may_move::<Linux>(to, false, len) {
+            let asked = Splice { socket: from, pipe: to, len, hurry };
             transfer(from, real, |caller, id| {
-                to_pipe(caller, id, to, len, hurry, &part)
+                to_pipe(caller, id, asked, &|it| part(it.socket, it.pipe, it))
             })
-        } else if table::socket(to).is_some() && is_pipe_end::<Linux>(from, true) {
+        } else if table::socket(to).is_some() && may_move::<Linux>(from, true, len) {
+            let asked = Splice { socket: to, pipe: from, len, hurry };
             transfer(to, real, |caller, id| {
-                from_pipe(caller, id, from, len, hurry, &part)
+                from_pipe(caller, id, asked, &|it| part(it.pipe, it.socket, it))
             })
         } else {
             real()

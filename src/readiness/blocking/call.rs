@@ -10,6 +10,7 @@ use rsrust_os::{Buffers, Errno, Os, Result};
 use rsrust_socket::{self as socket, SleepSet, Socket, SocketId, Watch, Writable};
 use rsrust_status::Reason;
 
+use super::held::Hold;
 use crate::caller::Caller;
 use crate::connection::Connection;
 use crate::registry::Guard;
@@ -20,6 +21,11 @@ pub const TCP_PIECE: usize = 256 << 10;
 
 /// The outcome of a call that has done nothing, because the socket is not one that we know.
 pub const UNKNOWN: Errno = Errno::NOTSOCK;
+
+/// A sleep this short does no harm on a number that has come to name another file.
+const SHORT_SLEEP: Nanos = 10 * MILLISECOND;
+/// Calls make copies of their sockets while our descriptors are within this part of the limit.
+const COPIES_SHARE: u64 = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Direction {
@@ -45,12 +51,17 @@ pub struct Call<'a, O: Os> {
     flags: c_int,
     /// When its time-out ends, once it has had to wait.
     deadline: Option<Nanos>,
+    /// An earlier step of a sendfile or a splice has moved bytes.
+    has_moved: bool,
+    /// Their pipe or file.
+    file: Option<Hold>,
 }
 
 impl<'a, O: Os> Call<'a, O> {
     #[inline]
     pub fn new(caller: Caller<'a, O>, id: SocketId, direction: Direction, flags: c_int) -> Self {
-        Self { caller, id, guard: None, counted: false, direction, flags, deadline: None }
+        let (guard, counted, deadline, has_moved, file) = Default::default();
+        Self { caller, id, guard, counted, direction, flags, deadline, has_moved, file }
     }
 
     #[inline]
@@ -65,9 +76,42 @@ impl<'a, O: Os> Call<'a, O> {
         call
     }
 
-    /// For a call that begins now.
-    pub fn claiming(caller: Caller<'a, O>, id: SocketId, direction: Direction) -> Result<Self> {
-        Ok(Self::holding(caller, caller.registry.claim(id).ok_or(UNKNOWN)?, direction, 0))
+    /// For a sendfile or a splice that begins now.
+    pub fn with_file(
+        caller: Caller<'a, O>,
+        id: SocketId,
+        direction: Direction,
+        file: RawFd,
+    ) -> Result<Self> {
+        let registry = caller.registry;
+        let mut call = Self::holding(caller, registry.claim(id).ok_or(UNKNOWN)?, direction, 0);
+        call.file = Some(O::on_spare_stack(|| Hold::begin(registry, id, file)));
+        Ok(call)
+    }
+
+    pub fn hold(&self) -> Result<Hold> {
+        self.file.ok_or(Errno::BADF)
+    }
+
+    /// The descriptor of its pipe or file, which stays so while the lock is held.
+    pub fn file(&mut self) -> Result<RawFd> {
+        self.conn()?;
+        self.hold()?.fd(self.caller.registry)
+    }
+
+    /// Call when a step has moved bytes. As in the kernel, the next has the whole time-out, and a
+    /// signal ends the call. Returns false if one has come.
+    pub fn next_step(&mut self) -> bool {
+        (self.deadline, self.has_moved) = (None, true);
+        !O::signal_is_deferred() && !O::handler_ran()
+    }
+
+    pub fn has_moved(&self) -> bool {
+        self.has_moved
+    }
+
+    pub fn is_counted(&self) -> bool {
+        self.counted
     }
 
     /// Takes the lock if need be. Fails with EBADF if the socket has been closed.
@@ -84,17 +128,32 @@ impl<'a, O: Os> Call<'a, O> {
         self.conn().map(Connection::socket)
     }
 
-    /// For use without the lock, when another thread may close any copy but the caller's own.
+    /// The number that the program gave, unless another thread has closed that since.
     pub fn fd(&mut self) -> Result<RawFd> {
         let number = self.caller.number;
         self.conn().map(|conn| conn.descriptor_like(number))
+    }
+
+    /// For a later step without the lock. The kernel's call would hold the socket itself, whatever
+    /// became of its number.
+    #[inline(never)]
+    pub fn lasting_fd(&mut self) -> Result<RawFd> {
+        let (context, number) = (self.caller.registry.context(), self.fd()?);
+        let conn = self.conn()?;
+        let may_copy = || {
+            !context.is_forking()
+                && (O::hidden_count() as u64) < O::descriptor_limit() / COPIES_SHARE
+        };
+        if context.in_memory_that_we_lent() || !conn.has_copy() && !may_copy() {
+            return Ok(number);
+        }
+        Ok(conn.copy().unwrap_or(number))
     }
 
     #[inline]
     pub fn unlock(&mut self) {
         if let Some(mut conn) = self.guard.take()
             && !self.counted
-            && conn.socket().has_lane()
         {
             conn.begin_call();
             self.counted = true;
@@ -125,10 +184,10 @@ impl<'a, O: Os> Call<'a, O> {
         }
     }
 
-    /// Whether the program's own call would still do, time-out and all.
+    /// Whether the program's own call would still do, with its number and its time-out.
     #[inline]
-    pub fn has_waited(&self) -> bool {
-        self.deadline.is_some()
+    pub fn is_fresh(&mut self) -> bool {
+        self.deadline.is_none() && self.fd() == Ok(self.caller.number)
     }
 
     /// Runs `work` without the lock. It gets what must be done if it never returns: `undo`, and
@@ -139,15 +198,21 @@ impl<'a, O: Os> Call<'a, O> {
         work: impl FnOnce(&dyn Fn()) -> T,
     ) -> T {
         self.unlock();
-        let (registry, id, counted) = (self.caller.registry, self.id, self.counted);
+        let (registry, id, file) = (self.caller.registry, self.id, self.file);
         work(&|| {
             registry.with(id, |conn| {
                 undo(conn.socket());
-                if counted {
-                    conn.end_call();
-                }
+                conn.end_call(registry.context());
             });
+            if let Some(file) = file {
+                file.end(registry);
+            }
         })
+    }
+
+    /// Makes a real call that moves none of the socket's bytes.
+    pub fn ask_kernel(&mut self, ask: impl FnOnce() -> Result<usize>) -> Result<usize> {
+        self.unlocked(|_| (), |undo| O::outside(undo, ask))
     }
 
     /// Makes a real call that reads the socket, and counts its bytes if it `consumes` them.
@@ -213,7 +278,7 @@ impl<'a, O: Os> Call<'a, O> {
     /// its time-out ends, or with EINTR. `restart` is false once the call has moved bytes.
     #[inline(never)]
     pub fn sleep(&mut self, awaited: Awaited, restart: bool) -> Result<()> {
-        let deadline = self.deadline()?;
+        let (deadline, restart) = (self.deadline()?, restart && !self.has_moved);
         let mut span = O::until(deadline);
         if span == 0 {
             return Err(Errno::AGAIN);
@@ -223,9 +288,11 @@ impl<'a, O: Os> Call<'a, O> {
             return Ok(());
         };
         span = span.min(nap);
-        let fd = self.fd()?;
         // The kernel's own recv gives exact time-outs and restarts, and outlives a close.
         let in_recv = events == POLLIN && nap == NEVER && watch.channel().is_none() && restart;
+        // poll looks the number up again each time that it wakes.
+        let is_long_poll = !in_recv && !watch.has_doorbell() && span > SHORT_SLEEP;
+        let fd = if is_long_poll { self.lasting_fd()? } else { self.fd()? };
         let mut entries = [pollfd { fd, events, revents: 0 }, watch.entry()];
         let undo = |socket: &mut Socket<O>| socket.waiting().unwatch(watch, true);
         let slept = self.unlocked(undo, |undo| {
@@ -271,6 +338,16 @@ impl<'a, O: Os> Call<'a, O> {
     }
 }
 
+/// Keeps the socket open while `calls` makes several of the program's calls on it.
+pub fn batch<O: Os>(
+    caller: Caller<'_, O>,
+    id: SocketId,
+    calls: impl FnOnce() -> Result<usize>,
+) -> Result<usize> {
+    let conn = caller.registry.lock(id).ok_or(UNKNOWN)?;
+    Call::holding(caller, conn, Direction::Out, 0).unlocked(|_| (), |undo| O::outside(undo, calls))
+}
+
 pub fn abandon_read<O: Os>(socket: &mut Socket<O>) {
     socket.reader().end_raw(0);
 }
@@ -305,10 +382,15 @@ fn watch<O: Os>(socket: &mut Socket<O>, awaited: Awaited) -> Option<(Watch, i16,
 impl<O: Os> Drop for Call<'_, O> {
     #[inline]
     fn drop(&mut self) {
+        let registry = self.caller.registry;
         if self.counted
             && let Ok(conn) = self.conn()
         {
-            conn.end_call();
+            conn.end_call(registry.context());
+        }
+        if let Some(file) = self.file {
+            self.guard = None;
+            file.end(registry);
         }
     }
 }

@@ -1,13 +1,17 @@
 //! The program's sends and receives, which wait as TCP's would.
 
 mod call;
+mod held;
 mod pacing;
 mod recv;
 mod send;
+mod sendfile;
 pub mod splice;
 mod young;
 
-pub use self::call::UNKNOWN;
+pub use self::call::{UNKNOWN, batch};
+pub use self::held::{HeldFiles, before_close};
 pub use self::pacing::greet;
 pub use self::recv::recv;
 pub use self::send::send;
+pub use self::sendfile::sendfile;

@@ -24,8 +24,9 @@ pub fn advance<O: Os>(call: &mut Call<'_, O>) -> Result<()> {
     promoter.promote_if_due();
     let (overdue, in_background) = (promoter.is_overdue(), promoter.is_in_background());
     if promoter.take_loan_check() {
+        let own_calls = u32::from(call.is_counted());
         let (conn, start) = (call.conn()?, O::now());
-        O::on_spare_stack(|| conn.end_loan());
+        O::on_spare_stack(|| conn.end_loan_beside(own_calls));
         conn.socket().promoter().note_loan_check(O::now() - start);
     }
     if in_background {

@@ -61,17 +61,18 @@ fn at_once<O: Os>(conn: &mut Connection<O>, into: &mut Buffers<'_>, flags: c_int
 }
 
 #[inline(never)]
-fn by_steps<O: Os>(
+pub(super) fn by_steps<O: Os>(
     call: &mut Call<'_, O>,
     into: &mut Buffers<'_>,
     flags: c_int,
     real: Real<'_>,
 ) -> Result<usize> {
     let outcome = loop {
-        let finished = match call.socket()?.has_lane() {
-            true if into.left() > 0 => from_lane(call, into, flags),
-            true => await_bytes(call, flags),
-            false => from_tcp(call, into, flags, real),
+        let finished = match call.socket().map(|socket| socket.has_lane()) {
+            Ok(true) if into.left() > 0 => from_lane(call, into, flags),
+            Ok(true) => await_bytes(call, flags),
+            Ok(false) => from_tcp(call, into, flags, real),
+            Err(errno) => Err(errno),
         };
         if finished != Ok(false) {
             break finished;
@@ -175,9 +176,8 @@ fn from_tcp<O: Os>(
     }
     let (consumes, wants_all) =
         (flags & MSG_PEEK == 0, flags & (MSG_WAITALL | MSG_PEEK) == MSG_WAITALL);
-    let (may_split, fd) = (wants_all && socket.promoter().may_get_lane(), call.fd()?);
-    let (moved, is_fresh) = (into.done() > 0, into.done() == 0 && !call.has_waited());
-    if let Some(real) = real.filter(|_| is_fresh)
+    let (may_split, moved) = (wants_all && socket.promoter().may_get_lane(), into.done() > 0);
+    if let Some(real) = real.filter(|_| !moved && call.is_fresh())
         && !(may_split && into.left() > TCP_PIECE && call.timeout()? == Some(NEVER))
     {
         let received = call.read_raw(consumes, real)?;
@@ -189,6 +189,7 @@ fn from_tcp<O: Os>(
     let interrupted = moved && (O::signal_is_deferred() || O::handler_ran());
     let hurry = if interrupted || deadline != NEVER { MSG_DONTWAIT } else { 0 };
     let (limit, mut asked) = (if may_split { TCP_PIECE } else { usize::MAX }, 0);
+    let fd = call.lasting_fd()?;
     let received = call.read_raw(consumes, || {
         let received;
         (received, asked) = O::recv(fd, into, limit, flags | hurry);

@@ -49,14 +49,22 @@ pub fn send<O: Os>(
     )
 }
 
+/// Sends bytes that a call has read from its pipe or file.
 pub(super) fn send_in<O: Os>(
     call: &mut Call<'_, O>,
-    from: &mut Buffers<'_>,
+    bytes: &mut [u8],
     flags: c_int,
-    real: Real<'_>,
 ) -> Result<usize> {
-    let first = first_step(call.conn()?, from);
-    finish(call, first, from, flags, real)
+    Buffers::over(bytes, |from| {
+        let first = first_step(call.conn()?, from);
+        finish(call, first, from, flags, None)
+    })
+}
+
+/// How many of `len` bytes one real call should be given.
+pub(super) fn tcp_piece<O: Os>(call: &mut Call<'_, O>, len: usize) -> usize {
+    let may_split = len > TCP_PIECE && call.socket().is_ok_and(|it| it.promoter().may_get_lane());
+    if may_split && call.timeout() == Ok(Some(NEVER)) { TCP_PIECE } else { len }
 }
 
 #[inline(always)]
@@ -145,9 +153,8 @@ fn to_tcp<O: Os>(
     flags: c_int,
     real: Real<'_>,
 ) -> Result<bool> {
-    let (fd, may_split) = (call.fd()?, call.socket()?.promoter().may_get_lane());
-    if let Some(real) = real.filter(|_| from.done() == 0 && !call.has_waited())
-        && !(may_split && from.left() > TCP_PIECE && call.timeout()? == Some(NEVER))
+    if let Some(real) = real.filter(|_| from.done() == 0 && call.is_fresh())
+        && tcp_piece(call, from.left()) == from.left()
     {
         let sent = call.write_raw(|| (real(), from.left())).0?;
         call.advance(from, sent, true);
@@ -159,7 +166,9 @@ fn to_tcp<O: Os>(
     let hurry = if interrupted || deadline != NEVER { MSG_DONTWAIT } else { 0 };
     // The kernel raises no SIGPIPE from a call that has sent something.
     let flags = flags | hurry | if moved { MSG_NOSIGNAL } else { 0 };
+    let may_split = call.socket()?.promoter().may_get_lane();
     let limit = if may_split && hurry == 0 { TCP_PIECE } else { usize::MAX };
+    let fd = call.lasting_fd()?;
     let (sent, offered) = call.write_raw(|| O::send(fd, from, limit, flags));
     if let (Err(errno), true) = (sent, moved) {
         call.socket()?.keep_error(errno);

@@ -14,6 +14,7 @@ use rsrust_socket::{Context, Socket, SocketId, Young};
 
 pub use self::slot::{Guard, Locked, YoungGuard};
 use self::slot::{Held, Slot};
+use crate::blocking::HeldFiles;
 use crate::connection::Connection;
 use crate::sets::{Set, Waker};
 use crate::table::Table;
@@ -34,6 +35,7 @@ pub struct Registry<O: Os> {
     /// Indices to use again, and the last serial number.
     free: Mutex<O, (Vec<u32>, u32)>,
     sets: Mutex<O, Vec<Weak<Set<O>>>>,
+    pub(crate) held_files: HeldFiles<O>,
     waker: Arc<Waker<O>>,
     next_sweep: AtomicU64,
 }
@@ -48,6 +50,7 @@ impl<O: Os> Registry<O> {
             used: AtomicU32::new(0),
             free: Default::default(),
             sets: Default::default(),
+            held_files: HeldFiles::default(),
             waker: Arc::default(),
             next_sweep: AtomicU64::new(0),
         })

@@ -6,11 +6,12 @@ use std::os::fd::RawFd;
 
 use rsrust_os::{Buffers, Files, Queue, Result, Tcp};
 use rsrust_readiness::Caller;
+use rsrust_readiness::blocking::splice::Splice;
 use rsrust_readiness::blocking::{self, splice};
 
 use super::Libc;
 use crate::kernel::Kind;
-use crate::os::Sim;
+use crate::os::{Sim, append};
 
 fn real_send(fd: RawFd, bytes: &[u8], flags: c_int) -> Result<usize> {
     Buffers::over(&mut bytes.to_vec(), |from| Sim::send(fd, from, usize::MAX, flags).0)
@@ -71,16 +72,18 @@ impl Libc {
 
     pub fn sendfile(self, fd: RawFd, bytes: &[u8]) -> Result<usize> {
         let (file, offset) = (self.open(Kind::Memory(bytes.to_vec())), Cell::new(0));
-        let real = |len: usize| {
-            let sent = real_send(fd, &bytes[offset.get() as usize..][..len], 0)?;
+        let real = |fd, _, offset: Option<&Cell<i64>>, len| {
+            let offset = offset.expect("the programs give an offset");
+            let part = &bytes[offset.get() as usize..][..len];
+            let sent = if part.is_empty() { 0 } else { real_send(fd, part, 0)? };
             offset.update(|offset| offset + sent as i64);
             Ok(sent)
         };
         let serve = |caller: Caller<'_, Sim>| {
             let id = caller.registry.table().socket(fd)?;
-            Some(splice::from_file(caller, id, file, Some(&offset), bytes.len(), &real))
+            Some(blocking::sendfile(caller, id, file, Some(&offset), bytes.len(), &real))
         };
-        let sent = self.transfer(fd, serve, || real(bytes.len()));
+        let sent = self.transfer(fd, serve, || real(fd, file, Some(&offset), bytes.len()));
         assert_eq!(offset.get() as usize, sent.unwrap_or(0), "sendfile's offset is wrong");
         self.close(file);
         sent
@@ -89,17 +92,18 @@ impl Libc {
     /// From a pipe that holds these bytes.
     pub fn splice_to(self, fd: RawFd, bytes: &[u8]) -> Result<usize> {
         let pipe = self.open(Kind::Pipe(bytes.to_vec()));
-        let real = |len: usize| {
+        let asked = Splice { socket: fd, pipe, len: bytes.len(), hurry: false };
+        let real = |Splice { socket, pipe, len, .. }| {
             let left = &bytes[bytes.len() - Sim::queued(pipe, Queue::Unread)?..];
-            let sent = real_send(fd, &left[..len], 0)?;
+            let sent = real_send(socket, &left[..len], 0)?;
             Sim::read_pipe(pipe, &mut vec![0; sent])
         };
         let serve = |caller: Caller<'_, Sim>| {
             let id = caller.registry.table().socket(fd)?;
-            splice::is_pipe_end::<Sim>(pipe, true).then_some(())?;
-            Some(splice::from_pipe(caller, id, pipe, bytes.len(), false, &real))
+            let may_move = splice::may_move::<Sim>(pipe, true, asked.len);
+            may_move.then(|| splice::from_pipe(caller, id, asked, &real))
         };
-        let sent = self.transfer(fd, serve, || real(bytes.len()));
+        let sent = self.transfer(fd, serve, || real(asked));
         let left = Sim::queued(pipe, Queue::Unread);
         assert_eq!(left, Ok(bytes.len() - sent.unwrap_or(0)), "splice lost bytes from its pipe");
         self.close(pipe);
@@ -108,13 +112,14 @@ impl Libc {
 
     /// Through a pipe.
     pub fn splice_from(self, fd: RawFd, buffer: &mut [u8]) -> Result<usize> {
-        let (pipe, room) = (self.open(Kind::Pipe(Vec::new())), buffer.len());
-        let real = |len| Sim::write_pipe(pipe, &real_recv(fd, len, 0)?);
+        let pipe = self.open(Kind::Pipe(Vec::new()));
+        let asked = Splice { socket: fd, pipe, len: buffer.len(), hurry: false };
+        let real = |Splice { socket, pipe, len, .. }| append(pipe, &real_recv(socket, len, 0)?);
         let serve = |caller: Caller<'_, Sim>| {
             let id = caller.registry.table().socket(fd)?;
-            Some(splice::to_pipe(caller, id, pipe, room, false, &real))
+            Some(splice::to_pipe(caller, id, asked, &real))
         };
-        let moved = self.transfer(fd, serve, || real(room));
+        let moved = self.transfer(fd, serve, || real(asked));
         let in_the_pipe = Sim::read_pipe(pipe, buffer).unwrap_or(0);
         assert_eq!(in_the_pipe, moved.unwrap_or(0), "splice counted its bytes wrongly");
         self.close(pipe);

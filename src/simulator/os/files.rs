@@ -8,6 +8,14 @@ use rsrust_os::{Errno, Files, Result};
 use super::Sim;
 use super::descriptors::on_file;
 use crate::kernel::Kind;
+use crate::machine::kernel;
+
+pub fn append(pipe: RawFd, bytes: &[u8]) -> Result<usize> {
+    on_file("write_pipe", pipe, |kernel, file| {
+        kernel.memory(file).extend(bytes);
+        Ok(bytes.len())
+    })
+}
 
 impl Files for Sim {
     fn is_pipe(fd: RawFd) -> bool {
@@ -27,11 +35,17 @@ impl Files for Sim {
         })
     }
 
+    /// Now and then it finds less room, as if the pipe had another writer.
     fn write_pipe(pipe: RawFd, bytes: &[u8]) -> Result<usize> {
-        on_file("write_pipe", pipe, |kernel, file| {
-            kernel.memory(file).extend(bytes);
-            Ok(bytes.len())
-        })
+        let room =
+            kernel(
+                |it| if it.rng.u8(..4) == 0 { it.rng.usize(..=bytes.len()) } else { bytes.len() },
+            );
+        if room == 0 { Err(Errno::AGAIN) } else { append(pipe, &bytes[..room]) }
+    }
+
+    fn has_contents(_: RawFd) -> bool {
+        true
     }
 
     fn position(_: RawFd) -> Result<u64> {

@@ -14,6 +14,7 @@ mod threads;
 mod waits;
 
 pub use self::descriptors::Owned;
+pub use self::files::append;
 pub use self::processes::Forked;
 pub use self::waits::block;
 

@@ -55,7 +55,7 @@ const COMMON: &[Call] = calls! {
         SYS_getsockname SYS_ioctl SYS_listen SYS_memfd_create SYS_nanosleep SYS_ppoll SYS_preadv2
         SYS_recvfrom SYS_recvmsg SYS_rt_tgsigqueueinfo SYS_sched_getaffinity SYS_sched_yield
         SYS_sendmsg SYS_sendto SYS_setsockopt SYS_shutdown SYS_socket SYS_tgkill SYS_lseek
-        SYS_pread64 SYS_vmsplice;
+        SYS_pread64 SYS_pwritev2 SYS_vmsplice;
     Handover: SYS_clone SYS_close_range SYS_getdents64 SYS_kill SYS_pidfd_open SYS_pipe2 SYS_prctl
         SYS_setsid SYS_socketpair SYS_wait4 SYS_chdir SYS_execve;
     Folder: SYS_fchmodat SYS_renameat SYS_unlinkat;

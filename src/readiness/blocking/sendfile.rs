@@ -1,0 +1,177 @@
+//! sendfile to a socket. On a lane its bytes pass through a buffer of ours.
+
+use std::cell::Cell;
+use std::os::fd::RawFd;
+
+use libc::MSG_NOSIGNAL;
+use rsrust_os::{Buffers, Errno, Os, Result};
+use rsrust_socket::Direction::Sent;
+use rsrust_socket::SocketId;
+use rsrust_status::Reason;
+use rustix::fs::OFlags;
+
+use super::call::{Call, Direction, TCP_PIECE, UNKNOWN};
+use super::send::{send_in, tcp_piece};
+use super::splice::{PAGE, resize};
+use super::{pacing, young};
+use crate::caller::Caller;
+use crate::registry::Locked;
+
+const BUFFER: usize = 64 << 10;
+/// The kernel moves no more than this in one call.
+const MOST: usize = 0x7fff_f000;
+
+type Offset<'a> = Option<&'a Cell<i64>>;
+/// libc's sendfile.
+type Real<'a> = &'a dyn Fn(RawFd, RawFd, Offset<'_>, usize) -> Result<usize>;
+
+#[inline(never)]
+pub fn sendfile<O: Os>(
+    caller: Caller<'_, O>,
+    id: SocketId,
+    file: RawFd,
+    offset: Offset<'_>,
+    count: usize,
+    real: Real<'_>,
+) -> Result<usize> {
+    let is_plain = count <= TCP_PIECE && !caller.registry.context().needs_openings();
+    if let Locked::Young(mut young) = caller.registry.find(id).ok_or(UNKNOWN)? {
+        if is_plain && young.socket().begin(Sent) {
+            let own = || real(caller.number, file, offset, count);
+            return young::send(caller, young, None, count, own);
+        }
+        young.mature().ok_or(UNKNOWN)?;
+    }
+    let call = &mut Call::with_file(caller, id, Direction::Out, file)?;
+    let room = lane_room(call, count)?;
+    let fits_one_call = room.is_none() && tcp_piece(call, count) == count;
+    // Only the kernel knows which of the other kinds of file it would send, and how.
+    if fits_one_call || !O::has_contents(call.file()?) && may_use_tcp(call)? {
+        let fd = call.fd()?;
+        return by_kernel(call, fd, offset, count, real);
+    }
+
+    // With no bytes to move, the kernel checks all but the count.
+    let (fd, file) = (call.fd()?, call.file()?);
+    call.ask_kernel(|| real(fd, file, offset, 0))?;
+    let start = match offset {
+        Some(offset) => offset.get(),
+        None => O::position(call.file()?).or(Err(Errno::INVAL))? as i64,
+    };
+    i64::try_from(count).ok().and_then(|count| start.checked_add(count)).ok_or(Errno::INVAL)?;
+
+    // As in the kernel, the position is read once and written once, whoever else moves it.
+    let at = Cell::new(start);
+    let outcome = by_steps(call, &at, start + count.min(MOST) as i64, real);
+    if at.get() == start {
+        return outcome.map(|()| 0);
+    }
+    match offset {
+        Some(offset) => offset.set(at.get()),
+        None => _ = call.file().and_then(|file| O::seek(file, at.get() as u64)),
+    }
+    Ok((at.get() - start) as usize)
+}
+
+fn by_steps<O: Os>(call: &mut Call<'_, O>, at: &Cell<i64>, end: i64, real: Real<'_>) -> Result<()> {
+    let mut buffer = Vec::new();
+    while at.get() < end {
+        let left = (end - at.get()) as usize;
+        let (moved, offered) = match lane_room(call, left)? {
+            Some(room) => {
+                resize(&mut buffer, room.clamp(PAGE, BUFFER).min(left))?;
+                (copy(call, at, &mut buffer), buffer.len())
+            }
+            None => {
+                let (fd, len) = (call.lasting_fd()?, tcp_piece(call, left));
+                (by_kernel(call, fd, Some(at), len, real), len)
+            }
+        };
+        // Such a file cannot be read into a buffer at just any address.
+        if moved == Err(Errno::INVAL) && is_direct::<O>(call.file()?) && pin(call)? {
+            continue;
+        }
+        if moved? < offered || !call.next_step() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// `None` if the kernel should move the bytes itself. The lock is then still held.
+fn lane_room<O: Os>(call: &mut Call<'_, O>, wanted: usize) -> Result<Option<usize>> {
+    pacing::advance(call)?;
+    pacing::let_reader_catch_up(call)?;
+    match call.socket()?.writer().room(wanted) {
+        None if !may_use_tcp(call)? => Ok(Some(0)),
+        room => Ok(room),
+    }
+}
+
+/// An error that we owe the program is given by our own send.
+fn may_use_tcp<O: Os>(call: &mut Call<'_, O>) -> Result<bool> {
+    let socket = call.socket()?;
+    Ok(!socket.state().has_error() && socket.writer().yield_to_tcp())
+}
+
+fn copy<O: Os>(call: &mut Call<'_, O>, at: &Cell<i64>, buffer: &mut [u8]) -> Result<usize> {
+    let read = loop {
+        let file = call.file()?;
+        call.unlock();
+        let read = O::read_at(file, buffer, at.get() as u64);
+        // The number may have come to name another file meanwhile.
+        if call.file()? == file {
+            break read;
+        }
+    };
+    let len = match read {
+        Ok(0) => return Ok(0),
+        Ok(len) => len,
+        Err(Errno::ISDIR) => return Err(Errno::INVAL),
+        Err(errno) => return Err(errno),
+    };
+    let flags = if call.has_moved() { MSG_NOSIGNAL } else { 0 };
+    let sent = send_in(call, &mut buffer[..len], flags)?;
+    at.set(at.get() + sent as i64);
+    Ok(sent)
+}
+
+fn by_kernel<O: Os>(
+    call: &mut Call<'_, O>,
+    fd: RawFd,
+    offset: Offset<'_>,
+    len: usize,
+    real: Real<'_>,
+) -> Result<usize> {
+    let file = call.file()?;
+    let moved = call.write_raw(|| (real(fd, file, offset, len), len)).0?;
+    let _ = note_first_bytes(call, offset, moved);
+    Ok(moved)
+}
+
+/// Notes the first bytes of the connection, if they are among the last `moved` of the file.
+fn note_first_bytes<O: Os>(call: &mut Call<'_, O>, offset: Offset<'_>, moved: usize) -> Result<()> {
+    let wanted = call.socket()?.first_bytes(Sent).wanted(moved).min(moved);
+    if wanted == 0 {
+        return Ok(());
+    }
+    let (file, mut first) = (call.file()?, vec![0; wanted]);
+    let end = offset.map_or_else(|| O::position(file), |at| Ok(at.get() as u64))?;
+    let len = O::read_at(file, &mut first, end.checked_sub(moved as u64).ok_or(Errno::INVAL)?)?;
+    let socket = call.socket()?;
+    Buffers::over(&mut first, |bytes| socket.first_bytes(Sent).note(bytes, len, moved));
+    Ok(())
+}
+
+fn is_direct<O: Os>(file: RawFd) -> bool {
+    O::status_flags(file).contains(OFlags::DIRECT)
+}
+
+/// Returns false if the socket was pinned already.
+fn pin<O: Os>(call: &mut Call<'_, O>) -> Result<bool> {
+    let socket = call.socket()?;
+    let was_free = !socket.is_pinned();
+    socket.pin(Reason::Unsupported);
+    socket.stop(Reason::Unsupported);
+    Ok(was_free)
+}
