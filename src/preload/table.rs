@@ -5,11 +5,17 @@ use std::os::fd::RawFd;
 pub use rsrust_os::linux::hidden::is_hidden;
 use rsrust_socket::SocketId;
 
-use crate::state::{process, try_process};
+use crate::hooks::batch;
+use crate::state::{Process, process, try_process};
 
 #[inline(always)]
 pub fn socket(fd: RawFd) -> Option<SocketId> {
-    process()?.table().socket(fd)
+    socket_in(process()?, fd)
+}
+
+#[inline(always)]
+pub fn socket_in(process: &Process, fd: RawFd) -> Option<SocketId> {
+    process.table().socket_after_close(fd).or_else(|| batch::socket(fd))
 }
 
 #[inline(always)]
@@ -37,7 +43,7 @@ pub fn affects_waits(fd: RawFd) -> bool {
 #[inline(always)]
 pub fn is_unknown(fd: RawFd) -> bool {
     match try_process() {
-        Ok(Some(process)) => process.table().socket(fd).is_none() && !is_hidden(fd),
+        Ok(Some(process)) => !process.table().may_be_socket(fd) && !is_hidden(fd),
         other => other.is_ok(),
     }
 }

@@ -8,6 +8,7 @@ mod arch;
 #[macro_use]
 mod declare;
 
+pub mod batch;
 mod bypass;
 mod control;
 mod control_data;
@@ -68,7 +69,7 @@ fn transfer(
     serve: impl FnOnce(Caller<'_, Linux>, SocketId) -> Result<usize>,
 ) -> isize {
     if let Some(process) = state::process()
-        && let Some(id) = process.table().socket(fd)
+        && let Some(id) = table::socket_in(process, fd)
         && let Some(guard) = HookGuard::enter_or_cancel()
     {
         let outcome = serve(Caller { number: fd, ..state::caller(process) }, id);
@@ -77,7 +78,7 @@ fn transfer(
         }
         drop(guard);
         // The socket may have been closed where we could not see, and the number name another file.
-        if process.table().socket(fd) == Some(id) {
+        if process.table().socket_after_close(fd) == Some(id) {
             with_process(|process| rsrust_process::descriptors::forget(process, fd));
         }
         real()

@@ -128,7 +128,7 @@ hooks! {
         let deadline = Linux::after(span);
         // SAFETY: the program's own messages and time-out.
         unsafe {
-            each_message(fd, messages, count, |index, message| {
+            each_message(fd, messages, count, |fd, index, message| {
                 let hurry = index > 0 && flags & libc::MSG_WAITFORONE != 0;
                 let flags =
                     flags & !libc::MSG_WAITFORONE | if hurry { libc::MSG_DONTWAIT } else { 0 };

@@ -99,7 +99,7 @@ hooks! {
                 messages.iter().for_each(|message| control_data::before_send(fd, &message.msg_hdr));
                 real()
             } else {
-                each_message(fd, messages, count, |_, message| {
+                each_message(fd, messages, count, |fd, _, message| {
                     let sent = sendmsg::hook(fd, message, flags);
                     let parts = vectors::parts((*message).msg_iov, (*message).msg_iovlen)
                         .unwrap_or_default();
@@ -135,20 +135,31 @@ pub unsafe fn each_message(
     fd: c_int,
     messages: *mut mmsghdr,
     count: c_uint,
-    step: impl Fn(usize, *mut msghdr) -> (isize, bool),
+    step: impl Fn(c_int, usize, *mut msghdr) -> (isize, bool),
+) -> c_int {
+    // SAFETY: the caller's promise.
+    super::batch::hold(fd, count, |fd| unsafe { each_message_on(fd, messages, count, &step) })
+}
+
+/// # Safety
+/// As [`each_message`].
+unsafe fn each_message_on(
+    fd: &dyn Fn() -> c_int,
+    messages: *mut mmsghdr,
+    count: c_uint,
+    step: impl Fn(c_int, usize, *mut msghdr) -> (isize, bool),
 ) -> c_int {
     let (errno, count) = (raw::errno(), count.min(libc::UIO_MAXIOV as c_uint) as usize);
     for index in 0..count {
         // SAFETY: the caller's promise.
         let message = unsafe { &mut *messages.add(index) };
-        let (result, go_on) = step(index, &mut message.msg_hdr);
+        let (result, go_on) = step(fd(), index, &mut message.msg_hdr);
         match raw::outcome(result) {
             Ok(len) => message.msg_len = len as c_uint,
             Err(_) if index == 0 => return -1,
             Err(failure) => {
-                with_process(|process| {
-                    process.with_socket(process.table().socket(fd)?, |it| it.keep_error(failure))
-                });
+                let id = table::socket(fd());
+                with_process(|process| process.with_socket(id?, |it| it.keep_error(failure)));
                 raw::set_errno(errno);
                 return index as c_int;
             }
