@@ -160,12 +160,9 @@ fn stop(process: Pid) {
     for id in scene(|scene| scene.jobs_of(process)) {
         let stand_in = scene(|scene| {
             let job = *scene.job(id);
-            let mut stand_in = relative_of(scene, &job)?;
-            stand_in.reads = job.reads && scene.crowd(&job, job.side.other()) == Crowd::Readers;
-            if job.writer.is_some() && scene.crowd(&job, job.side) == Crowd::Writers {
-                stand_in.writer = scene.outgoing(&job).new_writer();
-            }
-            Some(stand_in).filter(Job::has_duties)
+            let relative = relative_of(scene, &job)?;
+            let Job { reads, writer, .. } = scene.partner(&job);
+            Some(Job { reads, writer, ..relative }).filter(Job::has_duties)
         });
         stand_in.into_iter().for_each(assign);
     }

@@ -84,7 +84,8 @@ fn is_fatal(job: &Job, errno: Errno) -> bool {
 fn send_as(job: &Job, writer: WriterId, len: usize, flags: i32) -> Result<usize> {
     let bytes = scene(|scene| scene.outgoing(job).begin_send(writer, len));
     tell!(Detail::Calls, "sends {len} bytes on fd {} with flags {flags:#x}", job.fd);
-    let sent = timed(flags & MSG_DONTWAIT != 0, || match random(12) {
+    let is_alone = scene(|scene| scene.crowd(job, job.side) != Crowd::Writers);
+    let sent = timed(flags & MSG_DONTWAIT != 0, || match random(if is_alone { 12 } else { 4 }) {
         0 if flags == 0 => libc_of(job).sendfile(job.fd, bytes),
         1 if flags == 0 => libc_of(job).splice_to(job.fd, bytes),
         _ => libc_of(job).send(job.fd, bytes, flags),
@@ -140,7 +141,9 @@ pub fn receive(id: JobId, blocks: bool) -> bool {
     tell!(Detail::Calls, "receives up to {room} bytes on fd {} with flags {flags:#x}", job.fd);
     let mut call = || timed(!blocks, || libc_of(&job).recv(job.fd, &mut buffer, flags));
     let got = match flags {
-        0 if is_alone && random(12) == 0 => libc_of(&job).splice_from(job.fd, &mut buffer),
+        0 if random(if is_alone { 12 } else { 2 }) == 0 => {
+            libc_of(&job).splice_from(job.fd, &mut buffer)
+        }
         0 => cancellable(call),
         _ => call(),
     };

@@ -5,7 +5,7 @@ use std::os::fd::RawFd;
 use rsrust_os::time::NEVER;
 
 use super::calls::random;
-use super::task::start;
+use super::task::{start, start_partner};
 use crate::hooks::{Libc, Preset};
 use crate::kernel::Pid;
 use crate::machine::{self, Detail, tell};
@@ -19,6 +19,9 @@ pub fn start_side(process: Pid, side: Side, preset: Option<Preset>) {
         let sockets: Vec<_> = (0..count).map(|connection| open(libc, connection)).collect();
         let jobs = sockets.into_iter().enumerate().map(|(at, fd)| add_job(process, side, at, fd));
         let jobs: Vec<_> = jobs.collect();
+        for id in &jobs {
+            (0..random(3)).for_each(|_| start_partner(*id));
+        }
         scene(|scene| (scene.connecting -= 1, scene.note_progress(0)));
         if random(2) == 0 {
             return start(process, jobs);

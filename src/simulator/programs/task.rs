@@ -36,6 +36,17 @@ pub fn start(process: Pid, jobs: Vec<JobId>) {
     });
 }
 
+/// Starts a thread that reads or writes beside this job, if its streams allow that.
+pub fn start_partner(id: JobId) {
+    let partner = scene(|scene| {
+        let job = *scene.job(id);
+        scene.partner(&job)
+    });
+    if partner.has_duties() {
+        start(partner.process, vec![scene(|scene| scene.add(partner))]);
+    }
+}
+
 pub fn pause(span: Nanos) {
     scene(|scene| scene.note_progress(span));
     machine::sleep_until(kernel(|kernel| kernel.now()) + span);

@@ -22,7 +22,7 @@ pub fn strike(task: &mut Task) {
     if scene(|scene| scene.plan.has(Preset::StockRsocket)) {
         scene(|scene| scene.excuse = Some("a bridge ends with its process's service thread"));
     }
-    match random(22) {
+    match random(25) {
         0..3 => fork(task, Child::TakesOver),
         3..6 => fork(task, Child::StandsBy),
         6 | 7 => fork(task, Child::TakesOverAfterExec),
@@ -65,6 +65,8 @@ pub fn strike(task: &mut Task) {
             libc.confine_by_seccomp();
             scene(|scene| (scene.unsettled.remove(&job.process), scene.note_progress(0)));
         }
+        22 | 23 => fork(task, Child::Joins),
+        24 => task::start_partner(task.jobs[0]),
         _ => {
             let (is_nonblocking, timeout) = (random(2) == 0, (1 + random(50) as u64) * MILLISECOND);
             tell!(Detail::Calls, "sets O_NONBLOCK to {is_nonblocking}, and a time-out");
@@ -99,6 +101,8 @@ pub fn close_all_but(kept: &[RawFd]) {
 enum Child {
     TakesOver,
     StandsBy,
+    /// It reads and writes beside its parent, where the streams allow that.
+    Joins,
     TakesOverAfterExec,
     RunsTrue,
 }
@@ -147,8 +151,10 @@ fn fork(task: &mut Task, role: Child) {
                 scene.jobs_of(parent).into_iter().filter(|id| !takes_over || !jobs.contains(id));
             let others: Vec<_> = others.filter(|_| role != Child::RunsTrue).collect();
             let mut copy = |id| {
-                let job = Job { process: child, ..scene.job(id).as_bystander() };
-                scene.add(job)
+                let job = *scene.job(id);
+                let job =
+                    if role == Child::Joins { scene.partner(&job) } else { job.as_bystander() };
+                scene.add(Job { process: child, ..job })
             };
             others.into_iter().map(&mut copy).collect()
         });

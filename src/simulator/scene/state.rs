@@ -142,6 +142,16 @@ impl Scene {
         self.plan.conversations[job.connection].crowds[sender as usize]
     }
 
+    /// Another job that shares this one's duties, as far as its streams allow a crowd.
+    pub fn partner(&mut self, job: &Job) -> Job {
+        let mut partner = job.as_bystander();
+        partner.reads = job.reads && self.crowd(job, job.side.other()) == Crowd::Readers;
+        if job.writer.is_some() && self.crowd(job, job.side) == Crowd::Writers {
+            partner.writer = self.outgoing(job).new_writer();
+        }
+        partner
+    }
+
     pub fn note_progress(&mut self, pause: Nanos) {
         self.last_progress = self.last_progress.max(kernel(|kernel| kernel.now()) + pause);
         kernel(|kernel| kernel.note_change());
