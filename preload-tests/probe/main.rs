@@ -8,6 +8,7 @@ mod channel;
 mod data;
 mod families;
 mod pair;
+mod sleeper;
 mod stream;
 mod sys;
 

@@ -14,6 +14,7 @@ const PLAIN_ONLY: &str = "RSRUST_TEST_PLAIN_ONLY";
 const IN_THE_LAB_BY_DEFAULT: &[&str] = &[
     "bulk::both_write_before_reading",
     "calls::every_sender_uses_the_lane",
+    "closed_meanwhile::receive_with_a_time_out_sees_the_end",
     "closing::close_",
     "closing::half_close",
     "connecting::ipv6",
@@ -30,6 +31,7 @@ const IN_THE_LAB_BY_DEFAULT: &[&str] = &[
     "peer_death::killed_sender_leaves_its_bytes",
     "readiness::data_wakes_every_waiter",
     "signals::handler_uses_the_socket_it_interrupts",
+    "splicing::threads_get_each_byte_once",
     "threads::cancelled_in_a_blocked_call",
     "waiting::last_thread_ends_the_process",
     "young::sleepers_see_the_lane_come",
@@ -85,7 +87,8 @@ const ON_ONE_HOST_ONLY: &[&str] = &[
 ];
 
 /// Beside other cases, a guest's one core would keep a reader waiting until its sender turns to TCP.
-const ALONE_IN_THE_LAB: &[&str] = &["bulk::", "handed_on::passed_"];
+const ALONE_IN_THE_LAB: &[&str] =
+    &["bulk::", "handed_on::passed_", "splicing::threads_", "splicing::two_"];
 
 /// What one end runs under.
 #[derive(Clone, Copy, PartialEq, Eq)]

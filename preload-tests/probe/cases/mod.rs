@@ -11,6 +11,7 @@ mod bulk;
 mod bypass;
 mod calls;
 mod children;
+mod closed_meanwhile;
 mod closing;
 mod connecting;
 mod descriptors;
@@ -32,6 +33,7 @@ mod readiness;
 mod relatives;
 mod relay;
 mod signals;
+mod splicing;
 mod threads;
 mod tight_process;
 mod waiting;
@@ -71,6 +73,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         bypass::CASES,
         calls::CASES,
         children::CASES,
+        closed_meanwhile::CASES,
         closing::CASES,
         connecting::CASES,
         descriptors::CASES,
@@ -92,6 +95,7 @@ pub fn all() -> impl Iterator<Item = &'static Case> {
         relatives::CASES,
         relay::CASES,
         signals::CASES,
+        splicing::CASES,
         threads::CASES,
         tight_process::CASES,
         waiting::CASES,
