@@ -26,9 +26,27 @@ pub const CASES: &[Case] = cases![
 const LENGTH: usize = 2 * MIB;
 
 /// Small pieces, so that the readers meet often.
-fn send_in_pieces(socket: Fd) {
-    pattern(LENGTH).chunks(3000).for_each(|piece| socket.send_all(piece));
-    socket.shutdown(SHUT_WR).unwrap();
+fn send_in_pieces(socket: Fd, bytes: &[u8]) {
+    bytes.chunks(3000).for_each(|piece| socket.send_all(piece));
+}
+
+/// `b` sends while `a` runs `read`. It keeps close to the readers, since a lane that stays full gives
+/// way to TCP.
+fn stream_to(pair: &Pair, socket: Fd, read: impl FnOnce() + Send) {
+    let rounds = || {
+        for round in pattern(LENGTH).chunks(64 * KIB) {
+            pair.b(|| send_in_pieces(socket, round));
+            pair.a(|| wait_until(|| socket.unread() == 0));
+        }
+        pair.b(|| note!(socket.shutdown(SHUT_WR)));
+    };
+    let beside_readers = || {
+        thread::scope(|scope| {
+            scope.spawn(read);
+            rounds();
+        })
+    };
+    pair.at_once(|| pair.receive_by_lane(socket, LENGTH, beside_readers), rounds);
 }
 
 fn splice_to_end(socket: Fd) -> Vec<u8> {
@@ -53,7 +71,7 @@ fn threads_get_each_byte_once(pair: &Pair) {
         let [first, second] = splicers.map(|splicer| splicer.join().unwrap());
         note!(sorted(&[received, first, second]));
     };
-    pair.at_once(|| pair.receive_by_lane(socket, LENGTH, read), || send_in_pieces(socket));
+    stream_to(pair, socket, read);
 }
 
 fn relatives_get_each_byte_once(pair: &Pair) {
@@ -63,7 +81,7 @@ fn relatives_get_each_byte_once(pair: &Pair) {
         let own = splice_to_end(socket);
         note!(child.wait(), file.seek(0, SEEK_SET), sorted(&[own, file.read_to_end().0.0]));
     };
-    pair.at_once(read, || send_in_pieces(socket));
+    pair.at_once(read, || note!(send_in_pieces(socket, &pattern(LENGTH)), socket.close()));
 }
 
 /// A splice sleeps on the socket while another writer fills its pipe. Then bytes come, and
@@ -111,7 +129,7 @@ fn pipe_fills_beside_a_reading_relative(pair: &Pair) {
     note!(child.map(Child::wait));
 }
 
-fn two_into(pair: &Pair, ends: impl FnOnce() -> [Fd; 2]) {
+fn two_into(pair: &Pair, ends: impl FnOnce() -> [Fd; 2] + Send) {
     let socket = pair.lane();
     let read = || {
         let [reader, writer] = ends();
@@ -123,7 +141,7 @@ fn two_into(pair: &Pair, ends: impl FnOnce() -> [Fd; 2]) {
         splicers.into_iter().for_each(|splicer| splicer.join().unwrap());
         note!(writer.close(), drain.join().unwrap());
     };
-    pair.at_once(|| pair.receive_by_lane(socket, LENGTH, read), || send_in_pieces(socket));
+    stream_to(pair, socket, read);
 }
 
 fn two_into_one_pipe_keep_the_order(pair: &Pair) {
