@@ -92,7 +92,7 @@ impl Processes for Linux {
         let flags =
             OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE | OFlags::CLOEXEC | OFlags::NOCTTY;
         // A pipe with no reader must not keep the window open.
-        let open = || rustix::fs::open(path, flags | OFlags::NONBLOCK, Mode::from_raw_mode(0o666));
+        let open = || rustix::fs::open(path, flags | OFlags::NONBLOCK, Mode::RUSR | Mode::WUSR);
         let Ok(file) = Transient::make(open) else { return };
         let _ = rustix::fs::fcntl_setfl(raw::borrow(file.as_raw_fd()), OFlags::APPEND);
         let _ = rustix::io::write(raw::borrow(file.as_raw_fd()), line.as_bytes());
