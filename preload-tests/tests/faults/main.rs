@@ -4,6 +4,7 @@ mod adapters;
 mod arrivals;
 mod deaths;
 mod endings;
+mod growth;
 mod leaks;
 mod limits;
 mod links;

@@ -49,7 +49,7 @@ impl ConnectionManager {
     }
 
     /// Drops the connection manager, and unloads librdmacm, which is the only way to close the two
-    /// descriptors that it keeps on each device. librdmacm leaks some heap each time.
+    /// descriptors that it keeps on each device.
     pub fn close(self) {
         self.channel.unload_library_when_unused();
     }

@@ -73,13 +73,13 @@ impl Channel {
         Ok(Id { raw: created(Step::CreateId, raw)?, space, channel: Arc::clone(self) })
     }
 
-    /// librdmacm opens a device when an event first brings an id to it.
     pub fn next_event(self: &Arc<Self>) -> Result<CmEvent, Failure> {
+        // Spares the window.
         let mut entry = [PollFd::from_borrowed_fd(self.fd(), PollFlags::IN)];
         if poll(&mut entry, Some(&Timespec::default())) == Ok(0) {
             return Err(failure(Step::Connect, libc::EAGAIN));
         }
-        self.descriptors.in_window(|| self.take_event())
+        self.library.reaching_device(|| self.take_event())
     }
 
     fn take_event(self: &Arc<Self>) -> Result<CmEvent, Failure> {
@@ -88,9 +88,6 @@ impl Channel {
         unsafe {
             succeeded(Step::Connect, (cm.rdma_get_cm_event)(self.raw.as_ptr(), &mut raw))?;
             let (kind, id, carried) = ((*raw).event, (*raw).id, &(*raw).param.conn);
-            if let Some(context) = NonNull::new((*id).verbs) {
-                self.library.notice(context);
-            }
             let private_data = match carried.private_data.cast::<u8>() {
                 data if data.is_null() => Vec::new(),
                 data => std::slice::from_raw_parts(data, carried.private_data_len.into()).to_vec(),

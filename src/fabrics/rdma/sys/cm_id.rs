@@ -99,14 +99,9 @@ impl Id {
         // Connections of an earlier listener may still hold the port. A second listener is
         // refused all the same.
         self.set_option(RDMA_OPTION_ID_REUSEADDR, 1_i32);
-        // librdmacm opens a device when the first id reaches it.
-        self.channel.descriptors.in_window(|| {
-            // SAFETY: the id is alive, and the address outlives the call.
-            let bound =
-                succeeded(Step::Bind, unsafe { (cm.rdma_bind_addr)(raw, address.as_ptr()) });
-            self.notice_context();
-            bound
-        })?;
+        // SAFETY: the id is alive, and the address outlives the call.
+        let bind = || succeeded(Step::Bind, unsafe { (cm.rdma_bind_addr)(raw, address.as_ptr()) });
+        self.channel.library.reaching_device(bind)?;
         self.refuse_iwarp()?;
         // SAFETY: the id is alive.
         succeeded(Step::Listen, unsafe { (cm.rdma_listen)(raw, BACKLOG) })
@@ -215,13 +210,6 @@ impl Id {
         // SAFETY: the id is alive, and the value outlives the call.
         unsafe {
             set(self.raw.as_ptr(), RDMA_OPTION_ID, name, (&raw mut value).cast(), size_of::<T>())
-        }
-    }
-
-    fn notice_context(&self) {
-        if let Some(context) = self.context() {
-            // SAFETY: it is the context of this live id.
-            unsafe { self.channel.library.notice(context) };
         }
     }
 

@@ -11,9 +11,9 @@ use rdma_sys::ibv_context;
 use rsrust_status::{Failure, Step};
 use rustix::process::{Pid, getpid};
 
-use super::created;
 use super::device::{DeviceKey, DeviceList, adopt_context, close_context, release_context};
 use super::library::{Cm, Handle, Verbs};
+use super::{created, leftovers};
 use crate::Descriptors;
 
 const NAME: &str = "librdmacm.so.1";
@@ -24,8 +24,6 @@ struct Loaded {
     handle: Handle,
     process: Pid,
     users: usize,
-    /// The program had loaded librdmacm before us, so its contexts are not ours to touch.
-    is_foreign: bool,
     wants_unload: bool,
     contexts: Vec<Context>,
 }
@@ -83,29 +81,33 @@ impl CmLibrary {
         }
         let state = match &mut *slot {
             Some(state) => state,
-            empty => empty.insert(Loaded {
-                is_foreign: Handle::is_loaded(NAME),
-                handle: Handle::open(NAME)?,
-                process: getpid(),
-                users: 0,
-                wants_unload: false,
-                contexts: Vec::new(),
-            }),
+            empty => empty.insert(Loaded::new()?),
         };
         let cm = Cm::find_in(&state.handle)?;
         state.users += 1;
         Ok(Self { cm, verbs, descriptors })
     }
 
-    /// Adopts the descriptors of one of librdmacm's contexts, the first time it is seen.
-    ///
+    /// Runs a call in which an id may be the first to reach a device, which librdmacm then opens.
+    /// The context is adopted even if the call fails.
+    pub fn reaching_device<T>(&self, call: impl FnOnce() -> T) -> T {
+        self.descriptors.in_window(|| {
+            let outcome = call();
+            if let Some(context) = leftovers::take_opened() {
+                // SAFETY: librdmacm has not closed it.
+                unsafe { self.adopt(context) };
+            }
+            outcome
+        })
+    }
+
     /// # Safety
-    /// `raw` must be the context of a live id.
-    pub unsafe fn notice(&self, raw: NonNull<ibv_context>) {
+    /// `raw` must be a live context of librdmacm's.
+    unsafe fn adopt(&self, raw: NonNull<ibv_context>) {
         let descriptors = self.descriptors;
         let mut slot = loaded();
-        let Some(state) = slot.as_mut().filter(|state| !state.is_foreign) else { return };
-        // SAFETY: the id keeps the context alive.
+        let Some(state) = slot.as_mut() else { return };
+        // SAFETY: the caller vouches for the context.
         let device = unsafe { DeviceKey::of(raw) };
         if state.contexts.iter().all(|known| known.device != device) {
             // SAFETY: as above.
@@ -153,6 +155,18 @@ impl Drop for CmLibrary {
 }
 
 impl Loaded {
+    fn new() -> Result<Self, Failure> {
+        // If the program has loaded it first, its contexts are not ours to touch.
+        let is_foreign = Handle::is_loaded(NAME);
+        let handle = Handle::open(NAME)?;
+        if !is_foreign {
+            // SAFETY: the handle has just loaded it.
+            unsafe { leftovers::watch(NAME) };
+        }
+        let (process, contexts) = (getpid(), Vec::new());
+        Ok(Self { handle, process, users: 0, wants_unload: false, contexts })
+    }
+
     /// Returns the state again if the program holds the library too.
     fn unload(mut self, verbs: &'static Verbs, descriptors: &dyn Descriptors) -> Option<Self> {
         self.drop_removed_devices(verbs, descriptors);
@@ -165,6 +179,8 @@ impl Loaded {
             // SAFETY: the context's owner has been unloaded without closing it.
             unsafe { close_context(verbs, context.raw, context.descriptors) };
         }
+        // SAFETY: it is no longer loaded.
+        unsafe { leftovers::free_all() };
         None
     }
 

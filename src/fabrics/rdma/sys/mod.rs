@@ -9,6 +9,8 @@ mod cm_id;
 mod cm_library;
 mod completions;
 mod device;
+mod imports;
+mod leftovers;
 mod library;
 mod memory;
 mod queue_pair;
