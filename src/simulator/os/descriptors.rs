@@ -1,5 +1,7 @@
 //! Descriptors of any kind.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::os::fd::{AsRawFd, RawFd};
 
 use rsrust_os::{Descriptors, Doorbells, Errno, Result};
@@ -11,6 +13,11 @@ use crate::machine::{self, kernel, syscall};
 
 pub(super) const FIRST_HIDDEN: RawFd = 1024;
 pub(super) const FIRST_TRANSIENT: RawFd = 3;
+
+thread_local! {
+    /// The files that the library itself has put under its own descriptors, as for a relay.
+    static REPLACED: RefCell<BTreeMap<(Pid, RawFd), FileId>> = RefCell::default();
+}
 
 /// A descriptor of the library's.
 #[derive(Debug)]
@@ -27,7 +34,9 @@ impl Owned {
         lowest: RawFd,
         file: FileId,
     ) -> Result<Self> {
-        kernel.open(process, lowest, file.for_the_library()).map(|fd| Self { fd, process, file })
+        let fd = kernel.open(process, lowest, file.for_the_library())?;
+        REPLACED.with_borrow_mut(|all| all.remove(&(process, fd)));
+        Ok(Self { fd, process, file })
     }
 
     pub(super) fn file(&self) -> FileId {
@@ -50,6 +59,7 @@ impl Drop for Owned {
         let Self { fd, process: owner, file } = *self;
         syscall(format_args!("close({fd})"), |kernel, process| {
             assert_eq!(process, owner, "a child drops a descriptor of its parent's");
+            let file = REPLACED.with_borrow_mut(|all| all.remove(&(process, fd))).unwrap_or(file);
             assert_eq!(kernel.file(process, fd), Ok(file), "descriptor {fd} is no longer ours");
             kernel.close(process, fd).expect("it is open")
         });
@@ -129,11 +139,11 @@ impl Descriptors for Sim {
     fn replace(source: RawFd, target: RawFd, closes_on_exec: bool) -> Result<()> {
         syscall(format_args!("dup3({source}, {target})"), |kernel, process| {
             let file = kernel.file(process, source)?;
-            kernel.open_at(
-                process,
-                target,
-                Descriptor { closes_on_exec, ..file.for_the_program() },
-            );
+            let is_ours = kernel.descriptor(process, target).is_ok_and(|it| it.is_ours);
+            if is_ours {
+                REPLACED.with_borrow_mut(|all| all.insert((process, target), file));
+            }
+            kernel.open_at(process, target, Descriptor { file, closes_on_exec, is_ours });
             Ok(())
         })
     }
