@@ -37,16 +37,10 @@ impl Recorder {
 
     /// Notes that the next `len` of `bytes` lie at this TCP offset.
     #[inline(never)]
-    pub fn record(
-        &mut self,
-        direction: Direction,
-        mut offset: u64,
-        bytes: &Buffers<'_>,
-        len: usize,
-    ) {
-        for piece in bytes.pieces(len.min(self.wanted(direction, offset))) {
-            self.opening().record(direction, offset, piece);
-            offset += piece.len() as u64;
+    pub fn record(&mut self, direction: Direction, offset: u64, bytes: &Buffers<'_>, len: usize) {
+        let first = bytes.to_vec(len.min(self.wanted(direction, offset)));
+        if !first.is_empty() {
+            self.opening().record(direction, offset, &first);
         }
     }
 

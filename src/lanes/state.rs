@@ -243,7 +243,7 @@ impl StreamState {
 
     /// Keeps an error that one of our own calls took from the kernel.
     pub fn keep_error(&mut self, errno: Errno) {
-        if ![Errno::AGAIN, Errno::PIPE, Errno::INTR].contains(&errno) {
+        if ![Errno::AGAIN, Errno::PIPE, Errno::INTR, Errno::FAULT].contains(&errno) {
             self.error.get_or_insert(errno);
         }
     }

@@ -1,14 +1,20 @@
 //! The program's buffers, and how far a call has got through them.
+//!
+//! They may be bad. A copy that faults before it gets anywhere leaves them with no room, so the call
+//! ends as if they were full. [`Buffers::outcome`] then tells that from a call that had nothing to do.
 
 use std::marker::PhantomData;
 use std::slice;
 
 use libc::iovec;
+use rsrust_copy::{Source, Target};
 
 use crate::{Errno, Result};
 
 /// The kernel moves no more than this in one call.
 const MOST: usize = 0x7fff_f000;
+/// The kernel copies in steps of about this size, and a fault undoes the whole of its step.
+const STEP: usize = 32 << 10;
 
 pub struct Buffers<'a> {
     all: &'a [iovec],
@@ -18,6 +24,7 @@ pub struct Buffers<'a> {
     offset: usize,
     done: usize,
     left: usize,
+    has_faulted: bool,
     borrowed: PhantomData<&'a mut [u8]>,
 }
 
@@ -41,14 +48,11 @@ impl<'a> Buffers<'a> {
     /// Fails where the kernel would.
     ///
     /// # Safety
-    /// Each part must be readable, and writable if it is to be filled, for `'a`.
+    /// Each part must be the caller's to read, and to write if it is to be filled, for `'a`.
     #[inline]
     pub unsafe fn new(parts: &'a [iovec]) -> Result<Self> {
         let mut left = 0_usize;
         for part in parts {
-            if part.iov_base.is_null() && part.iov_len > 0 {
-                return Err(Errno::FAULT);
-            }
             left = left
                 .checked_add(part.iov_len)
                 .filter(|sum| *sum <= isize::MAX as usize)
@@ -60,6 +64,7 @@ impl<'a> Buffers<'a> {
             offset: 0,
             done: 0,
             left: left.min(MOST),
+            has_faulted: false,
             borrowed: PhantomData,
         })
     }
@@ -72,6 +77,7 @@ impl<'a> Buffers<'a> {
             offset: 0,
             done: 0,
             left: len.min(MOST),
+            has_faulted: false,
             borrowed: PhantomData,
         }
     }
@@ -85,6 +91,7 @@ impl<'a> Buffers<'a> {
             offset: 0,
             done: 0,
             left: bytes.len(),
+            has_faulted: false,
             borrowed: PhantomData,
         })
     }
@@ -99,6 +106,23 @@ impl<'a> Buffers<'a> {
 
     pub fn has_memory(&self) -> bool {
         !self.parts.is_empty()
+    }
+
+    #[inline]
+    pub fn has_faulted(&self) -> bool {
+        self.has_faulted
+    }
+
+    /// The next bytes cannot be reached.
+    #[inline]
+    pub fn note_fault(&mut self) {
+        (self.left, self.has_faulted) = (0, true);
+    }
+
+    /// What the program is told of a call that ended with this count.
+    #[inline]
+    pub fn outcome(&self, count: usize) -> Result<usize> {
+        if count == 0 && self.has_faulted { Err(Errno::FAULT) } else { Ok(count) }
     }
 
     #[inline]
@@ -126,48 +150,76 @@ impl<'a> Buffers<'a> {
         Buffers { borrowed: PhantomData, ..*self }
     }
 
-    /// The next `limit` bytes, in pieces.
-    #[inline]
-    pub fn pieces(&self, limit: usize) -> impl Iterator<Item = &[u8]> {
-        // SAFETY: each piece lies within a part, which `new` was promised is readable.
-        self.ahead(limit)
-            .map(|part| unsafe { slice::from_raw_parts(part.iov_base.cast(), part.iov_len) })
-    }
-
-    /// Passes the next `len` bytes to `visit`, with their offsets from here.
+    /// Passes the next `len` bytes to `copy`, with their offsets from here. Returns how many of them
+    /// count, which is fewer if a copy faults.
     #[inline(always)]
-    pub fn visit(&self, len: usize, mut visit: impl FnMut(usize, &[u8])) {
-        // SAFETY: the piece lies within a part, which `new` was promised is readable.
-        self.each(len, |offset, at, len| visit(offset, unsafe { slice::from_raw_parts(at, len) }));
+    pub fn visit(&mut self, len: usize, mut copy: impl FnMut(usize, Source<'_>) -> bool) -> usize {
+        // SAFETY: the piece lies within a part, which `new` was promised is ours to read.
+        self.each(len, move |offset, at, len| copy(offset, unsafe { Source::new(at, len) }))
     }
 
     /// As [`Self::visit`], for writing, and advances.
     #[inline(always)]
-    pub fn fill(&mut self, len: usize, mut fill: impl FnMut(usize, &mut [u8])) {
-        self.each(len, |offset, at, len| {
-            // SAFETY: the piece lies within a part, which `new` was promised is writable.
-            fill(offset, unsafe { slice::from_raw_parts_mut(at, len) })
-        });
-        self.advance(len);
+    pub fn fill(&mut self, len: usize, mut copy: impl FnMut(usize, Target<'_>) -> bool) -> usize {
+        // SAFETY: the piece lies within a part, which `new` was promised is ours to write.
+        let filled =
+            self.each(len, move |offset, at, len| copy(offset, unsafe { Target::new(at, len) }));
+        self.advance(filled);
+        filled
+    }
+
+    /// Copies the next bytes to `room`, and advances. Returns how many.
+    #[inline(always)]
+    pub fn take(&mut self, room: &mut [u8]) -> usize {
+        let len = room.len().min(self.left);
+        let taken = self.visit(len, |offset, piece| piece.copy_to(&mut room[offset..]));
+        self.advance(taken);
+        taken
+    }
+
+    /// A copy of the next `limit` bytes, or of as many as can be read.
+    pub fn to_vec(&self, limit: usize) -> Vec<u8> {
+        let mut bytes = vec![0; limit.min(self.left)];
+        let len = Buffers { borrowed: PhantomData, ..*self }.take(&mut bytes);
+        bytes.truncate(len);
+        bytes
     }
 
     #[inline(always)]
-    fn each(&self, len: usize, mut visit: impl FnMut(usize, *mut u8, usize)) {
+    fn each(&mut self, len: usize, mut copy: impl FnMut(usize, *mut u8, usize) -> bool) -> usize {
         match self.parts.first() {
-            Some(part) if len > 0 && len <= part.iov_len - self.offset => {
-                visit(0, part.iov_base.wrapping_byte_add(self.offset).cast(), len);
+            Some(part) if (1..=STEP).contains(&len) && len <= part.iov_len - self.offset => {
+                if copy(0, part.iov_base.wrapping_byte_add(self.offset).cast(), len) {
+                    return len;
+                }
+                self.note_fault();
+                0
             }
-            _ => self.each_of_many(len, visit),
+            _ => self.each_of_many(len, copy),
         }
     }
 
     #[inline(always)]
-    fn each_of_many(&self, len: usize, mut visit: impl FnMut(usize, *mut u8, usize)) {
+    fn each_of_many(
+        &mut self,
+        len: usize,
+        mut copy: impl FnMut(usize, *mut u8, usize) -> bool,
+    ) -> usize {
         let mut offset = 0;
         for part in self.ahead(len) {
-            visit(offset, part.iov_base.cast(), part.iov_len);
-            offset += part.iov_len;
+            let (mut at, end) = (part.iov_base.cast::<u8>(), offset + part.iov_len);
+            while offset < end {
+                let piece = STEP.min(end - offset);
+                if !copy(offset, at, piece) {
+                    if offset < STEP {
+                        self.note_fault();
+                    }
+                    return offset - offset % STEP;
+                }
+                (at, offset) = (at.wrapping_add(piece), offset + piece);
+            }
         }
+        len
     }
 
     /// Gives a system call a message of up to `limit` of the next bytes, and its length. The
@@ -196,7 +248,7 @@ impl<'a> Buffers<'a> {
     }
 
     #[inline]
-    fn ahead(&self, limit: usize) -> impl Iterator<Item = iovec> {
+    fn ahead(&self, limit: usize) -> impl Iterator<Item = iovec> + use<'a> {
         let (mut skip, mut wanted) = (self.offset, limit.min(self.left));
         let cut = move |part: &iovec| {
             let piece = iovec {

@@ -13,6 +13,7 @@ pub mod time;
 pub use buffers::Buffers;
 pub use chunks::Chunks;
 pub use interface::*;
+pub use rsrust_copy::{Source, Target};
 pub use rustix::io::Errno;
 
 pub type Result<T> = std::result::Result<T, Errno>;

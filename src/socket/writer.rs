@@ -73,7 +73,9 @@ impl<O: Os> Writer<'_, O> {
                 self.stream.step(|lane, state| (lane.send(state, from, room, now), lane.path()));
             match sent {
                 None => return Sent::UseTcp,
-                Some((Carried { by_lane: 0, by_tcp: 0 }, _)) => return self.leave_lane(),
+                Some((Carried { by_lane: 0, by_tcp: 0 }, _)) if !from.has_faulted() => {
+                    return self.leave_lane();
+                }
                 Some((carried, path)) => self.count(path, carried),
             }
         }

@@ -3,7 +3,7 @@
 use std::io::IoSlice;
 use std::os::fd::BorrowedFd;
 
-use rsrust_copy::copy_slice;
+use rsrust_copy::{Source, Target};
 use rsrust_rsocket::{Connection, Hello, Violation};
 use rsrust_status::{Failure, Reason, Step};
 
@@ -66,14 +66,6 @@ impl Stream {
 
     /// Takes as many bytes as there is room for. May pump.
     pub fn send(&mut self, parts: &[IoSlice<'_>]) -> usize {
-        if let [only] = parts {
-            let mut rest = &**only;
-            return self.send_with(rest.len(), |vacancy| {
-                rest.split_off(..vacancy.len())
-                    .inspect(|now| copy_slice(now, vacancy))
-                    .map_or(0, <[u8]>::len)
-            });
-        }
         let total = parts.iter().fold(0_usize, |total, part| total.saturating_add(part.len()));
         let mut parts = parts.iter();
         let mut rest: &[u8] = &[];
@@ -85,7 +77,7 @@ impl Stream {
                     rest = part;
                 }
                 let (now, later) = rest.split_at(rest.len().min(vacancy.len() - filled));
-                copy_slice(now, &mut vacancy[filled..]);
+                Source::from(now).copy_to(&mut vacancy[filled..]);
                 (filled, rest) = (filled + now.len(), later);
             }
             filled
@@ -167,10 +159,15 @@ impl Stream {
     /// Copies unread bytes, after the first `skip`, and returns how many. They stay unread.
     #[inline]
     pub fn peek(&self, skip: usize, into: &mut [u8]) -> usize {
+        self.peek_into(skip, into.into()).unwrap_or(0)
+    }
+
+    /// As [`peek`](Self::peek). `None` if `into` could not be reached.
+    #[inline]
+    pub fn peek_into(&self, skip: usize, mut into: Target<'_>) -> Option<usize> {
         let start = (self.consumed() + skip as u64).min(self.received());
         let length = into.len().min((self.received() - start) as usize);
-        self.endpoint.memory.copy_incoming(start, &mut into[..length]);
-        length
+        self.endpoint.memory.copy_incoming(start, into.part(0, length)).then_some(length)
     }
 
     /// A copy of all the bytes from [`consumed`](Self::consumed) to [`received`](Self::received).

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::{self, NonNull};
 use std::sync::atomic::AtomicU64;
 
-use rsrust_copy::copy;
+use rsrust_copy::{Source, Target};
 use rsrust_lane::ring::Word;
 use rsrust_status::{Failure, Reason, Step};
 use rustix::fs::{self, MemfdFlags, SealFlags};
@@ -96,22 +96,30 @@ pub struct Ring<'a> {
 }
 
 impl Ring<'_> {
-    #[inline]
-    pub fn write(&self, position: u64, bytes: &[u8]) {
-        self.pieces(position, bytes.len(), |ring, done, len| {
-            // SAFETY: `pieces` stays inside both the ring and `bytes`.
-            unsafe { copy(bytes.as_ptr().add(done), ring, len) }
-        });
+    /// Returns false if `bytes` could not be reached.
+    #[inline(always)]
+    pub fn write(&self, position: u64, bytes: Source<'_>) -> bool {
+        let (at, first) = self.locate(position);
+        // SAFETY: the piece is inside the ring, where the protocol has given it to the sender.
+        let piece = |at, len| unsafe { Target::new(at, len) };
+        if bytes.len() <= first {
+            return bytes.copy_to(piece(at, bytes.len()));
+        }
+        let rest = bytes.part(first, self.capacity - first);
+        bytes.copy_to(piece(at, first)) && rest.copy_to(piece(self.data, rest.len()))
     }
 
-    /// A hostile peer can change the bytes during the copy, which spoils only its own data.
-    #[inline]
-    pub fn read(&self, position: u64, bytes: &mut [u8]) {
-        let target = bytes.as_mut_ptr();
-        self.pieces(position, bytes.len(), |ring, done, len| {
-            // SAFETY: `pieces` stays inside both the ring and `bytes`.
-            unsafe { copy(ring, target.add(done), len) }
-        });
+    /// As [`Self::write`]. A hostile peer can change the bytes meanwhile, which spoils only its own.
+    #[inline(always)]
+    pub fn read(&self, position: u64, mut bytes: Target<'_>) -> bool {
+        let (at, first) = self.locate(position);
+        // SAFETY: the piece is inside the ring.
+        let piece = |at, len| unsafe { Source::new(at, len) };
+        if bytes.len() <= first {
+            return piece(at, bytes.len()).copy_to(bytes);
+        }
+        piece(at, first).copy_to(bytes.part(0, first))
+            && piece(self.data, self.capacity).copy_to(bytes.part(first, self.capacity - first))
     }
 
     /// Takes the cache line at `position` from the reader, so that a write need not wait for it.
@@ -120,15 +128,11 @@ impl Ring<'_> {
         prefetch::for_writing(self.data.wrapping_add(self.offset(position)));
     }
 
+    /// Where `position` is, and how many bytes lie between there and the wrap.
     #[inline]
-    fn pieces(&self, position: u64, len: usize, mut each: impl FnMut(*mut u8, usize, usize)) {
+    fn locate(&self, position: u64) -> (*mut u8, usize) {
         let offset = self.offset(position);
-        let first = self.capacity - offset;
-        if len <= first {
-            return each(self.data.wrapping_add(offset), 0, len);
-        }
-        each(self.data.wrapping_add(offset), 0, first);
-        each(self.data, first, len.min(self.capacity) - first);
+        (self.data.wrapping_add(offset), self.capacity - offset)
     }
 
     #[inline]

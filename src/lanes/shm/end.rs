@@ -6,7 +6,7 @@ use rsrust_lane::Next;
 use rsrust_lane::gate::Gate;
 use rsrust_lane::ring::{Commit, Memory, Sender, Span, Stamp, VERSION, Waking, Word};
 use rsrust_os::time::Nanos;
-use rsrust_os::{Buffers, Os, Result, RingBytes, Rings};
+use rsrust_os::{Buffers, Os, Result, RingBytes, Rings, Source, Target};
 use rsrust_status::Role;
 
 use super::doorbells::Doorbells;
@@ -131,7 +131,7 @@ impl<O: Os> End<O> {
     /// Takes the records that wait, unless TCP is involved. Returns whether no more can be had.
     #[inline(always)]
     pub fn receive(&self, state: &mut StreamState, into: &mut Buffers<'_>) -> bool {
-        let (ring, mut receiver, start) = (self.incoming(), state.ring.receiver, into.left());
+        let (ring, mut receiver, start) = (self.incoming(), state.ring.receiver, into.done());
         let mut exact = None;
         let is_complete = loop {
             if exact.is_none() && !receiver.has_known_backlog() {
@@ -141,8 +141,8 @@ impl<O: Os> End<O> {
             match receiver.next(&ring, state.tcp) {
                 Ok(Next::Lane(waiting)) => {
                     let (position, len) = (receiver.position(), waiting.min(into.left()));
-                    into.fill(len, move |offset, piece| ring.read(position + offset as u64, piece));
-                    receiver.advance(len);
+                    let read = move |at, piece: Target<'_>| ring.read(position + at as u64, piece);
+                    receiver.advance(into.fill(len, read));
                     if into.left() == 0 {
                         break true;
                     }
@@ -151,7 +151,7 @@ impl<O: Os> End<O> {
                 Ok(Next::Tcp(_)) | Err(_) => break false,
             }
         };
-        if into.left() < start {
+        if into.done() > start {
             state.ring.receiver = receiver;
             receiver.publish(&ring, state.tcp);
         }
@@ -170,7 +170,12 @@ impl<O: Os> End<O> {
         let (ring, sender) = (self.outgoing(), &mut state.ring.sender);
         let piece = if sender.expects_wake_byte(waking) { room } else { room.min(PIECE) };
         let Ok(Some(span)) = sender.reserve(&ring, piece, reach) else { return Carried::default() };
-        from.visit(span.len, move |offset, bytes| ring.write(span.position + offset as u64, bytes));
+        let write = move |at, bytes: Source<'_>| ring.write(span.position + at as u64, bytes);
+        let span = Span { len: from.visit(span.len, write), ..span };
+        if span.len == 0 {
+            sender.cancel(&ring);
+            return Carried::default();
+        }
         let commit = sender.commit(&ring, span, (state.tcp_sent, Stamp::at(now)), waking);
         ring.store(Word::SentAt, now);
         let end = span.position + span.len as u64;
@@ -208,7 +213,7 @@ impl<O: Os> End<O> {
     #[inline(never)]
     fn send_wake_byte(&self, state: &mut StreamState, span: Span) -> Result<()> {
         let mut last = [0];
-        self.outgoing().read(span.position + span.len as u64 - 1, &mut last);
+        self.outgoing().read(span.position + span.len as u64 - 1, last.as_mut_slice().into());
         self.publish_tcp_sent(state.tcp_sent, false);
         let sent =
             O::put_if(state.fd, last[0], || self.outgoing().load(Word::LastWithWakeByte) != 0);
@@ -252,7 +257,7 @@ impl<O: Os> End<O> {
         for &(tcp_offset, bytes) in runs {
             let span = sender.reserve(&ring, bytes.len(), || 0).ok()?;
             let span = span.filter(|span| span.len == bytes.len())?;
-            ring.write(span.position, bytes);
+            ring.write(span.position, bytes.into());
             let commit = sender.commit(&ring, span, (tcp_offset, Stamp::at(0)), Waking::ByByte);
             (commit == Commit::Done).then_some(())?;
         }

@@ -112,8 +112,7 @@ impl<O: Os> Lane for ShmLane<O> {
     #[inline(always)]
     fn copy(&self, cursor: &mut Cursor, into: &mut Buffers<'_>, len: usize) {
         let (ring, position) = (self.end.incoming(), cursor.ring.position());
-        into.fill(len, |offset, piece| ring.read(position + offset as u64, piece));
-        cursor.ring.advance(len);
+        cursor.ring.advance(into.fill(len, |at, piece| ring.read(position + at as u64, piece)));
     }
 
     #[inline]

@@ -6,7 +6,7 @@ use rsrust_lane::ring::Memory;
 use rsrust_status::{Board, Failure};
 
 use super::descriptors::Descriptors;
-use crate::Result;
+use crate::{Result, Source, Target};
 
 pub trait SharedMemory: Descriptors {
     type Rings: Rings;
@@ -31,8 +31,10 @@ pub trait Rings: Send + Sync {
 }
 
 pub trait RingBytes: Memory + Copy {
-    fn write(&self, position: u64, bytes: &[u8]);
-    fn read(&self, position: u64, bytes: &mut [u8]);
+    /// Returns false if `bytes` could not be reached.
+    fn write(&self, position: u64, bytes: Source<'_>) -> bool;
+    /// As [`Self::write`].
+    fn read(&self, position: u64, bytes: Target<'_>) -> bool;
     /// A hint that `position` is about to be written.
     fn prepare(&self, _position: u64) {}
 }

@@ -8,6 +8,7 @@ use rsrust_rdma::{CmId, Event, ListenerId, PathOptions, Sizes, Space};
 use rsrust_status::Failure;
 
 use super::descriptors::Descriptors;
+use crate::Target;
 
 pub type CmEvent<O> = Event<<O as Verbs>::Stream>;
 
@@ -62,6 +63,7 @@ pub trait Stream: Send {
     fn received(&self) -> u64;
     fn consumed(&self) -> u64;
     fn peek(&self, skip: usize, into: &mut [u8]) -> usize;
+    fn peek_into(&self, skip: usize, into: Target<'_>) -> Option<usize>;
     fn consume(&mut self, bytes: usize);
 
     fn send_mark(&mut self, value: u32);

@@ -10,7 +10,7 @@ use super::hidden::{Hidden, Transient};
 use super::window::Window;
 use super::wiped::Owned;
 use super::{Linux, raw};
-use crate::{RingBytes, Rings, SharedMemory};
+use crate::{RingBytes, Rings, SharedMemory, Source, Target};
 
 impl SharedMemory for Linux {
     type Rings = Owned<Mapping>;
@@ -56,13 +56,13 @@ impl Rings for Owned<Mapping> {
 
 impl RingBytes for Ring<'_> {
     #[inline]
-    fn write(&self, position: u64, bytes: &[u8]) {
-        Ring::write(self, position, bytes);
+    fn write(&self, position: u64, bytes: Source<'_>) -> bool {
+        Ring::write(self, position, bytes)
     }
 
     #[inline]
-    fn read(&self, position: u64, bytes: &mut [u8]) {
-        Ring::read(self, position, bytes);
+    fn read(&self, position: u64, bytes: Target<'_>) -> bool {
+        Ring::read(self, position, bytes)
     }
 
     #[inline]

@@ -94,6 +94,7 @@ impl Stream for rdma::Stream {
         fn received(self: &Self) -> u64;
         fn consumed(self: &Self) -> u64;
         fn peek(self: &Self, skip: usize, into: &mut [u8]) -> usize;
+        fn peek_into(self: &Self, skip: usize, into: crate::Target<'_>) -> Option<usize>;
         fn consume(self: &mut Self, bytes: usize);
         fn send_mark(self: &mut Self, value: u32);
         fn next_mark(self: &mut Self) -> Option<(u64, u32)>;

@@ -237,7 +237,8 @@ unsafe fn receive(
             // SAFETY: the caller's promise.
             false => unsafe { Buffers::new(parts) }?,
         };
-        let received = blocking::recv(caller, id, &mut into, flags, Some(&real));
-        received.and_then(|len| if was_real.get() { Ok(len) } else { served().map(|()| len) })
+        let received = blocking::recv(caller, id, &mut into, flags, Some(&real))?;
+        let len = into.outcome(received)?;
+        if was_real.get() { Ok(len) } else { served().map(|()| len) }
     })
 }

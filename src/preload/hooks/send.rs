@@ -201,5 +201,6 @@ unsafe fn transmit(fd: c_int, parts: &[iovec], flags: c_int, real: impl Fn() -> 
         // SAFETY: the caller's promise.
         let mut from = unsafe { Buffers::new(parts) }?;
         blocking::send(caller, id, &mut from, flags, Some(&|| raw::outcome(real())))
+            .and_then(|sent| from.outcome(sent))
     })
 }

@@ -4,7 +4,7 @@ use std::os::fd::RawFd;
 
 use rsrust_lane::gate::Gate;
 use rsrust_lane::ring::{Memory, Word};
-use rsrust_os::{Errno, Result, RingBytes, SharedMemory, Threads};
+use rsrust_os::{Errno, Result, RingBytes, SharedMemory, Source, Target, Threads};
 use rsrust_status::{Board, Failure, Step};
 
 use super::cells::Cells;
@@ -140,17 +140,19 @@ impl Memory for Ring<'_> {
 }
 
 impl RingBytes for Ring<'_> {
-    fn write(&self, position: u64, bytes: &[u8]) {
+    fn write(&self, position: u64, bytes: Source<'_>) -> bool {
         world(|world| world.lane_bytes[0] += bytes.len() as u64);
         self.pieces(position, bytes.len(), |at, ring| {
-            ring.copy_from_slice(&bytes[at..][..ring.len()])
+            assert!(bytes.part(at, ring.len()).copy_to(ring))
         });
+        true
     }
 
-    fn read(&self, position: u64, bytes: &mut [u8]) {
+    fn read(&self, position: u64, mut bytes: Target<'_>) -> bool {
         self.pieces(position, bytes.len(), |at, ring| {
-            bytes[at..][..ring.len()].copy_from_slice(ring)
+            assert!(Source::from(&*ring).copy_to(bytes.part(at, ring.len())))
         });
+        true
     }
 }
 

@@ -235,6 +235,12 @@ impl rsrust_os::Stream for Stream {
         (end - start) as usize
     }
 
+    fn peek_into(&self, skip: usize, into: rsrust_os::Target<'_>) -> Option<usize> {
+        let mut bytes = vec![0; into.len()];
+        let len = self.peek(skip, &mut bytes);
+        rsrust_os::Source::from(&bytes[..len]).copy_to(into).then_some(len)
+    }
+
     fn consume(&mut self, bytes: usize) {
         self.acting(|connection| connection.consume(bytes));
     }

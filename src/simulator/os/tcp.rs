@@ -16,8 +16,7 @@ use crate::kernel::{FileId, Kernel};
 use crate::machine::{self, Detail, kernel, syscall, tell};
 
 fn copy_into(into: &mut Buffers<'_>, bytes: &[u8]) -> usize {
-    into.fill(bytes.len(), |at, piece| piece.copy_from_slice(&bytes[at..][..piece.len()]));
-    bytes.len()
+    into.fill(bytes.len(), |at, piece| rsrust_os::Source::from(&bytes[at..]).copy_to(piece))
 }
 
 /// From TCP, or from a call between two libraries.
@@ -114,7 +113,7 @@ impl Tcp for Sim {
     }
 
     fn send(fd: RawFd, from: &Buffers<'_>, limit: usize, flags: c_int) -> (Result<usize>, usize) {
-        let bytes = from.pieces(limit).collect::<Vec<_>>().concat();
+        let bytes = from.to_vec(limit);
         let piece = |kernel: &mut Kernel, file, done| kernel.send(file, &bytes[done..]);
         (transfer(fd, (flags, libc::SO_SNDTIMEO), bytes.len(), piece), bytes.len())
     }

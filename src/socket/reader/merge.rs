@@ -2,7 +2,7 @@
 
 use rsrust_lane::{Corrupt, Next, TcpView};
 use rsrust_lanes::{Cursor, Lane};
-use rsrust_os::{Buffers, Errno, Os, Result};
+use rsrust_os::{Buffers, Errno, Os, Result, Source};
 use rsrust_status::{Path, Reason};
 
 use super::{Reader, Receive};
@@ -101,7 +101,10 @@ impl<O: Os> Reader<'_, O> {
             Receive::Peek => peek_past::<O>(fd, skip, into, limit),
         };
         copied.unwrap_or_else(|errno| {
-            self.stream.common.stream.keep_error(errno);
+            match errno {
+                Errno::FAULT => into.note_fault(),
+                _ => self.stream.common.stream.keep_error(errno),
+            }
             0
         })
     }
@@ -142,6 +145,5 @@ fn peek_past<O: Os>(fd: i32, skip: usize, into: &mut Buffers<'_>, limit: usize) 
         waiting = O::peek(fd, &mut front)?;
     }
     let len = waiting.saturating_sub(skip);
-    into.fill(len, |offset, piece| piece.copy_from_slice(&front[skip + offset..][..piece.len()]));
-    Ok(len)
+    Ok(into.fill(len, |offset, piece| Source::from(&front[skip + offset..]).copy_to(piece)))
 }

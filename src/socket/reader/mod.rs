@@ -124,7 +124,7 @@ impl<O: Os> Reader<'_, O> {
     }
 
     /// A short cut to [`Self::receive`] for bytes that are on the lane. Returns whether it took some,
-    /// and all that there are or that fit.
+    /// and all that there are or that fit, or else `into` is bad.
     #[inline(always)]
     pub fn receive_at_once(&mut self, into: &mut Buffers<'_>) -> bool {
         let common = &self.stream.common;
@@ -137,17 +137,17 @@ impl<O: Os> Reader<'_, O> {
             return false;
         }
         self.keep_distance(into.left());
-        let start = into.left();
+        let start = into.done();
         let received = self.stream.step(
             #[inline(always)]
             |lane, state| (lane.receive_at_once(state, into), lane.path()),
         );
         let Some((is_complete, path)) = received else { return false };
-        if into.left() == start {
+        if into.done() == start {
             self.habits.empty_reads |= u32::from(is_complete);
-            return false;
+            return into.has_faulted();
         }
-        self.stream.report.received(path, start - into.left());
+        self.stream.report.received(path, into.done() - start);
         (self.habits.had_news, self.habits.empty_reads) = (self.habits.kernel_has_news, 0);
         self.habits.streak = self.habits.streak.saturating_add(1);
         is_complete

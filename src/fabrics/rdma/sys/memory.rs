@@ -11,7 +11,7 @@ use std::slice;
 use std::sync::Arc;
 
 use rdma_sys::{ibv_access_flags, ibv_mr, ibv_sge};
-use rsrust_copy::copy;
+use rsrust_copy as copy;
 use rsrust_rsocket::{Ring, TARGET_SLOTS, Target};
 use rsrust_status::{Failure, Step};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
@@ -133,15 +133,14 @@ impl Memory {
     /// Copies the incoming stream from `position` on, at most one ring of it. No reference is made
     /// to the ring, since a dishonest peer can write to it at any time.
     #[inline]
-    pub fn copy_incoming(&self, position: u64, into: &mut [u8]) {
-        let mut rest = into;
-        for part in self.recv_ring.locate(position..position + rest.len() as u64) {
-            let (now, later) = rest.split_at_mut(part.len());
-            // SAFETY: `locate` stays within the ring, `now` is as long as the part and lies
-            // elsewhere, and any bytes are valid.
-            unsafe { copy(self.mapping.at(part.start), now.as_mut_ptr(), now.len()) };
-            rest = later;
-        }
+    pub fn copy_incoming(&self, position: u64, mut into: copy::Target<'_>) -> bool {
+        let [first, second] = self.recv_ring.locate(position..position + into.len() as u64);
+        let piece = |part: &Range<usize>| {
+            // SAFETY: `locate` stays within the ring, and any bytes are valid.
+            unsafe { copy::Source::new(self.mapping.at(part.start), part.len()) }
+        };
+        piece(&first).copy_to(into.part(0, first.len()))
+            && (second.is_empty() || piece(&second).copy_to(into.part(first.len(), second.len())))
     }
 
     /// The bytes at these positions of the outgoing stream.

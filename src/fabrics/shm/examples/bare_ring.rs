@@ -22,7 +22,7 @@ impl End<'_> {
         while self.own + bytes.len() as u64 - self.other > RING {
             self.other = self.ring.load(Word::Head);
         }
-        self.ring.write(self.own, bytes);
+        self.ring.write(self.own, bytes.into());
         self.own += bytes.len() as u64;
         self.ring.store(Word::Gate, self.own);
     }
@@ -31,7 +31,7 @@ impl End<'_> {
         while self.other == self.own {
             self.other = self.ring.load(Word::Gate);
         }
-        self.ring.read(self.own, bytes);
+        self.ring.read(self.own, bytes.into());
         self.own += bytes.len() as u64;
         self.ring.store(Word::Head, self.own);
     }

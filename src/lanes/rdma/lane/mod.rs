@@ -133,8 +133,7 @@ impl<O: Os> Lane for RdmaLane<O> {
     #[inline(never)]
     fn copy(&self, cursor: &mut Cursor, into: &mut Buffers<'_>, len: usize) {
         let skip = (cursor.position - self.link.position()) as usize;
-        into.fill(len, |at, piece| self.link.copy(skip + at, piece));
-        cursor.position += len as u64;
+        cursor.position += into.fill(len, |at, piece| self.link.copy(skip + at, piece)) as u64;
     }
 
     #[inline(never)]
@@ -198,7 +197,6 @@ impl<O: Os> Lane for RdmaLane<O> {
             state.heartbeat_due = now + heartbeat::ON_RDMA;
         }
         let by_lane = self.link.send(state, from, room, now);
-        from.advance(by_lane);
         if beats {
             self.link.pump(state);
         }

@@ -11,10 +11,9 @@ use rsrust_lane::resume::Token;
 use rsrust_lane::switch::{Inbound, Mark, Outbound, Route};
 use rsrust_lane::{Corrupt, Next, TcpView};
 use rsrust_os::time::Nanos;
-use rsrust_os::{Buffers, Os, Stream};
+use rsrust_os::{Buffers, Os, Source, Stream, Target};
 use rsrust_rdma::CmId;
 use rsrust_status::{Failure, Reason};
-use smallvec::SmallVec;
 
 use super::activity::Activity;
 use super::remains::Outbox;
@@ -241,7 +240,7 @@ impl<O: Os> Link<O> {
     pub fn send(
         &mut self,
         state: &StreamState,
-        from: &Buffers<'_>,
+        from: &mut Buffers<'_>,
         room: usize,
         now: Nanos,
     ) -> usize {
@@ -250,10 +249,7 @@ impl<O: Os> Link<O> {
         let Some(stream) = self.live_mut().filter(|_| runs) else {
             return self.hold(state, from, room);
         };
-        let sent = match from.pieces(room).next() {
-            Some(whole) if whole.len() == room => stream.send(&[IoSlice::new(whole)]),
-            _ => stream.send(&from.pieces(room).map(IoSlice::new).collect::<SmallVec<[_; 4]>>()),
-        };
+        let sent = stream.send_with(room, |vacancy| from.take(vacancy));
         if !joining {
             stream.push();
         }
@@ -266,13 +262,17 @@ impl<O: Os> Link<O> {
     /// The receiver must know where a segment belongs before its first byte is sent, and that it
     /// has ended before TCP is used. Each takes a round trip, for which no call may wait.
     #[cold]
-    fn hold(&mut self, state: &StreamState, from: &Buffers<'_>, room: usize) -> usize {
+    fn hold(&mut self, state: &StreamState, from: &mut Buffers<'_>, room: usize) -> usize {
         let before = self.held.len();
         if self.held.try_reserve(room).is_ok() {
+            self.held.resize(before + room, 0);
+            let taken = from.take(&mut self.held[before..]);
+            self.held.truncate(before + taken);
+        }
+        if self.held.len() > before {
             if self.heartbeat.is_none() {
                 self.start_segment(state);
             }
-            from.pieces(room).for_each(|piece| self.held.extend_from_slice(piece));
             self.activity.hurry();
         }
         self.held.len() - before
@@ -338,7 +338,7 @@ impl<O: Os> Link<O> {
             Ok(Next::Lane(waiting)) => waiting.min(into.left()),
             next => return next == Ok(Next::Nothing),
         };
-        into.fill(len, |at, piece| self.copy(at, piece));
+        let len = into.fill(len, |at, piece| self.copy(at, piece));
         self.consume_to(self.position + len as u64);
         let is_drained = self.position == self.received();
         if is_drained {
@@ -349,11 +349,12 @@ impl<O: Os> Link<O> {
     }
 
     /// Copies payload that [`Self::next`] has announced, from `skip` past [`Self::position`].
+    /// Returns false if `into` could not be reached.
     #[inline]
-    pub fn copy(&self, skip: usize, into: &mut [u8]) {
+    pub fn copy(&self, skip: usize, into: Target<'_>) -> bool {
         match self.live() {
-            Some(stream) => _ = stream.peek(skip, into),
-            None => into.copy_from_slice(&self.rescued()[skip..][..into.len()]),
+            Some(stream) => stream.peek_into(skip, into).is_some(),
+            None => Source::from(&self.rescued()[skip..][..into.len()]).copy_to(into),
         }
     }
 

@@ -173,6 +173,14 @@ impl Sender {
         ring.store(Word::Record(from + 8), (self.space.tail - from - HEADER) | VOID);
     }
 
+    /// Gives up the span that was reserved last. A skip with no record behind it would never be read.
+    #[cold]
+    pub fn cancel(&mut self, ring: &impl Memory) {
+        if !self.space.is_empty() {
+            self.space.go_back(self.gate.tail(), ring.capacity());
+        }
+    }
+
     /// Publishes a span whose payload has been written.
     #[inline(always)]
     pub fn commit(

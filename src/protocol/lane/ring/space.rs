@@ -70,6 +70,14 @@ impl Space {
         self.tail = gap.start;
     }
 
+    /// Undoes the skip, if any, that was made from `tail`.
+    pub fn go_back(&mut self, tail: u64, capacity: u64) {
+        if tail < self.lap(capacity) {
+            self.fence = 0;
+        }
+        self.tail = tail;
+    }
+
     /// Begins a new lap. The ring must be empty.
     pub fn restart(&mut self, capacity: u64) {
         self.tail = self.tail.next_multiple_of(capacity);
