@@ -12,6 +12,8 @@ const PLAIN_ONLY: &str = "RSRUST_TEST_PLAIN_ONLY";
 
 /// A case costs seconds in the lab, so by default it runs those that depend most on the fabric.
 const IN_THE_LAB_BY_DEFAULT: &[&str] = &[
+    "bad_buffers::receiving",
+    "bad_buffers::sending",
     "bulk::both_write_before_reading",
     "calls::every_sender_uses_the_lane",
     "closed_meanwhile::receive_with_a_time_out_sees_the_end",

@@ -16,11 +16,13 @@ use std::ffi::c_long;
 pub use arch::{attach, before_main, launcher, recognise};
 pub use obstacle::{Obstacle, record, recorded};
 
-/// The library's side. Both run on a thread that libc can use.
+/// The library's side. All but the last run on a thread that libc can use.
 #[derive(Clone, Copy)]
 pub struct Hooks {
     /// Has the contract of libc's `syscall`.
     pub syscall: unsafe extern "C" fn(c_long, ...) -> c_long,
     /// The thread is about to start a child that shares its memory.
     pub before_vfork: fn(),
+    /// Makes `rt_sigaction` for SIGSEGV or SIGBUS, and returns the kernel's own result.
+    pub fault_action: unsafe fn([usize; 4]) -> isize,
 }

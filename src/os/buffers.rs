@@ -4,7 +4,6 @@
 //! ends as if they were full. [`Buffers::outcome`] then tells that from a call that had nothing to do.
 
 use std::marker::PhantomData;
-use std::slice;
 
 use libc::iovec;
 use rsrust_copy::{Source, Target};
@@ -32,17 +31,6 @@ impl<'a> Buffers<'a> {
     #[inline]
     pub fn one(buffer: *const std::ffi::c_void, len: usize) -> [iovec; 1] {
         [iovec { iov_base: buffer.cast_mut(), iov_len: len }]
-    }
-
-    /// `None` if there are no parts, or the kernel would refuse them.
-    ///
-    /// # Safety
-    /// `parts` must be null or point to `count` entries that last for `'a`.
-    #[inline]
-    pub unsafe fn vector(parts: *const iovec, count: usize) -> Option<&'a [iovec]> {
-        let valid = !parts.is_null() && (1..=libc::UIO_MAXIOV as usize).contains(&count);
-        // SAFETY: the caller's promise.
-        valid.then(|| unsafe { slice::from_raw_parts(parts, count) })
     }
 
     /// Fails where the kernel would.
@@ -154,16 +142,27 @@ impl<'a> Buffers<'a> {
     /// count, which is fewer if a copy faults.
     #[inline(always)]
     pub fn visit(&mut self, len: usize, mut copy: impl FnMut(usize, Source<'_>) -> bool) -> usize {
-        // SAFETY: the piece lies within a part, which `new` was promised is ours to read.
-        self.each(len, move |offset, at, len| copy(offset, unsafe { Source::new(at, len) }))
+        self.each(
+            len,
+            #[inline(always)]
+            move |offset, at, len| {
+                // SAFETY: the piece lies within a part, which `new` was promised is ours to read.
+                copy(offset, unsafe { Source::new(at, len) })
+            },
+        )
     }
 
     /// As [`Self::visit`], for writing, and advances.
     #[inline(always)]
     pub fn fill(&mut self, len: usize, mut copy: impl FnMut(usize, Target<'_>) -> bool) -> usize {
-        // SAFETY: the piece lies within a part, which `new` was promised is ours to write.
-        let filled =
-            self.each(len, move |offset, at, len| copy(offset, unsafe { Target::new(at, len) }));
+        let filled = self.each(
+            len,
+            #[inline(always)]
+            move |offset, at, len| {
+                // SAFETY: the piece lies within a part, which `new` was promised is ours to write.
+                copy(offset, unsafe { Target::new(at, len) })
+            },
+        );
         self.advance(filled);
         filled
     }

@@ -13,7 +13,7 @@ pub mod time;
 pub use buffers::Buffers;
 pub use chunks::Chunks;
 pub use interface::*;
-pub use rsrust_copy::{Source, Target};
+pub use rsrust_copy::{PAGE, Source, Target, can_read, can_write, use_memmove};
 pub use rustix::io::Errno;
 
 pub type Result<T> = std::result::Result<T, Errno>;

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 use once_cell::sync::Lazy;
 use rsrust_os::linux::guard::HookGuard;
 use rsrust_os::linux::window::{NOTHING, NumberCall};
-use rsrust_os::linux::{Forked, Linux, wiped};
+use rsrust_os::linux::{Forked, Linux, signals, wiped};
 use rsrust_os::{Processes, Threads};
 use rsrust_process::fork::{self, Plan};
 use rsrust_readiness::{Caller, Habits};
@@ -64,6 +64,7 @@ pub fn is_active() -> bool {
 /// From now on every hook passes its call on.
 pub fn stand_down() {
     ACTIVE.store(false, Release);
+    signals::release_faults();
     LATEST.store(ptr::null_mut(), Release);
     wiped::page().state.store(ptr::null_mut(), Release);
 }
@@ -111,7 +112,10 @@ fn build() {
     let process = match parent {
         None if Linux::is_short_of_memory() => return,
         None if !is_active() || !crate::sandbox::allows_lanes(settings()) => return stand_down(),
-        None => rsrust_process::start(settings()),
+        None => {
+            signals::catch_faults();
+            rsrust_process::start(settings())
+        }
         Some(parent) => {
             let plan = fork.filter(|fork| ptr::eq(fork.parent, parent)).map(|fork| &fork.plan);
             // SAFETY: the page was wiped, so this is a child, and it is about to forget `parent`.

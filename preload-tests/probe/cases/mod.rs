@@ -6,6 +6,7 @@ macro_rules! cases {
     };
 }
 
+mod bad_buffers;
 mod bare_forks;
 mod bulk;
 mod bypass;
@@ -68,6 +69,7 @@ impl Case {
 
 pub fn all() -> impl Iterator<Item = &'static Case> {
     [
+        bad_buffers::CASES,
         bare_forks::CASES,
         bulk::CASES,
         bypass::CASES,

@@ -15,6 +15,7 @@ macro_rules! call {
     };
 }
 
+mod bad_memory;
 mod bypass;
 mod callbacks;
 mod control_flow;
@@ -33,6 +34,7 @@ mod transfer;
 use std::ffi::{CStr, c_char, c_int};
 use std::fmt;
 
+pub use bad_memory::*;
 pub use bypass::*;
 pub use callbacks::*;
 pub use control_flow::*;

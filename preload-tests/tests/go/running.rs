@@ -6,7 +6,7 @@ use crate::build::{Go, Linking};
 use crate::{LANE_SHARE, rsrust_run};
 
 /// Each checks itself; see `fixtures/go/scenarios.go`.
-const SCENARIOS: [&str; 9] = [
+const SCENARIOS: [&str; 10] = [
     "signals",
     "profile",
     "deadlines",
@@ -16,6 +16,7 @@ const SCENARIOS: [&str; 9] = [
     "handover",
     "rights",
     "copies",
+    "faults",
 ];
 
 /// A dynamic program gets only the preload.

@@ -3,6 +3,7 @@
 
 mod audit;
 mod descriptors;
+mod faults;
 mod linking;
 mod signals;
 mod young;

@@ -100,26 +100,43 @@ impl Ring<'_> {
     #[inline(always)]
     pub fn write(&self, position: u64, bytes: Source<'_>) -> bool {
         let (at, first) = self.locate(position);
-        // SAFETY: the piece is inside the ring, where the protocol has given it to the sender.
-        let piece = |at, len| unsafe { Target::new(at, len) };
         if bytes.len() <= first {
-            return bytes.copy_to(piece(at, bytes.len()));
+            // SAFETY: the piece is inside the ring, where the protocol has given it to the sender.
+            return bytes.copy_to(unsafe { Target::new(at, bytes.len()) });
         }
-        let rest = bytes.part(first, self.capacity - first);
-        bytes.copy_to(piece(at, first)) && rest.copy_to(piece(self.data, rest.len()))
+        Self::write_round((at, first), (self.data, self.capacity - first), bytes)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn write_round(first: (*mut u8, usize), second: (*mut u8, usize), bytes: Source<'_>) -> bool {
+        // SAFETY: as in `write`.
+        let piece = |(at, len)| unsafe { Target::new(at, len) };
+        bytes.copy_to(piece(first)) && bytes.part(first.1, second.1).copy_to(piece(second))
     }
 
     /// As [`Self::write`]. A hostile peer can change the bytes meanwhile, which spoils only its own.
     #[inline(always)]
-    pub fn read(&self, position: u64, mut bytes: Target<'_>) -> bool {
+    pub fn read(&self, position: u64, bytes: Target<'_>) -> bool {
         let (at, first) = self.locate(position);
-        // SAFETY: the piece is inside the ring.
-        let piece = |at, len| unsafe { Source::new(at, len) };
         if bytes.len() <= first {
-            return piece(at, bytes.len()).copy_to(bytes);
+            // SAFETY: the piece is inside the ring.
+            return unsafe { Source::new(at, bytes.len()) }.copy_to(bytes);
         }
-        piece(at, first).copy_to(bytes.part(0, first))
-            && piece(self.data, self.capacity).copy_to(bytes.part(first, self.capacity - first))
+        Self::read_round((at, first), (self.data, self.capacity - first), bytes)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn read_round(
+        first: (*mut u8, usize),
+        second: (*mut u8, usize),
+        mut bytes: Target<'_>,
+    ) -> bool {
+        // SAFETY: as in `read`.
+        let piece = |(at, len): (*mut u8, usize)| unsafe { Source::new(at, len) };
+        piece(first).copy_to(bytes.part(0, first.1))
+            && piece(second).copy_to(bytes.part(first.1, second.1))
     }
 
     /// Takes the cache line at `position` from the reader, so that a write need not wait for it.

@@ -6,7 +6,7 @@ use rsrust_lane::Next;
 use rsrust_lane::gate::Gate;
 use rsrust_lane::ring::{Commit, Memory, Sender, Span, Stamp, VERSION, Waking, Word};
 use rsrust_os::time::Nanos;
-use rsrust_os::{Buffers, Os, Result, RingBytes, Rings, Source, Target};
+use rsrust_os::{Buffers, Os, Result, RingBytes, Rings};
 use rsrust_status::Role;
 
 use super::doorbells::Doorbells;
@@ -141,8 +141,11 @@ impl<O: Os> End<O> {
             match receiver.next(&ring, state.tcp) {
                 Ok(Next::Lane(waiting)) => {
                     let (position, len) = (receiver.position(), waiting.min(into.left()));
-                    let read = move |at, piece: Target<'_>| ring.read(position + at as u64, piece);
-                    receiver.advance(into.fill(len, read));
+                    receiver.advance(into.fill(
+                        len,
+                        #[inline(always)]
+                        move |at, piece| ring.read(position + at as u64, piece),
+                    ));
                     if into.left() == 0 {
                         break true;
                     }
@@ -170,8 +173,12 @@ impl<O: Os> End<O> {
         let (ring, sender) = (self.outgoing(), &mut state.ring.sender);
         let piece = if sender.expects_wake_byte(waking) { room } else { room.min(PIECE) };
         let Ok(Some(span)) = sender.reserve(&ring, piece, reach) else { return Carried::default() };
-        let write = move |at, bytes: Source<'_>| ring.write(span.position + at as u64, bytes);
-        let span = Span { len: from.visit(span.len, write), ..span };
+        let len = from.visit(
+            span.len,
+            #[inline(always)]
+            move |at, bytes| ring.write(span.position + at as u64, bytes),
+        );
+        let span = Span { len, ..span };
         if span.len == 0 {
             sender.cancel(&ring);
             return Carried::default();

@@ -55,12 +55,12 @@ impl Rings for Owned<Mapping> {
 }
 
 impl RingBytes for Ring<'_> {
-    #[inline]
+    #[inline(always)]
     fn write(&self, position: u64, bytes: Source<'_>) -> bool {
         Ring::write(self, position, bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&self, position: u64, bytes: Target<'_>) -> bool {
         Ring::read(self, position, bytes)
     }

@@ -19,6 +19,7 @@ static CONTROL_DATA_WANTED: AtomicBool = AtomicBool::new(false);
 ///
 /// # Safety
 /// The message's control data must be readable.
+#[inline]
 pub unsafe fn before_send(fd: c_int, message: &msghdr) {
     if has_control_data(message) {
         leave_to_kernel(fd);
@@ -29,7 +30,8 @@ pub unsafe fn before_send(fd: c_int, message: &msghdr) {
 
 #[inline]
 pub fn has_control_data(message: &msghdr) -> bool {
-    message.msg_controllen >= size_of::<cmsghdr>() && memory::is_plausible(message.msg_control)
+    message.msg_controllen >= size_of::<cmsghdr>()
+        && memory::is_readable(message.msg_control, message.msg_controllen)
 }
 
 /// The descriptors in a message.
@@ -87,8 +89,8 @@ pub unsafe fn add_unread(fd: c_int, message: &mut msghdr) {
     struct Unread(cmsghdr, c_int);
     const WHOLE: usize = size_of::<cmsghdr>() + size_of::<c_int>();
 
-    let fits =
-        memory::is_plausible(message.msg_control) && message.msg_controllen >= size_of::<cmsghdr>();
+    let fits = message.msg_controllen >= size_of::<cmsghdr>()
+        && memory::is_writable(message.msg_control, message.msg_controllen.min(WHOLE));
     let room = if fits { message.msg_controllen } else { 0 };
     let conn = state::process().and_then(|process| process.claim(process.table().socket(fd)?));
     let unread = conn.map_or(0, |mut conn| conn.socket().reader().left_after_receive());

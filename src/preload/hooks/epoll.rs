@@ -4,15 +4,15 @@ use std::ffi::c_int;
 use std::slice;
 
 use libc::{epoll_event, sigset_t, timespec};
-use rsrust_os::Errno;
 use rsrust_os::linux::guard::HookGuard;
 use rsrust_os::linux::raw;
 use rsrust_os::linux::signals::SET_SIZE;
-use rsrust_os::time::Nanos;
+use rsrust_os::time::{self, NEVER, Nanos};
+use rsrust_os::{Errno, PAGE};
 use rsrust_readiness::epoll::{Control, Request, control, wait};
 
 use super::pin;
-use super::readiness::{TOO_MANY, from_milliseconds, is_mask, serve, span_of};
+use super::readiness::{TOO_MANY, from_milliseconds, is_mask, ppoll, serve, span_of};
 use super::{finish, int_outcome, memory, to_libc, with_new_process};
 use crate::{state, table};
 
@@ -98,14 +98,16 @@ pub unsafe fn epoll_with(
     mask: *const sigset_t,
     real: impl Fn() -> c_int,
 ) -> c_int {
-    let valid = table::is_epoll(fd)
-        && memory::is_plausible(events)
-        && is_mask(mask)
-        && (1..TOO_MANY as c_int).contains(&room);
-    serve(span.filter(|_| valid), &real, |caller, span| {
+    let valid = table::is_epoll(fd) && is_mask(mask) && (1..TOO_MANY as c_int).contains(&room);
+    let Some(span) = span.filter(|_| valid) else { return real() };
+    let room = usable_room(events, room as usize);
+    if room == 0 {
         // SAFETY: the caller's promise.
-        let (events, mask) =
-            unsafe { (slice::from_raw_parts_mut(events, room as usize), mask.as_ref()) };
+        return unsafe { wait_with_no_room(fd, span, mask) };
+    }
+    serve(Some(span), &real, |caller, span| {
+        // SAFETY: the caller's promise.
+        let (events, mask) = unsafe { (slice::from_raw_parts_mut(events, room), mask.as_ref()) };
         let set = caller.registry.table().epoll(fd).ok_or(Errno::BADF)?;
         let real = &|events: &mut [epoll_event]| {
             // The real call writes to them.
@@ -114,4 +116,31 @@ pub unsafe fn epoll_with(
         };
         wait(caller, &set, events, Request { span, mask, real })
     })
+}
+
+/// Only the first page's worth is tried: an array may have hundreds, and a wait seldom fills one.
+#[inline]
+fn usable_room(events: *mut epoll_event, room: usize) -> usize {
+    let tried = room.min(PAGE / size_of::<epoll_event>());
+    if memory::is_writable(events, tried) {
+        return room;
+    }
+    let in_first_page = (PAGE - events.addr() % PAGE) / size_of::<epoll_event>();
+    if memory::is_writable(events, 1) { in_first_page } else { 0 }
+}
+
+/// The kernel fails only once it has an event to tell, and keeps that for the next wait.
+///
+/// # Safety
+/// As epoll_pwait.
+#[cold]
+unsafe fn wait_with_no_room(fd: c_int, span: Nanos, mask: *const sigset_t) -> c_int {
+    let mut set = libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
+    let time = time::to_timespec(span);
+    let time = if span == NEVER { std::ptr::null() } else { &raw const time };
+    // SAFETY: the caller's promise, and the rest is ours.
+    match unsafe { ppoll::hook(&mut set, 1, time, mask) } {
+        1 => to_libc(Err(Errno::FAULT)) as c_int,
+        result => result,
+    }
 }

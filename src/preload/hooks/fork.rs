@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int, c_void};
 
 use libc::{CLONE_FILES, CLONE_SETTLS, CLONE_THREAD, CLONE_VM, pid_t};
-use rsrust_os::linux::{guard, wiped};
+use rsrust_os::linux::{guard, signals, wiped};
 use rsrust_process::{connections, exec};
 use rsrust_status::Reason;
 
@@ -94,6 +94,7 @@ unsafe extern "C" fn run_child(work: *mut c_void) -> c_int {
 pub fn before_lending_memory() {
     if state::is_active() {
         wiped::owner();
+        signals::reveal_mask();
         with_process(rsrust_process::fork::before_vfork);
     }
 }

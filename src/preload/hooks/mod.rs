@@ -40,6 +40,7 @@ mod vectors;
 use std::ffi::c_int;
 
 use rsrust_os::linux::guard::{self, HookGuard};
+use rsrust_os::linux::signals::Admission;
 use rsrust_os::linux::{Linux, raw};
 use rsrust_os::{Result, Threads};
 use rsrust_readiness::Caller;
@@ -70,6 +71,7 @@ fn transfer(
 ) -> isize {
     if let Some(process) = state::process()
         && let Some(id) = table::socket_in(process, fd)
+        && let _admission = Admission::begin()
         && let Some(guard) = HookGuard::enter_or_cancel()
     {
         let outcome = serve(Caller { number: fd, ..state::caller(process) }, id);

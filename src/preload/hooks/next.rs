@@ -62,7 +62,7 @@ impl Next {
     }
 }
 
-fn after_us(name: &CStr) -> Option<usize> {
+pub fn after_us(name: &CStr) -> Option<usize> {
     // SAFETY: the name is a C string. A failure leaves a message, which the program must not find.
     unsafe {
         let address = libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) as usize;

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::mem::ManuallyDrop;
 
 use libc::{FILE, pid_t};
-use rsrust_os::linux::raw;
+use rsrust_os::linux::{raw, signals};
 use rsrust_process::exec::{after_failed_exec, after_spawn, before_exec, before_spawn};
 use rsrust_status::Reason;
 
@@ -157,7 +157,7 @@ pub mod irregular {
 
 pub fn exec<T>(real: impl FnOnce() -> T) -> T {
     with_process(before_exec);
-    let failure = real();
+    let failure = signals::around_exec(real);
     with_process(after_failed_exec);
     failure
 }
@@ -166,7 +166,7 @@ fn spawn<T>(real: impl FnOnce() -> T) -> T {
     let lent = with_process(|process| (process, before_spawn(process)));
     // A cancellation or a long jump leaves the sockets lent, which is safe.
     let lent = ManuallyDrop::new(lent);
-    let result = real();
+    let result = signals::around_exec(real);
     with_guard(|| ManuallyDrop::into_inner(lent).map(|(process, lent)| after_spawn(process, lent)));
     result
 }

@@ -4,10 +4,10 @@ use std::ffi::c_int;
 use std::slice;
 
 use libc::{nfds_t, pollfd, sigset_t, timespec};
-use rsrust_os::Result;
 use rsrust_os::linux::Linux;
 use rsrust_os::linux::guard::HookGuard;
 use rsrust_os::time::{self, MILLISECOND, NEVER, Nanos};
+use rsrust_os::{Errno, Result};
 use rsrust_readiness::Caller;
 
 use super::{finish, int_outcome, memory};
@@ -73,12 +73,14 @@ pub unsafe fn span_of(timeout: *const timespec) -> Option<Nanos> {
     if timeout.is_null() {
         return Some(NEVER);
     }
+    // With no socket the wait is the kernel's, and a fault could not be caught.
+    state::process()?;
     // SAFETY: the caller's promise.
     time::from_timespec(unsafe { memory::reference(timeout) }?)
 }
 
 pub fn is_mask(mask: *const sigset_t) -> bool {
-    mask.is_null() || memory::is_plausible(mask)
+    mask.is_null() || memory::is_plausible(mask.cast::<u64>())
 }
 
 /// Serves a wait that concerns us and has a valid time-out.
@@ -107,7 +109,11 @@ pub unsafe fn poll_with(
     mask: *const sigset_t,
     real: impl Fn() -> c_int,
 ) -> c_int {
-    if !memory::is_plausible(entries) || !is_mask(mask) || count as usize > TOO_MANY {
+    if state::process().is_none()
+        || count as usize > TOO_MANY
+        || !memory::is_readable(entries, count as usize)
+        || !is_mask(mask)
+    {
         return real();
     }
     // SAFETY: the caller's promise.
@@ -115,6 +121,9 @@ pub unsafe fn poll_with(
         unsafe { (slice::from_raw_parts_mut(entries, count as usize), mask.as_ref()) };
     let span = span.filter(|_| entries.iter().any(|entry| table::affects_waits(entry.fd)));
     serve(span, &real, |caller, span| {
+        if !memory::is_writable(entries.as_mut_ptr(), entries.len()) {
+            return Err(Errno::FAULT);
+        }
         rsrust_readiness::poll::poll(caller, entries, span, mask, &|entries| {
             // The real call writes to them.
             entries.as_mut_ptr().expose_provenance();

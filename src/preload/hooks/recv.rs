@@ -67,19 +67,15 @@ hooks! {
                 _ if from.is_null() => Ok(()),
                 None => Err(Errno::FAULT),
                 Some(..0) => Err(Errno::INVAL),
-                Some(_) => {
-                    from_len.write_unaligned(0);
-                    Ok(())
-                }
+                Some(_) if memory::write(from_len, 0) => Ok(()),
+                Some(_) => Err(Errno::FAULT),
             };
             receive(fd, &Buffers::one(buffer, len), flags, real, no_sender)
         }
     }
 
     fn recvmsg(fd: c_int, message: *mut msghdr, flags: c_int) -> isize {
-        if !memory::is_plausible(message) {
-            return real();
-        } else if table::socket(fd).is_none() {
+        if table::socket(fd).is_none() {
             let received = real();
             // SAFETY: the program's own message, which the kernel has filled in.
             unsafe {
@@ -88,6 +84,8 @@ hooks! {
                 }
             }
             return received;
+        } else if !memory::is_plausible(message) {
+            return real();
         }
         // SAFETY: the program's own message. TCP names no sender.
         unsafe {
@@ -97,10 +95,12 @@ hooks! {
             };
             let counts_unread = control_data::before_receive(fd, (*message).msg_controllen > 0);
             let bare = || {
+                if !memory::write(&raw mut (*message).msg_flags, flags & libc::MSG_CMSG_CLOEXEC) {
+                    return Err(Errno::FAULT);
+                }
                 if !(*message).msg_name.is_null() {
                     (*message).msg_namelen = 0;
                 }
-                (*message).msg_flags = flags & libc::MSG_CMSG_CLOEXEC;
                 if counts_unread {
                     control_data::add_unread(fd, &mut *message);
                 } else {
@@ -121,8 +121,7 @@ hooks! {
         timeout: *mut timespec,
     ) -> c_int {
         // SAFETY: the program's own time-out.
-        let span = unsafe { span_of(timeout) };
-        let Some(span) = span.filter(|_| table::socket(fd).is_some() && memory::is_plausible(messages)) else {
+        let Some(span) = table::socket(fd).and_then(|_| unsafe { span_of(timeout) }) else {
             return real();
         };
         let deadline = Linux::after(span);
@@ -134,8 +133,8 @@ hooks! {
                     flags & !libc::MSG_WAITFORONE | if hurry { libc::MSG_DONTWAIT } else { 0 };
                 let received = recvmsg::hook(fd, message, flags);
                 let left = Linux::until(deadline);
-                if let Some(timeout) = timeout.as_mut() {
-                    *timeout = time::to_timespec(left);
+                if !timeout.is_null() {
+                    memory::write(timeout, time::to_timespec(left));
                 }
                 (received, left > 0)
             })

@@ -7,7 +7,7 @@ use std::slice;
 use libc::{FD_SETSIZE, fd_set, sigset_t, timespec, timeval};
 use rsrust_os::linux::{Linux, proc, raw};
 use rsrust_os::time::{MICROSECOND, NEVER, Nanos, SECOND};
-use rsrust_os::{Clock, Descriptors};
+use rsrust_os::{Clock, Descriptors, Errno};
 use rsrust_readiness::select::Sets;
 
 use super::readiness::{is_mask, serve, span_of};
@@ -26,7 +26,7 @@ hooks! {
     ) -> c_int {
         // SAFETY: the program's own arguments. Linux leaves the time that is left in the last.
         unsafe {
-            if !timeout.is_null() && !memory::is_plausible(timeout) {
+            if state::process().is_none() || !timeout.is_null() && !memory::is_plausible(timeout) {
                 return real();
             }
             let real = |count| next()(count, read, write, except, timeout);
@@ -44,7 +44,9 @@ hooks! {
                     tv_sec: (left / SECOND) as i64,
                     tv_usec: (left % SECOND / MICROSECOND) as i64,
                 };
-                timeout.as_mut().into_iter().for_each(|time| *time = left);
+                if !timeout.is_null() {
+                    memory::write(timeout, left);
+                }
             };
             select_with(count, [read, write, except], span, std::ptr::null(), real, time_left)
         }
@@ -78,27 +80,30 @@ pub unsafe fn select_with(
     real: impl Fn(c_int) -> c_int,
     time_left: impl Fn(Nanos),
 ) -> c_int {
-    let is_set = |set: &*mut fd_set| set.is_null() || memory::is_plausible(*set);
     let count = match usize::try_from(count) {
         Ok(count @ ..=FD_SETSIZE) => count,
         Ok(count) => with_process(|_| effective_count(count)).unwrap_or(count),
         Err(_) => return real(count),
     };
     let real = || real(count as c_int);
-    if !sets.iter().all(is_set) || !is_mask(mask) || !state::is_active() {
+    let given = || sets.iter().filter(|set| !set.is_null()).map(|set| set.cast::<u64>());
+    let length = count.div_ceil(64);
+    if state::process().is_none()
+        || !given().all(|set| memory::is_readable(set, length))
+        || !is_mask(mask)
+    {
         return real();
     }
     // SAFETY: the caller's promise: each set that is given holds `count` bits.
     let words = sets.map(|set| unsafe {
-        if set.is_null() {
-            &[][..]
-        } else {
-            slice::from_raw_parts(set.cast::<Cell<u64>>(), count.div_ceil(64))
-        }
+        if set.is_null() { &[][..] } else { slice::from_raw_parts(set.cast::<Cell<u64>>(), length) }
     });
     // SAFETY: the caller's promise.
     let (sets, mask) = (Sets { count, words }, unsafe { mask.as_ref() });
     serve(span.filter(|_| sets.any(table::affects_waits)), real, |caller, span| {
+        if !given().all(|set| memory::is_writable(set, length)) {
+            return Err(Errno::FAULT);
+        }
         let (deadline, was_real) = (Linux::after(span), Cell::new(false));
         let real = || {
             was_real.set(true);

@@ -3,14 +3,14 @@
 use std::ffi::{c_int, c_uint, c_void};
 
 use libc::{iovec, mmsghdr, msghdr, off_t, sockaddr, socklen_t};
-use rsrust_os::Buffers;
 use rsrust_os::linux::raw;
+use rsrust_os::{Buffers, Errno};
 use rsrust_readiness::blocking;
 
 use super::control_data::{self, leave_to_kernel};
 use super::vectors::{self, message_flags};
-use super::{memory, out_of_line, transfer, with_process};
-use crate::table;
+use super::{memory, out_of_line, to_libc, transfer, with_process};
+use crate::{state, table};
 
 /// Flags whose effect only the kernel can give.
 const NEEDS_KERNEL: c_int = libc::MSG_OOB | libc::MSG_ZEROCOPY | libc::MSG_FASTOPEN;
@@ -67,7 +67,7 @@ hooks! {
         to: *const sockaddr,
         to_len: socklen_t,
     ) -> isize {
-        if !to.is_null() && !vectors::is_address(to.cast(), to_len) {
+        if !to.is_null() && table::socket(fd).is_some() && !vectors::is_address(to.cast(), to_len) {
             return real();
         }
         // SAFETY: the program's own buffer. Connected TCP ignores the address.
@@ -75,6 +75,9 @@ hooks! {
     }
 
     fn sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize {
+        if state::process().is_none() {
+            return real();
+        }
         // SAFETY: the program's own message.
         unsafe {
             let Some(message) = memory::reference(message).filter(|message| vectors::is_sendable(message, flags))
@@ -89,19 +92,18 @@ hooks! {
     fn sendmmsg(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int) -> c_int {
         // SAFETY: the program's own messages.
         unsafe {
-            if !memory::is_plausible(messages) {
+            if state::process().is_none() {
                 real()
             } else if table::socket(fd).is_none() {
-                let messages = std::slice::from_raw_parts(
-                    messages,
-                    count.min(libc::UIO_MAXIOV as c_uint) as usize,
-                );
-                messages.iter().for_each(|message| control_data::before_send(fd, &message.msg_hdr));
+                for message in memory::each(messages, count.min(libc::UIO_MAXIOV as c_uint) as usize) {
+                    control_data::before_send(fd, &message.msg_hdr);
+                }
                 real()
             } else {
                 each_message(fd, messages, count, |fd, _, message| {
                     let sent = sendmsg::hook(fd, message, flags);
-                    let parts = vectors::parts((*message).msg_iov, (*message).msg_iovlen)
+                    let parts = memory::reference(message)
+                        .and_then(|message| vectors::parts(message.msg_iov, message.msg_iovlen))
                         .unwrap_or_default();
                     (sent, sent as usize == parts.iter().map(|part| part.iov_len).sum())
                 })
@@ -151,12 +153,17 @@ unsafe fn each_message_on(
 ) -> c_int {
     let (errno, count) = (raw::errno(), count.min(libc::UIO_MAXIOV as c_uint) as usize);
     for index in 0..count {
+        let message = messages.wrapping_add(index);
+        let (result, go_on) = step(fd(), index, message.cast());
+        let length = message.wrapping_byte_add(std::mem::offset_of!(mmsghdr, msg_len));
         // SAFETY: the caller's promise.
-        let message = unsafe { &mut *messages.add(index) };
-        let (result, go_on) = step(fd(), index, &mut message.msg_hdr);
-        match raw::outcome(result) {
-            Ok(len) => message.msg_len = len as c_uint,
-            Err(_) if index == 0 => return -1,
+        let noted = |len| match unsafe { memory::write(length.cast(), len as c_uint) } {
+            true => Ok(()),
+            false => Err(Errno::FAULT),
+        };
+        match raw::outcome(result).and_then(noted) {
+            Ok(()) => {}
+            Err(failure) if index == 0 => return to_libc(Err(failure)) as c_int,
             Err(failure) => {
                 let id = table::socket(fd());
                 with_process(|process| process.with_socket(id?, |it| it.keep_error(failure)));

@@ -139,10 +139,9 @@ unsafe fn wait(number: c_long, arguments @ [a, b, c, d, e, f]: Arguments) -> Opt
     // SAFETY: the caller's promise. A time-out is written only after it has been read.
     let (real, write_back) = unsafe {
         let write_back = |timeout: usize, left: Nanos| {
-            (timeout as *mut timespec)
-                .as_mut()
-                .into_iter()
-                .for_each(|time| *time = time::to_timespec(left));
+            if timeout != 0 {
+                memory::write(timeout as *mut timespec, time::to_timespec(left));
+            }
         };
         (|| call(number, arguments) as c_int, write_back)
     };
@@ -243,6 +242,8 @@ unsafe fn on_process(number: c_long, arguments @ [a, b, c, d, e, f]: Arguments) 
             let real = |action| call(number, [a, action as usize, c, d, e, f]);
             signals::kernel_sigaction(a as _, b as _, c as _, d, real)
         },
+        // SAFETY: the caller's promise.
+        libc::SYS_rt_sigprocmask => unsafe { signals::change_mask(a as _, b as _, c as _, real) },
         _ => real(),
     }
 }

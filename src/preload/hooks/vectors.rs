@@ -4,11 +4,10 @@
 use std::ffi::{c_int, c_void};
 
 use libc::{iovec, msghdr, off_t, socklen_t};
-use rsrust_os::Buffers;
 use rsrust_os::linux::nowait;
 use rsrust_status::Reason;
 
-use super::memory::is_plausible;
+use super::memory::{is_plausible, is_readable};
 use super::pin;
 use crate::table;
 
@@ -18,18 +17,20 @@ const KERNELS_OWN: c_int = c_int::MIN;
 const IGNORED: c_int = libc::RWF_HIPRI | libc::RWF_DSYNC | libc::RWF_SYNC | libc::RWF_APPEND;
 
 /// # Safety
-/// A plausible `first` must point to `count` entries that last for `'a`.
+/// The entries must last for `'a`.
 #[inline]
 pub unsafe fn parts<'a>(first: *const iovec, count: usize) -> Option<&'a [iovec]> {
     match count {
         0 => Some(&[]),
+        _ if count > libc::UIO_MAXIOV as usize || !is_readable(first, count) => None,
         // SAFETY: the caller's promise.
-        _ => is_plausible(first).then(|| unsafe { Buffers::vector(first, count) })?,
+        _ => Some(unsafe { std::slice::from_raw_parts(first, count) }),
     }
 }
 
 pub fn is_address(address: *const c_void, len: socklen_t) -> bool {
-    len == 0 || len as usize <= size_of::<libc::sockaddr_storage>() && is_plausible(address)
+    len == 0
+        || len as usize <= size_of::<libc::sockaddr_storage>() && is_readable(address, len as usize)
 }
 
 #[inline]
@@ -43,7 +44,7 @@ pub fn is_sendable(message: &msghdr, flags: c_int) -> bool {
     is_message(message, flags)
         && (msg_name.is_null() || msg_namelen == 0 || is_plausible(msg_name))
         && (msg_controllen == 0
-            || msg_controllen <= c_int::MAX as usize && is_plausible(msg_control))
+            || msg_controllen <= c_int::MAX as usize && is_readable(msg_control, msg_controllen))
 }
 
 /// The message flags that match those of preadv2 and pwritev2, or `None` if the call is the kernel's.

@@ -29,6 +29,25 @@ pub unsafe fn attempt(function: *mut c_void, to: *mut u8, from: *const u8, len: 
     true
 }
 
+/// As [`attempt`], for [`load`] or [`rewrite`], around which few registers need be saved.
+macro_rules! touch {
+    ($function:path, $address:expr) => {{
+        let passed: u64;
+        // SAFETY: either function changes no memory. A linker's veneer may use x16 and x17.
+        unsafe {
+            std::arch::asm!(
+                "add x20, sp, x1",
+                "bl {function}",
+                "lsr x20, x20, #63",
+                function = sym $function,
+                inout("x0") $address => _, inout("x1") MARK => _, out("x20") passed,
+                out("x2") _, out("x16") _, out("x17") _, out("x30") _,
+            );
+        }
+        passed != 0
+    }};
+}
+
 /// Returns whether the fault was an attempt's. If so, that fails once the handler has returned.
 ///
 /// # Safety

@@ -5,6 +5,7 @@
 //! makes the access fail. It needs no memory to tell, so it is safe on any thread.
 #![allow(unsafe_code)]
 
+#[macro_use]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod arch;
@@ -69,16 +70,14 @@ unsafe fn copy_in_pieces(from: *const u8, to: *mut u8, len: usize) -> bool {
 
 /// Whether the byte at `address` can be read.
 #[inline(always)]
-pub fn can_read(address: *const u8) -> bool {
-    // SAFETY: the function loads a byte and drops it.
-    unsafe { arch::attempt(arch::load as _, address.cast_mut(), address, 0) }
+pub fn can_read(address: usize) -> bool {
+    touch!(arch::load, address)
 }
 
 /// Whether it can be written. Its value stays as it is, even if another thread is changing it.
 #[inline(always)]
-pub fn can_write(address: *const u8) -> bool {
-    // SAFETY: the function atomically changes nothing.
-    unsafe { arch::attempt(arch::rewrite as _, address.cast_mut(), address, 0) }
+pub fn can_write(address: usize) -> bool {
+    touch!(arch::rewrite, address)
 }
 
 #[cfg(test)]

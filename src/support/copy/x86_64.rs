@@ -31,6 +31,26 @@ pub unsafe fn attempt(function: *mut c_void, to: *mut u8, from: *const u8, len: 
     true
 }
 
+/// As [`attempt`], for [`load`] or [`rewrite`], around which few registers need be saved.
+macro_rules! touch {
+    ($function:path, $address:expr) => {{
+        let passed: u64;
+        // SAFETY: either function changes no memory, and no register but rax.
+        unsafe {
+            std::arch::asm!(
+                "movabs r12, {mark}",
+                "add r12, rsp",
+                "call {function}",
+                "shr r12, 63",
+                mark = const MARK,
+                function = sym $function,
+                in("rdi") $address, out("r12") passed, out("rax") _,
+            );
+        }
+        passed != 0
+    }};
+}
+
 /// Returns whether the fault was an attempt's. If so, that fails once the handler has returned.
 ///
 /// # Safety

@@ -41,7 +41,7 @@ extern "C" fn dispatch(stack: &'static Stack, call: &mut Call) {
                 process.libc.run(stack, confined, || ());
             }
             // SAFETY: the program's own arguments.
-            call.finish(unsafe { signals::sigaction(arguments) });
+            call.finish(unsafe { signals::sigaction(process, arguments) });
         }
         // The call beneath may hold the library's locks.
         _ if in_handler => {}

@@ -29,7 +29,7 @@ type Action = [usize; 4];
 ///
 /// # Safety
 /// The arguments must be valid for that call.
-pub unsafe fn sigaction([signal, new, old, size, ..]: [usize; 6]) -> isize {
+pub unsafe fn sigaction(process: &Process, [signal, new, old, size, ..]: [usize; 6]) -> isize {
     let Some(slot) = HANDLERS.get(signal) else { return -libc::EINVAL as isize };
     let previous = slot.load(Acquire);
     // SAFETY: the program's own arguments, with only the handler changed in a copy.
@@ -39,7 +39,10 @@ pub unsafe fn sigaction([signal, new, old, size, ..]: [usize; 6]) -> isize {
             *handler = wrap(slot, *handler);
         }
         let new = action.as_ref().map_or(0, |action| action.as_ptr() as usize);
-        let result = sys::syscall(libc::SYS_rt_sigaction, [signal, new, old, size]);
+        let result = match signal as c_int {
+            libc::SIGSEGV | libc::SIGBUS => (process.hooks.fault_action)([signal, new, old, size]),
+            _ => sys::syscall(libc::SYS_rt_sigaction, [signal, new, old, size]),
+        };
         match (old as *mut Action).as_mut() {
             Some([handler, ..]) if result == 0 && *handler == wrapper() => *handler = previous,
             _ => {}

@@ -76,6 +76,17 @@ pub fn signal_frame(
     (stack as _, (stack + size_of::<libc::siginfo_t>()) as _)
 }
 
+/// The kernel has its own.
+pub const SIGNAL_RETURN: Option<unsafe extern "C" fn()> = None;
+
+/// The context does not tell.
+///
+/// # Safety
+/// Nothing is asked of the caller here.
+pub unsafe fn fault_will_recur(_context: *mut libc::ucontext_t) -> bool {
+    false
+}
+
 /// Calls `function(argument)` on another stack.
 ///
 /// # Safety

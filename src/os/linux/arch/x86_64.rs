@@ -72,6 +72,27 @@ pub fn signal_frame(
     (info, context)
 }
 
+/// Where a handler returns to, if the kernel must be told.
+pub const SIGNAL_RETURN: Option<unsafe extern "C" fn()> = Some(signal_return);
+
+/// Unwinders know a signal's frame by these very instructions.
+#[unsafe(naked)]
+unsafe extern "C" fn signal_return() {
+    naked_asm!("mov rax, {}", "syscall", const libc::SYS_rt_sigreturn)
+}
+
+/// Whether the interrupted instruction is one that met a bad page. If it follows a system call, which
+/// leaves its address in rcx, the thread may have sent itself the record of a fault.
+///
+/// # Safety
+/// `context` must be a handler's.
+pub unsafe fn fault_will_recur(context: *mut libc::ucontext_t) -> bool {
+    const PAGE_FAULT: i64 = 14;
+    // SAFETY: the caller's promise.
+    let register = |index: i32| unsafe { (*context).uc_mcontext.gregs[index as usize] };
+    register(libc::REG_TRAPNO) == PAGE_FAULT && register(libc::REG_RCX) != register(libc::REG_RIP)
+}
+
 /// Calls `function(argument)` on another stack.
 ///
 /// # Safety

@@ -6,6 +6,7 @@
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, AtomicUsize, compiler_fence};
 
@@ -20,6 +21,20 @@ const FIRST_REAL_TIME: c_int = 32;
 /// The part of a `siginfo_t` that the kernel keeps.
 type Info = [u64; 6];
 
+/// In [`State::faults`]: the thread's mask is known to let our faults be caught.
+pub const FAULTS_ADMITTED: u64 = 1;
+
+type GetContext = unsafe extern "C" fn(*mut ucontext_t) -> c_int;
+static GETCONTEXT: OnceLock<Option<GetContext>> = OnceLock::new();
+
+/// Runs at load. musl lacks the function, and would refuse to load a library that links it.
+pub fn find_getcontext() {
+    // SAFETY: the name is a C string, and the result is null or that function.
+    GETCONTEXT.get_or_init(|| unsafe {
+        std::mem::transmute::<*mut c_void, _>(libc::dlsym(libc::RTLD_NEXT, c"getcontext".as_ptr()))
+    });
+}
+
 /// A thread's signal state. Atomics, because its handlers read and write them.
 pub struct State {
     pub deferring: AtomicBool,
@@ -31,6 +46,8 @@ pub struct State {
     pub cancels_anywhere: AtomicBool,
     /// How often deferring has begun. It wraps.
     pub calls: AtomicU32,
+    /// What [`super::masks`] knows of the mask.
+    pub faults: AtomicU64,
     errno: Cell<*mut c_int>,
     /// Where on the stack the latest handler began, until it returns, and for which signal.
     frame: AtomicUsize,
@@ -64,6 +81,7 @@ impl State {
             handled: AtomicU64::new(0),
             cancels_anywhere: AtomicBool::new(false),
             calls: AtomicU32::new(0),
+            faults: AtomicU64::new(0),
             errno: Cell::new(std::ptr::null_mut()),
             frame: AtomicUsize::new(0),
             running: AtomicI32::new(0),
@@ -122,8 +140,11 @@ pub unsafe fn run(handler: Handler, signal: c_int, info: *mut siginfo_t, context
     let deferred = state.deferred.swap(0, Relaxed);
     let handled = state.handled.load(Relaxed);
     let outer = (state.frame.swap(stack_position(), Relaxed), state.running.swap(signal, Relaxed));
+    // The handler has a mask of its own.
+    let faults = state.faults.fetch_and(!FAULTS_ADMITTED, Relaxed);
     // SAFETY: the caller's promise.
     unsafe { handler(signal, info, context) };
+    state.faults.store(faults, Relaxed);
     state.frame.store(outer.0, Relaxed);
     state.running.store(outer.1, Relaxed);
     state.handled.store(handled | bit(signal), Relaxed);
@@ -180,7 +201,9 @@ impl Held {
             // SAFETY: both records are ours, and are filled in before the handler sees them.
             unsafe {
                 info.cast::<Info>().write(self.info);
-                libc::getcontext(context);
+                if let Some(Some(getcontext)) = GETCONTEXT.get() {
+                    getcontext(context);
+                }
                 ((*context).uc_stack, *mask_in(context)) = (stack, after);
                 if action.has(libc::SA_NODEFER) {
                     change_mask(SIG_UNBLOCK, bit(signal) & !action.mask);

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use libc::{SIG_DFL, SIG_ERR, SIG_IGN, sighandler_t, siginfo_t, ucontext_t};
 
 use super::delivery::{self, Handler};
+use super::faults;
 use super::kernel::{Action, LAST_SIGNAL};
 use crate::linux::arch;
 
@@ -58,7 +59,18 @@ unsafe extern "C" fn forward(
     stack: usize,
 ) {
     // SAFETY: a slot holds a handler before its forwarder is given out.
-    let handler = unsafe { std::mem::transmute::<usize, Handler>(HANDLERS[index].load(Acquire)) };
+    let function = |address| unsafe { std::mem::transmute::<usize, Handler>(address) };
+    let entry = HANDLERS[index].load(Acquire);
+    if faults::is_entry(entry) {
+        // SAFETY: such a forwarder is installed with SA_SIGINFO, so any caller passes all three.
+        unsafe {
+            if let Some(handler) = faults::catch(entry, address(index), signal, info, context) {
+                function(handler)(signal, info, context);
+            }
+        }
+        return;
+    }
+    let handler = function(entry);
     // SAFETY: a handler's arguments. The kernel's frame is on the stack if it is what called us.
     unsafe {
         if !(1..=LAST_SIGNAL).contains(&signal) {
@@ -101,16 +113,23 @@ pub struct Change {
 }
 
 impl Change {
-    /// Pass `SIG_ERR` to ask without changing anything.
+    pub const NONE: Self = Self { reused: None, handler: SIG_ERR };
+
     pub fn begin(signal: c_int, handler: sighandler_t, may_forward: impl FnOnce() -> bool) -> Self {
         if !(1..=LAST_SIGNAL).contains(&signal)
             || FAULTS.contains(&signal)
             || [SIG_DFL, SIG_IGN, SIG_HOLD, SIG_ERR].contains(&handler)
+            || faults::is_entry(handler)
             || is_forwarder(handler)
             || !may_forward()
         {
             return Self { reused: None, handler };
         }
+        Self::claim(signal, handler)
+    }
+
+    /// Finds a forwarder to stand for `handler`.
+    pub fn claim(signal: c_int, handler: sighandler_t) -> Self {
         let claim = |slot: &AtomicUsize| {
             slot.compare_exchange(0, handler, AcqRel, Acquire)
                 .err()

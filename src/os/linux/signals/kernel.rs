@@ -9,18 +9,24 @@ use crate::linux::raw::{self, syscall};
 pub const LAST_SIGNAL: c_int = 64;
 /// The size of the kernel's signal set.
 pub const SET_SIZE: usize = 8;
+pub const SA_RESTORER: c_int = 0x0400_0000;
 
 /// The kernel's `struct sigaction`.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 #[repr(C)]
 pub struct Action {
     pub handler: sighandler_t,
-    flags: u64,
-    restorer: usize,
+    pub flags: u64,
+    pub restorer: usize,
     pub mask: u64,
 }
 
 impl Action {
+    /// As far as it concerns us. libc brings its own restorer.
+    pub fn through_libc(handler: sighandler_t, flags: c_int) -> Self {
+        Self { handler, flags: flags.cast_unsigned().into(), restorer: usize::MAX, mask: 0 }
+    }
+
     pub(super) fn of(signal: c_int) -> Self {
         let mut action = Self::default();
         let args = [signal as usize, 0, &raw mut action as usize, SET_SIZE];
@@ -29,10 +35,18 @@ impl Action {
         action
     }
 
-    pub(super) fn install(&self, signal: c_int) {
-        let args = [signal as usize, std::ptr::from_ref(self) as usize, 0, SET_SIZE];
+    /// Returns the action that it replaces.
+    pub(super) fn install(&self, signal: c_int) -> Self {
+        let (new, mut old) = (std::ptr::from_ref(self), Self::default());
+        let args = [signal as usize, new as usize, &raw mut old as usize, SET_SIZE];
         // SAFETY: as above.
         let _ = unsafe { syscall(libc::SYS_rt_sigaction, args) };
+        old
+    }
+
+    pub(super) fn set(&mut self, flag: c_int, on: bool) {
+        let flag = u64::from(flag.cast_unsigned());
+        self.flags = if on { self.flags | flag } else { self.flags & !flag };
     }
 
     pub(super) fn has(&self, flag: c_int) -> bool {
@@ -40,7 +54,7 @@ impl Action {
     }
 }
 
-pub fn bit(signal: c_int) -> u64 {
+pub const fn bit(signal: c_int) -> u64 {
     1 << (signal - 1)
 }
 

@@ -4,16 +4,21 @@
 //! behind a forwarder, which libc's calls never show to the program.
 
 mod delivery;
+mod exchange;
+mod faults;
 mod forwarders;
 mod kernel;
+mod masks;
 
 use std::ffi::c_int;
 
 pub(super) use delivery::State;
-pub use delivery::in_signal_handler;
-pub use forwarders::Change;
+pub use delivery::{find_getcontext, in_signal_handler};
+pub use exchange::{exchange_action, exchange_handler};
+pub use faults::{around_exec, catch_faults, release_faults};
 pub use kernel::{Action, SET_SIZE};
 use kernel::{LAST_SIGNAL, bit, change_mask};
+pub use masks::{Admission, leave_masks_alone, note_blocked, reveal_mask};
 
 pub(super) fn all_restart(signals: u64) -> bool {
     let ran = |signal: &c_int| signals & bit(*signal) != 0;

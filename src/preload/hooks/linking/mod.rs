@@ -45,6 +45,7 @@ const MODULES: &[Resolve] = &[
     select::resolve,
     send::resolve,
     signals::resolve,
+    signals::threads::resolve,
     socket::resolve,
     splice::resolve,
     stdio::resolve,
@@ -52,7 +53,14 @@ const MODULES: &[Resolve] = &[
 ];
 
 /// Common libraries define these in place of libc, and they move no bytes.
-const OFTEN_REPLACED: [&CStr; 2] = [c"closefrom", c"capset"];
+const OFTEN_REPLACED: [&CStr; 6] = [
+    c"closefrom",
+    c"capset",
+    c"pthread_create",
+    c"thrd_create",
+    c"pthread_sigmask",
+    c"sigprocmask",
+];
 
 static LINKED: AtomicBool = AtomicBool::new(false);
 static LIBC_LEADS_HERE: AtomicBool = AtomicBool::new(false);
@@ -103,6 +111,11 @@ pub fn link() {
     // SAFETY: a symbol with no value is passed over.
     let _ = unsafe { ours.edit(&own_symbols) };
     if in_charge {
+        rsrust_os::linux::signals::find_getcontext();
+        if let Some(memmove) = next::after_us(c"memmove").filter(|it| next::is_in_glibc(*it)) {
+            // SAFETY: it is glibc's.
+            unsafe { rsrust_os::use_memmove(memmove as _) };
+        }
         // SAFETY: each hook has the contract of the function whose symbol leads to it.
         let edited = |(object, edits): &(Object, Vec<_>)| unsafe { object.edit(edits) }.is_ok();
         LIBC_LEADS_HERE.store(glibc.iter().all(edited) && complete, Relaxed);

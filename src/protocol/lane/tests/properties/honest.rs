@@ -48,6 +48,10 @@ impl Run {
         }
         let span = self.sender.reserve(ring, room, || self.reach).unwrap().unwrap();
         assert_eq!(span.len, room, "promised room is there, in one piece");
+        if self.rng.u8(..10) == 0 {
+            // The program's buffer was bad.
+            return self.sender.cancel(ring);
+        }
         let (end, extent) = (span.position % ring.capacity() + room as u64, self.sender.extent());
         assert!(end <= extent as u64 || extent as u64 == ring.capacity());
         let oldest = ring.load(Word::Head).max(ring.load(Word::Start));
@@ -103,6 +107,8 @@ impl Run {
         while self.receive() {}
         assert_eq!(self.received, self.sent);
         assert!(!self.receiver.has_backlog(&self.ring));
+        self.receiver.publish(&self.ring, self.view);
+        assert_eq!({ self.sender }.is_drained(&self.ring), Ok(true));
     }
 
     fn new(capacity: usize, version: u64, seed: u64) -> Self {
