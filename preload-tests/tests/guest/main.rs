@@ -6,6 +6,7 @@ mod descriptors;
 mod faults;
 mod linking;
 mod signals;
+mod starting;
 mod young;
 
 use preload_tests::Site;

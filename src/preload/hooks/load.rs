@@ -6,7 +6,7 @@ use std::ptr;
 use rsrust_os::linux::guard::HookGuard;
 use rsrust_os::linux::{hidden, standard, wiped};
 
-use super::{before_exit, linking, relay};
+use super::{before_exit, linking, next, relay};
 use crate::state;
 
 #[used]
@@ -17,6 +17,9 @@ unsafe extern "C" {
     fn __cxa_atexit(run: extern "C" fn(*mut c_void), arg: *mut c_void, owner: *mut c_void)
     -> c_int;
 }
+
+type Handler = extern "C" fn();
+type RegisterAtfork = unsafe extern "C" fn(Handler, Handler, Handler, *mut c_void) -> c_int;
 
 extern "C" fn on_load() {
     extern "C" fn last_handler(_: *mut c_void) {
@@ -37,11 +40,11 @@ extern "C" fn on_load() {
         // SAFETY: the handlers last as long as the library. One with no owner, and as early as
         // this, runs after every library's destructor.
         unsafe {
-            libc::pthread_atfork(
-                Some(state::before_fork),
-                Some(state::in_parent),
-                Some(state::in_child),
-            );
+            // `pthread_atfork` would link this name, for lack of which musl would refuse to load us.
+            if let Some(register) = next::after_us(c"__register_atfork") {
+                let register = std::mem::transmute::<usize, RegisterAtfork>(register);
+                register(state::before_fork, state::in_parent, state::in_child, ptr::null_mut());
+            }
             __cxa_atexit(last_handler, ptr::null_mut(), ptr::null_mut());
         }
         drop(guard);

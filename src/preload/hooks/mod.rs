@@ -35,6 +35,7 @@ mod socket;
 mod splice;
 mod stdio;
 mod syscall;
+mod unwinder;
 mod vectors;
 
 use std::ffi::c_int;

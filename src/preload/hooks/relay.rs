@@ -23,7 +23,6 @@ pub fn note_program() {
             object.path.to_bytes().strip_suffix(file).filter(|folder| folder.starts_with(b"/"))
         })
     };
-    let folders: Vec<_> =
-        [&b"libc.so"[..], b"libgcc_s.so"].into_iter().filter_map(folder_of).collect();
+    let folders = Vec::from_iter(folder_of(b"libc.so"));
     loader.zip(library).inspect(|(loader, library)| relay::note_program(loader, library, &folders));
 }

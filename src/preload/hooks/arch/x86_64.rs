@@ -45,6 +45,23 @@ macro_rules! call_with_array {
     };
 }
 
+/// Defines a function that returns 0, under a list of names that no other library sees.
+macro_rules! returning_zero {
+    ($($names:literal),*) => {
+        std::arch::global_asm!(
+            ".pushsection .text.rsrust_returning_zero, \"ax\", %progbits",
+            ".balign 4",
+            concat!(".irp name, ", $($names),*),
+            ".globl \\name; .hidden \\name; .type \\name, %function",
+            "\\name:",
+            ".endr",
+            "xor eax, eax",
+            "ret",
+            ".popsection",
+        );
+    };
+}
+
 /// Defines the symbol at which the loader starts the library as a program.
 macro_rules! entry_point {
     ($name:ident => $main:ident) => {

@@ -19,12 +19,15 @@ pub fn is_in_charge() -> bool {
 }
 
 /// The first copy acts, unless one cannot give way. A copy behind libc gets no calls at all.
+/// Under musl none acts, and the program's children still inherit `LD_PRELOAD`.
 pub fn take_charge() -> bool {
     let first =
         elf::find_map(|object| (is_copy(object) || is_glibc(object.path)).then_some(object));
     let is_stubborn =
         |object: Object| is_copy(object) && object.address_of(c"RSRUST_GIVES_WAY").is_none();
-    let in_charge = first.as_ref().is_some_and(is_ours)
+    let has_glibc = elf::find_map(|object| object.address_of(c"_rtld_global")).is_some();
+    let in_charge = has_glibc
+        && first.as_ref().is_some_and(is_ours)
         && later(|object| is_stubborn(object).then_some(())).is_none();
     IN_CHARGE.store(in_charge, Relaxed);
     in_charge
