@@ -1,4 +1,4 @@
-//! Keeps the process on TCP if a seccomp filter from before its start would kill it for a lane.
+//! Keeps the process on TCP if a seccomp filter from before its start forbids what a lane needs.
 
 use log::info;
 use rsrust_os::linux::Linux;
@@ -14,6 +14,11 @@ pub fn allows_lanes(settings: &Settings) -> bool {
         Verdict::KillsFor(call) => {
             info!("all on TCP: the seccomp filter kills for {call}");
             Errno::NOSYS
+        }
+        Verdict::Refuses(call, errno) => {
+            info!("all on TCP: the seccomp filter refuses {call}: {errno}");
+            // In a summary, that one stands for a filter that kills.
+            if errno == Errno::NOSYS { Errno::PERM } else { errno }
         }
         Verdict::Unknown(errno) => {
             info!("all on TCP: the seccomp filter cannot be tried out: {errno}");

@@ -4,6 +4,7 @@
 mod audit;
 mod descriptors;
 mod faults;
+mod filters;
 mod linking;
 mod signals;
 mod starting;

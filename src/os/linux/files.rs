@@ -10,7 +10,7 @@ use rustix::pipe::{self, IoSliceRaw, SpliceFlags};
 
 use super::Linux;
 use super::raw::{self, borrow};
-use crate::{Descriptors, Errno, Files, Result};
+use crate::{Descriptors, Errno, Files, Result, Waits};
 
 impl Files for Linux {
     fn is_pipe(fd: RawFd) -> bool {
@@ -24,7 +24,12 @@ impl Files for Linux {
     fn read_pipe(pipe: RawFd, into: &mut [u8]) -> Result<usize> {
         let parts = [IoSliceRaw::from_slice_mut(into)];
         // SAFETY: on the reading end, vmsplice copies into the slice and keeps nothing of it.
-        unsafe { pipe::vmsplice(borrow(pipe), &parts, SpliceFlags::NONBLOCK) }
+        match unsafe { pipe::vmsplice(borrow(pipe), &parts, SpliceFlags::NONBLOCK) } {
+            outcome @ (Ok(_) | Err(Errno::AGAIN)) => outcome,
+            // A seccomp filter may refuse it, as Podman's does.
+            Err(_) if Self::poll_now(pipe, libc::POLLIN) == 0 => Err(Errno::AGAIN),
+            Err(_) => io::read(borrow(pipe), into),
+        }
     }
 
     fn write_pipe(pipe: RawFd, bytes: &[u8]) -> Result<usize> {
@@ -73,6 +78,11 @@ fn give_pages(pipe: RawFd, bytes: &[u8]) -> Result<usize> {
         let parts = [IoSliceRaw::from_slice(copy)];
         let given = pipe::vmsplice(borrow(pipe), &parts, SpliceFlags::NONBLOCK);
         let _ = mm::munmap(pages.cast(), bytes.len());
-        given
+        match given {
+            Ok(_) | Err(Errno::AGAIN | Errno::PIPE) => given,
+            // As in `read_pipe`. A pipe with any room takes this much without waiting.
+            Err(_) if Linux::poll_now(pipe, libc::POLLOUT) == 0 => Err(Errno::AGAIN),
+            Err(_) => io::write(borrow(pipe), &bytes[..bytes.len().min(libc::PIPE_BUF)]),
+        }
     }
 }

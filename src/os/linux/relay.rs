@@ -205,7 +205,10 @@ fn clone<const STACK: usize>(
 
 pub(super) fn exit(status: i32) -> ! {
     loop {
-        // SAFETY: no memory is passed.
-        let _ = unsafe { syscall(libc::SYS_exit_group, [status as usize]) };
+        // A filter may refuse the first.
+        for number in [libc::SYS_exit_group, libc::SYS_exit] {
+            // SAFETY: no memory is passed.
+            let _ = unsafe { syscall(number, [status as usize]) };
+        }
     }
 }

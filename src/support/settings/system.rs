@@ -40,7 +40,8 @@ pub(crate) fn is_own_file(path: &Path) -> bool {
 /// Refuses pipes, devices and huge files, which could stall the program at start-up.
 pub(crate) fn read_small_file(path: &Path) -> io::Result<Vec<u8>> {
     let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
-    let file = rustix::fs::open(path, flags, Mode::empty())?;
+    // As glibc does: a seccomp filter may not allow the older call.
+    let file = rustix::fs::openat(rustix::fs::CWD, path, flags, Mode::empty())?;
     if FileType::from_raw_mode(rustix::fs::fstat(&file)?.st_mode) != FileType::RegularFile {
         return Err(io::Error::other("not a regular file"));
     }

@@ -6,15 +6,15 @@ use libc::{
 use libc::{BPF_K, BPF_LD, BPF_MEM, BPF_RET, BPF_ST, c_long, sock_filter};
 
 /// An argument that no list names, and that has none of the flags which filters look for.
-const ORDINARY: u32 = 1 << 31;
+pub const ORDINARY: u32 = 1 << 31;
 
-/// The filter's result. `None` if it takes a step that libseccomp's never do.
-pub fn run(steps: &[sock_filter], number: c_long, first_argument: Option<u32>) -> Option<u32> {
+/// The filter's result. `None` if it takes a step that libseccomp's never do. `first` and
+/// `others` are the call's arguments.
+pub fn run(steps: &[sock_filter], number: c_long, first: u32, others: u32) -> Option<u32> {
     // `struct seccomp_data`, in little-endian words.
     let mut data = [0; 16];
-    data.iter_mut().step_by(2).for_each(|word| *word = ORDINARY);
-    (data[0], data[1], data[4]) =
-        (number as u32, crate::arch::AUDIT, first_argument.unwrap_or(ORDINARY));
+    data.iter_mut().step_by(2).for_each(|word| *word = others);
+    (data[0], data[1], data[4]) = (number as u32, crate::arch::AUDIT, first);
     let (mut at, mut value, mut memory) = (0, 0, [0; 16]);
     loop {
         let &sock_filter { code, jt, jf, k } = steps.get(at)?;

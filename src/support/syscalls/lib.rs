@@ -43,6 +43,23 @@ impl Call {
     pub fn name(&self) -> &'static str {
         self.constant.trim_start_matches("SYS_")
     }
+
+    /// Whether the program would notice nothing if a filter failed it.
+    pub fn may_fail(&self) -> bool {
+        match self.number {
+            // Podman refuses it.
+            libc::SYS_vmsplice => true,
+            // Unread bytes cannot be handed on without these.
+            libc::SYS_clone | libc::SYS_socketpair | libc::SYS_wait4 => false,
+            _ => self.purpose > Purpose::Lane,
+        }
+    }
+
+    /// Whether it moves a socket's bytes, with flags that the program may never use.
+    pub fn moves_bytes(&self) -> bool {
+        [libc::SYS_recvfrom, libc::SYS_recvmsg, libc::SYS_sendmsg, libc::SYS_sendto]
+            .contains(&self.number)
+    }
 }
 
 const COMMON: &[Call] = calls! {
@@ -55,7 +72,7 @@ const COMMON: &[Call] = calls! {
         SYS_getsockname SYS_ioctl SYS_listen SYS_memfd_create SYS_nanosleep SYS_ppoll SYS_preadv2
         SYS_recvfrom SYS_recvmsg SYS_rt_tgsigqueueinfo SYS_sched_getaffinity SYS_sched_yield
         SYS_sendmsg SYS_sendto SYS_setsockopt SYS_shutdown SYS_socket SYS_tgkill SYS_lseek
-        SYS_pread64 SYS_pwritev2 SYS_vmsplice;
+        SYS_pread64 SYS_pwritev2 SYS_vmsplice SYS_sigaltstack;
     Handover: SYS_clone SYS_close_range SYS_getdents64 SYS_kill SYS_pidfd_open SYS_pipe2 SYS_prctl
         SYS_setsid SYS_socketpair SYS_wait4 SYS_chdir SYS_execve;
     Folder: SYS_fchmodat SYS_renameat SYS_unlinkat;
@@ -73,6 +90,11 @@ pub fn needed(has_folder: bool, has_rdma: bool) -> impl Iterator<Item = &'static
         Purpose::Rdma => has_rdma,
         _ => true,
     })
+}
+
+/// Whether the program would notice nothing if a filter refused this family. A relay needs `AF_INET`.
+pub fn family_may_fail(family: libc::c_int) -> bool {
+    family != libc::AF_INET
 }
 
 /// Those that it makes sockets in. It can do without `AF_NETLINK`.
