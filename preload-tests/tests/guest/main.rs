@@ -8,6 +8,7 @@ mod filters;
 mod linking;
 mod signals;
 mod starting;
+mod streams;
 mod young;
 
 use preload_tests::Site;

@@ -13,7 +13,7 @@ const ENTRIES: [usize; 3] = [14, 15, 17];
 const ERROR_SEEN: c_int = 0x20;
 const NOT_CANCELLABLE: c_int = 2;
 
-/// The start of `struct _IO_FILE`, which is part of glibc's ABI.
+/// `struct _IO_FILE`, which is part of glibc's ABI.
 #[repr(C)]
 pub struct File {
     flags: c_int,
@@ -22,9 +22,14 @@ pub struct File {
     flags2: c_int,
     _others: [usize; 3],
     offset: i64,
+    _more: [usize; 6],
+    /// From glibc 2.42, fwrite works out from this what to return after an error. Before, it is padding.
+    total_written: u64,
+    _padding: u64,
 }
 
-const _: () = assert!(std::mem::offset_of!(File, fd) == 112 && size_of::<File>() == 152);
+const _: () = assert!(std::mem::offset_of!(File, fd) == 112 && size_of::<File>() == 216);
+const _: () = assert!(std::mem::offset_of!(File, total_written) == 200);
 
 impl File {
     pub fn is_cancellable(&self) -> bool {
@@ -35,6 +40,7 @@ impl File {
     pub fn note_write(&mut self, written: usize, failed: bool) {
         self.flags |= if failed { ERROR_SEEN } else { 0 };
         self.offset += if self.offset >= 0 { written as i64 } else { 0 };
+        self.total_written = self.total_written.wrapping_add(written as u64);
     }
 }
 
