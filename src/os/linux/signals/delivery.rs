@@ -162,10 +162,12 @@ pub unsafe fn defer(
     context: *mut ucontext_t,
 ) {
     let state = State::current();
-    change_mask(SIG_BLOCK, bit(signal));
-    state.deferred.fetch_or(bit(signal), Relaxed);
+    // Another signal's frame may have come on top of this one, and what it blocked must stay blocked
+    // after our return. No more may come before that.
+    change_mask(SIG_BLOCK, u64::MAX);
+    let deferred = state.deferred.fetch_or(bit(signal), Relaxed) | bit(signal);
     // SAFETY: the caller's promise.
-    unsafe { *mask_in(context) |= bit(signal) };
+    unsafe { *mask_in(context) |= deferred };
     let claim = |slot: &&Slot| slot.signal.compare_exchange(0, signal, Relaxed, Relaxed).is_ok();
     if signal >= FIRST_REAL_TIME
         && let Some(slot) = state.held.iter().find(claim)
