@@ -24,6 +24,8 @@
 
 // The library's own numbers start at three quarters of the limit.
 enum { MOST = 400, MESSAGE = 500, LIMIT = 1024, LIBRARYS_FIRST = 768, NEARBY = 8 };
+// No lane is set up while a child is being made.
+enum { BETWEEN_CHILDREN_US = 5000 };
 
 #define CHECK(holds) \
     ((holds) ? (void)0 : (dprintf(complaints, "line %d: %s (%m)\n", __LINE__, #holds), _exit(1)))
@@ -135,6 +137,7 @@ static void fork_and_look(void) {
         _exit(0);
     }
     CHECK(waitpid(child, &status, 0) == child && status == 0);
+    usleep(BETWEEN_CHILDREN_US);
 }
 
 static void vfork_and_dup2(void) {
@@ -142,6 +145,7 @@ static void vfork_and_dup2(void) {
     if (child == 0) _exit(close(0) || dup2(file, 0) != 0 || dup2(file, number) != number);
     CHECK(waitpid(child, &status, 0) == child && status == 0);
     by_dup2();
+    usleep(BETWEEN_CHILDREN_US);
 }
 
 static void reopen_standard_numbers(void) {
