@@ -222,12 +222,13 @@ impl<'a> Buffers<'a> {
     }
 
     /// Gives a system call a message of up to `limit` of the next bytes, and its length. The
-    /// message borrows the program's own array, so that it costs no stack.
+    /// message borrows the program's own array, so that it costs little stack.
     pub(crate) fn with_message<T>(
         &self,
         limit: usize,
         call: impl FnOnce(&mut libc::msghdr, usize) -> T,
     ) -> T {
+        const FEW: usize = 4;
         let limit = limit.min(self.left);
         let (mut count, mut len) = (0, 0);
         for part in self.parts.iter().take_while(|_| self.offset == 0) {
@@ -236,10 +237,16 @@ impl<'a> Buffers<'a> {
             }
             (count, len) = (count + 1, len + part.iov_len);
         }
-        let nowhere = iovec { iov_base: std::ptr::null_mut(), iov_len: limit };
-        let piece = [self.ahead(limit).next().unwrap_or(nowhere)];
-        let (parts, len) =
-            if len > 0 { (&self.parts[..count], len) } else { (&piece[..], piece[0].iov_len) };
+        // Parts that must be cut go together, as a fault in one undoes those before it.
+        let mut cut = [iovec { iov_base: std::ptr::null_mut(), iov_len: limit }; FEW];
+        let parts = if count < FEW && len < limit || len == 0 {
+            let pieces = cut.iter_mut().zip(self.ahead(limit)).map(|(slot, piece)| *slot = piece);
+            count = pieces.count().max(1);
+            len = cut[..count].iter().map(|piece| piece.iov_len).sum();
+            &cut[..count]
+        } else {
+            &self.parts[..count]
+        };
         // SAFETY: all zeroes is a valid, empty message.
         let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
         (message.msg_iov, message.msg_iovlen) = (parts.as_ptr().cast_mut(), parts.len());
