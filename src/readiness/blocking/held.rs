@@ -1,40 +1,12 @@
-//! The pipes and files of the splices and sendfiles that are under way.
-//!
-//! The kernel's call holds a file and not its number. Ours gets a copy when another thread closes
-//! the number. One made sooner would cost the program its record locks when we closed it.
+//! How a splice or a sendfile keeps its pipe or file when another thread closes the number.
 
 use std::os::fd::{AsRawFd, RawFd};
 
-use rsrust_os::{Errno, Mutex, Os, Result};
+use rsrust_os::{Errno, Os, Result};
 use rsrust_socket::SocketId;
 
-use crate::registry::Registry;
+use crate::registry::{HeldFile, Registry};
 use crate::table::Entry;
-
-pub struct HeldFiles<O: Os>(Mutex<O, Vec<Option<Held<O>>>>);
-
-impl<O: Os> Default for HeldFiles<O> {
-    fn default() -> Self {
-        Self(Default::default())
-    }
-}
-
-struct Held<O: Os> {
-    socket: SocketId,
-    /// `None` once the program has closed it.
-    number: Option<RawFd>,
-    copy: Option<O::Hidden>,
-    /// The call has taken bytes from its pipe, and has yet to send them.
-    has_bytes: bool,
-}
-
-impl<O: Os> Held<O> {
-    fn make_copy(&mut self) {
-        if let (Some(number), None) = (self.number, &self.copy) {
-            self.copy = O::hide(number).ok();
-        }
-    }
-}
 
 /// One call's place among the held files.
 #[derive(Clone, Copy)]
@@ -50,7 +22,7 @@ impl Hold {
         if index == all.len() {
             all.push(None);
         }
-        all[index] = Some(Held { socket, number: Some(fd), copy: None, has_bytes: false });
+        all[index] = Some(HeldFile { socket, number: Some(fd), copy: None, has_bytes: false });
         Self(index)
     }
 
@@ -59,7 +31,7 @@ impl Hold {
         drop(held);
     }
 
-    fn with<O: Os, T>(self, registry: &Registry<O>, work: impl FnOnce(&mut Held<O>) -> T) -> T {
+    fn with<O: Os, T>(self, registry: &Registry<O>, work: impl FnOnce(&mut HeldFile<O>) -> T) -> T {
         work(registry.held_files.0.lock()[self.0].as_mut().expect("the call has not ended"))
     }
 
@@ -71,7 +43,7 @@ impl Hold {
 
     /// Call before a poll of a pipe, which looks the number up again each time that it wakes.
     pub fn make_copy<O: Os>(self, registry: &Registry<O>) {
-        O::on_spare_stack(|| self.with(registry, Held::make_copy));
+        O::on_spare_stack(|| self.with(registry, HeldFile::make_copy));
     }
 
     pub fn set_has_bytes<O: Os>(self, registry: &Registry<O>, has_bytes: bool) {

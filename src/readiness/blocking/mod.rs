@@ -10,7 +10,7 @@ pub mod splice;
 mod young;
 
 pub use self::call::{UNKNOWN, batch};
-pub use self::held::{HeldFiles, before_close};
+pub use self::held::before_close;
 pub use self::pacing::greet;
 pub use self::recv::recv;
 pub use self::send::send;

@@ -1,5 +1,6 @@
 //! A process's connections and epoll sets, and the lock on each connection.
 
+mod held_files;
 mod slot;
 
 use std::os::fd::RawFd;
@@ -12,9 +13,10 @@ use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
 use rsrust_os::{Chunks, Mutex, Os};
 use rsrust_socket::{Context, Socket, SocketId, Young};
 
+pub(crate) use self::held_files::HeldFile;
+use self::held_files::HeldFiles;
 pub use self::slot::{Guard, Locked, YoungGuard};
 use self::slot::{Held, Slot};
-use crate::blocking::HeldFiles;
 use crate::connection::Connection;
 use crate::sets::{Set, Waker};
 use crate::table::Table;
