@@ -56,6 +56,8 @@ struct Scan {
     ask_kernel: bool,
     /// Bytes came in the midst of it.
     is_stale: bool,
+    /// The kernel has yet to hear of a member's deletion.
+    has_deleted: bool,
 }
 
 /// The program's own call has been made, and has given this many events.
@@ -131,7 +133,7 @@ fn gather<O: Os>(
         let deadline = *deadline.get_or_insert(now.saturating_add(request.span));
         let patience = set.active(&mut wait.members, false);
         let any_active = !wait.members.is_empty();
-        let Scan { ask_kernel, is_stale } = wait.scan(now);
+        let Scan { ask_kernel, is_stale, has_deleted } = wait.scan(now);
         let (pending, expired) = (wait.pending.len(), now >= deadline);
         let turn = match () {
             () if !any_active && is_first || begun.is_some() => Some(Turn::Stop),
@@ -155,6 +157,9 @@ fn gather<O: Os>(
             Some(Turn::Again) if !ask_kernel => continue,
             None if pending > 0 && !ask_kernel && patience.may_skip(now) => (0, false),
             _ => {
+                if has_deleted {
+                    wait.complete_deletions();
+                }
                 let taken =
                     if room > 0 { O::epoll_take(set.fd(), &mut wait.out[..room])? } else { 0 };
                 set.set_patience(patience.after_answer(taken == 0 && room > 0, now));
@@ -225,6 +230,7 @@ impl<O: Os> Wait<'_, O> {
             self.visit(id, |it| {
                 let glance = it.glance();
                 scan.ask_kernel |= glance.ask_kernel;
+                scan.has_deleted |= it.is_deleted();
                 if glance.events != 0 {
                     since = Some(it.arrival(now).unwrap_or(it.reported_by(now)));
                 } else if since.is_none() {
@@ -239,6 +245,15 @@ impl<O: Os> Wait<'_, O> {
             }
         }
         scan
+    }
+
+    /// Call before the kernel is asked. If another thread closed such a member after its event was
+    /// taken, nothing would be left to say that the event must be dropped.
+    #[inline(never)]
+    fn complete_deletions(&self) {
+        for &id in &self.members {
+            self.visit(id, |it| _ = it.is_deleted() && it.catch_up());
+        }
     }
 
     /// Parks every listed member. Returns how long the set may then sleep.
@@ -262,7 +277,12 @@ impl<O: Os> Wait<'_, O> {
         let (set, sweep) = (self.set, self.registry.sweep());
         set.active(&mut self.members, true);
         let is_crowded = self.members.len() >= CROWD && !set.is_exposed();
-        let nap = if is_crowded { self.members.len() as Nanos * NAP } else { self.park() };
+        let nap = if is_crowded {
+            self.complete_deletions();
+            self.members.len() as Nanos * NAP
+        } else {
+            self.park()
+        };
         let (registry, out) = (self.registry, &mut *self.out);
         let undo = || abandon_sleep(registry, set);
         let is_own_call = is_first && nap == NEVER && request.span <= sweep;

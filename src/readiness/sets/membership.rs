@@ -241,6 +241,11 @@ impl<O: Os> Membership<'_, O> {
         true
     }
 
+    #[inline]
+    pub fn is_deleted(&self) -> bool {
+        self.member.lag == Lag::Deleted
+    }
+
     /// Tells the kernel what was deferred. Returns false if that removed the member.
     pub fn catch_up(&mut self) -> bool {
         match std::mem::replace(&mut self.member.lag, Lag::None) {
