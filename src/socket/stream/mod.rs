@@ -341,14 +341,21 @@ impl<O: Os> Stream<O> {
     /// The TCP connection is gone, or with an `errno` must go, and the lane goes with it.
     pub fn dissolve(&mut self, reason: Reason, errno: Option<Errno>) {
         let proof = self.slot.reset(&mut self.common.stream, errno);
+        // Newer kernels refuse to disconnect a socket that has the TLS layer.
+        let is_still_connected = errno.is_some() && O::poll_now(self.fd(), 0) & libc::POLLHUP == 0;
         match self.common.stand_in {
             StandIn::Coming => self.common.stand_in = StandIn::No,
             // A relay may take the kernel's one error, which an end of file must then not follow.
             StandIn::Relay { .. } => {}
+            // A FIN would tell the peer that it has had every byte.
+            _ if is_still_connected => _ = O::shutdown(self.fd(), Shutdown::Read),
             _ if errno.is_some() => _ = O::shutdown(self.fd(), Shutdown::Both),
             _ => {}
         }
         self.remove(proof);
+        if is_still_connected {
+            O::reset_on_close(self.fd());
+        }
         self.pin(reason);
     }
 
