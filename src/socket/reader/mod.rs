@@ -73,6 +73,10 @@ impl<O: Os> Reader<'_, O> {
         }
         self.keep_distance(into.left());
         let ended = self.fill(into, how, ask);
+        if into.left() == 0 && self.stream.state().is_at_resume() {
+            // The record would make the kernel's socket readable to a wait that we do not see.
+            self.stream.refresh();
+        }
 
         let (habits, found) = (&mut *self.habits, into.done() > before);
         // One edge may stand for bytes and for the end that a killed peer left behind them, and
