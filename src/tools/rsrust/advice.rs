@@ -130,7 +130,8 @@ pub fn advice(reason: Reason) -> Advice {
         ),
         Reason::Descriptors => (
             "Too few file descriptors are free to spend any on a lane.",
-            "Raise the limit (`ulimit -n`, LimitNOFILE= in systemd).",
+            "Raise the limit (`ulimit -n`, LimitNOFILE= in systemd). With EBUSY, a program with \
+             threads has left one of 0 to 2 closed: open /dev/null there.",
         ),
         Reason::Protocol => (
             "The peer sent something that the lane protocol does not allow.",
