@@ -19,6 +19,7 @@ use crate::stream::{Stream, cannot_share};
 const GREETINGS: u64 = 1 << 10;
 /// Each proof that is shown in vain may have been a stranger's guess at the opening.
 const GUESSES: u8 = 8;
+const ENDED: Failure = Failure::new(Step::Connect, libc::ENOTCONN).because(Reason::PeerClosed);
 
 pub struct Promotion<O: Os> {
     schedule: Schedule,
@@ -191,6 +192,10 @@ impl<O: Os> Promoter<'_, O> {
         self.stream.common.unchecked = matches.map(|known| known.is_none());
         if needs_kernel::<O>(self.stream.fd()) {
             self.stream.note_failure(NEEDS_KERNEL);
+            return false;
+        } else if O::poll_now(self.stream.fd(), 0) & libc::POLLHUP != 0 {
+            // A new connection may have its addresses by now, and be the one that has answered.
+            self.stream.note_failure(ENDED);
             return false;
         } else if matches.contains(&Some(false)) {
             self.stream.pin(Reason::UnseenIo);
