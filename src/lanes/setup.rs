@@ -1,6 +1,7 @@
 //! Chooses the fabric that reaches the peer, and takes its set-up a step further at each attempt.
 
 use std::net::{IpAddr, SocketAddr};
+use std::os::fd::RawFd;
 
 use rsrust_os::Os;
 use rsrust_os::time::{MILLISECOND, Nanos, SECOND};
@@ -23,6 +24,8 @@ use crate::state::StreamState;
 const BENEFIT_OF_DOUBT: u32 = 8;
 /// A descriptor of ours would have got a number that another thread may be counting on.
 const IN_THE_WAY: Failure = Failure::new(Step::Listen, libc::EBUSY).because(Reason::Descriptors);
+const TRANSLATED: Failure =
+    Failure::new(Step::Connect, libc::EADDRNOTAVAIL).because(Reason::Translated);
 
 /// With v4-mapped addresses unmapped.
 #[derive(Clone, Copy)]
@@ -117,6 +120,9 @@ impl<O: Os> Setup<O> {
             },
             Stage::Folder(silence) => return Outcome::Pending(doubted.then_some(*silence)),
             Stage::Shm(_) if role == Role::Server => {
+                if is_translated::<O>(state.fd, local) {
+                    return Outcome::Impossible(TRANSLATED);
+                }
                 match shm::dial([local, peer], now, &resources.budget) {
                     Err(failure) if failure.reason == Reason::PlainPeer => {
                         return Outcome::Pending(doubted.then_some(failure));
@@ -308,6 +314,12 @@ fn choose_rdma<O: Os>(route: &Route, resources: &Resources<O>) -> Result<Stage<O
     } else {
         Ok(Stage::Rdma { requested: false })
     }
+}
+
+/// Then the name that the server would dial is not its client's, but may well be another's.
+fn is_translated<O: Os>(fd: RawFd, local: SocketAddr) -> bool {
+    O::original_destination(fd, local.is_ipv6())
+        .is_some_and(|meant| (meant.ip(), meant.port()) != (local.ip(), local.port()))
 }
 
 /// Whether the peer's address is private or on-link, so that a dial stays off the internet.

@@ -8,6 +8,7 @@ mod growth;
 mod leaks;
 mod limits;
 mod links;
+mod namesakes;
 mod openings;
 mod releases;
 mod scenes;

@@ -8,6 +8,8 @@ use crate::Result;
 pub trait Routes {
     /// The MTU of the route itself, before any policy that wraps packets.
     fn route_mtu(local: SocketAddr, peer: SocketAddr, mark: u32) -> Result<u32>;
+    /// Where the client meant to connect, if the kernel tracks the connection.
+    fn original_destination(fd: RawFd, is_ipv6: bool) -> Option<SocketAddr>;
     /// Whether a BPF filter is attached to the socket.
     fn has_filter(fd: RawFd) -> bool;
 }

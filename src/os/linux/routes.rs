@@ -3,8 +3,10 @@
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
 
+use rustix::net::sockopt;
+
 use super::Linux;
-use super::raw::syscall;
+use super::raw::{borrow, syscall};
 use super::window::Window;
 use crate::{Result, Routes};
 
@@ -12,6 +14,13 @@ impl Routes for Linux {
     fn route_mtu(local: SocketAddr, peer: SocketAddr, mark: u32) -> Result<u32> {
         let _window = Window::open();
         rsrust_shm::route_mtu(local, peer, mark)
+    }
+
+    fn original_destination(fd: RawFd, is_ipv6: bool) -> Option<SocketAddr> {
+        match is_ipv6 {
+            true => sockopt::ipv6_original_dst(borrow(fd)).ok().map(Into::into),
+            false => sockopt::ip_original_dst(borrow(fd)).ok().map(Into::into),
+        }
     }
 
     /// With no room, the kernel gives a classic filter's length, and refuses for any other kind.

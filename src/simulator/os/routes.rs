@@ -14,6 +14,10 @@ impl Routes for Sim {
         Ok(MTU.cast_unsigned())
     }
 
+    fn original_destination(_: RawFd, _: bool) -> Option<SocketAddr> {
+        None
+    }
+
     fn has_filter(_: RawFd) -> bool {
         false
     }

@@ -83,6 +83,7 @@ vocabulary! {
         Overflow = 29, "overflow";
         Rendezvous = 30, "rendezvous";
         Protected = 31, "protected";
+        Translated = 32, "translated";
     }
 }
 
@@ -154,6 +155,7 @@ impl Failure {
             Reason::Protected if self.errno == libc::EMSGSIZE => {
                 "its packets are wrapped, as by IPsec".into()
             }
+            Reason::Translated => "NAT has changed its destination".into(),
             Reason::UnmappedUser => "the peer's user is not mapped".into(),
             Reason::Rendezvous if self.errno == libc::EUSERS => {
                 "too many network namespaces".into()

@@ -168,6 +168,10 @@ pub fn advice(reason: Reason) -> Advice {
             "IPsec, TCP-MD5 or TCP-AO protects the connection, or may, and RDMA would not.",
             "Nothing, if that is meant. With any other error, allow the process AF_NETLINK.",
         ),
+        Reason::Translated => (
+            "NAT steered the connection here, so its addresses may be those of another client.",
+            "Have the client connect to the address on which the server listens.",
+        ),
     };
     Advice { meaning, remedy }
 }
