@@ -55,7 +55,7 @@ pub fn prepare<O: Os>(process: &Process<O>) -> Plan<O> {
             conn.end_loan();
         }
         // A listener left with the idle relative would swallow the busy one's offer.
-        conn.socket().promoter().postpone();
+        conn.socket().promoter().interrupt();
         share(&mut conn, left, &mut listening);
         left = left.saturating_sub(1);
         conn.socket().sharing().expect_child();

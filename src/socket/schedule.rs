@@ -113,6 +113,11 @@ impl Schedule {
         (self.attempts, self.work, self.next_work) = (0, BUSY, BUSY);
     }
 
+    /// The next call makes an attempt, unless there is a pause.
+    pub fn hurry(&mut self) {
+        self.next_time = 0;
+    }
+
     /// What stood in the way may be gone.
     pub fn start_over(&mut self) {
         (self.paused_until, self.setbacks) = (0, 0);

@@ -302,4 +302,13 @@ impl<O: Os> Promoter<'_, O> {
             self.cancel();
         }
     }
+
+    /// As [`Self::postpone`], until the next call. If it waited its turn, a process that keeps
+    /// forking would seldom be listening when the server dials.
+    pub fn interrupt(&mut self) {
+        if self.own.setup.as_ref().is_some_and(|setup| setup.is_listening()) {
+            self.postpone();
+            self.own.schedule.hurry();
+        }
+    }
 }
