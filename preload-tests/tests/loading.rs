@@ -10,6 +10,18 @@ fn library_needs_no_rdma_library_to_load() {
     assert!(!needed.contains("ibverbs") && !needed.contains("rdmacm"), "{needed}");
 }
 
+/// libc takes it from the stack of every thread, even one of the smallest size.
+#[test]
+fn thread_local_memory_is_small() {
+    let script =
+        format!("readelf -lW {} | awk '$1 == \"TLS\" {{ print $6 }}'", built("librsrust.so"));
+    let size = Site::shm().a.sh(script).succeed();
+    assert!(
+        u64::from_str_radix(size.trim().trim_start_matches("0x"), 16).unwrap() <= 448,
+        "{size}"
+    );
+}
+
 #[test]
 fn programs_without_sockets_see_no_change() {
     const SCRIPT: &str = "ls /proc/self/fd /proc/self/task/*/fd | grep -v task

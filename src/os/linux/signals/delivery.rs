@@ -8,7 +8,7 @@ use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, AtomicUsize, compiler_fence};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, AtomicUsize};
 
 use libc::{SIG_BLOCK, SIG_SETMASK, SIG_UNBLOCK, sighandler_t, siginfo_t, ucontext_t};
 
@@ -52,14 +52,21 @@ pub struct State {
     /// Where on the stack the latest handler began, until it returns, and for which signal.
     frame: AtomicUsize,
     running: AtomicI32,
-    held: [Slot; 4],
+    /// A bit for each of the [`SLOTS`] that is this thread's.
+    slots: AtomicU64,
 }
+
+/// Not thread-local, since libc takes such memory from every thread's stack, however small.
+static SLOTS: [Slot; 64] = [const { Slot { signal: AtomicI32::new(0), held: Cell::new(None) } }; _];
 
 struct Slot {
     /// 0 if the slot is free.
     signal: AtomicI32,
     held: Cell<Option<Held>>,
 }
+
+// SAFETY: only the thread that has claimed `signal` uses `held`.
+unsafe impl Sync for Slot {}
 
 #[derive(Clone, Copy)]
 struct Held {
@@ -85,7 +92,7 @@ impl State {
             errno: Cell::new(std::ptr::null_mut()),
             frame: AtomicUsize::new(0),
             running: AtomicI32::new(0),
-            held: [const { Slot { signal: AtomicI32::new(0), held: Cell::new(None) } }; _],
+            slots: AtomicU64::new(0),
         }
     }
 
@@ -112,12 +119,13 @@ impl State {
     #[cold]
     pub fn release(&self) {
         let mut blocked = self.deferred.swap(0, Relaxed);
-        for slot in &self.held {
-            let signal = slot.signal.load(Relaxed);
+        for (index, slot) in SLOTS.iter().enumerate() {
+            let is_own = self.slots.load(Relaxed) & 1 << index != 0;
+            let signal = if is_own { slot.signal.load(Relaxed) } else { 0 };
             if signal != 0 && blocked & bit(signal) != 0 {
                 let held = slot.held.take();
-                compiler_fence(SeqCst);
-                slot.signal.store(0, Relaxed);
+                self.slots.fetch_and(!(1 << index), Relaxed);
+                slot.signal.store(0, SeqCst);
                 if let Some(held) = held.filter(|held| held.thread == raw::thread_id()) {
                     blocked = held.deliver(signal, blocked);
                 }
@@ -168,13 +176,14 @@ pub unsafe fn defer(
     let deferred = state.deferred.fetch_or(bit(signal), Relaxed) | bit(signal);
     // SAFETY: the caller's promise.
     unsafe { *mask_in(context) |= deferred };
-    let claim = |slot: &&Slot| slot.signal.compare_exchange(0, signal, Relaxed, Relaxed).is_ok();
+    let claim = |slot: &Slot| slot.signal.compare_exchange(0, signal, SeqCst, Relaxed).is_ok();
     if signal >= FIRST_REAL_TIME
-        && let Some(slot) = state.held.iter().find(claim)
+        && let Some(index) = SLOTS.iter().position(claim)
     {
+        state.slots.fetch_or(1 << index, Relaxed);
         // SAFETY: the kernel's frame has room for the record, whether or not it was asked to fill it.
         let info = unsafe { info.cast::<Info>().read_volatile() };
-        return slot.held.set(Some(Held { handler, info, thread: raw::thread_id() }));
+        return SLOTS[index].held.set(Some(Held { handler, info, thread: raw::thread_id() }));
     }
     let mut action = Action::of(signal);
     if action.has(libc::SA_RESETHAND) && action.handler == libc::SIG_DFL {
