@@ -6,7 +6,8 @@
 
 use rsrust_os::time::{MILLISECOND, Nanos, SECOND};
 
-pub const SHORTEST: Nanos = 250 * MILLISECOND;
+/// One costs as much as several messages, which a quiet connection would notice.
+pub const SHORTEST: Nanos = SECOND;
 const LONGEST: Nanos = 1500 * MILLISECOND;
 /// There each costs two round trips, to end a segment and to start the next.
 pub const ON_RDMA: Nanos = SECOND;
