@@ -20,7 +20,7 @@ pub struct Common {
     pub stand_in: StandIn,
     pub syn: Syn,
     /// Whether the reads, and the writes, are still to be checked against the kernel's counts,
-    /// because a call was under way when the lane came.
+    /// because a call was under way when the lane came, or nothing had been read.
     pub unchecked: [bool; 2],
     /// Whether those counts still lack what borrowers moved, because a call was under way when the
     /// loan ended.
@@ -85,6 +85,8 @@ pub enum StandIn {
 #[derive(Clone, Copy, Default)]
 pub struct Waiters {
     pub evidence: Evidence,
+    /// A receive has come through the hooks. Until then, the program's may all go round them.
+    pub has_asked: bool,
     /// Its latest receive gave EAGAIN, and it has not begun a wait that we see.
     pub was_turned_away: bool,
     /// It has had to be woken from a wait that we did not see, so only one that we do counts now.

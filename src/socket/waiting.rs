@@ -83,6 +83,9 @@ impl<O: Os> Waiting<'_, O> {
     /// Tells the lane who waits. After asking to be woken, look at the lane again before sleeping.
     #[inline(always)]
     pub fn invite(&mut self) {
+        if !self.stream.is_read_through_hooks() {
+            return;
+        }
         let (counts, generation) = (&self.stream.common.waiters, self.stream.state().generation());
         let current = counts.on_channel.0 == generation;
         let on_channel = if current { counts.on_channel.1 } else { 0 };

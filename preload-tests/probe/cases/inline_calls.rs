@@ -10,6 +10,7 @@ use super::prelude::*;
 pub const CASES: &[Case] = cases![
     greeting_is_read_inline,
     greeting_is_written_inline,
+    answer_to_an_upload_is_read_inline,
     every_read_is_inline,
     every_wait_is_an_inline_poll,
     every_wait_is_an_inline_epoll,
@@ -52,6 +53,18 @@ fn greeting_is_written_inline(pair: &Pair) {
     let socket = pair.connection();
     pair.a(|| note!(rustix::io::write(socket.round_libc(), b"greeting")));
     pair.b(|| note!(socket.recv_exactly(8)));
+    read_and_write_from_two_threads(pair, socket);
+}
+
+/// The upload alone gets the connection a lane, before `a` has read anything.
+fn answer_to_an_upload_is_read_inline(pair: &Pair) {
+    let socket = pair.connection();
+    for _ in 0..40 {
+        pair.a(|| socket.send_all(&pattern(KIB)));
+        pair.b(|| assert!(socket.recv_exactly(KIB).is_pattern()));
+    }
+    pair.b(|| socket.send_all(b"received"));
+    pair.a(|| note!(rustix::io::read(socket.round_libc(), &mut [0; 8])));
     read_and_write_from_two_threads(pair, socket);
 }
 

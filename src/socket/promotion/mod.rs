@@ -190,6 +190,7 @@ impl<O: Os> Promoter<'_, O> {
         }
         let matches = self.stream.state().check_counts::<O>();
         self.stream.common.unchecked = matches.map(|known| known.is_none());
+        self.stream.common.unchecked[0] |= !self.stream.is_read_through_hooks();
         if needs_kernel::<O>(self.stream.fd()) {
             self.stream.note_failure(NEEDS_KERNEL);
             return false;

@@ -68,6 +68,9 @@ impl<O: Os> Reader<'_, O> {
         self.habits.had_news = std::mem::take(&mut self.habits.kernel_has_news);
         let ask = self.habits.had_news || !blocks && self.check_is_due();
         let before = into.done();
+        if !std::mem::replace(&mut self.stream.common.waiters.has_asked, true) {
+            self.stream.check_late(0);
+        }
         if self.stream.common.waiters.was_turned_away {
             self.note_return();
         }
@@ -309,6 +312,7 @@ impl<O: Os> Reader<'_, O> {
 
     /// Call around a real receive. `end` gets the bytes that it consumed.
     pub fn begin_raw(&mut self) {
+        self.stream.common.waiters.has_asked = true;
         self.stream.common.stream.begin_raw_read();
     }
 

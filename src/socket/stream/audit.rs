@@ -6,6 +6,12 @@ use rsrust_status::Reason;
 use super::Stream;
 
 impl<O: Os> Stream<O> {
+    /// Until it is, the peer is not admitted to the lane.
+    #[inline(always)]
+    pub fn is_read_through_hooks(&self) -> bool {
+        self.common.waiters.has_asked || self.state().tcp().read > 0
+    }
+
     /// Checks the reads (0) or the writes (1), if a call kept that from being done before.
     #[inline]
     pub fn check_late(&mut self, direction: usize) {
