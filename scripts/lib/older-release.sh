@@ -2,7 +2,7 @@
 # The last release, built from this repository's history, as a peer for tests and benchmarks.
 
 : "${repository:?comes from common.sh}" "${release:?}"
-older_commit=83568b4
+older_commit=a61fef7
 
 # Exports RSRUST_TEST_OLDER_LIBRARY, unless it is set already.
 build_older_release() {

@@ -60,6 +60,8 @@ impl<O: Os> Lane for AnyLane<O> {
         #[verbs] fn room([&mut], state: &mut StreamState, wanted: usize) -> Option<usize>;
         #[verbs] fn send_at_once([&mut], state: &mut StreamState, from: &mut Buffers<'_>, now: Nanos) -> Carried;
         #[verbs] fn send([&mut], state: &mut StreamState, from: &mut Buffers<'_>, room: usize, now: Nanos) -> Carried;
+        fn owes_nonce([&], state: &StreamState) -> bool;
+        #[verbs] fn send_nonce([&mut], state: &mut StreamState, from: &mut Buffers<'_>) -> usize;
         #[verbs] fn yield_to_tcp([&mut], state: &mut StreamState) -> bool;
         fn announce([&], state: &StreamState);
         #[verbs] fn push([&mut]);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use rsrust_settings::Settings;
 use rsrust_status::{Failure, Reason, Step};
@@ -19,8 +19,6 @@ struct Account {
     grants: AtomicUsize,
     /// The address space of shared rings, most of which is never touched.
     mapped: AtomicUsize,
-    /// The version of the latest peer on shared memory, plus one.
-    latest_peer: AtomicU64,
     lacked_descriptors: AtomicBool,
 }
 
@@ -50,14 +48,6 @@ impl Budget {
 
     pub fn has_fixed_size(&self) -> bool {
         self.settings.ring_size.is_some()
-    }
-
-    pub fn latest_peer(&self) -> Option<u64> {
-        self.account.latest_peer.load(Relaxed).checked_sub(1)
-    }
-
-    pub fn note_peer(&self, version: u64) {
-        self.account.latest_peer.store(version.saturating_add(1), Relaxed);
     }
 
     pub fn has_lacked_descriptors(&self) -> bool {

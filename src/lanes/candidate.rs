@@ -6,26 +6,33 @@ use rsrust_os::{Offer, Os};
 use rsrust_status::{Failure, Role};
 
 use crate::any::AnyLane;
+use crate::challenge::Challenge;
 use crate::lane::Lane;
 use crate::resources::Resources;
-use crate::shm::setup::NewLane;
+use crate::shm::setup::{Prepared, Unoffered};
 use crate::state::StreamState;
+
+/// A lane, and what its peer has yet to show.
+pub struct NewLane<O: Os> {
+    pub(crate) lane: AnyLane<O>,
+    pub(crate) challenge: Option<Challenge>,
+}
 
 /// A lane that is not yet in use. Dropping it tells the peer so.
 pub struct Candidate<O: Os> {
-    lane: Option<AnyLane<O>>,
+    new: Option<NewLane<O>>,
     file: Option<O::Transient>,
-    call: Option<Box<dyn AsRawFd>>,
-    doorbells: Option<[O::Transient; 2]>,
+    unoffered: Option<Unoffered<O>>,
 }
 
 impl<O: Os> Candidate<O> {
-    pub(crate) fn private(lane: AnyLane<O>) -> Self {
-        Self { lane: Some(lane), file: None, call: None, doorbells: None }
+    pub(crate) fn private(lane: AnyLane<O>, challenge: Option<Challenge>) -> Self {
+        Self { new: Some(NewLane { lane, challenge }), file: None, unoffered: None }
     }
 
-    pub(crate) fn shared(NewLane { lane, file, call, doorbells }: NewLane<O>) -> Self {
-        Self { lane: Some(AnyLane::Shm(lane)), file: Some(file), call, doorbells }
+    pub(crate) fn shared(Prepared { lane, challenge, file, unoffered }: Prepared<O>) -> Self {
+        let new = NewLane { lane: AnyLane::Shm(lane), challenge: Some(challenge) };
+        Self { new: Some(new), file: Some(file), unoffered }
     }
 
     /// One that is closed, and only holds the stream's next bytes.
@@ -37,7 +44,7 @@ impl<O: Os> Candidate<O> {
         let runs: Vec<_> = bytes.chunks(64 << 10).map(|run| (state.tcp.read, run)).collect();
         let role = state.role.unwrap_or(Role::Client);
         crate::shm::ShmLane::closed(&runs, role, &resources.budget)
-            .map(|(lane, _)| Self::private(AnyLane::Shm(lane)))
+            .map(|(lane, _)| Self::private(AnyLane::Shm(lane), None))
     }
 
     /// What relatives need in order to use the lane, if they can.
@@ -45,23 +52,25 @@ impl<O: Os> Candidate<O> {
         self.file.as_ref().map(AsRawFd::as_raw_fd)
     }
 
-    pub fn take_lane(&mut self) -> Option<AnyLane<O>> {
-        self.lane.take()
+    pub fn take_lane(&mut self) -> Option<NewLane<O>> {
+        self.new.take()
     }
 
     /// Call once the lane is installed, so that our shutdown, if any, is on record before the peer
     /// can look.
     pub fn offer(self) -> Result<(), Failure> {
-        let both = self.call.as_ref().zip(self.file());
-        let doorbells = self.doorbells.as_ref().map(|it| it.each_ref().map(AsRawFd::as_raw_fd));
-        both.map_or(Ok(()), |(call, memory)| {
-            O::offer(call.as_raw_fd(), Offer { memory, doorbells })
-        })
+        let Some((Unoffered { call, claim, doorbells }, memory)) =
+            self.unoffered.as_ref().zip(self.file())
+        else {
+            return Ok(());
+        };
+        let doorbells = doorbells.as_ref().map(|both| both.each_ref().map(AsRawFd::as_raw_fd));
+        O::offer(call.as_raw_fd(), &claim.encode(), Offer { memory, doorbells })
     }
 }
 
 impl<O: Os> Drop for Candidate<O> {
     fn drop(&mut self) {
-        self.lane.iter_mut().for_each(Lane::abandon);
+        self.new.iter_mut().for_each(|new| new.lane.abandon());
     }
 }

@@ -20,6 +20,8 @@ pub const IDLE_PERIOD: Nanos = 30 * SECOND;
 pub struct Effects {
     /// The peer has taken the lane up.
     pub taken: bool,
+    /// Our challenge has moved on. Once relatives can know of that, [announce](Lane::announce) it.
+    pub challenged: bool,
     /// Bytes arrived, of which the kernel's socket shows nothing.
     pub arrived: bool,
     /// The channel's event was used up, so whoever counted on it must look again.
@@ -28,7 +30,7 @@ pub struct Effects {
     pub channel_closed: bool,
     /// It has begun to retire.
     pub retired: bool,
-    /// The link broke, and the stream goes on over TCP.
+    /// The link broke, or the peer is not the right one, and the stream goes on over TCP.
     pub failure: Option<Failure>,
     /// Bytes are lost or cannot be trusted, so the connection must be reset.
     pub reset: Option<Reason>,
@@ -199,9 +201,17 @@ pub trait Lane {
     ) -> Carried {
         Carried::default()
     }
+    /// Whether the next bytes for TCP should go to [`Self::send_nonce`] instead.
+    fn owes_nonce(&self, _: &StreamState) -> bool {
+        false
+    }
+    /// Takes some bytes for TCP, behind a nonce record. Returns how many; perhaps none.
+    fn send_nonce(&mut self, _: &mut StreamState, _from: &mut Buffers<'_>) -> usize {
+        0
+    }
     /// The sender wants to use TCP. Returns whether it may now.
     fn yield_to_tcp(&mut self, state: &mut StreamState) -> bool;
-    /// Tells the peer what we have put on TCP, and whether a FIN is ours.
+    /// Tells the peer what we have put on TCP, whether a FIN is ours, and how our challenge stands.
     fn announce(&self, _: &StreamState) {}
     /// The program has nothing more to say for now, so sends that were being joined must go.
     fn push(&mut self) {}

@@ -1,12 +1,11 @@
 //! What the lanes of one process share.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use rsrust_os::{Mutex, Os};
 use rsrust_settings::Settings;
-use rsrust_shm::folder::Tag;
 
 use crate::budget::Budget;
 use crate::hosts::Hosts;
@@ -14,24 +13,17 @@ use crate::service::Mailbox;
 
 const UNKNOWN: u8 = 2;
 
-/// A process's hold on the tag of its network namespace.
-pub(crate) struct Lease<O: Os> {
-    pub namespace: u64,
-    pub tag: Tag,
-    pub _lock: O::Hidden,
-}
-
 pub struct Resources<O: Os> {
     pub(crate) settings: &'static Settings,
     pub(crate) budget: Budget,
     pub(crate) mailbox: Arc<Mailbox<O>>,
     /// They outlive the service thread, which ends soon after its last job.
     hosts: Arc<Mutex<O, Hosts>>,
-    pub(crate) lease: Arc<Mutex<O, Option<Lease<O>>>>,
+    pub(crate) has_swept_folder: Arc<AtomicBool>,
     /// 1 if the host had an RDMA device when we last looked, 0 if not.
     had_device: Arc<AtomicU8>,
     has_folder: bool,
-    is_keyless_on_rdma: bool,
+    may_use_rdma: bool,
 }
 
 impl<O: Os> Resources<O> {
@@ -39,12 +31,21 @@ impl<O: Os> Resources<O> {
     pub fn new(settings: &'static Settings, parent: Option<&Self>) -> Self {
         let mailbox = Arc::new(Mailbox::new(parent.map(|parent| &*parent.mailbox)));
         let hosts = Arc::new(Mutex::<O, _>::new(Hosts::new()));
-        let lease = Arc::new(Mutex::<O, _>::new(None));
+        let has_swept_folder =
+            Arc::new(parent.is_some_and(|it| it.has_swept_folder.load(Relaxed)).into());
         let had_device = Arc::new(parent.map_or(UNKNOWN, |it| it.had_device.load(Relaxed)).into());
         let (budget, has_folder) = (Budget::new(settings), settings.rendezvous.is_some());
-        let is_keyless_on_rdma =
-            settings.secret().is_none() && (settings.fabrics.rdma || settings.has_rules());
-        Self { settings, budget, mailbox, hosts, lease, had_device, has_folder, is_keyless_on_rdma }
+        let may_use_rdma = settings.fabrics.rdma || settings.has_rules();
+        Self {
+            settings,
+            budget,
+            mailbox,
+            hosts,
+            has_swept_folder,
+            had_device,
+            has_folder,
+            may_use_rdma,
+        }
     }
 
     pub(crate) fn look_for_device(&self) -> bool {
@@ -53,16 +54,16 @@ impl<O: Os> Resources<O> {
         found
     }
 
-    /// Whether a lane may have to be proved by its connection's first bytes.
+    /// Whether a lane may lead out of this network namespace.
     #[inline]
-    pub fn needs_openings(&self) -> bool {
+    pub fn reaches_outside(&self) -> bool {
         let has_device = || match self.had_device.load(Relaxed) {
             // To look takes a descriptor. Until one can be had, there may be a device.
             UNKNOWN => O::on_spare_stack(|| O::try_making_descriptors(|| self.look_for_device()))
                 .unwrap_or(true),
             known => known == 1,
         };
-        self.has_folder || self.is_keyless_on_rdma && has_device()
+        self.has_folder || self.may_use_rdma && has_device()
     }
 
     pub(crate) fn with_hosts<T>(&self, work: impl FnOnce(&mut Hosts) -> T) -> T {
@@ -88,7 +89,8 @@ impl<O: Os> Resources<O> {
 impl<O: Os> Clone for Resources<O> {
     fn clone(&self) -> Self {
         let (budget, mailbox) = (self.budget.clone(), Arc::clone(&self.mailbox));
-        let (hosts, lease) = (Arc::clone(&self.hosts), Arc::clone(&self.lease));
-        Self { budget, mailbox, hosts, lease, had_device: Arc::clone(&self.had_device), ..*self }
+        let (hosts, had_device) = (Arc::clone(&self.hosts), Arc::clone(&self.had_device));
+        let has_swept_folder = Arc::clone(&self.has_swept_folder);
+        Self { budget, mailbox, hosts, has_swept_folder, had_device, ..*self }
     }
 }

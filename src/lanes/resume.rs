@@ -1,10 +1,10 @@
-//! After an RDMA stream has stopped inside a segment, the peer may resend part of it over TCP. This
-//! finds that record, and drops what has arrived already.
+//! Finds a record that the peer may put on TCP, and drops what is not the program's: a nonce, or after
+//! an RDMA stream has stopped inside a segment, the bytes that have arrived already.
 
 use std::os::fd::RawFd;
 
 use rsrust_lane::Corrupt;
-use rsrust_lane::resume::{self, Found, Token};
+use rsrust_lane::resume::{self, Expected, Found, HEADER, Token};
 use rsrust_os::time::{Nanos, SECOND};
 use rsrust_os::{Buffers, Errno, Os};
 
@@ -17,9 +17,9 @@ const HEADER_PATIENCE: Nanos = 2 * SECOND;
 #[derive(Clone, Copy)]
 pub struct AwaitedResume {
     token: Token,
-    /// How much of the lane's payload arrived.
-    received: u64,
+    expected: Expected,
     stage: Stage,
+    nonce: Option<u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -32,8 +32,30 @@ enum Stage {
 impl AwaitedResume {
     pub const ENCODED: usize = 32;
 
-    pub(crate) fn new(token: Token, received: u64) -> Self {
-        Self { token, received, stage: Stage::Looking { partial_since: None } }
+    /// In place of the payload received, when a nonce is expected.
+    const NONCE: u64 = u64::MAX;
+
+    pub(crate) fn new(token: Token, expected: Expected) -> Self {
+        Self { token, expected, stage: Stage::Looking { partial_since: None }, nonce: None }
+    }
+
+    pub(crate) fn is_for_nonce(&self) -> bool {
+        self.expected == Expected::Nonce
+    }
+
+    /// The one that has been found.
+    pub(crate) fn nonce(&self) -> Option<u64> {
+        self.nonce
+    }
+
+    /// How many bytes a peek must skip, where TCP's next are `bytes`. `None` if it cannot tell yet.
+    pub(crate) fn skip_in(&self, bytes: &[u8]) -> Option<u64> {
+        match resume::examine(bytes, &self.token, self.expected).ok()? {
+            Found::Plain => Some(0),
+            Found::Partial => None,
+            Found::Record { discard } => Some(discard),
+            Found::Nonce(_) => Some(HEADER as u64),
+        }
     }
 
     pub fn is_done(&self) -> bool {
@@ -56,15 +78,10 @@ impl AwaitedResume {
             let next = match self.stage {
                 Stage::Looking { partial_since } => self.look::<O>(fd, partial_since)?,
                 Stage::Discarding(0) => Ok(Stage::Done),
-                Stage::Discarding(left) => {
-                    match O::take(fd, &mut Buffers::counting(left as usize), usize::MAX) {
-                        Ok(0) => return Err(Corrupt),
-                        taken => taken.map(|bytes| {
-                            *read += bytes as u64;
-                            Stage::Discarding(left - bytes as u64)
-                        }),
-                    }
-                }
+                Stage::Discarding(left) => self.discard::<O>(fd, left)?.map(|bytes| {
+                    *read += bytes as u64;
+                    Stage::Discarding(left - bytes as u64)
+                }),
                 Stage::Done => return Ok(Ok(())),
             };
             match next {
@@ -78,6 +95,17 @@ impl AwaitedResume {
         }
     }
 
+    fn discard<O: Os>(&self, fd: RawFd, left: u64) -> Result<rsrust_os::Result<usize>, Corrupt> {
+        let mut record = [0; HEADER];
+        let taken = match self.nonce {
+            Some(_) => Buffers::over(&mut record, |into| O::take(fd, into, left as usize)),
+            None => O::take(fd, &mut Buffers::counting(left as usize), usize::MAX),
+        };
+        // While we were stopped, a relative may have taken the record and left us the program's bytes.
+        let is_wrong = |len| self.nonce.is_some() && len > 0 && !record.starts_with(&self.token);
+        if taken.is_ok_and(|len| len == 0 || is_wrong(len)) { Err(Corrupt) } else { Ok(taken) }
+    }
+
     fn look<O: Os>(
         &mut self,
         fd: RawFd,
@@ -85,13 +113,17 @@ impl AwaitedResume {
     ) -> Result<rsrust_os::Result<Stage>, Corrupt> {
         // Asked first, so that an end means that the peek sees all there is.
         let ended = O::poll_now(fd, libc::POLLRDHUP);
-        let mut header = [0; resume::HEADER];
+        let mut header = [0; HEADER];
         let len = match O::peek(fd, &mut header) {
             Ok(len) => len,
             Err(errno) => return Ok(Err(errno)),
         };
-        Ok(match resume::examine(&header[..len], &self.token, self.received)? {
+        Ok(match resume::examine(&header[..len], &self.token, self.expected)? {
             Found::Record { discard } => Ok(Stage::Discarding(discard)),
+            Found::Nonce(nonce) => {
+                self.nonce = Some(nonce);
+                Ok(Stage::Discarding(HEADER as u64))
+            }
             Found::Partial if len > 0 => {
                 let now = O::now();
                 let since = partial_since.unwrap_or(now);
@@ -111,8 +143,12 @@ impl AwaitedResume {
     /// The token, the payload received, and one more than what is left to drop, or 0 if the record
     /// has not been found yet.
     pub fn encode(awaited: Option<Self>) -> [u8; Self::ENCODED] {
-        let done = Self { token: Token::default(), received: 0, stage: Stage::Done };
-        let Self { token, received, stage } = awaited.unwrap_or(done);
+        let done = Self { stage: Stage::Done, ..Self::new(Token::default(), Expected::Nonce) };
+        let Self { token, expected, stage, .. } = awaited.unwrap_or(done);
+        let received = match expected {
+            Expected::Resume { received } => received,
+            Expected::Nonce => Self::NONCE,
+        };
         let stage = match stage {
             Stage::Looking { .. } => 0,
             Stage::Discarding(left) => left + 1,
@@ -127,7 +163,11 @@ impl AwaitedResume {
 
     pub fn decode(bytes: &[u8; Self::ENCODED]) -> Self {
         let word = |at: usize| u64::from_ne_bytes(std::array::from_fn(|index| bytes[at + index]));
-        let looking = Self::new(std::array::from_fn(|index| bytes[index]), word(16));
+        let expected = match word(16) {
+            Self::NONCE => Expected::Nonce,
+            received => Expected::Resume { received },
+        };
+        let looking = Self::new(std::array::from_fn(|index| bytes[index]), expected);
         Self { stage: word(24).checked_sub(1).map_or(looking.stage, Stage::Discarding), ..looking }
     }
 }

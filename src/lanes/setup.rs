@@ -1,31 +1,30 @@
 //! Chooses the fabric that reaches the peer, and takes its set-up a step further at each attempt.
 
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::RawFd;
 
 use rsrust_os::Os;
 use rsrust_os::time::{MILLISECOND, Nanos, SECOND};
-use rsrust_proof::Opening;
 use rsrust_settings::{Mode, Policy};
 use rsrust_status::{Failure, Reason, Role, Step};
 
 use crate::candidate::Candidate;
-use crate::opening::{MISSED, Recorded};
+use crate::identity::UNPROVEN;
 use crate::options::Bounds;
 use crate::path::PathSource;
 use crate::protection;
 use crate::resources::Resources;
 use crate::service::{Command, Request, SocketId, Traffic};
-use crate::shm::folder::{Pairing, Syn};
-use crate::shm::setup::{self as shm, Listener};
+use crate::shm::folder::Pairing;
+use crate::shm::namespace::{self, Addresses, Listener};
+use crate::shm::setup::{NO_ANSWER, Prepared};
 use crate::state::StreamState;
 
 /// After this many silent attempts the peer is reported as plain, though we go on trying.
 const BENEFIT_OF_DOUBT: u32 = 8;
 /// A descriptor of ours would have got a number that another thread may be counting on.
 const IN_THE_WAY: Failure = Failure::new(Step::Listen, libc::EBUSY).because(Reason::Descriptors);
-const TRANSLATED: Failure =
-    Failure::new(Step::Connect, libc::EADDRNOTAVAIL).because(Reason::Translated);
+/// How many listeners a client opens on the chance that NAT has kept its connection in this namespace.
+const CHANCES: u8 = 3;
 
 /// With v4-mapped addresses unmapped.
 #[derive(Clone, Copy)]
@@ -34,7 +33,6 @@ pub struct Route {
     pub local: SocketAddr,
     pub peer: SocketAddr,
     pub policy: Policy,
-    pub syn: Syn,
 }
 
 #[derive(Clone, Copy)]
@@ -44,7 +42,6 @@ pub struct Attempt {
     /// The number of attempts since the last pause, with this one.
     pub count: u32,
     pub is_first_round: bool,
-    pub opening: Recorded,
     /// The peer has answered over RDMA before.
     pub has_met_peer: bool,
 }
@@ -61,177 +58,252 @@ pub enum Outcome<O: Os> {
 
 pub struct Setup<O: Os> {
     route: Route,
-    stage: Stage<O>,
+    /// Where the client meant to connect, if the kernel tracks the connection.
+    meant: Option<SocketAddr>,
+    stage: Stage,
+    listener: Option<Listener<O>>,
+    /// Beside the stage, as a client cannot see that its connection has been redirected.
+    chances: u8,
     /// Beside the stage, as a peer outside this network namespace may or may not be on this host.
     pairing: Option<Box<Pairing<O>>>,
+    /// The peer is likely to be a container on this host, and no round of the pairing has failed.
+    expects_container: bool,
 }
 
-enum Stage<O: Os> {
+#[derive(Clone, Copy)]
+enum Stage {
     Undecided,
-    Shm(Option<Listener<O>>),
+    /// The peer is in this network namespace.
+    Local,
     /// Whether the service thread is at work for us.
     Rdma {
         requested: bool,
     },
-    /// Only the pairing can reach the peer. The failure explains its silence.
-    Folder(Failure),
+    /// Only the pairing or a redirection can lead to the peer. The failure explains their silence.
+    Beside(Failure),
 }
 
 impl<O: Os> Setup<O> {
     pub fn new(route: Route) -> Self {
-        Self { route, stage: Stage::Undecided, pairing: None }
+        let (meant, listener, chances, pairing, expects_container) = Default::default();
+        Self {
+            route,
+            meant,
+            stage: Stage::Undecided,
+            listener,
+            chances,
+            pairing,
+            expects_container,
+        }
     }
 
     pub fn route(&self) -> &Route {
         &self.route
     }
 
+    fn addresses(&self) -> Addresses {
+        Addresses { local: self.route.local, peer: self.route.peer, meant: self.meant }
+    }
+
+    /// Our address, as the peer's socket has it.
+    fn known_as(&self) -> SocketAddr {
+        self.meant.filter(|_| self.route.role == Role::Server).unwrap_or(self.route.local)
+    }
+
     pub fn step(
         &mut self,
         attempt: Attempt,
-        state: &StreamState,
-        opening: &mut dyn FnMut() -> Opening,
+        state: &mut StreamState,
         resources: &Resources<O>,
     ) -> Outcome<O> {
-        let outcome =
-            O::try_making_descriptors(|| self.advance(attempt, state, opening, resources));
-        outcome
+        O::try_making_descriptors(|| self.advance(attempt, state, resources))
             .unwrap_or(Outcome::Pending((attempt.count >= BENEFIT_OF_DOUBT).then_some(IN_THE_WAY)))
     }
 
     fn advance(
         &mut self,
         attempt: Attempt,
-        state: &StreamState,
-        opening: &mut dyn FnMut() -> Opening,
+        state: &mut StreamState,
         resources: &Resources<O>,
     ) -> Outcome<O> {
-        let Route { role, local, peer, policy, .. } = self.route;
-        let (now, doubted) = (attempt.now, attempt.count >= BENEFIT_OF_DOUBT);
-        if let Some(outcome) = self.pair(attempt, opening, resources) {
+        if let Stage::Undecided = self.stage {
+            self.decide(state, resources);
+        }
+        state.collect_looped::<O>();
+        let beside = self.catch_redirection(attempt, state, resources);
+        if let Some(outcome) = beside.or_else(|| self.pair(attempt, state, resources)) {
             return outcome;
         }
-        let needs_opening = resources.settings.secret().is_none() && !policy.trust_hosts;
-        let lacks_proof = needs_opening && attempt.opening != Recorded::Enough;
-        let found = match &mut self.stage {
-            Stage::Undecided => match self.decide(resources) {
-                Ok(()) => return self.advance(attempt, state, opening, resources),
-                Err(failure) => return Outcome::Impossible(failure),
+        let doubt =
+            |failure| Outcome::Pending((attempt.count >= BENEFIT_OF_DOUBT).then_some(failure));
+        match self.stage {
+            Stage::Beside(silence) if self.pairing.is_some() => {
+                let known = state.identity.sequence_number::<O>(state.fd, self.route.role);
+                doubt(known.err().filter(|_| self.expects_container).unwrap_or(silence))
+            }
+            Stage::Beside(silence) if self.chances == 0 => Outcome::Impossible(silence),
+            Stage::Beside(silence) => {
+                Outcome::Pending((self.route.policy.mode != Mode::Require).then_some(silence))
+            }
+            Stage::Local => match self.meet_here(attempt.now, state, resources) {
+                Ok(Some(lane)) => Outcome::Ready(Candidate::shared(lane)),
+                Ok(None) if self.listener.is_some() => doubt(NO_ANSWER),
+                Ok(None) => Outcome::Pending(None),
+                Err(failure)
+                    if failure.step == Step::Connect && failure.reason == Reason::PlainPeer =>
+                {
+                    doubt(failure)
+                }
+                Err(failure) => Outcome::Failed(failure),
             },
-            Stage::Folder(silence) => return Outcome::Pending(doubted.then_some(*silence)),
-            Stage::Shm(_) if role == Role::Server => {
-                if is_translated::<O>(state.fd, local) {
-                    return Outcome::Impossible(TRANSLATED);
-                }
-                match shm::dial([local, peer], now, &resources.budget) {
-                    Err(failure) if failure.reason == Reason::PlainPeer => {
-                        return Outcome::Pending(doubted.then_some(failure));
-                    }
-                    dialled => dialled.map(Some),
-                }
-            }
-            Stage::Shm(Some(listener)) => {
-                match listener.poll([local, peer], now, &resources.budget) {
-                    Ok(None) => return Outcome::Pending(doubted.then_some(shm::NO_ANSWER)),
-                    polled => polled,
-                }
-            }
-            // Other connections have all the listeners that we can afford: wait for a turn.
-            Stage::Shm(None) if !O::may_hide_more() => Ok(None),
-            Stage::Shm(none) => Listener::open(local, peer, now).map(|listener| {
-                *none = Some(listener);
-                None
-            }),
-            Stage::Rdma { requested: true } => Ok(None),
-            Stage::Rdma { .. } if lacks_proof && attempt.opening == Recorded::Gap => Err(MISSED),
-            // Queues would only stand idle, though an eager connection gets them ready once.
-            Stage::Rdma { .. }
-                if lacks_proof && (policy.mode == Mode::Auto || attempt.has_met_peer) =>
-            {
-                return Outcome::Pending(doubted.then_some(MISSED.because(Reason::NotBusy)));
-            }
-            Stage::Rdma { requested } => {
-                let source = PathSource { is_ipv6: peer.is_ipv6(), tos: policy.tos };
-                let path = source.read::<O>(state.fd);
-                if let Err(failure) = protection::check::<O>(state, [local, peer], path) {
-                    return Outcome::Failed(failure);
-                }
-                let request = Request {
-                    handle: attempt.socket,
-                    role,
-                    local,
-                    peer,
-                    persistent: attempt.is_first_round,
-                    proven: state.has_had_lane(),
-                    required: policy.mode == Mode::Require,
-                    trusts_hosts: policy.trust_hosts,
-                    source,
-                    path,
-                    bounds: Bounds::of::<O>(state.fd, state.options_seen),
-                    traffic: Traffic { sent: state.tcp_sent, received: state.tcp.read },
-                };
-                let submitted = resources.mailbox.submit(Command::Connect(request));
-                *requested = submitted.is_ok();
-                submitted.map(|()| None)
-            }
-        };
-        match found {
-            Ok(None) => Outcome::Pending(None),
-            Ok(Some(lane)) => {
-                self.finish();
-                Outcome::Ready(Candidate::shared(lane))
-            }
-            Err(failure) => {
-                self.finish();
-                Outcome::Failed(failure)
-            }
+            Stage::Undecided | Stage::Rdma { requested: true } => Outcome::Pending(None),
+            Stage::Rdma { requested: false } => match self.request(attempt, state, resources) {
+                Ok(()) => Outcome::Pending(None),
+                Err(UNPROVEN) => doubt(UNPROVEN),
+                Err(failure) => Outcome::Failed(failure),
+            },
         }
     }
 
-    fn decide(&mut self, resources: &Resources<O>) -> Result<(), Failure> {
-        let Route { local, peer, policy, syn, .. } = self.route;
-        let folder = resources.settings.rendezvous.as_deref();
-        // NAT can give both ends one address, so only the kernel's table is believed.
-        let is_outside = || policy.fabrics.shm && !O::is_same_host(local, peer);
-        let Some(folder) = folder.filter(|_| syn != Syn::Untagged && is_outside()) else {
-            self.stage = choose(&self.route, resources).map_err(|failure| self.explain(failure))?;
-            return Ok(());
+    fn decide(&mut self, state: &StreamState, resources: &Resources<O>) {
+        let Route { role, local, peer, policy } = self.route;
+        self.meant = O::original_destination(state.fd, local.is_ipv6());
+        let folder = resources.settings.rendezvous.as_deref().filter(|_| policy.fabrics.shm);
+        // Between containers NAT can give both ends one address, so there only the table is believed.
+        let is_local = || {
+            peer.ip().is_loopback()
+                || folder.is_none() && local.ip() == peer.ip()
+                || O::is_same_host(self.known_as(), peer)
         };
-        self.pairing = Some(Box::new(Pairing::new(folder, syn)));
-        self.stage = choose_rdma(&self.route, resources).unwrap_or_else(|failure| {
-            Stage::Folder(if O::is_behind_virtual_link(peer.ip()) {
-                shm::NO_ANSWER
-            } else {
-                failure
-            })
-        });
-        Ok(())
+        if policy.fabrics.shm && is_local() {
+            return self.stage = Stage::Local;
+        }
+        let may_be_redirected = policy.fabrics.shm && role == Role::Client && self.meant.is_some();
+        self.chances = if may_be_redirected { CHANCES } else { 0 };
+        self.pairing = folder.map(|folder| Box::new(Pairing::new(folder, role)));
+        self.expects_container = folder.is_some() && O::is_behind_virtual_link(peer.ip());
+        self.stage = match check_rdma(&self.route, resources) {
+            Ok(()) => Stage::Rdma { requested: false },
+            Err(_) if self.expects_container => Stage::Beside(NO_ANSWER),
+            Err(failure) => Stage::Beside(self.explain(failure)),
+        };
+    }
+
+    fn meet_here(
+        &mut self,
+        now: Nanos,
+        state: &mut StreamState,
+        resources: &Resources<O>,
+    ) -> Result<Option<Prepared<O>>, Failure> {
+        let (addresses, budget) = (self.addresses(), &resources.budget);
+        if self.route.role == Role::Server {
+            return namespace::dial(addresses, state, now, budget).map(Some);
+        }
+        let found = match &mut self.listener {
+            Some(listener) => listener.poll(addresses, state, now, budget),
+            // Other connections have all the listeners that we can afford: wait for a turn.
+            None if !O::may_hide_more() => Ok(None),
+            none => Listener::open(addresses, now).map(|listener| {
+                *none = Some(listener);
+                None
+            }),
+        };
+        if !matches!(found, Ok(None)) {
+            self.listener = None;
+        }
+        found
+    }
+
+    /// `None` leaves the attempt to the pairing and the stage.
+    fn catch_redirection(
+        &mut self,
+        attempt: Attempt,
+        state: &mut StreamState,
+        resources: &Resources<O>,
+    ) -> Option<Outcome<O>> {
+        (self.chances > 0).then_some(())?;
+        let found = self.meet_here(attempt.now, state, resources);
+        let lane = found.inspect_err(|_| self.chances -= 1).ok()??;
+        self.cancel(attempt.socket, resources);
+        (self.stage, self.chances, self.pairing) = (Stage::Local, 0, None);
+        Some(Outcome::Ready(Candidate::shared(lane)))
     }
 
     /// `None` leaves the attempt to the stage.
     fn pair(
         &mut self,
         attempt: Attempt,
-        opening: &mut dyn FnMut() -> Opening,
+        state: &mut StreamState,
         resources: &Resources<O>,
     ) -> Option<Outcome<O>> {
-        let (pairing, Route { local, peer, .. }) = (self.pairing.as_mut()?, self.route);
-        match (pairing.step([local, peer], attempt.now, opening, resources), &self.stage) {
+        let (addresses, pairing) = (self.addresses(), self.pairing.as_mut()?);
+        let sequence_number =
+            state.identity.sequence_number::<O>(state.fd, self.route.role).ok()?;
+        let found = pairing.step(addresses, sequence_number, attempt.now, resources);
+        self.expects_container &= found.is_ok();
+        match (found, self.stage) {
             (Ok(None), _) => pairing.has_call().then_some(Outcome::Pending(None)),
             (Ok(Some(lane)), _) => {
+                self.chances = 0;
                 self.cancel(attempt.socket, resources);
                 Some(Outcome::Ready(Candidate::shared(lane)))
             }
-            (Err(failure), &Stage::Folder(silence)) => {
-                let is_silent = failure == shm::NO_ANSWER;
+            (Err(failure), Stage::Beside(silence)) => {
+                let is_silent = failure == NO_ANSWER;
                 // A peer in this namespace is not in the table until it has been accepted.
-                if is_silent && !pairing.has_been_guessed_at() {
-                    (self.stage, self.pairing) = (Stage::Undecided, None);
+                if is_silent
+                    && !pairing.has_been_guessed_at()
+                    && O::is_same_host(addresses.local, addresses.peer)
+                {
+                    (self.stage, self.chances, self.pairing) = (Stage::Local, 0, None);
                 }
                 Some(Outcome::Failed(if is_silent { silence } else { failure }))
             }
             (Err(_), _) => None,
         }
+    }
+
+    /// Asks the service thread for a lane on RDMA.
+    fn request(
+        &mut self,
+        attempt: Attempt,
+        state: &mut StreamState,
+        resources: &Resources<O>,
+    ) -> Result<(), Failure> {
+        let Route { role, mut local, peer, policy } = self.route;
+        let source = PathSource { is_ipv6: peer.is_ipv6(), tos: policy.tos };
+        // Queues would only stand idle, though an eager connection gets them ready once.
+        let known = state.identity.sequence_number::<O>(state.fd, role);
+        let may_wait = policy.mode != Mode::Auto && !attempt.has_met_peer;
+        if known == Err(UNPROVEN) && !may_wait && attempt.count > 1 {
+            return Err(UNPROVEN);
+        }
+        let path = source.read::<O>(state.fd);
+        protection::check::<O>(state, [local, peer], path)?;
+        known.map(drop).or_else(|failure| {
+            if may_wait && failure == UNPROVEN { Ok(()) } else { Err(failure) }
+        })?;
+        local.set_port(self.known_as().port());
+        resources.mailbox.submit(Command::Connect(Request {
+            handle: attempt.socket,
+            role,
+            local,
+            peer,
+            persistent: attempt.is_first_round,
+            proven: state.has_had_lane(),
+            required: policy.mode == Mode::Require,
+            source,
+            path,
+            bounds: Bounds::of::<O>(state.fd, state.options_seen),
+            traffic: Traffic { sent: state.tcp_sent, received: state.tcp.read },
+        }))?;
+        self.stage = Stage::Rdma { requested: true };
+        Ok(())
+    }
+
+    /// Whether the peer cannot even be found before some bytes have gone over TCP.
+    pub fn needs_traffic(&self) -> bool {
+        self.expects_container
     }
 
     /// RDMA is no remedy for a peer that is likely to be a container on this host.
@@ -246,7 +318,7 @@ impl<O: Os> Setup<O> {
     /// Outside this namespace a close looks like a shutdown, so it counts only from the main sender.
     pub fn has_peer_closed(&self, state: &StreamState) -> bool {
         match self.stage {
-            Stage::Shm(_) => O::has_peer_closed(self.route.local, self.route.peer),
+            Stage::Local => O::has_peer_closed(self.known_as(), self.route.peer),
             _ => state.tcp.read > state.tcp_sent && O::poll_now(state.fd, libc::POLLRDHUP) != 0,
         }
     }
@@ -259,16 +331,14 @@ impl<O: Os> Setup<O> {
 
     /// Whether it holds a descriptor, at which an offer may be waiting.
     pub fn is_listening(&self) -> bool {
-        matches!(self.stage, Stage::Shm(Some(_)))
+        self.listener.is_some()
             || self.pairing.as_ref().is_some_and(|pairing| pairing.holds_descriptor())
     }
 
     /// The outcome has come.
     pub fn finish(&mut self) {
-        match &mut self.stage {
-            Stage::Undecided | Stage::Folder(_) => {}
-            Stage::Shm(listener) => *listener = None,
-            Stage::Rdma { requested } => *requested = false,
+        if let Stage::Rdma { requested } = &mut self.stage {
+            *requested = false;
         }
     }
 
@@ -277,32 +347,23 @@ impl<O: Os> Setup<O> {
             resources.mailbox.post(Command::Cancel(socket));
         }
         self.pairing.iter_mut().for_each(|pairing| pairing.reset());
+        self.listener = None;
         self.finish();
     }
 
     /// The longest that a bulk sender should wait, in all, for its reader to come to the lane.
     pub fn patience(&self, has_lane: bool) -> Nanos {
         match self.stage {
-            Stage::Shm(_) | Stage::Folder(_) => 25 * MILLISECOND,
+            Stage::Local => 25 * MILLISECOND,
+            Stage::Beside(_) if self.pairing.is_some() => 25 * MILLISECOND,
             Stage::Rdma { requested } if (requested || has_lane) && O::cores() <= 2 => SECOND,
             _ => 0,
         }
     }
 }
 
-fn choose<O: Os>(route: &Route, resources: &Resources<O>) -> Result<Stage<O>, Failure> {
-    let Route { local, peer, policy, .. } = *route;
-    let same_host =
-        || local.ip() == peer.ip() || peer.ip().is_loopback() || O::is_same_host(local, peer);
-    if policy.fabrics.shm && same_host() {
-        Ok(Stage::Shm(None))
-    } else {
-        choose_rdma(route, resources)
-    }
-}
-
-fn choose_rdma<O: Os>(route: &Route, resources: &Resources<O>) -> Result<Stage<O>, Failure> {
-    let Route { role, local, peer, policy, .. } = *route;
+fn check_rdma<O: Os>(route: &Route, resources: &Resources<O>) -> Result<(), Failure> {
+    let Route { role, local, peer, policy } = *route;
     let refuse = |step, errno, reason| Err(Failure::new(step, errno).because(reason));
     let off = if policy.by_rule { Reason::Rule } else { Reason::FabricOff };
     if !policy.fabrics.rdma || peer.ip().is_loopback() {
@@ -312,14 +373,8 @@ fn choose_rdma<O: Os>(route: &Route, resources: &Resources<O>) -> Result<Stage<O
     } else if role == Role::Server && !policy.dial_public && !is_near::<O>(local, peer) {
         refuse(Step::ResolveAddr, libc::ENETUNREACH, Reason::NoRoute)
     } else {
-        Ok(Stage::Rdma { requested: false })
+        Ok(())
     }
-}
-
-/// Then the name that the server would dial is not its client's, but may well be another's.
-fn is_translated<O: Os>(fd: RawFd, local: SocketAddr) -> bool {
-    O::original_destination(fd, local.is_ipv6())
-        .is_some_and(|meant| (meant.ip(), meant.port()) != (local.ip(), local.port()))
 }
 
 /// Whether the peer's address is private or on-link, so that a dial stays off the internet.

@@ -7,6 +7,7 @@ use rsrust_os::{Errno, Os};
 use rsrust_status::Failure;
 
 use crate::any::AnyLane;
+use crate::candidate::NewLane;
 use crate::heartbeat;
 use crate::lane::{Effects, Lane};
 use crate::options::Overridden;
@@ -54,12 +55,13 @@ impl<O: Os> Slot<O> {
     }
 
     /// The connection must have no lane.
-    pub fn install(&mut self, lane: AnyLane<O>, state: &mut StreamState) {
+    pub fn install(&mut self, NewLane { lane, challenge }: NewLane<O>, state: &mut StreamState) {
         debug_assert!(!state.has_lane());
         state.overridden.get_or_insert_with(|| Overridden::begin::<O>(state.fd));
         state.read_options::<O>();
         (state.retiring, state.heartbeat_due) = (None, O::after(heartbeat::SHORTEST));
         self.replace(Some(lane), state);
+        state.challenge = challenge;
     }
 
     /// Returns the lane, which must outlive any registration of its channel.
@@ -76,7 +78,7 @@ impl<O: Os> Slot<O> {
             Some(_) => Reach::Owner { process: O::process_id(), wanted: false },
         };
         (state.generation, state.ring) = (state.generation.wrapping_add(1), RingState::default());
-        self.generation = state.generation;
+        (self.generation, state.challenge) = (state.generation, None);
         std::mem::replace(&mut self.lane, lane)
     }
 

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use libc::{POLLIN, pollfd};
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos, SECOND};
 use rsrust_os::{Os, Stream};
-use rsrust_proof::Opening;
 use rsrust_rdma::CmId;
 use rsrust_status::{Failure, Reason, Step};
 
@@ -29,7 +28,7 @@ pub enum Task<O: Os> {
     Install(SocketId, Candidate<O>),
     Fail(SocketId, Failure),
     /// The peer is there, and wants proof. Answer with [`Worker::supply`].
-    FetchOpening(SocketId),
+    FetchSequenceNumber(SocketId),
     /// Tend the lane, whose channel may have fired, and answer with [`Worker::visited`].
     Visit(SocketId, bool),
     /// Retire every lane that needs the thread, so that the process can end.
@@ -92,8 +91,8 @@ impl<O: Os> Worker<O> {
         tasks
     }
 
-    pub fn supply(&mut self, socket: SocketId, opening: Opening) {
-        self.setup.supply(socket, opening);
+    pub fn supply(&mut self, socket: SocketId, sequence_number: u32) {
+        self.setup.supply(socket, sequence_number);
     }
 
     /// Call under the connection's lock, as it takes an outcome. That also answers a request which
@@ -185,12 +184,15 @@ impl<O: Os> Worker<O> {
     fn hear(&mut self, news: News<O>) -> Option<Task<O>> {
         match news {
             News::Failed(socket, failure) => Some(Task::Fail(socket, failure)),
-            News::Up(socket, lane) => {
+            News::Up(socket, (lane, challenge)) => {
                 let (cm_id, cut) = lane.identity();
                 self.lanes.add(socket, cm_id, cut);
-                Some(Task::Install(socket, Candidate::private(AnyLane::Rdma(lane))))
+                Some(Task::Install(
+                    socket,
+                    Candidate::private(AnyLane::Rdma(lane), Some(challenge)),
+                ))
             }
-            News::NeedsOpening(socket) => Some(Task::FetchOpening(socket)),
+            News::NeedsSequenceNumber(socket) => Some(Task::FetchSequenceNumber(socket)),
             News::Cut(cm_id, errno) => {
                 self.lanes.cut(cm_id, errno);
                 None

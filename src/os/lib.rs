@@ -8,6 +8,7 @@ mod chunks;
 mod interface;
 #[allow(unsafe_code)]
 pub mod linux;
+mod segment;
 pub mod time;
 
 pub use buffers::Buffers;
@@ -15,5 +16,6 @@ pub use chunks::Chunks;
 pub use interface::*;
 pub use rsrust_copy::{PAGE, Source, Target, can_read, can_write, use_memmove};
 pub use rustix::io::Errno;
+pub use segment::Segment;
 
 pub type Result<T> = std::result::Result<T, Errno>;

@@ -4,7 +4,6 @@ use std::net::SocketAddr;
 use std::os::fd::RawFd;
 
 use rsrust_lanes::rsocket::Dialled;
-use rsrust_lanes::{Syn, Tagging};
 use rsrust_os::{Os, Result};
 use rsrust_readiness::{Locked, blocking, service};
 use rsrust_socket::SocketId;
@@ -48,33 +47,6 @@ fn adopt_listener<O: Os>(process: &Process<O>, listener: RawFd, fd: RawFd) -> bo
         O::on_spare_stack(|| descriptors::add_listener(process, listener));
     }
     is_tcp
-}
-
-/// A socket that is about to connect, perhaps to another network namespace of this host.
-#[must_use]
-pub struct Connecting(SocketId, std::result::Result<Tagging, i32>);
-
-/// Has the SYN carry the tag of our namespace, if there is a rendezvous folder.
-pub fn before_connect<O: Os>(
-    process: &Process<O>,
-    id: SocketId,
-    server: SocketAddr,
-) -> Option<Connecting> {
-    let context = process.context();
-    let folder = context.settings().rendezvous.as_deref()?;
-    let is_wanted = context.is_active() && !server.ip().to_canonical().is_loopback();
-    (is_wanted && !context.in_borrowed_memory()).then_some(())?;
-    let state = process.with(id, |conn| *conn.socket().state()).filter(|it| it.role().is_none())?;
-    let tag = || Syn::tag(state.fd(), server, folder, context.resources());
-    Some(Connecting(id, O::on_spare_stack(tag)))
-}
-
-/// Call whatever `connect` returned, and before [`connected`].
-pub fn after_connect<O: Os>(process: &Process<O>, Connecting(id, tagging): Connecting) {
-    process.with(id, |conn| {
-        let syn = Syn::sent::<O>(conn.socket().fd(), tagging);
-        conn.socket().sent_syn(syn);
-    });
 }
 
 /// The socket has connected, or begun to. Needs little stack.

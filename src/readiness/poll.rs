@@ -1,5 +1,7 @@
 //! poll and ppoll.
 
+use std::ops::ControlFlow::{self, Break, Continue};
+
 use libc::{POLLERR, POLLHUP, POLLIN, POLLOUT, POLLRDNORM, POLLWRNORM, pollfd};
 use rsrust_os::time::{NEVER, Nanos};
 use rsrust_os::{Errno, Mask, Os, Result};
@@ -38,22 +40,22 @@ pub fn poll<O: Os>(
     mask: Mask<'_>,
     real: Real<'_>,
 ) -> Result<usize> {
-    give_way::after(caller.registry, span, || {
-        ask_kernel_alone(caller, entries, span, real)
-            .unwrap_or_else(|| with_lanes(caller, entries, span, mask))
+    give_way::after(caller.registry, span, || match ask_kernel_alone(caller, entries, span, real) {
+        Break(answer) => answer,
+        Continue(span) => with_lanes(caller, entries, span, mask),
     })
 }
 
 /// Makes the program's own call, unless a socket has a lane. One that gets a lane meanwhile will
-/// wake the caller through TCP.
+/// wake the caller through TCP. If the answer must come [`with_lanes`], returns the time that is left.
 #[inline(never)]
 pub(crate) fn ask_kernel_alone<O: Os>(
     Caller { registry, .. }: Caller<'_, O>,
     entries: &mut [pollfd],
     span: Nanos,
     real: Real<'_>,
-) -> Option<Result<usize>> {
-    let mut sockets = Sockets::new();
+) -> ControlFlow<Result<usize>, Nanos> {
+    let (mut sockets, probes) = (Sockets::new(), registry.context().probes());
     for (index, entry) in (0..).zip(&*entries) {
         let Some(id) = find_socket(registry, entry) else { continue };
         let watch = sockets.try_reserve(1).ok();
@@ -63,13 +65,18 @@ pub(crate) fn ask_kernel_alone<O: Os>(
             Some(watch) => sockets.push(Polled { index, ready: 0, id, watch }),
             None => {
                 unwatch(registry, &sockets, |_| false);
-                return None;
+                return Continue(span);
             }
         }
     }
+    let deadline = if span == 0 || span == NEVER { span } else { O::after(span) };
     let answer = O::outside(&|| unwatch(registry, &sockets, |_| true), || real(entries));
     unwatch(registry, &sockets, |_| false);
-    Some(answer)
+    match answer {
+        // Another thread's probe may have shown as an error.
+        Ok(1..) if registry.context().probes() != probes => Continue(O::until(deadline)),
+        _ => Break(answer),
+    }
 }
 
 /// Returns the watch that a sleeping reader needs, or `None` if the kernel alone may be wrong.
@@ -92,7 +99,7 @@ fn leave_to_kernel<O: Os>(
     };
     let Some(mut conn) = conn else { return Some(None) };
     let socket = conn.socket();
-    (!socket.has_lane() && !socket.state().has_error())
+    (!socket.has_lane() && !socket.state().has_error() && !socket.is_probing())
         .then(|| (reading && may_sleep).then(|| socket.waiting().watch(true, false)))
 }
 
@@ -259,13 +266,15 @@ impl<O: Os> Poll<'_, O> {
             asked.revents = kernel.revents;
         }
         for polled in &self.sockets {
-            let (entry, kernel) =
+            let (entry, mut kernel) =
                 (&mut self.asked[polled.index as usize], self.kernel[polled.index as usize]);
-            entry.revents |= polled.ready;
             if kernel.revents & !WRITE != 0 {
-                let has_failed = kernel.revents & (POLLHUP | POLLERR) != 0;
-                self.registry.with(polled.id, |conn| conn.socket().note_kernel_event(has_failed));
+                self.registry.with(polled.id, |conn| {
+                    kernel.revents = conn.socket().true_events(kernel.revents);
+                    conn.socket().note_kernel_event(kernel.revents & (POLLHUP | POLLERR) != 0);
+                });
             }
+            entry.revents = kernel.revents | polled.ready;
             // A dead socket is writable, so that the sender finds out.
             let is_withheld = kernel.events != entry.events;
             if kernel.revents & POLLHUP != 0 || kernel.revents & POLLERR != 0 && is_withheld {

@@ -1,6 +1,7 @@
 //! select and pselect, in terms of poll.
 
 use std::cell::Cell;
+use std::ops::ControlFlow::{Break, Continue};
 use std::os::fd::RawFd;
 
 use libc::{POLLERR, POLLHUP, POLLIN, POLLNVAL, POLLOUT, POLLPRI, pollfd};
@@ -72,9 +73,10 @@ fn wait<O: Os>(
     let mut entries = Vec::new();
     entries.try_reserve(sets.entries().count()).or(Err(Errno::NOMEM))?;
     entries.extend(sets.entries());
-    if let Some(answer) = poll::ask_kernel_alone(caller, &mut entries, span, &|_| real()) {
-        return answer;
-    }
+    let span = match poll::ask_kernel_alone(caller, &mut entries, span, &|_| real()) {
+        Break(answer) => return answer,
+        Continue(span) => span,
+    };
     let deadline = O::after(span);
     let holds = |entry: &pollfd, (ask, answers): (i16, i16)| {
         entry.events & ask != 0 && entry.revents & answers != 0

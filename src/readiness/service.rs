@@ -58,9 +58,9 @@ fn run<O: Os>(registry: &Registry<O>, doorbell: Arc<O::Hidden>) {
             let (id, outcome) = match task {
                 Task::Install(id, candidate) => (id, Ok(candidate)),
                 Task::Fail(id, failure) => (id, Err(failure)),
-                Task::FetchOpening(id) => {
-                    let opening = registry.with(id, |conn| conn.socket().promoter().meet_peer());
-                    worker.supply(id, opening.unwrap_or_default());
+                Task::FetchSequenceNumber(id) => {
+                    let known = registry.with(id, |conn| conn.socket().promoter().meet_peer());
+                    known.flatten().into_iter().for_each(|number| worker.supply(id, number));
                     continue;
                 }
                 Task::Visit(id, fired) => {

@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 
+use rsrust_lanes::StreamState;
 use rsrust_lanes::rsocket::RsocketLane;
-use rsrust_lanes::{StreamState, Syn};
 use rsrust_os::time::Nanos;
 use rsrust_status::Reason;
 
@@ -18,7 +18,6 @@ pub struct Common {
     pub waiters: Waiters,
     pub sending: Sending,
     pub stand_in: StandIn,
-    pub syn: Syn,
     /// Whether the reads, and the writes, are still to be checked against the kernel's counts,
     /// because a call was under way when the lane came, or nothing had been read.
     pub unchecked: [bool; 2],

@@ -1,5 +1,6 @@
 //! What the sockets of one process share.
 
+use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock, Weak};
@@ -8,7 +9,7 @@ use rsrust_lanes::Resources;
 use rsrust_os::time::{Nanos, SECOND};
 use rsrust_os::{Mutex, Os};
 use rsrust_settings::Settings;
-use rsrust_status::{Board, Failure, Reason, Step, Summary};
+use rsrust_status::{Board, Failure, Reason, Role, Step, Summary};
 
 use crate::group::{ForkGroup, SharedSlot};
 
@@ -21,6 +22,9 @@ pub struct Context<O: Os> {
     active: AtomicBool,
     forks: AtomicU32,
     has_lent_memory: AtomicBool,
+    /// A listener does not keep SYNs for us, as one for MPTCP cannot.
+    lacks_syns: AtomicBool,
+    probes: AtomicU32,
     /// An exec has begun. If we are still here at this time, it failed.
     exec_until: AtomicU64,
     /// A child of vfork has yet to exec or exit. After this time, it has done so unseen.
@@ -44,6 +48,8 @@ impl<O: Os> Context<O> {
             active: AtomicBool::new(parent.is_none_or(Self::is_active)),
             forks: AtomicU32::new(0),
             has_lent_memory: AtomicBool::new(false),
+            lacks_syns: AtomicBool::new(parent.is_some_and(|it| it.lacks_syns.load(Relaxed))),
+            probes: AtomicU32::new(0),
             exec_until: AtomicU64::new(0),
             vfork_until: AtomicU64::new(0),
             discouraged_until: AtomicU64::new(0),
@@ -79,10 +85,33 @@ impl<O: Os> Context<O> {
         self.active.load(Acquire)
     }
 
-    /// Whether a lane may have to be proved by its connection's first bytes.
+    /// Has the kernel keep the SYNs that come to this listener.
+    pub fn keep_syns(&self, listener: RawFd) {
+        if self.is_active() && !O::keep_syns(listener) {
+            self.lacks_syns.store(true, Relaxed);
+        }
+    }
+
+    /// Whether a connection's first send should be a probe. It may be the last, and a lane that
+    /// leads out of this network namespace would need what it shows.
     #[inline]
-    pub fn needs_openings(&self) -> bool {
-        self.is_active() && self.resources.needs_openings()
+    pub(crate) fn wants_first_probe(&self, fd: RawFd, role: Role) -> bool {
+        (role == Role::Client || self.lacks_syns.load(Relaxed))
+            && self.is_active()
+            && self.resources.reaches_outside()
+            && O::on_spare_stack(|| {
+                O::peer_address(fd).is_ok_and(|peer| !peer.ip().to_canonical().is_loopback())
+            })
+    }
+
+    pub(crate) fn note_probe(&self) {
+        self.probes.fetch_add(1, SeqCst);
+    }
+
+    /// A number that changes before each probe. A wait that saw it change may have been woken in vain.
+    #[inline]
+    pub fn probes(&self) -> u32 {
+        self.probes.load(SeqCst)
     }
 
     pub fn note_vfork(&self) {

@@ -105,7 +105,11 @@ impl<O: Os> Lending<'_, O> {
     /// Asks a relay for the real socket. `is_alone` says that nobody else is using the stand-in.
     pub fn recall(&mut self, is_alone: bool, numbers: usize) -> Recall<O> {
         let (fd, common) = (self.stream.fd(), &self.stream.common);
-        let call = match O::addresses(fd).map(|(local, peer)| O::dial(peer, local)) {
+        let dial = |(local, peer)| {
+            let call = O::dial(peer, local)?;
+            O::vouch(call.as_raw_fd(), local, peer).map(|_| call)
+        };
+        let call = match O::addresses(fd).map(dial) {
             Ok(Ok(call)) => call,
             Ok(Err(failure)) if failure.reason == Reason::PlainPeer && !self.is_relayed() => {
                 return Recall::NoRelay;

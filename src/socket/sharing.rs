@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
-use rsrust_lanes::{self as lanes, Lane, Recorder, Slot};
+use rsrust_lanes::{self as lanes, Lane, Slot};
 use rsrust_os::{Errno, Os, Result};
 use rsrust_status::Reason;
 
@@ -38,7 +38,6 @@ pub struct Snapshot<O: Os> {
     holding: Holding,
     place: Option<(Arc<ForkGroup<O>>, usize)>,
     lane: lanes::Snapshot<O>,
-    opening: Recorder,
 }
 
 /// A child of fork, while it takes its parent's sockets over.
@@ -118,7 +117,6 @@ impl<O: Os> Sharing<'_, O> {
             holding: *self.own,
             place: place.map(|(group, index)| (Arc::clone(group), index)),
             lane: self.stream.slot.snapshot(),
-            opening: self.stream.opening.clone(),
         }
     }
 
@@ -136,7 +134,7 @@ impl<O: Os> Sharing<'_, O> {
             stream.pin(Reason::Shared);
             return self.own.poisoned = true;
         };
-        (stream.common, stream.opening) = (snapshot.common, snapshot.opening.clone());
+        stream.common = snapshot.common;
         stream.common.stream.set_fd(fd);
         *self.own = Holding { dormant: true, ..snapshot.holding };
         match &snapshot.place {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use log::info;
 use rsrust_lane::ring::Stamp;
 use rsrust_lanes::rsocket::RsocketLane;
-use rsrust_lanes::{Direction, Lane, NextVisit, SocketId, StreamState, Syn};
+use rsrust_lanes::{Lane, NextVisit, SocketId, StreamState};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Errno, Os};
 use rsrust_status::{Reason, Role};
@@ -17,7 +17,6 @@ use crate::clock::BurstClock;
 use crate::common::{StandIn, Standing};
 use crate::context::Context;
 use crate::lending::Lending;
-use crate::opening::FirstBytes;
 use crate::options::Options;
 use crate::promotion::{Promoter, Promotion};
 use crate::reader::{Habits, Reader};
@@ -62,11 +61,6 @@ impl<O: Os> Socket<O> {
     #[inline(always)]
     pub fn waiting(&mut self) -> Waiting<'_, O> {
         Waiting { stream: &mut self.stream, own_members: &mut self.own_members }
-    }
-
-    #[inline(always)]
-    pub fn first_bytes(&mut self, direction: Direction) -> FirstBytes<'_, O> {
-        FirstBytes { stream: &mut self.stream, direction }
     }
 
     pub fn options(&mut self) -> Options<'_, O> {
@@ -216,6 +210,18 @@ impl<O: Os> Socket<O> {
         self.stream.step(|lane, state| lane.check_peer(state));
     }
 
+    /// Whether the kernel's POLLERR cannot be believed for now.
+    #[inline]
+    pub fn is_probing(&mut self) -> bool {
+        self.stream.common.stream.is_probing::<O>()
+    }
+
+    /// The kernel's events for the socket, less any that we caused.
+    #[inline]
+    pub fn true_events(&mut self, events: i16) -> i16 {
+        self.stream.common.stream.true_events::<O>(events)
+    }
+
     /// A wait saw an event on the kernel's socket. After a hang-up, the next send must fail.
     #[inline]
     pub fn note_kernel_event(&mut self, is_hang_up: bool) {
@@ -229,15 +235,11 @@ impl<O: Os> Socket<O> {
         self.stream.step(|lane, _| lane.heard_from_peer(O::now()));
     }
 
-    /// The socket has sent its SYN, or tried to.
-    pub fn sent_syn(&mut self, syn: Syn) {
-        self.stream.common.syn = syn;
-    }
-
     /// The socket has connected, or begun to.
     pub fn connected(&mut self, role: Role) {
         if self.state().role().is_none() {
             self.stream.common.stream.connect_as(role);
+            self.stream.common.stream.identity().note_connect(Some(O::now()));
             self.stream.open_report();
             self.promoter().promote_if_due();
         }

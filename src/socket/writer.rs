@@ -1,15 +1,15 @@
 //! Puts a sender's bytes on the lane, and decides when a full lane gives way to TCP.
 
-use rsrust_lanes::{Carried, Lane};
+use std::ffi::c_int;
+
+use rsrust_lanes::{Carried, Lane, WHOLE};
 use rsrust_os::time::{MICROSECOND, MILLISECOND, NEVER, Nanos};
 use rsrust_os::{Buffers, Os};
 use rsrust_status::Path;
 
 use crate::clock::BurstClock;
+use crate::common::Standing;
 use crate::stream::Stream;
-
-/// A send up to this size is never split by a full lane, so that writers do not interleave.
-const WHOLE: usize = 16 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sent {
@@ -117,6 +117,51 @@ impl<O: Os> Writer<'_, O> {
         self.stream.step(|lane, state| lane.yield_to_tcp(state)).unwrap_or(true)
     }
 
+    /// Whether the next bytes for TCP should go to [`Self::send_for_proof`].
+    #[inline]
+    pub fn is_wanted_for_proof(&mut self) -> bool {
+        let Stream { common, context, .. } = &mut *self.stream;
+        let (state, is_eligible) = (&mut common.stream, common.standing == Standing::Eligible);
+        if let Some(role) = state.role().filter(|_| is_eligible && state.tcp_sent() == 0)
+            && context.wants_first_probe(state.fd(), role)
+        {
+            let fd = state.fd();
+            let _ = O::on_spare_stack(|| state.identity().sequence_number::<O>(fd, role));
+        }
+        is_eligible && (state.wants_probe() || self.owes_nonce())
+    }
+
+    fn owes_nonce(&self) -> bool {
+        self.stream.lane().is_some_and(|lane| lane.owes_nonce(self.stream.state()))
+    }
+
+    /// Sends some of the bytes on TCP, as a probe or behind a nonce, and does not wait. The lane must
+    /// have yielded to TCP. Returns whether it sent any.
+    #[cold]
+    pub fn send_for_proof(&mut self, from: &mut Buffers<'_>, flags: c_int) -> bool {
+        O::on_spare_stack(|| {
+            let sent = if self.owes_nonce() {
+                self.stream.step(|lane, state| lane.send_nonce(state, from)).unwrap_or(0)
+            } else {
+                self.probe(from, flags)
+            };
+            self.stream.step(|lane, state| lane.announce(state));
+            self.stream.report.sent(Path::Tcp, sent);
+            self.stream.common.sending.kernel_was_full &= sent == 0;
+            sent > 0
+        })
+    }
+
+    fn probe(&mut self, from: &mut Buffers<'_>, flags: c_int) -> usize {
+        self.stream.context.note_probe();
+        self.stream.step(|lane, state| {
+            let mut sending = *state;
+            sending.begin_raw_write();
+            lane.announce(&sending);
+        });
+        self.stream.common.stream.probe::<O>(from, flags)
+    }
+
     /// The sender is going to wait for the lane, and not for TCP.
     pub fn note_lane_full(&mut self) {
         self.stream.common.sending.kernel_was_full = false;
@@ -131,6 +176,7 @@ impl<O: Os> Writer<'_, O> {
     pub fn end_raw(&mut self, bytes: usize, offered: usize) {
         self.stream.common.stream.end_raw_write(bytes);
         self.stream.common.sending.kernel_was_full = bytes < offered;
+        self.stream.common.stream.collect_looped::<O>();
         self.stream.check_late(1);
         self.stream.step(|lane, state| lane.announce(state));
         self.stream.report.sent(self.stream.kernel_path(), bytes);

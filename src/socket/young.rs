@@ -4,14 +4,21 @@
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
-use rsrust_lanes::{Direction, Recorder, SocketId};
-use rsrust_os::{Buffers, Os};
+use rsrust_lanes::SocketId;
+use rsrust_os::Os;
+use rsrust_os::time::Nanos;
 use rsrust_status::{Board, Failure, Path, Role};
 
 use crate::common::Common;
 use crate::context::Context;
 use crate::report::Report;
 use crate::schedule::{first_attempt, work_of};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Sent,
+    Received,
+}
 
 pub struct Young {
     pub(crate) id: SocketId,
@@ -26,7 +33,8 @@ pub struct Young {
     sleepers: u32,
     /// It has an entry on the status board.
     is_reported: bool,
-    pub(crate) opening: Recorder,
+    /// When it connected as a client.
+    connected_at: Option<Nanos>,
 }
 
 #[derive(Default)]
@@ -40,7 +48,7 @@ struct Flow {
 impl Young {
     #[inline]
     pub fn new<O: Os>(context: &Context<O>, id: SocketId, fd: RawFd) -> Self {
-        let (sent, received, is_reported, opening) = Default::default();
+        let (sent, received, is_reported, connected_at) = Default::default();
         let first_attempt = first_attempt(context.settings()) as u32;
         Self {
             id,
@@ -52,7 +60,7 @@ impl Young {
             received,
             sleepers: 0,
             is_reported,
-            opening,
+            connected_at,
         }
     }
 
@@ -78,7 +86,7 @@ impl Young {
     #[inline]
     pub fn connected<O: Os>(&mut self, context: &Context<O>, role: Role) -> bool {
         if self.role.is_none() && self.count_call() {
-            self.role = Some(role);
+            (self.role, self.connected_at) = (Some(role), (role == Role::Client).then(O::now));
             let entry = context.open_board().and_then(|board| board.slot(self.id.index));
             self.is_reported = entry.map(|entry| entry.open(self.fd, role)).is_some();
         }
@@ -87,25 +95,12 @@ impl Young {
 
     /// Call before a real send or receive. Returns false if it must mature first.
     #[inline]
-    pub fn begin(&mut self, direction: Direction) -> bool {
-        let may = self.role.is_some() && self.count_call();
+    pub fn begin<O: Os>(&mut self, context: &Context<O>, direction: Direction) -> bool {
+        let Some(role) = self.role else { return false };
+        let is_first_send = direction == Direction::Sent && self.sent.bytes == 0;
+        let may = !(is_first_send && context.wants_first_probe(self.fd, role)) && self.count_call();
         self.flow(direction).calls += u32::from(may);
         may
-    }
-
-    /// That call has moved, or peeked at, the next `len` of `bytes`.
-    #[inline(always)]
-    pub fn note_first_bytes<O: Os>(
-        &mut self,
-        context: &Context<O>,
-        direction: Direction,
-        bytes: &Buffers<'_>,
-        len: usize,
-    ) {
-        if len > 0 && context.needs_openings() {
-            let offset = self.flow(direction).bytes;
-            self.opening.record(direction, offset, bytes, len);
-        }
     }
 
     #[inline(always)]
@@ -158,6 +153,7 @@ impl Young {
 
     pub(crate) fn count_into(&self, Common { stream, waiters, .. }: &mut Common) {
         self.role.into_iter().for_each(|role| stream.connect_as(role));
+        stream.identity().note_connect(self.connected_at);
         stream.shut(self.received.is_shut, self.sent.is_shut);
         stream.start_from(
             [self.received.bytes, self.sent.bytes],

@@ -4,7 +4,7 @@
 //! therefore rung by a read, which can be told not to wait. That wakes whoever watches for room.
 
 use std::io::IoSliceMut;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::{self, Errno, ReadWriteFlags};
@@ -17,6 +17,12 @@ pub fn create() -> Result<OwnedFd, Errno> {
     let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK | EventfdFlags::SEMAPHORE;
     let doorbell = eventfd(0, flags)?;
     io::write(&doorbell, &RINGS.to_ne_bytes()).map(|_| doorbell)
+}
+
+/// Whether a file from the peer is an eventfd. To read any other could take what is not ours.
+pub fn is_doorbell(file: impl AsFd) -> bool {
+    let link = format!("/proc/thread-self/fd/{}", file.as_fd().as_raw_fd());
+    rustix::fs::readlink(link, Vec::new()).is_ok_and(|target| *target == *c"anon_inode:[eventfd]")
 }
 
 /// Fails with EOPNOTSUPP before Linux 5.8.
@@ -51,6 +57,13 @@ mod tests {
             ring(&doorbell).unwrap();
             assert_eq!(edges(), 1);
         }
+    }
+
+    #[test]
+    fn no_other_file_passes_for_one() {
+        assert!(is_doorbell(create().unwrap()));
+        assert!(!is_doorbell(epoll::create(CreateFlags::CLOEXEC).unwrap()));
+        assert!(!is_doorbell(rustix::pipe::pipe().unwrap().0));
     }
 
     #[test]

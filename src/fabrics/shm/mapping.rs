@@ -47,9 +47,14 @@ impl Mapping {
         Ok((Self::open(&file)?, file))
     }
 
+    /// Whether it is a memfd that cannot change its size. To ask that of any file never waits.
+    pub fn is_sealed(file: impl AsFd) -> bool {
+        fs::fcntl_get_seals(&file).is_ok_and(|seals| seals.contains(SEALS))
+    }
+
     /// Maps a lane made by another process, after checking that it can never fault.
     pub fn open(file: impl AsFd) -> Result<Self, Failure> {
-        let sealed = fs::fcntl_get_seals(&file).is_ok_and(|seals| seals.contains(SEALS));
+        let sealed = Self::is_sealed(&file);
         let ordinary = fs::fstatfs(&file).is_ok_and(|fs| fs.f_type == libc::TMPFS_MAGIC);
         let size = fs::fstat(&file).map_err(failed(Step::Memfd))?.st_size as usize;
         let capacity = size.saturating_sub(WORDS) / 2;
@@ -171,9 +176,14 @@ impl Ring<'_> {
             Word::Finished => (self.words, 24),
             Word::LastWithWakeByte => (self.words, 32),
             Word::HasDoorbell => (self.words, 40),
+            Word::Standing => (self.words, 48),
+            Word::NonceAt => (self.words, 56),
+            Word::NonceIsDue => (self.words, 64),
+            Word::Echo => (self.words, 72),
             Word::Head => (self.words, LINE),
             Word::Progress => (self.words, LINE + 8),
             Word::Version => (self.words, LINE + 16),
+            Word::Token(half) => (self.words, LINE + 24 + 8 * (half & 1)),
             // Away from the line on which the receiver spins.
             Word::SentAt => (self.words, 4 * LINE),
             Word::Record(position) => (self.data, self.offset(position) & !7),

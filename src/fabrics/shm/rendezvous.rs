@@ -1,27 +1,37 @@
-//! How the two ends of a TCP connection on one host find each other. Nothing here blocks.
+//! How the two ends of a TCP connection in one network namespace find each other. Nothing here blocks.
 //!
-//! The client listens on an abstract Unix socket named after the connection. The server dials it
-//! and sends the lane's memory. Anyone can bind or dial such a name, so each side first checks
-//! that the process it reached belongs to the owner of the peer's TCP socket, or to root.
+//! The client listens on an abstract Unix socket named after the addresses as it sees them. The
+//! server dials it and sends the lane's memory. Anyone can bind or dial such a name, so each side
+//! first checks that the process it reached belongs to the owner of the peer's TCP socket, or to root.
 
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rsrust_status::{Failure, Reason, Step};
 use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, RecvFlags, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::{
+    self, AddressFamily, RecvFlags, Shutdown, SocketAddrUnix, SocketFlags, SocketType, sockopt,
+};
 
-use crate::{failed, fd_passing, owner_of_peer, sys};
+use crate::fd_passing::{self, Message};
+use crate::owner::is_unmapped;
+use crate::{Mapping, doorbell, failed, owner_of_peer, sys};
 
-/// The label of the parcel: the oldest version that can use the offer. Each end states its own in
-/// the lane's memory.
-const VERSION: u64 = 1;
 pub(crate) const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
 pub struct Offer<Fd> {
     pub memory: Fd,
     /// The client's and the server's.
     pub doorbells: Option<[Fd; 2]>,
+}
+
+/// Who is at the other end of a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caller {
+    /// Our own user or root, who could read our memory anyway.
+    Trusted,
+    /// Another user, who owns the socket in question.
+    Owner,
 }
 
 pub fn listen(client: SocketAddr, server: SocketAddr) -> Result<OwnedFd, Failure> {
@@ -31,16 +41,7 @@ pub fn listen(client: SocketAddr, server: SocketAddr) -> Result<OwnedFd, Failure
     Ok(socket)
 }
 
-/// The client takes a waiting call, if there is one.
-pub fn answer(
-    listener: impl AsFd,
-    client: SocketAddr,
-    server: SocketAddr,
-) -> Result<Option<OwnedFd>, Failure> {
-    accept(listener)?.map(|call| vouch(&call, client, server).map(|()| call)).transpose()
-}
-
-/// As [`answer`], from anyone.
+/// The client takes a waiting call from anyone, if there is one.
 pub fn accept(listener: impl AsFd) -> Result<Option<OwnedFd>, Failure> {
     match net::accept_with(listener, FLAGS) {
         Ok(call) => Ok(Some(call)),
@@ -49,34 +50,72 @@ pub fn accept(listener: impl AsFd) -> Result<Option<OwnedFd>, Failure> {
     }
 }
 
-/// The server calls the client.
+/// The server calls whoever has the client's name.
 pub fn dial(client: SocketAddr, server: SocketAddr) -> Result<OwnedFd, Failure> {
     let call = unix_socket().map_err(failed(Step::Connect))?;
     address(client, server)
         .and_then(|at| net::connect(&call, &at))
         .map_err(|errno| failed(Step::Connect)(errno).because(Reason::PlainPeer))?;
-    vouch(&call, server, client)?;
     Ok(call)
 }
 
-pub fn offer(call: impl AsFd, offer: Offer<BorrowedFd<'_>>) -> Result<(), Failure> {
+/// Checks the caller against the owner of the socket that is connected from `peer` to `local`.
+pub fn vouch(call: impl AsFd, local: SocketAddr, peer: SocketAddr) -> Result<Caller, Failure> {
+    let caller = sys::peer_user(call).map_err(failed(Step::CheckOwner))?;
+    if caller == 0 {
+        return Ok(Caller::Trusted);
+    }
+    let refuse = |errno, reason| Err(failed(Step::CheckOwner)(errno).because(reason));
+    match owner_of_peer(local, peer) {
+        Ok(owner) if owner == caller && is_trusted(caller) => Ok(Caller::Trusted),
+        Ok(owner) if owner == caller => Ok(Caller::Owner),
+        Ok(_) => refuse(Errno::PERM, Reason::Untrusted),
+        Err(Errno::OVERFLOW) => refuse(Errno::OVERFLOW, Reason::UnmappedUser),
+        Err(errno) => Err(failed(Step::CheckOwner)(errno)),
+    }
+}
+
+fn is_trusted(user: u32) -> bool {
+    user == 0 || user == rustix::process::geteuid().as_raw() && !is_unmapped(user)
+}
+
+pub fn offer(call: impl AsFd, bytes: &[u8], offer: Offer<BorrowedFd<'_>>) -> Result<(), Failure> {
     match offer.doorbells {
         Some([client, server]) => {
-            fd_passing::send_all(call, VERSION, &[offer.memory, client, server])
+            fd_passing::send_all(call, bytes, &[offer.memory, client, server])
         }
-        None => fd_passing::send(call, VERSION, offer.memory),
+        None => fd_passing::send_all(call, bytes, &[offer.memory]),
     }
     .map_err(failed_call(Step::Connect))
 }
 
-/// What is offered on `call`, once it has come.
-pub fn take_offer(call: impl AsFd) -> Result<Option<Offer<OwnedFd>>, Failure> {
-    match fd_passing::receive_all(call, RecvFlags::empty()) {
-        Ok((VERSION, memory, doorbells)) => Ok(Some(Offer { memory, doorbells })),
-        Ok(_) => Err(Failure::new(Step::Accept, libc::EPROTONOSUPPORT).because(Reason::Version)),
+/// The length of the next message once it has come, and whether it has files. It stays in the queue.
+pub fn peek(call: impl AsFd, into: &mut [u8]) -> Result<Option<(usize, bool)>, Failure> {
+    match fd_passing::peek(call, into) {
+        Ok((0, _)) => Err(failed_call(Step::Accept)(Errno::CONNRESET)),
+        Ok(message) => Ok(Some(message)),
         Err(Errno::AGAIN) => Ok(None),
         Err(errno) => Err(failed_call(Step::Accept)(errno)),
     }
+}
+
+/// The files of a message that has come. Until they are known to be harmless it stays in the queue,
+/// so that ours is not their last close.
+pub fn take_offer(call: impl AsFd) -> Result<Offer<OwnedFd>, Failure> {
+    let peeked = fd_passing::receive_all(&call, &mut [], RecvFlags::PEEK);
+    let Message { files, is_cut_short, .. } = peeked.map_err(failed_call(Step::Accept))?;
+    let (count, mut files) = (files.len(), files.into_iter());
+    let memory = files.next().filter(|memory| Mapping::is_sealed(memory));
+    let memory = memory.ok_or(match count {
+        0 if is_cut_short => failed(Step::Accept)(Errno::MFILE),
+        _ => failed(Step::Accept)(Errno::PROTO).because(Reason::Protocol),
+    })?;
+    let doorbells = files.next().zip(files.next()).map(<[_; 2]>::from);
+    let doorbells = doorbells.filter(|both| both.iter().all(doorbell::is_doorbell));
+    if !is_cut_short && count == 1 + doorbells.iter().flatten().count() {
+        let _ = net::recv(&call, &mut [0_u8; 0], RecvFlags::DONTWAIT);
+    }
+    Ok(Offer { memory, doorbells })
 }
 
 /// A peer that hangs up has its own reason.
@@ -87,18 +126,24 @@ fn failed_call(step: Step) -> impl Fn(Errno) -> Failure {
     }
 }
 
-fn vouch(call: &OwnedFd, local: SocketAddr, peer: SocketAddr) -> Result<(), Failure> {
-    let caller = sys::peer_user(call).map_err(failed(Step::CheckOwner))?;
-    if caller == 0 {
-        return Ok(());
+pub fn is_listener(socket: impl AsFd) -> bool {
+    sockopt::socket_acceptconn(socket) == Ok(true)
+}
+
+/// For a listener that is about to be closed: turns new calls away.
+pub fn stop_listening(listener: impl AsFd) {
+    let _ = net::shutdown(listener, Shutdown::Read);
+}
+
+/// For a call that is about to be closed: whether it holds a stranger's message. None can come later.
+pub fn holds_strangers_message(call: impl AsFd) -> bool {
+    if sys::peer_user(&call).is_ok_and(is_trusted) {
+        return false;
     }
-    let refuse = |errno, reason| Err(failed(Step::CheckOwner)(errno).because(reason));
-    match owner_of_peer(local, peer) {
-        Ok(owner) if owner == caller => Ok(()),
-        Ok(_) => refuse(Errno::PERM, Reason::Untrusted),
-        Err(Errno::OVERFLOW) => refuse(Errno::OVERFLOW, Reason::UnmappedUser),
-        Err(errno) => Err(failed(Step::CheckOwner)(errno)),
-    }
+    // With credentials attached, even an empty message differs from the end.
+    let is_sealed =
+        sockopt::set_socket_passcred(&call, true).and(net::shutdown(&call, Shutdown::Read));
+    is_sealed.and_then(|()| fd_passing::peek(&call, &mut [])) != Ok((0, false))
 }
 
 pub(crate) fn unix_socket() -> Result<OwnedFd, Errno> {

@@ -45,8 +45,6 @@ pub struct Request {
     /// This connection has had a lane, so silence means a broken link and not a plain host.
     pub proven: bool,
     pub required: bool,
-    /// With no key, take a peer that proves nothing.
-    pub trusts_hosts: bool,
     pub traffic: Traffic,
     pub(crate) bounds: Bounds,
     /// Where `path` came from.

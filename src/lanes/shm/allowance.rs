@@ -1,9 +1,9 @@
 //! How large a lane's rings may grow, and what they cost the process's budget meanwhile.
 //!
-//! Each end pays for the part of its outgoing ring that it has used. An older peer uses all of both.
+//! Each end pays for the part of its outgoing ring that it has used.
 
 use rsrust_lane::Corrupt;
-use rsrust_lane::ring::{FIRST_EXTENT, Memory, VERSION};
+use rsrust_lane::ring::{FIRST_EXTENT, Memory};
 use rsrust_status::Failure;
 
 use crate::budget::{Budget, Grant};
@@ -14,8 +14,6 @@ use crate::state::StreamState;
 const DEEP: usize = 4 << 20;
 const MIDDLING: usize = 256 << 10;
 const SHALLOW: usize = 32 << 10;
-/// For a peer whose rings do not grow.
-const LARGEST_FIXED: usize = 1 << 20;
 /// Fresh pages cost more than a short wait, so a sender that can wait grows a ring beyond this size
 /// only when its reader has paused.
 const EAGER_REACH: usize = 1 << 20;
@@ -28,17 +26,13 @@ pub struct Allowance {
 }
 
 impl Allowance {
-    /// The capacity for a new lane. A program that locks all its memory pays for all of that, and so
-    /// does an older client, so only some lanes are deep.
+    /// The capacity for a new lane. A program that locks all its memory pays for all of that, so
+    /// only some lanes are deep.
     pub fn capacity(budget: &Budget) -> usize {
         let (mapped, limit) = (budget.mapped(), budget.limit());
-        let deep_until = match budget.latest_peer() {
-            _ if budget.has_fixed_size() => return budget.ring_size(LARGEST_FIXED),
-            Some(VERSION..) => limit.saturating_mul(2),
-            Some(_) => return budget.ring_size(LARGEST_FIXED),
-            None => limit / 4 * 3,
-        };
+        let deep_until = limit.saturating_mul(2);
         match () {
+            () if budget.has_fixed_size() => budget.ring_size(DEEP),
             () if mapped + 2 * DEEP <= deep_until => DEEP,
             () if mapped + 2 * MIDDLING <= deep_until.saturating_add(limit / 2) => MIDDLING,
             () => SHALLOW,
@@ -51,19 +45,9 @@ impl Allowance {
         Self { grant, capacity, extent: FIRST_EXTENT }
     }
 
-    /// `peer` is its version, if that is known.
-    pub fn take(budget: &Budget, capacity: usize, peer: Option<u64>) -> Result<Self, Failure> {
-        let extent = if peer.is_some_and(|it| it < VERSION) { capacity } else { FIRST_EXTENT };
-        peer.into_iter().for_each(|version| budget.note_peer(version));
-        Ok(Self { grant: budget.take(2 * extent)?.mapping(2 * capacity), capacity, extent })
-    }
-
-    pub fn learn_peer(&mut self, version: u64) {
-        self.budget().note_peer(version);
-        if version < VERSION {
-            self.extent = self.capacity;
-            self.grant.raise_to(2 * self.capacity);
-        }
+    pub fn take(budget: &Budget, capacity: usize) -> Result<Self, Failure> {
+        let grant = budget.take(2 * FIRST_EXTENT)?.mapping(2 * capacity);
+        Ok(Self { grant, capacity, extent: FIRST_EXTENT })
     }
 
     pub fn budget(&self) -> &Budget {

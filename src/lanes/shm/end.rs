@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use rsrust_lane::Next;
 use rsrust_lane::gate::Gate;
-use rsrust_lane::ring::{Commit, Memory, Sender, Span, Stamp, VERSION, Waking, Word};
+use rsrust_lane::ring::{Commit, Memory, Sender, Span, Stamp, Waking, Word};
+use rsrust_lane::{Next, VERSION};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Buffers, Os, Result, RingBytes, Rings};
 use rsrust_status::Role;
 
 use super::doorbells::Doorbells;
+use crate::challenge::{Challenge, Grounds};
 use crate::lane::{Carried, Waiters};
 use crate::state::StreamState;
 
@@ -32,8 +33,13 @@ impl<O: Os> End<O> {
     }
 
     /// Tells the peer what this end can do. It looks only once we have [come](Self::peer_has_come).
-    pub fn introduce(&mut self, doorbells: Option<Doorbells<O>>) {
-        self.incoming().store(Word::Version, VERSION);
+    pub fn introduce(&mut self, challenge: &Challenge, doorbells: Option<Doorbells<O>>) {
+        self.incoming().store(Word::Version, VERSION.into());
+        if let Grounds::Owner { .. } = challenge.grounds {
+            for (half, bytes) in challenge.expected.as_chunks().0.iter().enumerate() {
+                self.incoming().store(Word::Token(half), u64::from_ne_bytes(*bytes));
+            }
+        }
         self.outgoing().store(Word::HasDoorbell, doorbells.is_some().into());
         self.doorbells = doorbells.map(Arc::new);
     }
@@ -42,12 +48,16 @@ impl<O: Os> End<O> {
         self.doorbells = Some(Arc::new(parents.inherit(proof)));
     }
 
-    /// Returns the peer's version, and gives up doorbells that it has no use for.
-    pub fn meet_peer(&mut self) -> u64 {
+    /// Gives up doorbells that the peer has no use for.
+    pub fn meet_peer(&mut self) {
         if self.incoming().load(Word::HasDoorbell) == 0 {
             self.doorbells = None;
         }
-        self.outgoing().load(Word::Version)
+    }
+
+    /// False too until the peer has come.
+    pub fn peer_has_our_version(&self) -> bool {
+        self.outgoing().load(Word::Version) == VERSION.into()
     }
 
     #[inline]
@@ -222,8 +232,8 @@ impl<O: Os> End<O> {
         let mut last = [0];
         self.outgoing().read(span.position + span.len as u64 - 1, last.as_mut_slice().into());
         self.publish_tcp_sent(state.tcp_sent, false);
-        let sent =
-            O::put_if(state.fd, last[0], || self.outgoing().load(Word::LastWithWakeByte) != 0);
+        let is_due = || self.outgoing().load(Word::LastWithWakeByte) != 0;
+        let sent = O::put_if(state.fd, &last, is_due).map(drop);
         match sent {
             Ok(()) => state.tcp_sent += 1,
             Err(_) => state.ring.sender.revoke(&self.outgoing(), span),
@@ -233,22 +243,26 @@ impl<O: Os> End<O> {
     }
 
     /// Whether a relative that was cut short between a record and its wake byte may still send that
-    /// byte. Until it has, any other would be taken for it. The gate must be closed.
+    /// byte, or a nonce record. Until it has, any other would be taken for it. The gate must be closed.
     pub fn awaits_wake_byte(&self, state: &mut StreamState) -> bool {
         let Some(interrupted_sender) = state.ring.interrupted_sender else { return false };
         // Asked first: a process that has ended sends nothing after the count is taken.
         let ended = O::has_ended(interrupted_sender);
         state.recount::<O>();
         let ring = self.outgoing();
-        if let Some(span) = Sender::record_owing_wake_byte(&ring, state.tcp_sent) {
-            let withdraw = || ring.store(Word::LastWithWakeByte, 0);
+        let span = Sender::record_owing_wake_byte(&ring, state.tcp_sent);
+        if span.is_some() || ring.load(Word::NonceIsDue) != 0 {
+            let withdraw = || {
+                ring.store(Word::LastWithWakeByte, 0);
+                ring.store(Word::NonceIsDue, 0);
+            };
             if !ended && !O::cancel_put(interrupted_sender, withdraw) {
                 return true;
             }
             // It may have gone on, and sent the byte, just before.
             let before = state.tcp_sent;
             state.recount::<O>();
-            if state.tcp_sent == before {
+            if let Some(span) = span.filter(|_| state.tcp_sent == before) {
                 state.ring.sender.revoke(&ring, span);
             }
         }

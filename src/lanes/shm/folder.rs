@@ -1,79 +1,36 @@
-//! Sets up a lane in shared memory between network namespaces, through the rendezvous folder.
+//! How two ends meet between network namespaces, through the rendezvous folder.
 
-use std::net::SocketAddr;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::AsRawFd;
 use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
 
-use rsrust_os::Os;
+use rsrust_lane::claim::Claim;
 use rsrust_os::time::Nanos;
-use rsrust_proof::{Handshake, Opening};
-use rsrust_shm::folder::{Meeting, Name, ReceivedSyn, SentSyn, Tagging};
-use rsrust_status::{Failure, Reason, Role, Step};
+use rsrust_os::{Exposed, Os, Place};
+use rsrust_shm::folder::Name;
+use rsrust_status::{Failure, Reason, Role};
 
-use super::call::{Call, UNTRUSTED};
-use super::setup::{self, LISTENER_LIFE, NO_ANSWER, NewLane, hide};
-use crate::resources::{Lease, Resources};
-
-/// Each proof that is shown in vain may have been a stranger's guess at the opening.
-const GUESSES: u8 = 8;
-
-/// What an end knows of its connection's SYN, by which the two ends name it.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Syn {
-    #[default]
-    Untagged,
-    Sent(SentSyn),
-    Received(ReceivedSyn),
-    /// The client could not tag it, for this errno.
-    Refused(i32),
-}
-
-fn take_lease<O: Os>(folder: &Path, namespace: u64) -> Result<Lease<O>, Failure> {
-    let (tag, lock) = O::lease_tag(folder, namespace)?;
-    Ok(Lease { namespace, tag, _lock: hide::<O>(lock.as_raw_fd())? })
-}
-
-impl Syn {
-    /// Call just before `connect`, and give the result to [`Self::sent`] just after.
-    pub fn tag<O: Os>(
-        fd: RawFd,
-        server: SocketAddr,
-        folder: &Path,
-        resources: &Resources<O>,
-    ) -> Result<Tagging, i32> {
-        let namespace = O::namespace_of(fd).map_err(|errno| errno.raw_os_error())?;
-        let mut lease = resources.lease.lock();
-        let tag = match lease.as_ref().filter(|lease| lease.namespace == namespace) {
-            Some(held) => held.tag,
-            None => lease.insert(take_lease(folder, namespace).map_err(|it| it.errno)?).tag,
-        };
-        O::begin_tagging(fd, tag, server).ok_or(libc::EOPNOTSUPP)
-    }
-
-    pub fn sent<O: Os>(fd: RawFd, tagging: Result<Tagging, i32>) -> Self {
-        let syn = tagging.and_then(|it| O::end_tagging(fd, it).ok_or(libc::EOPNOTSUPP));
-        syn.map_or_else(Self::Refused, Self::Sent)
-    }
-
-    /// The kernel gives it out only once.
-    pub fn received<O: Os>(fd: RawFd) -> Self {
-        O::take_syn(fd).map_or(Self::Untagged, Self::Received)
-    }
-}
+use super::call::Call;
+use super::namespace::Addresses;
+use super::setup::{self, LISTENER_LIFE, NO_ANSWER, Prepared};
+use crate::challenge::Challenge;
+use crate::greeting::{GUESSES, UNTRUSTED};
+use crate::resources::Resources;
 
 pub struct Pairing<O: Os> {
     folder: &'static Path,
-    syn: Syn,
-    listener: Option<(O::Hidden, Name, Meeting)>,
+    role: Role,
+    /// With the inode of its file.
+    listener: Option<(Exposed<O, O::Hidden>, Name, u64)>,
     call: Option<Call<O>>,
-    /// When the listener opened or the call began.
-    since: Nanos,
+    /// When the round or the call began.
+    since: Option<Nanos>,
     guesses: u8,
 }
 
 impl<O: Os> Pairing<O> {
-    pub fn new(folder: &'static Path, syn: Syn) -> Self {
-        Self { folder, syn, listener: None, call: None, since: 0, guesses: 0 }
+    pub fn new(folder: &'static Path, role: Role) -> Self {
+        Self { folder, role, listener: None, call: None, since: None, guesses: 0 }
     }
 
     pub fn has_call(&self) -> bool {
@@ -89,85 +46,82 @@ impl<O: Os> Pairing<O> {
     }
 
     pub fn reset(&mut self) {
-        let handshake = self.call.as_ref().and_then(Call::handshake);
-        self.guesses += u8::from(handshake.is_some_and(Handshake::has_shown_proof));
-        (self.listener, self.call) = (None, None);
+        self.guesses += u8::from(self.call.as_ref().is_some_and(Call::has_shown_proof));
+        (self.listener, self.call, self.since) = (None, None, None);
     }
 
     /// Any outcome but `Ok(None)` ends the round.
     pub fn step(
         &mut self,
-        addresses: [SocketAddr; 2],
+        addresses: Addresses,
+        sequence_number: u32,
         now: Nanos,
-        opening: &mut dyn FnMut() -> Opening,
         resources: &Resources<O>,
-    ) -> Result<Option<NewLane<O>>, Failure> {
-        let met = if self.has_call() { Ok(()) } else { self.meet(addresses, now, resources) };
-        let found = met.and_then(|()| self.converse(now, opening, resources));
-        if !matches!(found, Ok(None)) {
-            self.reset();
-        }
-        found
+    ) -> Result<Option<Prepared<O>>, Failure> {
+        let client = if self.role == Role::Client { addresses.local } else { addresses.peer };
+        let place = Place { client_port: client.port(), sequence_number };
+        let met = if self.has_call() { Ok(()) } else { self.meet(place, now, resources) };
+        let found = match met.and_then(|()| self.converse(addresses, now, resources)) {
+            Ok(None) if now - *self.since.get_or_insert(now) <= LISTENER_LIFE => return Ok(None),
+            Ok(None) => Err(NO_ANSWER),
+            found => found,
+        };
+        self.reset();
+        found.inspect(|_| self.guesses = 0)
     }
 
-    fn meet(
-        &mut self,
-        [local, peer]: [SocketAddr; 2],
-        now: Nanos,
-        resources: &Resources<O>,
-    ) -> Result<(), Failure> {
-        let (socket, role, meeting) = match (self.syn, &self.listener) {
+    fn meet(&mut self, place: Place, now: Nanos, resources: &Resources<O>) -> Result<(), Failure> {
+        let (socket, inode) = match &self.listener {
             _ if self.guesses >= GUESSES => return Err(UNTRUSTED),
-            (_, Some((listener, _, meeting))) => match O::accept_call(listener.as_raw_fd())? {
-                Some(call) => (call, Role::Client, *meeting),
-                None if now - self.since > LISTENER_LIFE => return Err(NO_ANSWER),
+            Some((listener, _, inode)) => match O::answer(listener.as_raw_fd())? {
+                Some(call) => (call, *inode),
                 None => return Ok(()),
             },
-            (Syn::Refused(errno), _) => {
-                return Err(Failure::new(Step::OpenFolder, errno).because(Reason::Rendezvous));
-            }
-            (Syn::Sent(syn), _) if O::may_hide_more() => {
-                let (socket, name, meeting) = O::listen_in(self.folder, syn, local, peer)?;
-                self.listener = Some((hide::<O>(socket.as_raw_fd())?, name, meeting));
-                self.since = now;
+            // Other connections have all the descriptors that we can afford: wait for a turn.
+            None if !O::may_hide_more() => return Ok(()),
+            None if self.role == Role::Client => {
+                if !resources.has_swept_folder.swap(true, Relaxed) {
+                    O::sweep_folder(self.folder);
+                }
+                let (socket, name, inode) = O::listen_in(self.folder, place)?;
+                (self.listener, self.since) = (Some((socket.hide()?, name, inode)), Some(now));
                 return Ok(());
             }
-            (Syn::Received(syn), _) if O::may_hide_more() => {
-                match O::dial_in(self.folder, syn, peer, local) {
-                    Err(failure) if failure.reason == Reason::PlainPeer => return Ok(()),
-                    dialled => dialled.map(|(call, meeting)| (call, Role::Server, meeting))?,
-                }
-            }
-            // Other connections have all the descriptors that we can afford: wait for a turn.
-            _ => return Ok(()),
+            None => match O::dial_in(self.folder, place) {
+                Err(failure) if failure.reason == Reason::PlainPeer => return Ok(()),
+                dialled => dialled?,
+            },
         };
-        let key = resources.settings.secret();
-        self.call = Some(Call::begin(hide::<O>(socket.as_raw_fd())?, role, meeting, key)?);
-        self.since = now;
+        let call = Call::begin(
+            (socket.hide()?, inode),
+            self.role,
+            place.sequence_number,
+            resources.settings,
+        )?;
+        (self.call, self.since) = (Some(call), Some(now));
         Ok(())
     }
 
     fn converse(
         &mut self,
+        addresses: Addresses,
         now: Nanos,
-        opening: &mut dyn FnMut() -> Opening,
         resources: &Resources<O>,
-    ) -> Result<Option<NewLane<O>>, Failure> {
-        let Some(call) = &mut self.call else { return Ok(None) };
-        if call.advance(opening)? {
-            if matches!(self.syn, Syn::Received(_)) {
-                let offer = |call| setup::prepare_offer(call, now, &resources.budget);
-                return self.call.take().map(offer).transpose();
-            } else if let Some(offer) = O::take_offer(call.as_raw_fd())? {
-                return setup::accept_offer(offer, &resources.budget).map(Some);
-            }
+    ) -> Result<Option<Prepared<O>>, Failure> {
+        let Some(tokens) = self.call.as_mut().map(Call::advance).transpose()?.flatten() else {
+            return Ok(None);
+        };
+        let (challenge, budget) = (Challenge::after_handshake(tokens), &resources.budget);
+        if self.role == Role::Server {
+            let claim = Claim { server: addresses.local, syn_timestamp: None };
+            let offer = |call| setup::prepare_offer((call, claim), challenge, now, budget);
+            return self.call.take().map(offer).transpose();
         }
-        match now - self.since {
-            ..=LISTENER_LIFE => Ok(None),
-            _ if call.handshake().is_some_and(Handshake::needs_opening) => {
-                Err(Failure::new(Step::Authenticate, libc::ENODATA).because(Reason::Rendezvous))
+        match self.call.as_ref().map(AsRawFd::as_raw_fd) {
+            Some(call) if O::peek_call(call, &mut [0])?.is_some() => {
+                setup::accept_offer(O::take_offer(call)?, challenge, budget).map(Some)
             }
-            _ => Err(NO_ANSWER),
+            _ => Ok(None),
         }
     }
 }

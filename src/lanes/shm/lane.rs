@@ -24,7 +24,7 @@ const KERNEL_CHECK: Nanos = 20 * MILLISECOND;
 
 pub struct ShmLane<O: Os> {
     pub(super) end: End<O>,
-    effects: Option<Effects>,
+    pub(super) effects: Option<Effects>,
     /// Since when the peer has had our offer, until it takes it.
     offered: Option<Nanos>,
     /// When the peer was last known to be there, for a sender.
@@ -49,7 +49,7 @@ impl<O: Os> ShmLane<O> {
             self.offered = None;
             // It may be a child of vfork that is ending the lane, which must close nothing.
             if state.retiring.is_none() {
-                self.allowance.learn_peer(self.end.meet_peer());
+                self.end.meet_peer();
             }
             self.effects.get_or_insert_default().taken = true;
         } else if O::now() - since > OFFER_LIFE {
@@ -92,20 +92,26 @@ impl<O: Os> Lane for ShmLane<O> {
 
     #[inline]
     fn refresh(&mut self, state: &mut StreamState) -> bool {
-        let (known, exact) = self.end.peer_tcp_sent();
+        let (known, exact) = if state.is_proven() { self.end.peer_tcp_sent() } else { (0, false) };
         state.tcp.known = state.tcp.known.max(known);
         if let Some(since) = self.offered {
             self.follow_offer(state, since);
         }
+        if state.challenge.is_some() {
+            self.follow_challenge(state);
+        }
         if self.end.incoming().gate().is_closed() {
             self.refresh_closed(state);
         }
-        exact && state.retiring.is_none()
+        exact && state.retiring.is_none() && state.resume.is_none()
     }
 
     #[inline(always)]
     fn next(&self, state: &StreamState, cursor: &mut Cursor) -> Result<Next, Corrupt> {
-        let next = cursor.ring.next(&self.end.incoming(), cursor.tcp)?;
+        let next = match state.is_proven() {
+            true => cursor.ring.next(&self.end.incoming(), cursor.tcp)?,
+            false => cursor.tcp.next(),
+        };
         Ok(state.stop_at_resume(next, cursor.tcp))
     }
 
@@ -127,7 +133,7 @@ impl<O: Os> Lane for ShmLane<O> {
 
     #[inline]
     fn has_backlog(&self, state: &StreamState) -> bool {
-        state.ring.receiver.has_backlog(&self.end.incoming())
+        state.is_proven() && state.ring.receiver.has_backlog(&self.end.incoming())
     }
 
     #[inline]
@@ -148,7 +154,10 @@ impl<O: Os> Lane for ShmLane<O> {
 
     #[inline(always)]
     fn receive_at_once(&mut self, state: &mut StreamState, into: &mut Buffers<'_>) -> bool {
-        let is_plain = self.offered.is_none() && state.retiring.is_none() && state.resume.is_none();
+        let is_plain = self.offered.is_none()
+            && state.retiring.is_none()
+            && state.resume.is_none()
+            && state.is_proven();
         is_plain && self.end.receive(state, into)
     }
 
@@ -158,6 +167,7 @@ impl<O: Os> Lane for ShmLane<O> {
         gate.tail() <= state.ring.receiver.position()
             && gate.admits()
             && self.offered.is_none()
+            && state.is_proven()
             && self.end.peer_tcp_sent() == (state.tcp.read, true)
     }
 
@@ -197,7 +207,13 @@ impl<O: Os> Lane for ShmLane<O> {
         if state.retiring.is_some() {
             return self.end.awaits_wake_byte(state).then_some(0);
         }
-        if !state.is_open_for_sending() || !state.ring.sender.admitted(&self.end.outgoing()) {
+        if state.challenge.is_some() {
+            self.follow_challenge(state);
+        }
+        if !state.is_open_for_sending()
+            || !state.may_use_lane()
+            || !state.ring.sender.admitted(&self.end.outgoing())
+        {
             return None;
         }
         if state.ring.sender.fits(&self.end.outgoing(), wanted) && !is_beyond_bound(state) {
@@ -223,6 +239,7 @@ impl<O: Os> Lane for ShmLane<O> {
             && now.saturating_sub(self.checked) < PEER_CHECK
             && !((now >= state.heartbeat_due) | is_beyond_bound(state) | state.retiring.is_some())
             && state.is_open_for_sending()
+            && state.may_use_lane()
             && state.ring.sender.admitted(&ring)
             && state.ring.sender.fits(&ring, len);
         match is_plain {
@@ -257,6 +274,15 @@ impl<O: Os> Lane for ShmLane<O> {
         widened
     }
 
+    #[inline]
+    fn owes_nonce(&self, state: &StreamState) -> bool {
+        self.peer_needs_nonce(state)
+    }
+
+    fn send_nonce(&mut self, state: &mut StreamState, from: &mut Buffers<'_>) -> usize {
+        self.put_nonce(state, from)
+    }
+
     fn yield_to_tcp(&mut self, state: &mut StreamState) -> bool {
         !self.end.awaits_wake_byte(state)
     }
@@ -264,6 +290,9 @@ impl<O: Os> Lane for ShmLane<O> {
     #[inline]
     fn announce(&self, state: &StreamState) {
         // First, since the count may be what tells the peer that we have come.
+        if let Some(challenge) = &state.challenge {
+            self.state_standing(challenge);
+        }
         if state.write_shut {
             self.end.outgoing().store(Word::Finished, 1);
         }
@@ -281,7 +310,8 @@ impl<O: Os> Lane for ShmLane<O> {
 
     #[inline(always)]
     fn invite(&mut self, state: &mut StreamState, waiters: Waiters) {
-        if state.ring.terms & Gate::ADMIT != 0 || state.raw_readers == 0 {
+        let has_admitted = state.ring.terms & Gate::ADMIT != 0;
+        if has_admitted || state.raw_readers == 0 && self.end.peer_has_our_version() {
             self.end.set_terms(&mut state.ring.terms, waiters);
         }
     }
@@ -317,7 +347,7 @@ impl<O: Os> Lane for ShmLane<O> {
             self.follow_offer(state, since);
         }
         if state.retiring.is_none() {
-            let events = O::poll_now(state.fd, libc::POLLRDHUP);
+            let events = state.poll::<O>(libc::POLLRDHUP);
             if events & (libc::POLLHUP | libc::POLLERR) != 0 && !state.write_shut {
                 self.retire(state, Reason::PeerLeft);
             } else if events != 0 {
@@ -329,7 +359,8 @@ impl<O: Os> Lane for ShmLane<O> {
     /// A FIN that the peer did not announce is its death, and had it died with unread bytes on TCP,
     /// the kernel would have sent a reset instead. One that has not come yet could announce nothing.
     fn saw_end(&mut self, state: &mut StreamState, by_reset: bool) {
-        let announced = !self.end.peer_has_come()
+        let announced = !state.is_proven()
+            || !self.end.peer_has_come()
             || self.end.peer_has_finished()
             || self.end.outgoing().gate().is_closed();
         if by_reset {
@@ -347,6 +378,7 @@ impl<O: Os> Lane for ShmLane<O> {
     fn retire(&mut self, state: &mut StreamState, reason: Reason) {
         if begin_retiring(state, &mut self.effects, reason) {
             self.end.close();
+            self.expect_nonce(state);
             state.restore_options::<O>();
         }
     }

@@ -6,6 +6,8 @@ mod doorbells;
 mod end;
 pub(crate) mod folder;
 mod lane;
+pub(crate) mod namespace;
+mod proving;
 mod relatives;
 pub(crate) mod setup;
 

@@ -4,6 +4,7 @@ mod clock;
 mod descriptors;
 mod doorbells;
 mod files;
+mod headers;
 mod memory;
 mod processes;
 mod rendezvous;
@@ -17,9 +18,10 @@ pub use clock::Clock;
 pub use descriptors::Descriptors;
 pub use doorbells::{DOORBELL_EVENTS, Doorbells};
 pub use files::Files;
+pub use headers::Headers;
 pub use memory::{Cells, Interruption, RingBytes, Rings, SharedMemory, Ticket};
 pub use processes::{Processes, RelayJob};
-pub use rendezvous::{Offer, Rendezvous};
+pub use rendezvous::{Caller, Exposed, Offer, Place, Rendezvous};
 pub use routes::Routes;
 pub use tcp::{Counts, Queue, Tcp};
 pub use threads::{Mutex, MutexGuard, Threads};
@@ -33,6 +35,7 @@ pub trait Os:
     + Doorbells
     + Files
     + Tcp
+    + Headers
     + Waits
     + SharedMemory
     + Processes

@@ -1,90 +1,81 @@
 //! How the two ends of a TCP connection on one host find each other. Nothing here blocks.
 
+use std::marker::PhantomData;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, RawFd};
 use std::path::Path;
 
-use rsrust_shm::folder::{Meeting, Name, ReceivedSyn, SentSyn, Tag, Tagging};
-pub use rsrust_shm::rendezvous::Offer;
+use rsrust_shm::folder::Name;
+pub use rsrust_shm::folder::Place;
+pub use rsrust_shm::rendezvous::{Caller, Offer};
 use rsrust_status::{Failure, Reason, Step};
 
 use super::descriptors::Descriptors;
-use crate::Errno;
 
-const NO_FOLDER: Failure = Failure::new(Step::OpenFolder, libc::ENOENT).because(Reason::Rendezvous);
+type Socket<O> = Exposed<O, <O as Descriptors>::Transient>;
 
-/// In one network namespace, each side checks that the other belongs to the owner of the peer's TCP
-/// socket. Between two, they meet as [`rsrust_shm::folder`] describes. The defaults are those of a
-/// host with one namespace.
-pub trait Rendezvous: Descriptors {
-    /// Whether the other end of the connection is in this network namespace.
+/// In one network namespace they meet as [`rsrust_shm::rendezvous`] describes, and between two as
+/// [`rsrust_shm::folder`] does.
+pub trait Rendezvous: Descriptors + Sized {
+    /// Whether a socket in this network namespace is connected from `peer` to `local`.
     fn is_same_host(local: SocketAddr, peer: SocketAddr) -> bool;
-    fn listen(client: SocketAddr, server: SocketAddr) -> Result<Self::Transient, Failure>;
-    /// The client takes a waiting call, if there is one.
-    fn answer(
-        listener: RawFd,
-        client: SocketAddr,
-        server: SocketAddr,
-    ) -> Result<Option<Self::Transient>, Failure>;
-    /// The server calls the client. The reason is `PlainPeer` if nobody listens.
-    fn dial(client: SocketAddr, server: SocketAddr) -> Result<Self::Transient, Failure>;
-    fn offer(call: RawFd, offer: Offer<RawFd>) -> Result<(), Failure>;
-    /// What is offered on `call`, once it has come.
-    fn take_offer(call: RawFd) -> Result<Option<Offer<Self::Transient>>, Failure>;
+    /// Whether `server` has a socket for `client` that only NAT can have made.
+    fn is_redirected(client: SocketAddr, server: SocketAddr) -> bool;
     /// For a peer in this namespace: whether it is known to have closed its socket.
-    fn has_peer_closed(_local: SocketAddr, _peer: SocketAddr) -> bool {
-        false
-    }
-
+    fn has_peer_closed(local: SocketAddr, peer: SocketAddr) -> bool;
     /// Whether packets to `peer` leave by a veth or a bridge.
-    fn is_behind_virtual_link(_peer: IpAddr) -> bool {
-        false
-    }
+    fn is_behind_virtual_link(peer: IpAddr) -> bool;
 
-    fn namespace_of(_socket: RawFd) -> Result<u64, Errno> {
-        Ok(0)
-    }
-
-    /// The namespace holds the tag while the descriptor is open.
-    fn lease_tag(_folder: &Path, _namespace: u64) -> Result<(Tag, Self::Transient), Failure> {
-        Err(NO_FOLDER)
-    }
-
-    fn begin_tagging(_socket: RawFd, _tag: Tag, _server: SocketAddr) -> Option<Tagging> {
-        None
-    }
-
-    fn end_tagging(_socket: RawFd, _tagging: Tagging) -> Option<SentSyn> {
-        None
-    }
-
-    fn keep_syns(_listener: RawFd) {}
-
-    fn take_syn(_socket: RawFd) -> Option<ReceivedSyn> {
-        None
-    }
-
-    fn listen_in(
-        _folder: &Path,
-        _syn: SentSyn,
-        _client: SocketAddr,
-        _server: SocketAddr,
-    ) -> Result<(Self::Transient, Name, Meeting), Failure> {
-        Err(NO_FOLDER)
-    }
-
-    /// As [`Self::answer`], from anyone.
-    fn accept_call(_listener: RawFd) -> Result<Option<Self::Transient>, Failure> {
-        Err(NO_FOLDER)
-    }
-
+    fn listen(client: SocketAddr, server: SocketAddr) -> Result<Socket<Self>, Failure>;
     /// The reason is `PlainPeer` if nobody listens.
-    fn dial_in(
-        _folder: &Path,
-        _syn: ReceivedSyn,
-        _client: SocketAddr,
-        _server: SocketAddr,
-    ) -> Result<(Self::Transient, Meeting), Failure> {
-        Err(NO_FOLDER)
+    fn dial(client: SocketAddr, server: SocketAddr) -> Result<Socket<Self>, Failure>;
+    /// Removes the names that killed processes have left.
+    fn sweep_folder(folder: &Path);
+    /// With the inode of its file.
+    fn listen_in(folder: &Path, place: Place) -> Result<(Socket<Self>, Name, u64), Failure>;
+    /// As [`Self::dial`], with the inode of the listener's file.
+    fn dial_in(folder: &Path, place: Place) -> Result<(Socket<Self>, u64), Failure>;
+    /// Takes a waiting call from anyone, if there is one.
+    fn answer(listener: RawFd) -> Result<Option<Socket<Self>>, Failure>;
+    /// Checks the caller against the owner of the socket that is connected from `peer` to `local`.
+    fn vouch(call: RawFd, local: SocketAddr, peer: SocketAddr) -> Result<Caller, Failure>;
+
+    fn offer(call: RawFd, bytes: &[u8], offer: Offer<RawFd>) -> Result<(), Failure>;
+    /// The length of the next message once it has come, and whether it has files. It stays queued.
+    fn peek_call(call: RawFd, into: &mut [u8]) -> Result<Option<(usize, bool)>, Failure>;
+    /// The files of a message that has come.
+    fn take_offer(call: RawFd) -> Result<Offer<Self::Transient>, Failure>;
+
+    /// Closes a listener or a call. That never waits for a file which a stranger has attached.
+    fn hang_up(socket: impl AsRawFd);
+}
+
+/// A listener or a call, which anyone may have reached. It [hangs up](Rendezvous::hang_up) on drop.
+pub struct Exposed<O: Rendezvous, Fd: AsRawFd>(Option<Fd>, PhantomData<fn() -> O>);
+
+impl<O: Rendezvous, Fd: AsRawFd> Exposed<O, Fd> {
+    pub fn new(socket: Fd) -> Self {
+        Self(Some(socket), PhantomData)
+    }
+
+    /// Lets it outlive the program's call.
+    pub fn hide(mut self) -> Result<Exposed<O, O::Hidden>, Failure> {
+        let hidden = O::hide(self.as_raw_fd()).map_err(|errno| {
+            Failure::new(Step::Listen, errno.raw_os_error()).because(Reason::Descriptors)
+        })?;
+        self.0 = None;
+        Ok(Exposed::new(hidden))
+    }
+}
+
+impl<O: Rendezvous, Fd: AsRawFd> AsRawFd for Exposed<O, Fd> {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_ref().map_or(-1, AsRawFd::as_raw_fd)
+    }
+}
+
+impl<O: Rendezvous, Fd: AsRawFd> Drop for Exposed<O, Fd> {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(O::hang_up);
     }
 }

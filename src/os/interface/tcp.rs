@@ -17,6 +17,8 @@ use crate::{Buffers, Result};
 pub struct Counts {
     pub written: RangeInclusive<i64>,
     pub read: RangeInclusive<i64>,
+    /// All that had arrived, read or not, when we began to ask.
+    pub received: i64,
     pub fin_received: bool,
 }
 
@@ -37,10 +39,12 @@ pub trait Tcp: Descriptors {
     fn peek(fd: RawFd, into: &mut [u8]) -> Result<usize>;
     /// Raises no SIGPIPE.
     fn put(fd: RawFd, bytes: &[u8]) -> Result<usize>;
-    /// Puts one byte, if it still `is_due`. Fails with EAGAIN if not, or if it is cancelled.
-    fn put_if(fd: RawFd, byte: u8, is_due: impl FnOnce() -> bool) -> Result<()> {
-        if is_due() { Self::put(fd, &[byte]).map(drop) } else { Err(crate::Errno::AGAIN) }
+    /// Puts the bytes, if they still `are_due`. Fails with EAGAIN if not, or if it is cancelled.
+    fn put_if(fd: RawFd, bytes: &[u8], are_due: impl FnOnce() -> bool) -> Result<usize> {
+        if are_due() { Self::put(fd, bytes) } else { Err(crate::Errno::AGAIN) }
     }
+    /// Whether the kernel would take a short send whole.
+    fn has_send_room(fd: RawFd) -> bool;
     /// Runs `withdraw`, which makes a stopped relative's [`Self::put_if`] no longer due, and cancels
     /// one that is past asking. Returns false, having done nothing, where that cannot be done.
     fn cancel_put(_relative: i32, _withdraw: impl FnOnce()) -> bool {

@@ -1,4 +1,4 @@
-//! Lets a process take back the one-byte send that a stopped relative was about to make.
+//! Lets a process take back the send that a stopped relative was about to make.
 //!
 //! The send's length is in memory that relatives share, and the kernel reads it only at the call.
 
@@ -38,15 +38,20 @@ pub fn table() -> Option<&'static Table> {
     unsafe { TABLE.load(Acquire).as_ref() }
 }
 
-pub fn put(table: &Table, fd: RawFd, byte: u8, is_due: impl FnOnce() -> bool) -> Result<()> {
+pub fn put(
+    table: &Table,
+    fd: RawFd,
+    bytes: &[u8],
+    are_due: impl FnOnce() -> bool,
+) -> Result<usize> {
     let claim =
         |slot: &&Slot| slot.process.compare_exchange(0, wiped::owner(), SeqCst, SeqCst).is_ok();
     let slot = table.iter().find(claim).ok_or(Errno::AGAIN)?;
-    slot.base.store((&raw const byte).expose_provenance(), Release);
-    slot.len.store(1, Release);
+    slot.base.store(bytes.as_ptr().expose_provenance(), Release);
+    slot.len.store(bytes.len(), Release);
     fence(SeqCst);
-    let sent = is_due().then(|| {
-        // SAFETY: all zeroes is a valid message, and its one part is `byte` or nothing.
+    let sent = are_due().then(|| {
+        // SAFETY: all zeroes is a valid message, and its one part is `bytes` or nothing.
         unsafe {
             let mut message: libc::msghdr = std::mem::zeroed();
             (message.msg_iov, message.msg_iovlen) = (std::ptr::from_ref(slot).cast_mut().cast(), 1);
@@ -55,7 +60,7 @@ pub fn put(table: &Table, fd: RawFd, byte: u8, is_due: impl FnOnce() -> bool) ->
         }
     });
     slot.process.store(0, Release);
-    if sent.transpose()? == Some(1) { Ok(()) } else { Err(Errno::AGAIN) }
+    sent.transpose()?.filter(|len| *len > 0).ok_or(Errno::AGAIN)
 }
 
 pub fn cancel(table: &Table, process: i32) {

@@ -1,18 +1,20 @@
 //! The rendezvous of two processes on one host.
 
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, RawFd};
 use std::path::Path;
 
-use rsrust_shm::folder::{self, Meeting, Name, ReceivedSyn, SentSyn, Tag, Tagging};
+use rsrust_shm::folder::{self, Name};
 use rsrust_shm::rendezvous;
 use rsrust_status::Failure;
 
-use super::Linux;
 use super::hidden::Transient;
 use super::raw::borrow;
 use super::window::Window;
-use crate::{Errno, Offer, Rendezvous};
+use super::{Linux, exiting};
+use crate::{Caller, Errno, Exposed, Offer, Place, Rendezvous, Threads};
+
+type Socket = Exposed<Linux, Transient>;
 
 impl Rendezvous for Linux {
     fn is_same_host(local: SocketAddr, peer: SocketAddr) -> bool {
@@ -23,36 +25,9 @@ impl Rendezvous for Linux {
         )
     }
 
-    fn listen(client: SocketAddr, server: SocketAddr) -> Result<Transient, Failure> {
-        Transient::make(|| rendezvous::listen(client, server))
-    }
-
-    fn answer(
-        listener: RawFd,
-        client: SocketAddr,
-        server: SocketAddr,
-    ) -> Result<Option<Transient>, Failure> {
-        let window = Window::open();
-        let call = rendezvous::answer(borrow(listener), client, server)?;
-        Ok(call.map(|call| Transient::new(call, &window)))
-    }
-
-    fn dial(client: SocketAddr, server: SocketAddr) -> Result<Transient, Failure> {
-        Transient::make(|| rendezvous::dial(client, server))
-    }
-
-    fn offer(call: RawFd, Offer { memory, doorbells }: Offer<RawFd>) -> Result<(), Failure> {
-        let (memory, doorbells) = (borrow(memory), doorbells.map(|both| both.map(borrow)));
-        rendezvous::offer(borrow(call), Offer { memory, doorbells })
-    }
-
-    fn take_offer(call: RawFd) -> Result<Option<Offer<Transient>>, Failure> {
-        let window = Window::open();
-        let hide = |file| Transient::new(file, &window);
-        Ok(rendezvous::take_offer(borrow(call))?.map(|Offer { memory, doorbells }| Offer {
-            memory: hide(memory),
-            doorbells: doorbells.map(|both| both.map(hide)),
-        }))
+    fn is_redirected(client: SocketAddr, server: SocketAddr) -> bool {
+        let _window = Window::open();
+        rsrust_shm::is_redirected(client, server)
     }
 
     fn has_peer_closed(local: SocketAddr, peer: SocketAddr) -> bool {
@@ -65,56 +40,81 @@ impl Rendezvous for Linux {
         rsrust_shm::is_behind_virtual_link(peer)
     }
 
-    fn namespace_of(socket: RawFd) -> Result<u64, Errno> {
-        folder::namespace_of(borrow(socket))
+    fn listen(client: SocketAddr, server: SocketAddr) -> Result<Socket, Failure> {
+        Transient::make(|| rendezvous::listen(client, server)).map(Exposed::new)
     }
 
-    fn lease_tag(path: &Path, namespace: u64) -> Result<(Tag, Transient), Failure> {
+    fn dial(client: SocketAddr, server: SocketAddr) -> Result<Socket, Failure> {
+        Transient::make(|| rendezvous::dial(client, server)).map(Exposed::new)
+    }
+
+    fn sweep_folder(path: &Path) {
+        let _window = Window::open();
+        let _ = folder::sweep(path);
+    }
+
+    fn listen_in(path: &Path, place: Place) -> Result<(Socket, Name, u64), Failure> {
         let window = Window::open();
-        let (tag, lock) = folder::lease(path, namespace)?;
-        Ok((tag, Transient::new(lock, &window)))
+        let (socket, name, inode) = folder::listen(path, place)?;
+        Ok((Exposed::new(Transient::new(socket, &window)), name, inode))
     }
 
-    fn begin_tagging(socket: RawFd, tag: Tag, server: SocketAddr) -> Option<Tagging> {
-        Tagging::begin(borrow(socket), tag, server)
-    }
-
-    fn end_tagging(socket: RawFd, tagging: Tagging) -> Option<SentSyn> {
-        tagging.end(borrow(socket))
-    }
-
-    fn keep_syns(listener: RawFd) {
-        folder::keep_syns(borrow(listener));
-    }
-
-    fn take_syn(socket: RawFd) -> Option<ReceivedSyn> {
-        ReceivedSyn::take(borrow(socket))
-    }
-
-    fn listen_in(
-        path: &Path,
-        syn: SentSyn,
-        client: SocketAddr,
-        server: SocketAddr,
-    ) -> Result<(Transient, Name, Meeting), Failure> {
+    fn dial_in(path: &Path, place: Place) -> Result<(Socket, u64), Failure> {
         let window = Window::open();
-        let (socket, name, meeting) = folder::listen(path, syn, client, server)?;
-        Ok((Transient::new(socket, &window), name, meeting))
+        let (call, inode) = folder::dial(path, place)?;
+        Ok((Exposed::new(Transient::new(call, &window)), inode))
     }
 
-    fn accept_call(listener: RawFd) -> Result<Option<Transient>, Failure> {
+    fn answer(listener: RawFd) -> Result<Option<Socket>, Failure> {
         let window = Window::open();
-        Ok(rendezvous::accept(borrow(listener))?.map(|call| Transient::new(call, &window)))
+        let call = rendezvous::accept(borrow(listener))?;
+        Ok(call.map(|call| Exposed::new(Transient::new(call, &window))))
     }
 
-    fn dial_in(
-        path: &Path,
-        syn: ReceivedSyn,
-        client: SocketAddr,
-        server: SocketAddr,
-    ) -> Result<(Transient, Meeting), Failure> {
+    fn vouch(call: RawFd, local: SocketAddr, peer: SocketAddr) -> Result<Caller, Failure> {
+        let _window = Window::open();
+        rendezvous::vouch(borrow(call), local, peer)
+    }
+
+    fn offer(call: RawFd, bytes: &[u8], offer: Offer<RawFd>) -> Result<(), Failure> {
+        let doorbells = offer.doorbells.map(|both| both.map(borrow));
+        rendezvous::offer(borrow(call), bytes, Offer { memory: borrow(offer.memory), doorbells })
+    }
+
+    fn peek_call(call: RawFd, into: &mut [u8]) -> Result<Option<(usize, bool)>, Failure> {
+        rendezvous::peek(borrow(call), into)
+    }
+
+    fn take_offer(call: RawFd) -> Result<Offer<Transient>, Failure> {
         let window = Window::open();
-        let (call, meeting) = folder::dial(path, syn, client, server)?;
-        Ok((Transient::new(call, &window), meeting))
+        let hide = |file| Transient::new(file, &window);
+        let Offer { memory, doorbells } = rendezvous::take_offer(borrow(call))?;
+        Ok(Offer { memory: hide(memory), doorbells: doorbells.map(|both| both.map(hide)) })
+    }
+
+    fn hang_up(socket: impl AsRawFd) {
+        Self::on_spare_stack(|| {
+            if may_hold_strangers_files(socket.as_raw_fd()) {
+                exiting::close_last(socket);
+            }
+        })
+    }
+}
+
+/// None can come afterwards.
+fn may_hold_strangers_files(socket: RawFd) -> bool {
+    // Without a window we cannot look, as that takes descriptors.
+    let Some(_window) = Window::try_open() else { return true };
+    if !rendezvous::is_listener(borrow(socket)) {
+        return rendezvous::holds_strangers_message(borrow(socket));
+    }
+    rendezvous::stop_listening(borrow(socket));
+    loop {
+        match Linux::answer(socket) {
+            Ok(Some(call)) => drop(call),
+            Ok(None) => return false,
+            // So the kernel says that none is left at a listener which has stopped.
+            Err(failure) => return failure.errno != libc::EINVAL,
+        }
     }
 }

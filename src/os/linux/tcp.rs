@@ -53,10 +53,23 @@ impl Tcp for Linux {
     }
 
     #[inline]
-    fn put_if(fd: RawFd, byte: u8, is_due: impl FnOnce() -> bool) -> Result<()> {
+    fn put_if(fd: RawFd, bytes: &[u8], are_due: impl FnOnce() -> bool) -> Result<usize> {
         match pending_put::table() {
-            Some(table) => pending_put::put(table, fd, byte, is_due),
-            None => Self::put(fd, &[byte]).map(drop),
+            Some(table) => pending_put::put(table, fd, bytes, are_due),
+            None => Self::put(fd, bytes),
+        }
+    }
+
+    /// POLLOUT asks for a third of the buffer, which a bulk sender may never leave free.
+    fn has_send_room(fd: RawFd) -> bool {
+        let has_free_memory = || {
+            let memory = Self::option(fd, SOL_SOCKET, libc::SO_MEMINFO);
+            memory.is_ok_and(|[_, _, _, limit, _, queued]| queued < limit)
+                && Self::int_option(fd, IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT) == 0
+        };
+        match Self::poll_now(fd, libc::POLLOUT) {
+            0 => has_free_memory(),
+            events => events == libc::POLLOUT,
         }
     }
 
@@ -134,6 +147,7 @@ impl Tcp for Linux {
         Ok(Counts {
             written: before.0 + unacked..=after.0 + unacked,
             read: before.1 - unread..=after.1 - unread,
+            received: before.1,
             fin_received: Self::poll_now(fd, libc::POLLRDHUP) & libc::POLLRDHUP != 0,
         })
     }

@@ -6,6 +6,8 @@
 use std::ffi::{c_int, c_ulong, c_void};
 
 use libc::socklen_t;
+use rsrust_os::Headers;
+use rsrust_os::linux::{Linux, headers};
 use rsrust_process::{hand_over, options};
 use rsrust_socket::{Decision, SocketId, decide};
 use rsrust_status::Reason;
@@ -32,6 +34,9 @@ hooks! {
         len: socklen_t,
     ) -> c_int {
         control_data::note_option(level, name);
+        if (level, name) == (libc::IPPROTO_TCP, libc::TCP_SAVE_SYN) {
+            headers::note_program_saves_syns();
+        }
         let Some(id) = table::socket(fd) else { return real() };
         match decide(level, name) {
             Decision::Irrelevant => return real(),
@@ -60,7 +65,14 @@ hooks! {
         if (level, name) == (libc::IPPROTO_TCP, TCP_ZEROCOPY_RECEIVE) {
             pin::because(fd, Reason::Unsupported);
         }
-        let own = || with_socket(fd, |socket| socket.options().get(level, name));
+        let own = || match (level, name) {
+            // The program has not asked for SYNs to be saved, so it is not told that we did.
+            (libc::IPPROTO_TCP, libc::TCP_SAVE_SYN) if headers::saves_syns_for_us(fd) => Some(Some(([0; 2], 1))),
+            _ => with_socket(fd, |socket| socket.options().get(level, name)),
+        };
+        if (level, name) == (libc::IPPROTO_TCP, libc::TCP_SAVED_SYN) {
+            Linux::take_syn(fd);
+        }
         let (before, result) = (own(), real());
         // A socket that was young may have got a lane meanwhile, whose value the kernel has shown.
         if let (0, Some(Some((ints, count)))) = (result, before.or_else(own)) {

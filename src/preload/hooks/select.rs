@@ -104,15 +104,10 @@ pub unsafe fn select_with(
         if !given().all(|set| memory::is_writable(set, length)) {
             return Err(Errno::FAULT);
         }
-        let (deadline, was_real) = (Linux::after(span), Cell::new(false));
-        let real = || {
-            was_real.set(true);
-            int_outcome(real())
-        };
-        let outcome = rsrust_readiness::select::select(caller, &sets, span, mask, &real);
-        if !was_real.get() {
-            time_left(Linux::until(deadline));
-        }
+        let deadline = Linux::after(span);
+        let outcome =
+            rsrust_readiness::select::select(caller, &sets, span, mask, &|| int_outcome(real()));
+        time_left(Linux::until(deadline));
         outcome
     })
 }

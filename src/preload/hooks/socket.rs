@@ -52,18 +52,13 @@ hooks! {
 
     fn connect(fd: c_int, address: *const sockaddr, len: socklen_t) -> c_int {
         let Some(id) = table::socket(fd).filter(|_| is_plausible(address)) else { return real() };
-        let settings = state::settings();
         // SAFETY: the program's own address.
-        let server = (settings.has_stock_rules() || settings.rendezvous.is_some())
-            .then(|| unsafe { internet_address(address, len) })
-            .flatten();
+        let server = state::settings().has_stock_rules().then(|| unsafe { internet_address(address, len) });
         let rsocket = |server| with_process(|process| connections::connect_to_rsocket(process, id, server))?;
-        if let Some(outcome) = server.filter(|_| settings.has_stock_rules()).and_then(rsocket) {
+        if let Some(outcome) = server.flatten().and_then(rsocket) {
             return to_libc(outcome.map(|()| 0)) as c_int;
         }
-        let connecting = server.and_then(|it| with_process(|process| connections::before_connect(process, id, it))?);
         let result = real();
-        connecting.and_then(|it| with_process(|process| connections::after_connect(process, it)));
         if result == 0 || [libc::EINPROGRESS, libc::EINTR].contains(&raw::errno()) {
             // SAFETY: the kernel has just read the address.
             let family = unsafe { (&raw const (*address).sa_family).read_unaligned() };

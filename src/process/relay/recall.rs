@@ -7,16 +7,16 @@ use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
 
 use libc::{POLLIN, pollfd};
-use rsrust_os::Os;
 use rsrust_os::time::{NEVER, Nanos, SECOND};
+use rsrust_os::{Exposed, Os};
 use rsrust_status::Reason;
 
 pub struct Recalls<O: Os> {
     /// Of the relay's end, and of the stand-in. A lane's rendezvous would have them the other way.
     addresses: (SocketAddr, SocketAddr),
-    listener: O::Transient,
+    listener: Exposed<O, O::Transient>,
     /// A call, and how many bytes its maker had sent.
-    waiting: Option<(O::Transient, i64)>,
+    waiting: Option<(Exposed<O, O::Transient>, i64)>,
     /// Nobody else has the real socket. It is remembered, as the search may outlast a caller's patience.
     is_sole_holder: bool,
 }
@@ -34,8 +34,9 @@ impl<O: Os> Recalls<O> {
 
     pub fn answer(&mut self) {
         let (ours, theirs) = self.addresses;
-        let call = O::answer(self.listener.as_raw_fd(), ours, theirs).ok().flatten();
+        let call = O::answer(self.listener.as_raw_fd()).ok().flatten();
         self.waiting = call.and_then(|call| {
+            O::vouch(call.as_raw_fd(), ours, theirs).ok()?;
             wait::<O>(call.as_raw_fd(), SECOND);
             let (_, shown) = O::receive_descriptor(call.as_raw_fd(), false).ok()?;
             (O::addresses(shown.as_raw_fd()) == Ok((theirs, ours))).then_some(())?;

@@ -3,15 +3,20 @@
 //! A lane runs beside a TCP connection, and a stream may use both in turn. Every run of lane
 //! bytes names the TCP offset at which it belongs, so the receiver merges the two in order.
 //!
-//! - [`gate`] and [`ring`]: the lane in shared memory.
-//! - [`switch`], [`resume`] and [`greeting`]: the lane on an rsocket stream.
+//! - [`claim`], [`gate`] and [`ring`]: the lane in shared memory.
+//! - [`switch`]: the lane on an rsocket stream.
+//! - [`greeting`] and [`resume`]: both.
 #![forbid(unsafe_code)]
 
+pub mod claim;
 pub mod gate;
 pub mod greeting;
 pub mod resume;
 pub mod ring;
 pub mod switch;
+
+/// Of all that two peers exchange. With any other, a connection stays on TCP.
+pub const VERSION: u8 = 3;
 
 /// The peer broke the protocol. The connection must be reset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,8 @@
-//! The record that carries a stream on over TCP after its link broke.
+//! The only bytes on TCP that are not the program's: `token (16) | value (8) | length (4)`, big-endian.
 //!
-//! `token (16) | position (8) | length (4)`, big-endian, then `length` bytes that the sender could
-//! not confirm. The receiver drops the header and whatever it already has; the rest is plain TCP.
+//! A *resume record* carries a stream on after its link broke. Its value is a lane position, and
+//! `length` bytes follow that the sender could not confirm. The receiver drops the header and
+//! whatever it already has. In a *nonce record* the value is the nonce, and the length is 0.
 
 use crate::Corrupt;
 
@@ -19,18 +20,37 @@ pub fn header(token: &Token, position: u64, length: u32) -> [u8; HEADER] {
     bytes
 }
 
+/// A nonce must fit in two marks.
+pub const NONCE_BITS: u32 = 52;
+
+pub fn nonce_record(token: &Token, nonce: u64) -> [u8; HEADER] {
+    header(token, nonce, 0)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Expected {
+    /// After a broken segment, when this much of the lane's payload had arrived.
+    Resume {
+        received: u64,
+    },
+    Nonce,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Found {
     /// The program's own bytes.
     Plain,
     /// The start of a header, or by rare chance a short plain message.
     Partial,
-    /// A record. This many TCP bytes are not part of the stream.
-    Record { discard: u64 },
+    /// A resume record. This many TCP bytes are not part of the stream.
+    Record {
+        discard: u64,
+    },
+    Nonce(u64),
 }
 
-/// Examines the first TCP bytes after a broken segment of which `received` bytes arrived.
-pub fn examine(bytes: &[u8], token: &Token, received: u64) -> Result<Found, Corrupt> {
+/// Examines the TCP bytes at the one offset where a record can begin.
+pub fn examine(bytes: &[u8], token: &Token, expected: Expected) -> Result<Found, Corrupt> {
     if !bytes.iter().zip(token).all(|(byte, expected)| byte == expected) {
         return Ok(Found::Plain);
     }
@@ -39,6 +59,7 @@ pub fn examine(bytes: &[u8], token: &Token, received: u64) -> Result<Found, Corr
         Some((u64::from_be_bytes(*position), u32::from_be_bytes(*rest.first_chunk()?)))
     });
     let Some((position, length)) = fields else { return Ok(Found::Partial) };
+    let Expected::Resume { received } = expected else { return Ok(Found::Nonce(position)) };
     match received.checked_sub(position) {
         Some(repeated) if repeated <= u64::from(length) => {
             Ok(Found::Record { discard: HEADER as u64 + repeated })

@@ -1,9 +1,10 @@
-//! The last step of every handshake: a proof of the key, which is good for this lane alone.
+//! The last step of a handshake: a proof of the session's key, which is good for this lane alone.
 
 use std::net::SocketAddr;
 
 use hmac::{Hmac, Mac};
 use rsrust_lane::greeting::Greeting;
+use rsrust_lane::resume::Token;
 use rsrust_status::Role;
 use sha2::Sha256;
 
@@ -13,25 +14,41 @@ pub(crate) fn label(speaker: Role) -> &'static [u8] {
     if speaker == Role::Client { b"rsrust client" } else { b"rsrust server" }
 }
 
+/// What each end's nonce record begins with. They differ, so that a record which a plain peer echoes
+/// proves nothing, and neither end can choose them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tokens {
+    pub own: Token,
+    pub peers: Token,
+}
+
 /// What both ends must agree on. Each pair is the TCP client's, then the server's.
 pub struct Transcript {
     pub addresses: [SocketAddr; 2],
     pub greetings: [Greeting; 2],
-    /// These tie the proof to this very connection, so that nobody can pass it on to another.
-    pub queue_pairs: [u32; 2],
+    /// Numbers that the kernel gives to this very channel, so that nobody can stand in the middle.
+    pub channel: [u32; 2],
 }
 
 impl Transcript {
-    pub(crate) fn prove(&self, key: &[u8], speaker: Role) -> Option<[u8; SIZE]> {
-        Some(self.mac(key, speaker)?.finalize().into_bytes().into())
+    pub(crate) fn prove(&self, key: &[u8], speaker: Role) -> [u8; SIZE] {
+        self.mac(key, speaker).finalize().into_bytes().into()
     }
 
-    pub(crate) fn verify(&self, key: &[u8], speaker: Role, proof: &[u8]) -> bool {
-        self.mac(key, speaker).is_some_and(|mac| mac.verify_slice(proof).is_ok())
+    /// Checks the proof of `own`'s peer.
+    pub(crate) fn verify(&self, key: &[u8], own: Role, proof: &[u8]) -> Option<Tokens> {
+        let peer = if own == Role::Client { Role::Server } else { Role::Client };
+        self.mac(key, peer).verify_slice(proof).ok()?;
+        Some(Tokens { own: self.token(key, own), peers: self.token(key, peer) })
     }
 
-    fn mac(&self, key: &[u8], speaker: Role) -> Option<Hmac<Sha256>> {
-        let mut mac = Hmac::new_from_slice(key).ok()?;
+    fn token(&self, key: &[u8], speaker: Role) -> Token {
+        let digest = self.mac(key, speaker).chain_update(b"token").finalize().into_bytes();
+        std::array::from_fn(|index| digest[index])
+    }
+
+    fn mac(&self, key: &[u8], speaker: Role) -> Hmac<Sha256> {
+        let mut mac = Hmac::new_from_slice(key).expect("HMAC takes a key of any length");
         Mac::update(&mut mac, label(speaker));
         for side in 0..2 {
             let address = self.addresses[side];
@@ -42,8 +59,8 @@ impl Transcript {
             mac.update(&ip.octets());
             mac.update(&address.port().to_be_bytes());
             mac.update(&self.greetings[side].encode());
-            mac.update(&self.queue_pairs[side].to_be_bytes());
+            mac.update(&self.channel[side].to_be_bytes());
         }
-        Some(mac)
+        mac
     }
 }

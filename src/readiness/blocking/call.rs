@@ -6,8 +6,8 @@ use std::os::fd::RawFd;
 use libc::{MSG_DONTWAIT, POLLIN, POLLOUT, pollfd};
 use rsrust_lanes::Blocking;
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
-use rsrust_os::{Buffers, Errno, Os, Result};
-use rsrust_socket::{self as socket, SleepSet, Socket, SocketId, Watch, Writable};
+use rsrust_os::{Errno, Os, Result};
+use rsrust_socket::{SleepSet, Socket, SocketId, Watch, Writable};
 use rsrust_status::Reason;
 
 use super::held::Hold;
@@ -261,19 +261,6 @@ impl<'a, O: Os> Call<'a, O> {
         }
     }
 
-    /// Advances past `len` bytes that a real call has just moved, or if not `counted` peeked at.
-    #[inline]
-    pub fn advance(&mut self, bytes: &mut Buffers<'_>, len: usize, counted: bool) {
-        let direction = match self.direction {
-            Direction::In => socket::Direction::Received,
-            Direction::Out => socket::Direction::Sent,
-        };
-        if let Ok(socket) = self.socket() {
-            socket.first_bytes(direction).note(bytes, len, if counted { len } else { 0 });
-        }
-        bytes.advance(len);
-    }
-
     /// Sleeps until the call may get further. Fails as a blocking call on TCP would: with EAGAIN when
     /// its time-out ends, or with EINTR. `restart` is false once the call has moved bytes.
     #[inline(never)]
@@ -331,8 +318,9 @@ impl<'a, O: Os> Call<'a, O> {
             Ok(1..) if in_recv => socket.heard_from_peer(),
             _ => {}
         }
-        if in_recv || entries[0].revents != 0 {
-            socket.note_kernel_event(entries[0].revents & (libc::POLLHUP | libc::POLLERR) != 0);
+        let events = socket.true_events(entries[0].revents);
+        if in_recv || events != 0 {
+            socket.note_kernel_event(events & (libc::POLLHUP | libc::POLLERR) != 0);
         }
         Ok(())
     }

@@ -31,8 +31,10 @@ pub fn recv<O: Os>(
         Locked::Mature(conn) => conn,
         Locked::Young(mut young) => {
             let is_whole = flags & MSG_WAITALL == 0 || into.left() <= TCP_PIECE;
-            if let Some(real) = real.filter(|_| is_whole && young.socket().begin(Received)) {
-                return young::recv(caller, young, into, flags & MSG_PEEK == 0, real);
+            if let Some(real) = real
+                .filter(|_| is_whole && young.socket().begin(caller.registry.context(), Received))
+            {
+                return young::recv(caller, young, flags & MSG_PEEK == 0, real);
             }
             young.mature().ok_or(UNKNOWN)?
         }
@@ -181,7 +183,7 @@ fn from_tcp<O: Os>(
         && !(may_split && into.left() > TCP_PIECE && call.timeout()? == Some(NEVER))
     {
         let received = call.read_raw(consumes, real)?;
-        call.advance(into, received, consumes);
+        into.advance(received);
         return Ok(true);
     }
     // In the midst of a call, a signal ends it as soon as it would wait, and a time-out runs on.
@@ -203,7 +205,7 @@ fn from_tcp<O: Os>(
         return call.sleep(Awaited::Bytes(1), false).map(|()| false);
     }
     let received = received?;
-    call.advance(into, received, consumes);
+    into.advance(received);
     let is_cut_short = received == 0 || received < asked && !may_wait;
     Ok(is_cut_short || into.left() == 0 || !wants_all)
 }

@@ -29,8 +29,10 @@ pub fn send<O: Os>(
         Locked::Mature(conn) => conn,
         Locked::Young(mut young) => {
             let (len, sent) = (from.left(), rsrust_socket::Direction::Sent);
-            if let Some(real) = real.filter(|_| len <= TCP_PIECE && young.socket().begin(sent)) {
-                return young::send(caller, young, Some(from), len, real);
+            if let Some(real) = real.filter(|_| {
+                len <= TCP_PIECE && young.socket().begin(caller.registry.context(), sent)
+            }) {
+                return young::send(caller, young, len, real);
             }
             young.mature().ok_or(UNKNOWN)?
         }
@@ -119,9 +121,17 @@ fn drain<O: Os>(
         } else if socket.state().has_error() {
             return if from.done() == 0 { socket.take_error().map_or(Ok(()), Err) } else { Ok(()) };
         } else if sent == Sent::UseTcp {
-            let waited = from.left() > 0 && pacing::let_reader_catch_up(call)?;
-            if !waited && to_tcp(call, from, flags, real)? {
-                return Ok(());
+            let mut writer = socket.writer();
+            if from.left() > 0 && writer.is_wanted_for_proof() && writer.send_for_proof(from, flags)
+            {
+                if from.left() == 0 {
+                    return Ok(());
+                }
+            } else if !socket.state().has_error() {
+                let waited = from.left() > 0 && pacing::let_reader_catch_up(call)?;
+                if !waited && to_tcp(call, from, flags, real)? {
+                    return Ok(());
+                }
             }
         } else if flags & MSG_DONTWAIT != 0 || socket.state().blocking().nonblocking {
             members.after_short_send(socket);
@@ -157,7 +167,7 @@ fn to_tcp<O: Os>(
         && tcp_piece(call, from.left()) == from.left()
     {
         let sent = call.write_raw(|| (real(), from.left())).0?;
-        call.advance(from, sent, true);
+        from.advance(sent);
         return Ok(true);
     }
     // In the midst of a call, a signal ends it as soon as it would wait, and a time-out runs on.
@@ -175,7 +185,7 @@ fn to_tcp<O: Os>(
     }
     let may_wait = hurry != 0 && !interrupted && deadline != 0;
     let sent = if sent == Err(Errno::AGAIN) && may_wait { 0 } else { sent? };
-    call.advance(from, sent, true);
+    from.advance(sent);
     if sent < offered && may_wait {
         call.sleep(Awaited::KernelRoom, false)?;
         return Ok(false);

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::os::fd::RawFd;
 
 use libc::MSG_NOSIGNAL;
-use rsrust_os::{Buffers, Errno, Os, Result};
+use rsrust_os::{Errno, Os, Result};
 use rsrust_socket::Direction::Sent;
 use rsrust_socket::SocketId;
 use rsrust_status::Reason;
@@ -34,11 +34,10 @@ pub fn sendfile<O: Os>(
     count: usize,
     real: Real<'_>,
 ) -> Result<usize> {
-    let is_plain = count <= TCP_PIECE && !caller.registry.context().needs_openings();
     if let Locked::Young(mut young) = caller.registry.find(id).ok_or(UNKNOWN)? {
-        if is_plain && young.socket().begin(Sent) {
+        if count <= TCP_PIECE && young.socket().begin(caller.registry.context(), Sent) {
             let own = || real(caller.number, file, offset, count);
-            return young::send(caller, young, None, count, own);
+            return young::send(caller, young, count, own);
         }
         young.mature().ok_or(UNKNOWN)?;
     }
@@ -104,6 +103,7 @@ fn lane_room<O: Os>(call: &mut Call<'_, O>, wanted: usize) -> Result<Option<usiz
     pacing::let_reader_catch_up(call)?;
     match call.socket()?.writer().room(wanted) {
         None if !may_use_tcp(call)? => Ok(Some(0)),
+        None if call.socket()?.writer().is_wanted_for_proof() => Ok(Some(wanted)),
         room => Ok(room),
     }
 }
@@ -144,23 +144,7 @@ fn by_kernel<O: Os>(
     real: Real<'_>,
 ) -> Result<usize> {
     let file = call.file()?;
-    let moved = call.write_raw(|| (real(fd, file, offset, len), len)).0?;
-    let _ = note_first_bytes(call, offset, moved);
-    Ok(moved)
-}
-
-/// Notes the first bytes of the connection, if they are among the last `moved` of the file.
-fn note_first_bytes<O: Os>(call: &mut Call<'_, O>, offset: Offset<'_>, moved: usize) -> Result<()> {
-    let wanted = call.socket()?.first_bytes(Sent).wanted(moved).min(moved);
-    if wanted == 0 {
-        return Ok(());
-    }
-    let (file, mut first) = (call.file()?, vec![0; wanted]);
-    let end = offset.map_or_else(|| O::position(file), |at| Ok(at.get() as u64))?;
-    let len = O::read_at(file, &mut first, end.checked_sub(moved as u64).ok_or(Errno::INVAL)?)?;
-    let socket = call.socket()?;
-    Buffers::over(&mut first, |bytes| socket.first_bytes(Sent).note(bytes, len, moved));
-    Ok(())
+    call.write_raw(|| (real(fd, file, offset, len), len)).0
 }
 
 fn is_direct<O: Os>(file: RawFd) -> bool {

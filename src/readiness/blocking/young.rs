@@ -1,6 +1,6 @@
 //! A young socket's sends and receives, each of which is the program's own call.
 
-use rsrust_os::{Buffers, Os, Result};
+use rsrust_os::{Os, Result};
 use rsrust_socket::Direction::{Received, Sent};
 
 use super::call::{Call, Direction, abandon_read, abandon_write};
@@ -12,7 +12,6 @@ use crate::registry::{Locked, YoungGuard};
 pub fn recv<O: Os>(
     caller: Caller<'_, O>,
     mut young: YoungGuard<'_, O>,
-    into: &mut Buffers<'_>,
     consumes: bool,
     real: impl FnOnce() -> Result<usize>,
 ) -> Result<usize> {
@@ -21,22 +20,17 @@ pub fn recv<O: Os>(
     let received = O::outside(&|| _ = registry.with(id, |it| abandon_read(it.socket())), real);
     if let Some(mut young) = registry.find(id).and_then(Locked::if_young) {
         let len = received.unwrap_or(0);
-        young.socket().note_first_bytes(registry.context(), Received, into, len);
         young.socket().end(registry.context(), Received, if consumes { len } else { 0 });
         return received;
     }
-    O::on_spare_stack(|| {
-        let call = &mut Call::new(caller, id, Direction::In, 0);
-        call.end_read(consumes, received).inspect(|len| call.advance(into, *len, consumes))
-    })
+    O::on_spare_stack(|| Call::new(caller, id, Direction::In, 0).end_read(consumes, received))
 }
 
-/// As [`recv`]. There are no buffers for bytes that come from a file.
+/// As [`recv`].
 #[inline(never)]
 pub fn send<O: Os>(
     caller: Caller<'_, O>,
     mut young: YoungGuard<'_, O>,
-    from: Option<&mut Buffers<'_>>,
     offered: usize,
     real: impl FnOnce() -> Result<usize>,
 ) -> Result<usize> {
@@ -45,16 +39,9 @@ pub fn send<O: Os>(
     let sent = O::outside(&|| _ = registry.with(id, |it| abandon_write(it.socket())), real);
     let len = sent.unwrap_or(0);
     if let Some(mut young) = registry.find(id).and_then(Locked::if_young) {
-        if let Some(from) = from {
-            young.socket().note_first_bytes(registry.context(), Sent, from, len);
-        }
         young.socket().end(registry.context(), Sent, len);
         return sent;
     }
-    O::on_spare_stack(|| {
-        let call = &mut Call::new(caller, id, Direction::Out, 0);
-        call.end_write(len, offered);
-        from.into_iter().for_each(|from| call.advance(from, len, true));
-    });
+    O::on_spare_stack(|| Call::new(caller, id, Direction::Out, 0).end_write(len, offered));
     sent
 }

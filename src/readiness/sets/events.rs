@@ -105,7 +105,7 @@ impl<O: Os> Membership<'_, O> {
             let kernel_decides = writable == Some(Writable::AskKernel);
             if ask_kernel || kernel_decides {
                 let asked = if kernel_decides { wanted } else { wanted & !WRITE };
-                events |= O::poll_now(self.socket.fd(), asked as i16) as u32;
+                events |= self.true_events(O::poll_now(self.socket.fd(), asked as i16) as u32);
             }
             if writable == Some(Writable::Yes) || events & DEAD != 0 {
                 events |= wanted & WRITE;
@@ -120,6 +120,14 @@ impl<O: Os> Membership<'_, O> {
 
     /// Corrects an event from the kernel. Returns the events to report, or 0.
     pub fn correct(&mut self, mut events: u32, round: Round) -> u32 {
+        events = self.true_events(events);
+        if events == 0 {
+            // The kernel has spent a one-shot on it.
+            if self.member.has(EPOLLONESHOT) && self.is_armed() {
+                self.member.register(self.member.events);
+            }
+            return 0;
+        }
         let hang_up = libc::EPOLLRDHUP as u32;
         let ends = DEAD | if self.member.events & hang_up != 0 { hang_up } else { READ };
         if events & ends != 0 {
@@ -158,6 +166,13 @@ impl<O: Os> Membership<'_, O> {
             self.note_report(round);
         }
         events
+    }
+
+    /// Less an error that only our own probe caused.
+    #[inline]
+    fn true_events(&mut self, events: u32) -> u32 {
+        let error = events & libc::EPOLLERR as u32;
+        events & !error | self.socket.true_events(error as i16) as u32
     }
 
     #[inline]

@@ -36,6 +36,14 @@ impl Libc {
         fd
     }
 
+    pub fn bind(self, fd: RawFd, port: u16) {
+        let bound = syscall(format_args!("bind({fd}, {port})"), |kernel, process| {
+            let file = kernel.file(process, fd)?;
+            kernel.socket(file).map(|socket| socket.local.set_port(port))
+        });
+        bound.expect("bind");
+    }
+
     pub fn listen(self, fd: RawFd) -> SocketAddr {
         let address = syscall(format_args!("listen({fd})"), |kernel, process| {
             let file = kernel.file(process, fd)?;
@@ -67,10 +75,7 @@ impl Libc {
         if let Some(outcome) = self.with_id(fd, to_stock).flatten() {
             return outcome;
         }
-        let tagging = self.with_id(fd, |process, id| connections::before_connect(process, id, to));
-        let outcome = Sim::connect(fd, to);
-        tagging.flatten().map(|it| self.note(|process| connections::after_connect(process, it)));
-        outcome?;
+        Sim::connect(fd, to)?;
         self.with_id(fd, |process, id| connections::connected(process, id, Role::Client));
         Ok(())
     }

@@ -18,8 +18,6 @@ pub enum Preset {
     /// There is memory for one lane.
     TightBudget,
     Require,
-    /// RDMA peers prove that they know the opening bytes, which is slow.
-    Wary,
     StockRsocket,
 }
 
@@ -47,13 +45,12 @@ impl Preset {
         (settings.mode, settings.ring_size, spin) = match self {
             Self::TinyRings => (Mode::Eager, Some(512), 0),
             Self::SmallRings | Self::StockRsocket => (Mode::Eager, Some(2048), 5),
-            Self::LargeRings | Self::Wary => (Mode::Eager, Some(8192), 2),
+            Self::LargeRings => (Mode::Eager, Some(8192), 2),
             Self::Auto => (Mode::Auto, Some(1024), 2),
             Self::Defaults => (Mode::Auto, None, 50),
             Self::TightBudget => (Mode::Eager, None, 2),
             Self::Require => (Mode::Require, Some(2048), 2),
         };
-        settings.trust_hosts = self != Self::Wary;
         settings.spin = Duration::from_micros(spin);
         settings.rendezvous = has_folder.then(|| "/rendezvous".into());
         if self == Self::TightBudget {

@@ -142,7 +142,17 @@ fn tcp_and_epoll_behave_as_on_linux() {
         sockets.iter().flatten().for_each(|socket| socket.set_nodelay(true).unwrap());
         let real_sets = [(); 2].map(|()| epoll::create(epoll::CreateFlags::empty()).unwrap());
 
-        let network = Network { buffer: 1 << 16, delay: 0, has_rdma: false, has_folder: false };
+        let network = Network {
+            buffer: 1 << 16,
+            delay: 0,
+            has_rdma: false,
+            has_folder: false,
+            nat: super::Nat::None,
+            saves_syns: true,
+            loops_packets: true,
+            timestamps_cover_ports: true,
+            has_one_user: true,
+        };
         let mut kernel = Kernel::new(Rng::with_seed(0), network);
         let [client, listener] = [(); 2].map(|()| kernel.create_socket(HOSTS[0]));
         let sets = [(); 2].map(|()| kernel.create(Kind::Epoll(Default::default())));

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use rsrust_os::{Errno, Result};
 
+use super::tcp::Socket;
 use super::{FileId, Kernel};
 
 impl Kernel {
@@ -13,7 +14,8 @@ impl Kernel {
         Ok(socket.local)
     }
 
-    pub fn connect(&mut self, client: FileId, to: SocketAddr) -> Result<()> {
+    pub fn connect(&mut self, client: FileId, meant: SocketAddr) -> Result<()> {
+        let [from, to] = self.network.nat.translate([self.socket(client)?.local, meant]);
         let mut files = (0..self.files.len()).map(FileId);
         let listens = |file: &FileId| {
             self.socket(*file).is_ok_and(|socket| socket.local == to && socket.backlog.is_some())
@@ -21,15 +23,22 @@ impl Kernel {
         let listener = files.find(listens).ok_or(Errno::CONNREFUSED)?;
         let server = self.create_socket(to.ip());
         self.tcp(server).local = to;
-        for (own, other) in [(client, server), (server, client)] {
-            let peer = Some((other, self.tcp(other).local));
+        for (own, peer) in [(client, Some((server, meant))), (server, Some((client, from)))] {
             let socket = self.tcp(own);
             (socket.peer, socket.is_closed, socket.is_client) = (peer, false, own == client);
         }
+        self.note_syn([client, server], meant);
         self.retain(server);
         self.tcp(listener).backlog.get_or_insert_default().push_back(server);
         self.wake(listener, libc::POLLIN);
         Ok(())
+    }
+
+    /// Whether a socket is connected from `local` to `peer`, and has not been reset.
+    pub fn has_socket(&mut self, local: SocketAddr, peer: SocketAddr) -> bool {
+        let is_it =
+            |socket: &mut Socket| socket.local == local && socket.peer_address() == Ok(peer);
+        (0..self.files.len()).any(|file| self.socket(FileId(file)).is_ok_and(is_it))
     }
 
     /// The caller must release the socket.

@@ -8,7 +8,9 @@ mod cm;
 mod conformance;
 mod epoll;
 mod files;
+mod headers;
 mod listen;
+mod nat;
 mod processes;
 mod queue_pair;
 mod tcp;
@@ -21,6 +23,7 @@ use fastrand::Rng;
 use rsrust_os::time::{NEVER, Nanos, SECOND};
 
 pub use self::cm::{CmMessage, Greeting};
+pub use self::nat::{CLIENT_PORT, Nat, REDIRECTED_PORT, SERVER_PORT};
 pub use self::processes::{Descriptor, Life, Pid};
 pub use self::queue_pair::{Completion, PairId, Write};
 
@@ -42,7 +45,7 @@ pub enum Kind {
     /// An eventfd, or a channel of the RDMA libraries: readable while it is not 0.
     Counter(u64),
     Unix(unix::Unix),
-    /// A status board, or the lock on a namespace's tag: a process keeps it for good.
+    /// A status board, which a process keeps for good.
     Kept,
     /// A memfd, or a file that is read by sendfile.
     Memory(Vec<u8>),
@@ -59,6 +62,14 @@ pub struct Network {
     pub has_rdma: bool,
     /// The two addresses are containers on one host, with a rendezvous folder.
     pub has_folder: bool,
+    pub nat: Nat,
+    /// False as with SYN cookies.
+    pub saves_syns: bool,
+    /// False as with `net.core.tstamp_allow_data=0`.
+    pub loops_packets: bool,
+    pub timestamps_cover_ports: bool,
+    /// The client and the server belong to one user.
+    pub has_one_user: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -9,6 +9,7 @@ use rsrust_os::{Errno, Result};
 use rsrust_status::Role;
 
 use super::epoll::ANY_EVENT;
+use super::headers::Headers;
 use super::{FileId, Kernel, Kind, Timer};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,6 +41,7 @@ pub struct Socket {
     pub local: SocketAddr,
     pub options: Options,
     pub error: Option<Errno>,
+    pub headers: Headers,
     /// A listener's connections, which have not been accepted yet.
     pub(super) backlog: Option<VecDeque<FileId>>,
     pub(super) peer: Option<(FileId, SocketAddr)>,
@@ -105,10 +107,15 @@ impl Socket {
             (self.is_read_shut, POLLIN | POLLRDHUP),
             (is_writable, POLLOUT),
             (self.is_closed || self.is_read_shut && self.is_write_shut, POLLHUP),
-            (self.error.is_some(), POLLERR),
+            (self.error.is_some() || !self.headers.looped.is_empty(), POLLERR),
         ]
         .into_iter()
         .fold(0, |all, (holds, events)| if holds { all | events } else { all })
+    }
+
+    pub fn can_send(&self, len: usize) -> bool {
+        let is_open = self.error.is_none() && !self.is_write_shut && !self.is_closed;
+        is_open && self.unsent.len() + len <= self.send_capacity
     }
 
     /// A third of the buffer must be free.
@@ -151,6 +158,7 @@ impl Kernel {
             local: SocketAddr::new(host, 10_000 + self.files.len() as u16),
             options,
             error: None,
+            headers: Headers::default(),
             backlog: None,
             peer: None,
             is_closed: true,
@@ -261,6 +269,7 @@ impl Kernel {
     pub(super) fn deliver_segment(&mut self, file: FileId) {
         self.tcp(file).is_delivery_due = false;
         let Some((peer, _)) = self.tcp(file).peer else { return };
+        self.retransmit_by_chance(file);
         let [sender, receiver] = self.two_sockets(file, peer);
         let refuses_bytes = receiver.is_read_shut && receiver.fin != Flag::Unsent;
         if sender.reset == Flag::Queued {

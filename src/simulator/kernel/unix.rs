@@ -80,6 +80,13 @@ impl Kernel {
         packet.or(socket.has_hung_up.then(Vec::new)).ok_or(Errno::AGAIN)
     }
 
+    /// The next message's bytes, and whether they are the last before some files.
+    pub fn peek_packet(&mut self, socket: FileId) -> Result<(Vec<u8>, bool)> {
+        let unix = self.unix(socket)?;
+        let has_files = unix.packets.len() == 1 && !unix.messages.is_empty();
+        self.receive_packet(socket, true).map(|bytes| (bytes, has_files))
+    }
+
     /// The caller must release the file.
     pub fn receive_file(&mut self, socket: FileId, is_peek: bool) -> Result<(u64, FileId)> {
         let socket = self.unix(socket)?;

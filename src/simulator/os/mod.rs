@@ -3,6 +3,7 @@
 mod cells;
 mod descriptors;
 mod files;
+mod headers;
 mod manager;
 mod processes;
 mod rendezvous;

@@ -1,19 +1,22 @@
-//! An in-memory stand-in for the rendezvous. Every process belongs to one user.
+//! An in-memory stand-in for the rendezvous, which no stranger calls.
 
-use std::net::{IpAddr, SocketAddr};
-use std::os::fd::RawFd;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::fd::{AsRawFd, RawFd};
 use std::path::Path;
 
-use rsrust_os::{Descriptors, Errno, Offer, Rendezvous};
-use rsrust_shm::folder::{Meeting, Name, ReceivedSyn, SentSyn, Tag, Tagging};
+use rsrust_os::{Caller, Descriptors, Errno, Exposed, Offer, Place, Rendezvous};
+use rsrust_shm::folder::Name;
 use rsrust_status::{Failure, Reason, Step};
 
-use super::descriptors::{FIRST_TRANSIENT, kept};
+use super::descriptors::{FIRST_TRANSIENT, on_file};
 use super::rings::failed;
 use super::{Owned, Sim};
+use crate::kernel::Kernel;
 use crate::machine::{kernel, syscall};
 
-fn next_message(socket: RawFd) -> Result<Option<Owned>, Failure> {
+type Socket = Exposed<Sim, Owned>;
+
+fn next_file(socket: RawFd) -> Result<Option<Owned>, Failure> {
     match Sim::receive_descriptor(socket, false) {
         Ok((_, content)) => Ok(Some(content)),
         Err(Errno::AGAIN) => Ok(None),
@@ -21,10 +24,9 @@ fn next_message(socket: RawFd) -> Result<Option<Owned>, Failure> {
     }
 }
 
-/// A proof of the opening bytes is slow, so it is seldom asked for.
-fn meeting() -> Meeting {
-    let is_ambiguous = kernel(|kernel| kernel.rng.u8(..40) == 0);
-    Meeting { inode: 1, is_open_to_others: false, is_ambiguous }
+/// It leaves the sequence number out, so that connections with the same port do meet.
+fn name_of(place: Place) -> SocketAddr {
+    (Ipv4Addr::UNSPECIFIED, place.client_port).into()
 }
 
 impl Rendezvous for Sim {
@@ -32,86 +34,99 @@ impl Rendezvous for Sim {
         local.ip() == peer.ip()
     }
 
-    fn listen(client: SocketAddr, server: SocketAddr) -> Result<Owned, Failure> {
-        let listener = syscall(format_args!("listen for {server}"), |kernel, process| {
-            let file = kernel.listen_at_name([client, server])?;
-            Owned::open(kernel, process, FIRST_TRANSIENT, file)
-        });
-        listener.map_err(failed(Step::Bind))
+    fn is_redirected(client: SocketAddr, server: SocketAddr) -> bool {
+        kernel(|kernel| kernel.has_socket(server, client))
     }
 
-    fn answer(listener: RawFd, _: SocketAddr, _: SocketAddr) -> Result<Option<Owned>, Failure> {
-        next_message(listener)
-    }
-
-    fn dial(client: SocketAddr, server: SocketAddr) -> Result<Owned, Failure> {
-        let call = syscall(format_args!("dial {client}"), |kernel, process| {
-            let file = kernel.dial_name([client, server])?;
-            Owned::open(kernel, process, FIRST_TRANSIENT, file)
-        });
-        call.map_err(|errno| match failed(Step::Connect)(errno) {
-            failure if errno == Errno::CONNREFUSED => failure.because(Reason::PlainPeer),
-            failure => failure,
-        })
-    }
-
-    /// A message holds one file here, so the doorbells follow in the same step.
-    fn offer(call: RawFd, Offer { memory, doorbells }: Offer<RawFd>) -> Result<(), Failure> {
-        let sent = syscall(format_args!("offer({call}, {memory})"), |kernel, process| {
-            [memory].into_iter().chain(doorbells.into_iter().flatten()).try_for_each(|fd| {
-                let (call, content) = (kernel.file(process, call)?, kernel.file(process, fd)?);
-                kernel.send_file(call, 0, content)
-            })
-        });
-        sent.map_err(failed(Step::Connect))
-    }
-
-    fn take_offer(call: RawFd) -> Result<Option<Offer<Owned>>, Failure> {
-        let doorbell = || next_message(call).ok().flatten();
-        let offer =
-            |memory| Offer { memory, doorbells: doorbell().zip(doorbell()).map(Into::into) };
-        Ok(next_message(call)?.map(offer))
+    fn has_peer_closed(_: SocketAddr, _: SocketAddr) -> bool {
+        false
     }
 
     fn is_behind_virtual_link(_: IpAddr) -> bool {
         kernel(|kernel| kernel.network.has_folder)
     }
 
-    fn lease_tag(_: &Path, _: u64) -> Result<(Tag, Owned), Failure> {
-        Ok((Tag::default(), kept(FIRST_TRANSIENT).map_err(failed(Step::OpenFolder))?))
+    fn listen(client: SocketAddr, server: SocketAddr) -> Result<Socket, Failure> {
+        let listener = syscall(format_args!("listen for {server}"), |kernel, process| {
+            let file = kernel.listen_at_name([client, server])?;
+            Owned::open(kernel, process, FIRST_TRANSIENT, file)
+        });
+        listener.map(Exposed::new).map_err(failed(Step::Bind))
     }
 
-    fn begin_tagging(_: RawFd, _: Tag, _: SocketAddr) -> Option<Tagging> {
-        Some(Tagging::default())
+    fn dial(client: SocketAddr, server: SocketAddr) -> Result<Socket, Failure> {
+        let call = syscall(format_args!("dial {client}"), |kernel, process| {
+            // A name belongs to one network namespace.
+            let is_reachable = client.ip() == server.ip();
+            let file = if is_reachable {
+                kernel.dial_name([client, server])?
+            } else {
+                Err(Errno::CONNREFUSED)?
+            };
+            Owned::open(kernel, process, FIRST_TRANSIENT, file)
+        });
+        call.map(Exposed::new).map_err(|errno| match failed(Step::Connect)(errno) {
+            failure if errno == Errno::CONNREFUSED => failure.because(Reason::PlainPeer),
+            failure => failure,
+        })
     }
 
-    fn end_tagging(_: RawFd, _: Tagging) -> Option<SentSyn> {
-        Some(SentSyn::default())
+    fn sweep_folder(_: &Path) {}
+
+    fn listen_in(_: &Path, place: Place) -> Result<(Socket, Name, u64), Failure> {
+        Ok((Self::listen(name_of(place), name_of(place))?, Name::default(), 1))
     }
 
-    fn take_syn(_: RawFd) -> Option<ReceivedSyn> {
-        Some(ReceivedSyn::default())
+    fn dial_in(_: &Path, place: Place) -> Result<(Socket, u64), Failure> {
+        Ok((Self::dial(name_of(place), name_of(place))?, 1))
     }
 
-    fn listen_in(
-        _: &Path,
-        _: SentSyn,
-        client: SocketAddr,
-        server: SocketAddr,
-    ) -> Result<(Owned, Name, Meeting), Failure> {
-        Ok((Self::listen(client, server)?, Name::default(), meeting()))
+    fn answer(listener: RawFd) -> Result<Option<Socket>, Failure> {
+        Ok(next_file(listener)?.map(Exposed::new))
     }
 
-    fn accept_call(listener: RawFd) -> Result<Option<Owned>, Failure> {
-        next_message(listener)
+    fn vouch(_: RawFd, _: SocketAddr, _: SocketAddr) -> Result<Caller, Failure> {
+        Ok(if kernel(|kernel| kernel.network.has_one_user) {
+            Caller::Trusted
+        } else {
+            Caller::Owner
+        })
     }
 
-    fn dial_in(
-        _: &Path,
-        _: ReceivedSyn,
-        client: SocketAddr,
-        server: SocketAddr,
-    ) -> Result<(Owned, Meeting), Failure> {
-        Ok((Self::dial(client, server)?, meeting()))
+    /// A message holds bytes or one file here, so its parts follow each other in the same step.
+    fn offer(
+        call: RawFd,
+        bytes: &[u8],
+        Offer { memory, doorbells }: Offer<RawFd>,
+    ) -> Result<(), Failure> {
+        let sent = syscall(format_args!("offer({call}, {memory})"), |kernel, process| {
+            let call = kernel.file(process, call)?;
+            kernel.send_packet(call, bytes)?;
+            [memory].into_iter().chain(doorbells.into_iter().flatten()).try_for_each(|fd| {
+                let content = kernel.file(process, fd)?;
+                kernel.send_file(call, 0, content)
+            })
+        });
+        sent.map_err(failed(Step::Connect))
     }
+
+    fn peek_call(call: RawFd, into: &mut [u8]) -> Result<Option<(usize, bool)>, Failure> {
+        match on_file("peek_call", call, Kernel::peek_packet) {
+            Ok((bytes, has_files)) if !bytes.is_empty() => {
+                let len = bytes.len().min(into.len());
+                into[..len].copy_from_slice(&bytes[..len]);
+                Ok(Some((len, has_files)))
+            }
+            Err(Errno::AGAIN) => Ok(None),
+            _ => Err(failed(Step::Accept)(Errno::CONNRESET).because(Reason::PeerLeft)),
+        }
+    }
+
+    fn take_offer(call: RawFd) -> Result<Offer<Owned>, Failure> {
+        let memory = next_file(call)?.ok_or(failed(Step::Accept)(Errno::PROTO))?;
+        let doorbell = || next_file(call).ok().flatten();
+        Ok(Offer { memory, doorbells: doorbell().zip(doorbell()).map(Into::into) })
+    }
+
+    fn hang_up(_: impl AsRawFd) {}
 }

@@ -84,6 +84,11 @@ impl Ring<'_> {
             Word::SentAt => self.start() + 56,
             Word::HasDoorbell => self.start() + 64,
             Word::Version => self.start() + 72,
+            Word::Standing => self.start() + 80,
+            Word::NonceAt => self.start() + 88,
+            Word::NonceIsDue => self.start() + 96,
+            Word::Echo => self.start() + 104,
+            Word::Token(half) => self.start() + 112 + 8 * half,
         };
         let to = if self.to_server { "server" } else { "client" };
         let (old, _) = syscall(format_args!("{verb} {word:?} to {to}"), |kernel, _| {

@@ -6,6 +6,8 @@ use std::os::fd::RawFd;
 use rsrust_os::{Result, Routes};
 
 use super::Sim;
+use super::descriptors::on_file;
+use crate::kernel::Kernel;
 
 pub const MTU: i32 = 1500;
 
@@ -14,8 +16,8 @@ impl Routes for Sim {
         Ok(MTU.cast_unsigned())
     }
 
-    fn original_destination(_: RawFd, _: bool) -> Option<SocketAddr> {
-        None
+    fn original_destination(fd: RawFd, _: bool) -> Option<SocketAddr> {
+        on_file("original_destination", fd, Kernel::original_destination).ok()
     }
 
     fn has_filter(_: RawFd) -> bool {

@@ -94,6 +94,11 @@ impl Tcp for Sim {
         })
     }
 
+    fn has_send_room(fd: RawFd) -> bool {
+        on_file("has_send_room", fd, |kernel, file| Ok(kernel.socket(file)?.can_send(64)))
+            == Ok(true)
+    }
+
     fn await_bytes(fd: RawFd) -> Result<usize> {
         Self::recv(fd, &mut Buffers::counting(1), 1, MSG_PEEK).0
     }
@@ -157,6 +162,7 @@ impl Tcp for Sim {
         Ok(Counts {
             written: before.acknowledged + unacknowledged..=after.acknowledged + unacknowledged,
             read: before.received - unread..=after.received - unread,
+            received: before.received,
             fin_received: <Self as rsrust_os::Waits>::poll_now(fd, libc::POLLRDHUP)
                 & libc::POLLRDHUP
                 != 0,
@@ -176,6 +182,7 @@ impl Tcp for Sim {
                 (SOL_SOCKET, libc::SO_SNDBUF | libc::SO_RCVBUF) => [1 << 20, 0],
                 (SOL_SOCKET, libc::SO_RCVLOWAT) => [1, 0],
                 (SOL_SOCKET, libc::SO_PEEK_OFF | libc::SO_MAX_PACING_RATE) => [-1, 0],
+                (IPPROTO_TCP, libc::TCP_MAXSEG) => [super::routes::MTU - 52, 0],
                 (libc::IPPROTO_IP, libc::IP_MTU) => [super::routes::MTU, 0],
                 (SOL_SOCKET, libc::SO_DOMAIN) => [libc::AF_INET, 0],
                 (SOL_SOCKET, libc::SO_PROTOCOL) => [IPPROTO_TCP, 0],

@@ -80,6 +80,8 @@ impl Waiter {
         tell!(Detail::Calls, "woke with {outcome:?}: {:?}", shown(entries));
         assert!(outcome.err().is_none_or(|errno| errno == rsrust_os::Errno::INTR), "a wait failed");
         for entry in entries.iter_mut().filter(|entry| entry.revents & (POLLERR | POLLHUP) != 0) {
+            let is_false = entry.revents & POLLHUP == 0 && scene(|scene| scene.excuse.is_none());
+            assert!(!is_false, "a wait showed an error on a sound connection");
             entry.revents = entry.events;
         }
         outcome.is_ok()

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use rsrust_os::time::{MICROSECOND, MILLISECOND};
 
 use crate::hooks::Preset;
-use crate::kernel::Network;
+use crate::kernel::{Nat, Network};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
@@ -62,6 +62,8 @@ pub struct Plan {
     /// For each side. `None` is a program without the library.
     pub settings: [Option<Preset>; 2],
     pub conversations: Vec<Conversation>,
+    /// The first connection has the addresses of one that was reset, and whose server still reads.
+    pub reuses_port: bool,
     /// How many forks, execs and the like the programs may make.
     pub upheavals: u32,
     /// Each comes this many steps after the one before.
@@ -113,10 +115,29 @@ impl Plan {
             let steps = one_of(rng, &[40, 400, 1500]);
             (rng.u64(1..steps), one_of(rng, &kinds[..kinds.len() - usize::from(!has_rdma)]))
         };
-        let (conversations, faults) = (one_of(rng, &[1, 1, 1, 2]), rng.usize(..5));
+        let nat = match rng.u8(..10) {
+            0..5 => Nat::None,
+            5..8 => Nat::Tracked,
+            8 => Nat::Swap,
+            _ => Nat::Redirect,
+        };
+        let has_twins = matches!(nat, Nat::Swap | Nat::Redirect);
+        let conversations = if has_twins { 2 } else { one_of(rng, &[1, 1, 1, 2]) };
+        let faults = rng.usize(..5);
         let mut plan = Self {
             is_on_one_host,
-            network: Network { buffer, delay, has_rdma, has_folder },
+            network: Network {
+                buffer,
+                delay,
+                has_rdma,
+                has_folder,
+                nat,
+                saves_syns: rng.u8(..8) > 0,
+                loops_packets: rng.u8(..30) > 0,
+                timestamps_cover_ports: rng.bool(),
+                has_one_user: rng.bool(),
+            },
+            reuses_port: !has_twins && rng.u8(..10) == 0,
             patience: one_of(rng, &[2, 8, 40, 200]),
             settings: [(); 2].map(|()| preset(rng)),
             conversations: (0..conversations).map(|_| Conversation::random(rng)).collect(),
@@ -130,11 +151,13 @@ impl Plan {
             }
             1..40 if has_rdma => {
                 plan.settings = [Some(Preset::StockRsocket); 2];
-                // There is no TCP connection to go on with.
+                // There is no TCP connection to translate, or to go on with.
+                plan.network.nat = Nat::None;
                 plan.faults.retain(|(_, fault)| *fault != CutLink);
             }
             _ => {}
         }
+        plan.reuses_port &= !plan.has(Preset::Require) && !plan.has(Preset::StockRsocket);
         plan
     }
 
@@ -149,7 +172,6 @@ fn preset(rng: &mut Rng) -> Option<Preset> {
         0 | 1 => None,
         2 | 3 => Some(TightBudget),
         4 | 5 => Some(Require),
-        6 => Some(Wary),
         _ => Some(one_of(rng, &[TinyRings, SmallRings, LargeRings, Auto])),
     }
 }

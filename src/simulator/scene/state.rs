@@ -63,6 +63,8 @@ pub struct Scene {
     pub was_prompt: bool,
     /// Where the server listens for each connection so far.
     pub addresses: Vec<SocketAddr>,
+    /// The server has read enough of the connection whose port is used again.
+    pub is_predecessor_busy: bool,
     /// Sides that have yet to make their connections.
     pub connecting: usize,
     /// A process has been killed or stopped.
@@ -91,6 +93,7 @@ pub fn begin(plan: Plan) {
         held_until: BTreeMap::new(),
         was_prompt: plan.network.delay == 0 && !plan.has(Preset::Require),
         addresses: Vec::new(),
+        is_predecessor_busy: false,
         connecting: 2,
         was_struck: false,
         was_relay_struck: false,

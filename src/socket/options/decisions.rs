@@ -15,7 +15,7 @@ const TCP_TX_DELAY: c_int = 37;
 /// TCP_MD5SIG and TCP_MD5SIG_EXT, and those that add, delete and configure TCP-AO's keys.
 pub(super) const KEYS: [c_int; 5] = [14, 32, 38, 39, 40];
 /// SO_TIMESTAMPING, in its old and new forms, which stamps sends too.
-const TIMESTAMPING: [c_int; 2] = [37, 65];
+pub(super) const TIMESTAMPING: [c_int; 2] = [37, 65];
 /// SO_TIMESTAMP and SO_TIMESTAMPNS, in their old and new forms.
 pub(super) const TIMESTAMPS: [c_int; 4] = [29, 35, 63, 64];
 /// SO_RCVTIMEO and SO_SNDTIMEO, in their old and new forms.

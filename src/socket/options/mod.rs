@@ -10,7 +10,7 @@ use rsrust_os::{Os, Result};
 use rsrust_status::{Failure, Reason, Step};
 
 pub use self::decisions::{Decision, TCP_INQ, TCP_ULP, TLS, decide, needs_kernel};
-use self::decisions::{KEYS, RECEIVE_BUFFER, SEND_BUFFER, TIMESTAMPS};
+use self::decisions::{KEYS, RECEIVE_BUFFER, SEND_BUFFER, TIMESTAMPING, TIMESTAMPS};
 use crate::common::Evidence;
 use crate::stream::Stream;
 
@@ -64,6 +64,9 @@ impl<O: Os> Options<'_, O> {
         if let (Some(own), (SOL_SOCKET, SO_LINGER)) = (state.overridden(), (level, name)) {
             own.adopt_linger::<O>(fd);
             return Ok(0);
+        }
+        if level == SOL_SOCKET && TIMESTAMPING.contains(&name) && value != Some(0) {
+            state.give_up_probing::<O>();
         }
         let seen = state.options_seen();
         seen.send_buffer |= level == SOL_SOCKET && SEND_BUFFER.contains(&name);

@@ -27,7 +27,9 @@ impl<O: Os> Promoter<'_, O> {
         let (state, setup) = (self.stream.state(), self.own.setup.as_ref()?);
         ((BULK..TOO_LATE).contains(&state.tcp_sent()) && self.may_get_lane()).then_some(())?;
         let left = setup.patience(state.has_lane()).checked_sub(self.own.waited + 1)?;
-        let is_ahead = O::queued(state.fd(), Queue::Unsent).is_ok_and(|bytes| bytes as u64 >= BULK);
+        // A probe must not wait behind other bytes.
+        let lead = if state.wants_probe() { 1 } else { BULK };
+        let is_ahead = O::queued(state.fd(), Queue::Unsent).is_ok_and(|bytes| bytes as u64 >= lead);
         (is_ahead && !self.stream.context.is_discouraged()).then_some(left)
     }
 

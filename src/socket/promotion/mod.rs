@@ -3,11 +3,11 @@
 mod bulk;
 mod require;
 
-use rsrust_lanes::{Attempt, Candidate, MISSED, Opening, Outcome, Route, Setup, Syn, unmapped};
+use rsrust_lanes::{Attempt, Candidate, GUESSES, Outcome, Route, Setup, unmapped};
 use rsrust_os::Os;
 use rsrust_os::time::Nanos;
 use rsrust_settings::{Mode, Settings};
-use rsrust_status::{Failure, Reason, Role, Step};
+use rsrust_status::{Failure, Reason, Step};
 
 use crate::common::Standing;
 use crate::options::{NEEDS_KERNEL, needs_kernel};
@@ -17,8 +17,6 @@ use crate::stream::{Stream, cannot_share};
 /// A program that is handed a connection may exchange this much before it gives it to a child in a
 /// sandbox, as sshd does, where unread lane bytes could not be relayed.
 const GREETINGS: u64 = 1 << 10;
-/// Each proof that is shown in vain may have been a stranger's guess at the opening.
-const GUESSES: u8 = 8;
 const ENDED: Failure = Failure::new(Step::Connect, libc::ENOTCONN).because(Reason::PeerClosed);
 
 pub struct Promotion<O: Os> {
@@ -27,7 +25,7 @@ pub struct Promotion<O: Os> {
     setup: Option<Box<Setup<O>>>,
     /// Time that sends have spent letting the reader catch up.
     waited: Nanos,
-    /// The peer has answered, and asked for the opening.
+    /// The peer has answered over RDMA, and asked for proof.
     has_met_peer: bool,
     guesses: u8,
     loan_check: bool,
@@ -114,11 +112,9 @@ impl<O: Os> Promoter<'_, O> {
         let Some(setup) = &mut self.own.setup else { return };
         let is_first_round = self.own.schedule.is_first_round();
         let (socket, has_met_peer) = (self.stream.id, self.own.has_met_peer);
-        let opening = self.stream.opening.recorded(self.stream.state());
-        let attempt = Attempt { socket, now, count, is_first_round, opening, has_met_peer };
-        let Stream { common, opening, context, .. } = &mut *self.stream;
-        let opening = &mut || opening.for_handshake::<O>(&common.stream);
-        match setup.step(attempt, &common.stream, opening, context.resources()) {
+        let attempt = Attempt { socket, now, count, is_first_round, has_met_peer };
+        let Stream { common, context, .. } = &mut *self.stream;
+        match setup.step(attempt, &mut common.stream, context.resources()) {
             Outcome::Pending(doubt) => doubt.into_iter().for_each(|it| self.note_failure(it)),
             Outcome::Ready(candidate) => self.install(candidate),
             Outcome::Failed(failure) => self.fail(failure),
@@ -136,12 +132,7 @@ impl<O: Os> Promoter<'_, O> {
                 (self.stream.state().role()?, O::addresses(self.stream.fd()).ok()?);
             let (local, peer) = (unmapped(local), unmapped(peer));
             let policy = self.stream.context.settings().policy(role, local, peer);
-            let has_folder = self.stream.context.settings().rendezvous.is_some();
-            if has_folder && role == Role::Server && self.stream.common.syn == Syn::Untagged {
-                self.stream.common.syn = Syn::received::<O>(self.stream.fd());
-            }
-            let route = Route { role, local, peer, policy, syn: self.stream.common.syn };
-            self.own.setup = Some(Box::new(Setup::new(route)));
+            self.own.setup = Some(Box::new(Setup::new(Route { role, local, peer, policy })));
         }
         let mode = self.own.setup.as_ref()?.route().policy.mode;
         if mode == Mode::Off {
@@ -253,10 +244,13 @@ impl<O: Os> Promoter<'_, O> {
         self.own.setup.as_ref().is_some_and(|setup| setup.is_in_background())
     }
 
-    /// The service thread has found the peer. Returns what we can prove ourselves with.
-    pub fn meet_peer(&mut self) -> Opening {
+    /// The service thread has found the peer. Returns the client's initial sequence number, if we have it.
+    pub fn meet_peer(&mut self) -> Option<u32> {
         self.own.has_met_peer = true;
-        self.stream.opening.for_handshake::<O>(&self.stream.common.stream)
+        let state = &mut self.stream.common.stream;
+        let (fd, role) = (state.fd(), state.role()?);
+        state.collect_looped::<O>();
+        state.identity().sequence_number::<O>(fd, role).ok()
     }
 
     /// The service thread's work is done.
@@ -275,9 +269,6 @@ impl<O: Os> Promoter<'_, O> {
     }
 
     fn fail_to_prove(&mut self, failure: Failure) {
-        let waited_in_vain = failure.reason == Reason::NotBusy;
-        let missed = waited_in_vain && self.stream.opening.has_gap(self.stream.state());
-        let failure = if missed { MISSED } else { failure };
         self.fail(failure);
         self.own.guesses += u8::from(self.own.has_met_peer && failure.step == Step::Authenticate);
         if self.own.guesses >= GUESSES {

@@ -13,7 +13,10 @@ impl<O: Os> Promoter<'_, O> {
     /// itself put beyond a lane's reach is let off, and so is one whose proof needs bytes on TCP first.
     #[inline]
     pub fn is_overdue(&self) -> bool {
-        self.own.setup.as_ref().is_some_and(|setup| setup.route().policy.mode == Mode::Require)
+        self.own
+            .setup
+            .as_ref()
+            .is_some_and(|it| it.route().policy.mode == Mode::Require && !it.needs_traffic())
             && !self.stream.state().has_had_lane()
             && !self.stream.common.is_adopted
             && !self.is_kept_by_options()

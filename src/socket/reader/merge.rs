@@ -37,6 +37,10 @@ impl<O: Os> Reader<'_, O> {
                     lane.copy(&mut cursor, into, waiting.min(into.left()));
                     continue;
                 }
+                (Ok(Next::Nothing), Some(_)) if how == Receive::Peek => {
+                    self.peek_past_record(cursor.tcp, into);
+                    0
+                }
                 (Ok(Next::Tcp(waiting)), _) => into.left().min(waiting as usize),
                 _ => 0,
             };
@@ -79,6 +83,17 @@ impl<O: Os> Reader<'_, O> {
             false => self.gather(into, how),
             true if took_from_tcp => self.stream.reset(Reason::Shared, Errno::CONNRESET),
             true => {}
+        }
+    }
+
+    /// A program may peek until a whole message is there, and take nothing before.
+    #[inline]
+    fn peek_past_record(&mut self, at: TcpView, into: &mut Buffers<'_>) {
+        let behind = (into.left() > 0).then(|| self.stream.state().peek_past_record::<O>(at));
+        if let Some(behind) = behind.flatten()
+            && let Next::Tcp(waiting) = behind.next()
+        {
+            self.copy_tcp(behind, into, into.left().min(waiting as usize), Receive::Peek);
         }
     }
 

@@ -26,11 +26,11 @@ impl<O: Os> Stream<O> {
 
     /// Bytes that went round our hooks have no place among the lane's.
     pub fn audit_writes(&mut self) {
-        let (state, sent) = (&self.common.stream, self.common.sending.used_lane);
+        let (state, sent) = (&mut self.common.stream, self.common.sending.used_lane);
         let can_tell = sent && !state.is_write_shut() && !self.common.counts_in_doubt;
         if can_tell
             && state.check_counts::<O>()[1] == Some(false)
-            && O::poll_now(state.fd(), 0) == 0
+            && state.poll::<O>(0) == 0
             // Our counts are stale if we were stopped and a relative took our turn.
             && self.save()
         {

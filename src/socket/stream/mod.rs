@@ -8,7 +8,7 @@ use std::os::fd::RawFd;
 use std::sync::Arc;
 
 use log::info;
-use rsrust_lanes::{self as lanes, AnyLane, Lane, Proof, Recorder, Slot, SocketId, StreamState};
+use rsrust_lanes::{self as lanes, AnyLane, Lane, NewLane, Proof, Slot, SocketId, StreamState};
 use rsrust_os::time::{MILLISECOND, Nanos};
 use rsrust_os::{Errno, Os, Queue};
 use rsrust_status::{Failure, Reason, Step};
@@ -52,7 +52,6 @@ pub struct Stream<O: Os> {
     /// The state that relatives last saw of a lane that is private to us.
     published: Option<Box<StreamState>>,
     pub(crate) report: Report,
-    pub(crate) opening: Recorder,
     pub(crate) sleep_set: Option<Box<SleepSet<O>>>,
     pub(crate) leftover: Option<Box<Leftover<O>>>,
     effects: Option<Effects<O>>,
@@ -62,6 +61,8 @@ pub struct Stream<O: Os> {
     failure: Option<Failure>,
     /// The latest lane's birth, and until promotion has heard of it, its end.
     life: (Nanos, Option<(Reason, Nanos)>),
+    /// The latest lane has been reported as in use.
+    is_up: bool,
 }
 
 impl<O: Os> Stream<O> {
@@ -69,7 +70,7 @@ impl<O: Os> Stream<O> {
         let mut common = Common { holders: 1, ..Common::default() };
         young.count_into(&mut common);
         let report = young.report(&context);
-        let Young { id, fd, opening, .. } = young;
+        let Young { id, fd, .. } = young;
         common.stream.set_fd(fd);
         let (slot, published) = Default::default();
         let (shared, effects, failure, life) = (None, None, None, (0, None));
@@ -81,13 +82,13 @@ impl<O: Os> Stream<O> {
             shared,
             published,
             report,
-            opening,
             sleep_set: None,
             leftover: None,
             effects,
             arrivals: 0,
             failure,
             life,
+            is_up: false,
         }
     }
 
@@ -130,7 +131,12 @@ impl<O: Os> Stream<O> {
             own.look_again |= channel_drained || channel_closed;
             own.channel_closed |= channel_closed;
         }
-        if taken || retired || effects.failure.is_some() || effects.reset.is_some() {
+        if taken
+            || retired
+            || effects.challenged
+            || effects.failure.is_some()
+            || effects.reset.is_some()
+        {
             O::on_spare_stack(|| self.follow_lane(effects));
         }
     }
@@ -152,10 +158,16 @@ impl<O: Os> Stream<O> {
                 (waiters.evidence, waiters.has_slept_unseen) = (Evidence::None, true);
             }
         }
+        if effects.challenged && self.save() {
+            self.step(|lane, state| lane.announce(state));
+        }
         self.report_path();
         if let Some(failure) = effects.failure {
             info!("fd {fd}: carrying on over TCP: {failure}");
             self.note_failure(failure);
+            if failure.reason == Reason::Version {
+                self.pin(Reason::Version);
+            }
         }
         self.remove_if_drained();
     }
@@ -202,12 +214,11 @@ impl<O: Os> Stream<O> {
         self.arrivals.wrapping_add(self.lane().map_or(0, Lane::arrivals))
     }
 
-    pub fn install(&mut self, lane: AnyLane<O>) -> bool {
-        info!("fd {}: lane up: {}", self.fd(), lane.path().name());
+    pub fn install(&mut self, lane: NewLane<O>) -> bool {
         self.common.inode = O::inode(self.fd()).unwrap_or(0);
         self.common.sending = Sending::default();
         self.slot.install(lane, &mut self.common.stream);
-        (self.failure, self.life) = (None, (O::now(), None));
+        (self.failure, self.life, self.is_up) = (None, (O::now(), None), false);
         // Until relatives can know of the lane, the peer must not use it.
         let saved = self.save();
         self.report_path();
@@ -225,6 +236,7 @@ impl<O: Os> Stream<O> {
     /// Retires the lane, and waits until the kernel's socket can be written directly and only a
     /// backlog is left.
     pub fn stop(&mut self, reason: Reason) {
+        self.common.stream.collect_looped::<O>();
         self.retire(reason);
         self.step(|lane, state| lane.stop(state));
         self.remove_if_drained();
@@ -366,8 +378,12 @@ impl<O: Os> Stream<O> {
 
     /// Keeps the socket on TCP for good. Unread lane bytes are still delivered.
     pub fn pin(&mut self, reason: Reason) {
+        if reason == Reason::Unsupported {
+            // It may be for a send whose outcome will come by the error queue.
+            self.common.stream.give_up_probing::<O>();
+        }
         if self.pinned().is_none() {
-            (self.common.standing, self.opening) = (Standing::Pinned(reason), Recorder::default());
+            self.common.standing = Standing::Pinned(reason);
             if self.state().role().is_some() {
                 info!("fd {}: kept on TCP: {}", self.fd(), reason.name());
             }

@@ -1,6 +1,6 @@
 //! What a stream tells the status board of its path, and of why it has no lane.
 
-use log::debug;
+use log::{debug, info};
 use rsrust_lanes::Lane;
 use rsrust_os::Os;
 use rsrust_status::{Failure, Path, Reason};
@@ -18,13 +18,20 @@ impl<O: Os> Stream<O> {
         }
     }
 
-    pub fn report_path(&self) {
+    pub fn report_path(&mut self) {
+        let is_up = self.state().is_proven() && self.lane().is_some_and(Lane::is_taken);
+        if let Some(lane) =
+            self.lane().filter(|_| is_up && !self.is_up && self.state().retiring().is_none())
+        {
+            info!("fd {}: lane up: {}", self.fd(), lane.path().name());
+            self.is_up = true;
+        }
         let on =
             |lane: &dyn Lane| self.report.on_lane(lane.path(), lane.ring_size(), lane.device());
         match (&self.common.stand_in, self.pinned().or(self.state().retiring()), self.lane()) {
             (StandIn::Rsocket(lane), ..) => on(lane),
             (_, Some(reason), _) => self.report.on_tcp(reason),
-            (_, None, Some(lane)) if lane.is_taken() => on(lane),
+            (_, None, Some(lane)) if is_up => on(lane),
             (_, None, Some(_)) => self.report.on_tcp(Reason::Connecting),
             (_, None, None) => {}
         }

@@ -40,7 +40,7 @@ pub struct Settings {
     /// The most memory that a process may hold in rings.
     pub memory_budget: usize,
     pub key_file: Option<PathBuf>,
-    /// With no key, give an RDMA lane to a peer that proves nothing.
+    /// It is accepted, and has no effect.
     pub trust_hosts: bool,
     /// The traffic class of RDMA lanes, or `None` for each socket's own.
     pub tos: Option<u8>,

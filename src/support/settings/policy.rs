@@ -13,7 +13,6 @@ pub struct Policy {
     pub stock: bool,
     /// Dial over RDMA even an address that is neither on-link nor private.
     pub dial_public: bool,
-    pub trust_hosts: bool,
     pub tos: Option<u8>,
     /// A rule chose the mode or the fabrics.
     pub by_rule: bool,
@@ -35,7 +34,6 @@ struct Choice {
     fabrics: Option<(usize, Fabrics)>,
     stock: Option<(usize, bool)>,
     dial_public: Option<(usize, bool)>,
-    trust_hosts: Option<(usize, bool)>,
     tos: Option<(usize, Option<u8>)>,
 }
 
@@ -98,13 +96,11 @@ impl Settings {
         }
         let rule = &self.rules[at];
         let fabrics = rule.fabrics.filter(|_| self.outranks(rule, Key::Fabric));
-        let trust_hosts = rule.trust_hosts.filter(|_| self.outranks(rule, Key::TrustHosts));
         Choice {
             mode: first(choice.mode, at, rule.mode.filter(|_| self.outranks(rule, Key::Mode))),
             fabrics: first(choice.fabrics, at, fabrics),
             stock: first(choice.stock, at, rule.stock),
             dial_public: first(choice.dial_public, at, rule.dial_public),
-            trust_hosts: first(choice.trust_hosts, at, trust_hosts),
             tos: first(choice.tos, at, rule.tos.filter(|_| self.outranks(rule, Key::Tos))),
         }
     }
@@ -117,7 +113,6 @@ impl Settings {
             fabrics,
             stock: matches!(choice.stock, Some((_, true))) && mode != Mode::Off && fabrics.rdma,
             dial_public: matches!(choice.dial_public, Some((_, true))),
-            trust_hosts: choice.trust_hosts.map_or(self.trust_hosts, |(_, on)| on),
             tos: choice.tos.map_or(self.tos, |(_, tos)| tos),
             by_rule: choice.mode.is_some() || choice.fabrics.is_some(),
         }

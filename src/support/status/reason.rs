@@ -83,7 +83,7 @@ vocabulary! {
         Overflow = 29, "overflow";
         Rendezvous = 30, "rendezvous";
         Protected = 31, "protected";
-        Translated = 32, "translated";
+        Unproven = 32, "unproven";
     }
 }
 
@@ -155,12 +155,12 @@ impl Failure {
             Reason::Protected if self.errno == libc::EMSGSIZE => {
                 "its packets are wrapped, as by IPsec".into()
             }
-            Reason::Translated => "NAT has changed its destination".into(),
-            Reason::UnmappedUser => "the peer's user is not mapped".into(),
-            Reason::Rendezvous if self.errno == libc::EUSERS => {
-                "too many network namespaces".into()
+            Reason::Unproven if self.errno == libc::ENODATA => "too little has been sent".into(),
+            Reason::Unproven if self.errno == libc::EOPNOTSUPP => {
+                "the kernel does not show the connection's headers".into()
             }
-            Reason::Rendezvous if self.errno == libc::ENODATA => "too few bytes were seen".into(),
+            Reason::Unproven => "NAT has given another connection its addresses".into(),
+            Reason::UnmappedUser => "the peer's user is not mapped".into(),
             Reason::Rendezvous if self.errno == libc::EPERM && self.step == Step::OpenFolder => {
                 "anyone may write to it, and it is not sticky".into()
             }

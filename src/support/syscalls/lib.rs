@@ -74,8 +74,8 @@ const COMMON: &[Call] = calls! {
         SYS_sendmsg SYS_sendto SYS_setsockopt SYS_shutdown SYS_socket SYS_tgkill SYS_lseek
         SYS_pread64 SYS_pwritev2 SYS_vmsplice SYS_sigaltstack;
     Handover: SYS_clone SYS_close_range SYS_getdents64 SYS_kill SYS_pidfd_open SYS_pipe2 SYS_prctl
-        SYS_setsid SYS_socketpair SYS_wait4 SYS_chdir SYS_execve;
-    Folder: SYS_fchmodat SYS_renameat SYS_unlinkat;
+        SYS_setsid SYS_socketpair SYS_wait4 SYS_chdir SYS_execve SYS_exit;
+    Folder: SYS_fchmodat SYS_unlinkat;
     Rdma: SYS_clone3 SYS_rseq SYS_set_robust_list;
 };
 

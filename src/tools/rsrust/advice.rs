@@ -69,16 +69,16 @@ pub fn advice(reason: Reason) -> Advice {
              for RDMA `rsrust doctor HOST`.",
         ),
         Reason::Untrusted => (
-            "Whoever answered did not own the peer's socket, or did not prove the shared key or the \
-             stream's first bytes.",
+            "Whoever answered did not own the peer's socket, or did not know the shared key or the \
+             connection's sequence numbers.",
             "Give both ends the same RSRUST_KEY_FILE, or neither. In one network namespace, look \
              for a program that changed its user after it connected, or a stranger in \
-             `ss -xlp | grep rsrust`.",
+             `ss -xlp | grep rsrust`. Elsewhere, look for a proxy, or a firewall that rewrites \
+             sequence numbers.",
         ),
         Reason::Version => (
             "The peer speaks another version of the lane protocol.",
-            "Install the same release at both ends. An RDMA peer of an older release needs a key at \
-             both ends, or RSRUST_TRUST_HOSTS=on here.",
+            "Install the same release at both ends.",
         ),
         Reason::UnseenIo => (
             "Bytes moved on this socket without passing through libc.",
@@ -159,18 +159,17 @@ pub fn advice(reason: Reason) -> Advice {
             "If they are many, find what holds the reader up, or raise RSRUST_RING_SIZE.",
         ),
         Reason::Rendezvous => (
-            "The rendezvous folder cannot be used, or this connection cannot prove itself there.",
-            "Make RSRUST_RENDEZVOUS a writable folder, sticky if anyone may write there, with at \
-             most 44 clients' namespaces. Keep the default TTL and TCP timestamps. At authenticate, \
-             too few bytes were seen: set a key, or close the folder to others.",
+            "The rendezvous folder cannot be used.",
+            "Make RSRUST_RENDEZVOUS a writable folder, sticky if anyone may write there.",
         ),
         Reason::Protected => (
             "IPsec, TCP-MD5 or TCP-AO protects the connection, or may, and RDMA would not.",
             "Nothing, if that is meant. With any other error, allow the process AF_NETLINK.",
         ),
-        Reason::Translated => (
-            "NAT steered the connection here, so its addresses may be those of another client.",
-            "Have the client connect to the address on which the server listens.",
+        Reason::Unproven => (
+            "The two ends cannot show that they hold the same connection.",
+            "Between hosts or containers the client must send at least one byte, and \
+             net.core.tstamp_allow_data must be 1. On one host, remove any NAT of the client's port.",
         ),
     };
     Advice { meaning, remedy }

@@ -14,13 +14,12 @@ use crate::failed;
 use crate::rendezvous::FLAGS;
 
 const PREFIX: &str = "rsrust-";
-/// A stranger who fills the folder must not hold up a program's `connect`.
+/// A stranger who fills the folder must not hold up a program's call.
 const LONGEST_SWEEP: usize = 1024;
 
 pub struct Folder {
     fd: OwnedFd,
     path: PathBuf,
-    mode: Mode,
 }
 
 /// A listener's file, removed on drop.
@@ -33,7 +32,7 @@ impl Drop for Name {
     }
 }
 
-pub fn unusable(errno: Errno) -> Failure {
+fn unusable(errno: Errno) -> Failure {
     failed(Step::OpenFolder)(errno).because(Reason::Rendezvous)
 }
 
@@ -46,56 +45,50 @@ impl Folder {
         if mode.contains(Mode::WOTH) && !mode.contains(Mode::SVTX) {
             return Err(unusable(Errno::PERM));
         }
-        Ok(Self { fd, path: path.into(), mode })
+        Ok(Self { fd, path: path.into() })
     }
 
-    pub fn is_open_to_others(&self) -> bool {
-        self.mode.intersects(Mode::RWXO)
-    }
-
-    /// Binds to `label`, which callers can then read, and moves the file to `name`. Also returns
-    /// its inode.
-    pub fn listen(
-        &self,
-        socket: &OwnedFd,
-        label: &str,
-        name: &str,
-    ) -> Result<(Name, u64), Failure> {
+    /// Also returns the inode of its file.
+    pub fn listen(&self, socket: &OwnedFd, name: &str) -> Result<(Name, u64), Failure> {
         let refused = |errno| failed(Step::Bind)(errno).because(Reason::Rendezvous);
-        let [label, name] = [label, name].map(|text| format!("{PREFIX}{text}"));
-        let address = SocketAddrUnix::new(format!("{}/{label}", through_proc(&self.fd)));
-        address.and_then(|address| net::bind(socket, &address)).map_err(refused)?;
-        let mut file = Name(self.path.join(&label));
-        let (handle, inode) = self.socket_file(&label).map_err(refused)?;
+        let name = format!("{PREFIX}{name}");
+        let address = SocketAddrUnix::new(format!("{}/{name}", through_proc(&self.fd)));
+        let bind = || address.clone().and_then(|address| net::bind(socket, &address));
+        match bind() {
+            Err(Errno::ADDRINUSE) if self.remove_if_dead(&name) => bind(),
+            bound => bound,
+        }
+        .map_err(refused)?;
+        let file = Name(self.path.join(&name));
+        let (handle, inode) = self.socket_file(&name).map_err(refused)?;
         fs::chmodat(fs::CWD, through_proc(&handle), Mode::from_raw_mode(0o666), AtFlags::empty())
             .and_then(|()| net::listen(socket, 4))
-            .and_then(|()| fs::renameat(self, &label, self, &name))
             .map_err(refused)?;
-        file.0.set_file_name(name);
         Ok((file, inode))
     }
 
-    /// Returns the listener's label and inode.
-    pub fn connect(&self, socket: &OwnedFd, name: &str) -> Result<(String, u64), Errno> {
-        let inode = self.connect_to_file(socket, &format!("{PREFIX}{name}"))?;
-        let bound = SocketAddrUnix::try_from(net::getpeername(socket)?.ok_or(Errno::NOTCONN)?)?;
-        let path = String::from_utf8_lossy(bound.path_bytes().unwrap_or_default());
-        Ok((path.rsplit_once(PREFIX).unwrap_or_default().1.into(), inode))
+    /// Returns the inode of the listener's file.
+    pub fn connect(&self, socket: &OwnedFd, name: &str) -> Result<u64, Errno> {
+        self.connect_to_file(socket, &format!("{PREFIX}{name}"))
     }
 
-    /// Removes our kind of file wherever no socket stands behind it. A socket of another type can
-    /// tell that without disturbing a listener.
+    /// Removes our kind of file wherever no socket stands behind it.
     pub fn sweep(&self) {
-        let probe = net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, FLAGS, None);
-        let (Ok(probe), Ok(entries)) = (probe, Dir::read_from(self)) else { return };
+        let Ok(entries) = Dir::read_from(self) else { return };
         for entry in entries.map_while(Result::ok).take(LONGEST_SWEEP) {
             if let Ok(name) = entry.file_name().to_str()
                 && name.starts_with(PREFIX)
-                && self.connect_to_file(&probe, name) == Err(Errno::CONNREFUSED)
             {
-                let _ = fs::unlinkat(self, name, AtFlags::empty());
+                self.remove_if_dead(name);
             }
         }
+    }
+
+    /// A socket of another type can tell without disturbing a listener.
+    fn remove_if_dead(&self, name: &str) -> bool {
+        let probe = net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, FLAGS, None);
+        probe.is_ok_and(|probe| self.connect_to_file(&probe, name) == Err(Errno::CONNREFUSED))
+            && fs::unlinkat(self, name, AtFlags::empty()).is_ok()
     }
 
     fn connect_to_file(&self, socket: &OwnedFd, name: &str) -> Result<u64, Errno> {
@@ -117,12 +110,6 @@ impl Folder {
 impl AsFd for Folder {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.fd.as_fd()
-    }
-}
-
-impl From<Folder> for OwnedFd {
-    fn from(folder: Folder) -> Self {
-        folder.fd
     }
 }
 

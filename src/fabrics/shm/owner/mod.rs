@@ -8,6 +8,7 @@ use std::net::SocketAddr;
 use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
 
+const ESTABLISHED: u8 = 1;
 /// ESTABLISHED, FIN_WAIT1, FIN_WAIT2 and CLOSE_WAIT: at least one direction still flows.
 const LIVE_STATES: [u8; 4] = [1, 4, 5, 8];
 /// ESTABLISHED, SYN_RECV and CLOSE_WAIT, in which a socket with no inode waits to be accepted.
@@ -29,6 +30,14 @@ pub fn owner_of_peer(local: SocketAddr, peer: SocketAddr) -> Result<u32, Errno> 
     }
 }
 
+/// Whether `server` has a socket for `client`, although no socket is connected the other way. Only NAT
+/// brings that about, so a stranger cannot make such a socket for itself.
+pub fn is_redirected(client: SocketAddr, server: SocketAddr) -> bool {
+    // In this order, a mirror that closes meanwhile shows in the state of the other.
+    look_up(client, server) == Err(Errno::NOENT)
+        && look_up(server, client).is_ok_and(|(state, ..)| state == ESTABLISHED)
+}
+
 /// Whether a peer in this network namespace has closed its socket, and not just shut it down. Its FIN
 /// may still be queued behind data.
 pub fn has_peer_closed(local: SocketAddr, peer: SocketAddr) -> bool {
@@ -47,7 +56,7 @@ fn look_up(source: SocketAddr, destination: SocketAddr) -> Result<(u8, u32, u32)
 }
 
 /// Whether this id may stand for any user that our namespace does not map.
-fn is_unmapped(user: u32) -> bool {
+pub(crate) fn is_unmapped(user: u32) -> bool {
     let mut map = [0; 64];
     user == OVERFLOW_UID
         && !open(c"/proc/self/uid_map", OFlags::CLOEXEC, Mode::empty())

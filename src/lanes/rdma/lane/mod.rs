@@ -196,11 +196,24 @@ impl<O: Os> Lane for RdmaLane<O> {
         if beats {
             state.heartbeat_due = now + heartbeat::ON_RDMA;
         }
-        let by_lane = self.link.send(state, from, room, now);
+        let (is_behind_nonce, len) =
+            (!state.may_use_lane(), self.link.send(state, from, room, now));
         if beats {
             self.link.pump(state);
         }
-        Carried { by_lane, by_tcp: 0 }
+        match is_behind_nonce {
+            true => Carried { by_lane: 0, by_tcp: len },
+            false => Carried { by_lane: len, by_tcp: 0 },
+        }
+    }
+
+    #[inline]
+    fn owes_nonce(&self, state: &StreamState) -> bool {
+        self.link.owes_nonce(state)
+    }
+
+    fn send_nonce(&mut self, state: &mut StreamState, from: &mut Buffers<'_>) -> usize {
+        self.link.send_nonce(state, from)
     }
 
     fn yield_to_tcp(&mut self, state: &mut StreamState) -> bool {

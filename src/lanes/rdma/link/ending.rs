@@ -1,5 +1,6 @@
 //! How a link stops, in order or by a break, and what it leaves to be read and resent.
 
+use rsrust_lane::resume::Expected;
 use rsrust_lane::switch::Mark;
 use rsrust_lane::{Corrupt, resume};
 use rsrust_os::{Os, Stream};
@@ -56,7 +57,7 @@ impl<O: Os> Link<O> {
     fn rescue(&mut self, state: &mut StreamState, failure: Option<Failure>) -> Result<(), Reason> {
         let Some(stream) = self.live_mut() else { return Ok(()) };
         stream.abort();
-        self.advance().map_err(|Corrupt| Reason::Protocol)?.ok();
+        self.advance(state).map_err(|Corrupt| Reason::Protocol)?.ok();
         let Phase::Live(stream) = &self.phase else { return Ok(()) };
         let rescued = unread(&**stream).ok_or(Reason::Budget)?;
 
@@ -69,7 +70,7 @@ impl<O: Os> Link<O> {
         if lacking > 0 {
             // A resume record in the wrong place would be taken for data. After a reset the
             // kernel's counts mean nothing, but nothing will be sent either.
-            if state.check_counts::<O>().contains(&Some(false)) && O::poll_now(state.fd, 0) == 0 {
+            if state.check_counts::<O>().contains(&Some(false)) && state.poll::<O>(0) == 0 {
                 return Err(Reason::Protocol);
             }
             let payload = concatenate(&stream.unconfirmed()).ok_or(Reason::Budget)?;
@@ -80,7 +81,10 @@ impl<O: Os> Link<O> {
             self.outbox.plan_notice::<O>(state.tcp_sent, header);
         }
         if let Some(offset) = self.inbound.open_at() {
-            state.resume = Some((offset, AwaitedResume::new(self.token, self.received())));
+            state.resume = Some((
+                offset,
+                AwaitedResume::new(self.token, Expected::Resume { received: self.received() }),
+            ));
             self.inbound.end_segment();
         }
         self.phase = Phase::Stopped { rescued, stream: self.take_stream() };

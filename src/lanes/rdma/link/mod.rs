@@ -1,13 +1,14 @@
 //! An rsocket stream that carries segments of a connection's bytes, until it stops or breaks.
 
 mod ending;
+mod proving;
 
 use std::io::IoSlice;
 use std::sync::Arc;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rsrust_lane::resume::Token;
+use rsrust_lane::resume::{HEADER, Token};
 use rsrust_lane::switch::{Inbound, Mark, Outbound, Route};
 use rsrust_lane::{Corrupt, Next, TcpView};
 use rsrust_os::time::Nanos;
@@ -45,6 +46,8 @@ pub struct Link<O: Os> {
     held: Vec<u8>,
     /// The switch is only for a heartbeat: this many held bytes take TCP, and the rest a new segment.
     heartbeat: Option<usize>,
+    /// The switch is only for this nonce record, which the held bytes follow on TCP.
+    nonce_record: Option<[u8; HEADER]>,
     /// See [`Self::wake_reader_by_tcp`].
     wakes_reader_until: u64,
     outbox: Outbox,
@@ -69,6 +72,7 @@ impl<O: Os> Link<O> {
             position: 0,
             held: Vec::new(),
             heartbeat: None,
+            nonce_record: None,
             wakes_reader_until: 0,
             outbox: Outbox::default(),
             farewell: None,
@@ -103,7 +107,10 @@ impl<O: Os> Link<O> {
             self.recover(state);
             return false;
         }
-        let working = self.advance();
+        let mut working = self.advance(state);
+        if state.challenge.is_some() && working.is_ok() {
+            working = self.follow_challenge(state).and(working);
+        }
         if !self.held.is_empty() || self.outbox.owes_bytes() {
             self.release_held(state);
         }
@@ -130,12 +137,19 @@ impl<O: Os> Link<O> {
 
     /// Takes in completions and marks, and sends the marks that they make due.
     #[inline]
-    fn advance(&mut self) -> Result<Result<(), Failure>, Corrupt> {
+    fn advance(&mut self, state: &mut StreamState) -> Result<Result<(), Failure>, Corrupt> {
         let Phase::Live(stream) = &mut self.phase else { return Ok(Ok(())) };
         let (working, before) = (stream.pump(), self.inbound.received());
         while let Some((position, word)) = stream.next_mark() {
             let mark = Mark::decode(word)?;
-            self.inbound.handle_mark(position.checked_sub(self.preamble).ok_or(Corrupt)?, mark)?;
+            if matches!(mark, Mark::Start(_)) && !state.is_proven() {
+                return Err(Corrupt);
+            }
+            let position = position.checked_sub(self.preamble).ok_or(Corrupt)?;
+            if let Some(notice) = self.inbound.handle_mark(position, mark)? {
+                proving::take_notice(state, notice)?;
+                self.effects.get_or_insert_default().taken = true;
+            }
             match mark {
                 Mark::Admit => self.outbound.handle_admit(),
                 Mark::Leave(_) => self.farewell = Some(mark),
@@ -168,6 +182,7 @@ impl<O: Os> Link<O> {
         {
             self.send_heartbeat(state, len);
         }
+        self.release_nonce_record();
         match (self.outbound.route(), &mut self.phase) {
             (Route::Lane, Phase::Live(stream)) => {
                 let sent = stream.send(&[IoSlice::new(&self.held)]);
@@ -223,6 +238,7 @@ impl<O: Os> Link<O> {
             Route::Lane => free(),
             Route::Wait if self.heartbeat.is_some() => free(),
             Route::Wait => Some(may_hold),
+            Route::Tcp if !state.may_use_lane() => None,
             Route::Tcp => {
                 free().filter(|_| self.outbound.can_start()).map(|free| free.min(may_hold))
             }
@@ -263,16 +279,19 @@ impl<O: Os> Link<O> {
     /// has ended before TCP is used. Each takes a round trip, for which no call may wait.
     #[cold]
     fn hold(&mut self, state: &StreamState, from: &mut Buffers<'_>, room: usize) -> usize {
+        let taken = self.add_to_held(from, room);
+        if taken > 0 && self.heartbeat.is_none() {
+            self.start_segment(state);
+        }
+        taken
+    }
+
+    fn add_to_held(&mut self, from: &mut Buffers<'_>, room: usize) -> usize {
         let before = self.held.len();
         if self.held.try_reserve(room).is_ok() {
             self.held.resize(before + room, 0);
             let taken = from.take(&mut self.held[before..]);
             self.held.truncate(before + taken);
-        }
-        if self.held.len() > before {
-            if self.heartbeat.is_none() {
-                self.start_segment(state);
-            }
             self.activity.hurry();
         }
         self.held.len() - before

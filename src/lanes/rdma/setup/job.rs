@@ -9,6 +9,9 @@ use rsrust_status::{Failure, Reason, Role, Step};
 use super::proving::{self, Proving};
 use super::rings;
 use crate::budget::Grant;
+use crate::challenge::Challenge;
+use crate::greeting;
+use crate::identity::UNPROVEN;
 use crate::rdma::lane::RdmaLane;
 use crate::resources::Resources;
 use crate::service::Request;
@@ -27,6 +30,9 @@ const ATTEMPT_LIFE: Nanos = 7 * SECOND;
 const PROMPT: Nanos = SECOND;
 const LONGEST_LOOK: Nanos = 50 * MILLISECOND;
 
+/// A lane whose handshake is done.
+pub type Proved<O> = (Box<RdmaLane<O>>, Challenge);
+
 pub struct Job<O: Os> {
     resources: Resources<O>,
     pub request: Request,
@@ -37,7 +43,7 @@ pub struct Job<O: Os> {
     /// When the latest attempt began.
     pub began: Nanos,
     retry_at: Nanos,
-    /// When to ask for the opening again.
+    /// When to ask for the sequence number again.
     ask_at: Nanos,
     refusals: usize,
     /// The next dial is a real one, and not a probe.
@@ -104,13 +110,14 @@ impl<O: Os> Job<O> {
     /// Whether an attempt is in progress, and young enough that the peer is likely to be there.
     pub fn is_under_way(&self, now: Nanos) -> bool {
         let waits_for_program =
-            matches!(&self.phase, Phase::Proving(_, _, it) if it.needs_opening());
+            matches!(&self.phase, Phase::Proving(_, _, it) if it.handshake.needs_password());
         let is_imminent = self.expects_dial(now) || self.refusals == 0 && self.wants_to_dial(now);
         (self.cm_id().is_some() || is_imminent) && now < self.began + PROMPT && !waits_for_program
     }
 
-    pub fn asks_for_opening(&mut self, now: Nanos) -> bool {
-        let asks = now >= self.ask_at && self.proving().is_some_and(|it| it.needs_opening());
+    pub fn asks_for_sequence_number(&mut self, now: Nanos) -> bool {
+        let asks =
+            now >= self.ask_at && self.proving().is_some_and(|it| it.handshake.needs_password());
         if asks {
             self.ask_at = self.due(now);
         }
@@ -139,29 +146,30 @@ impl<O: Os> Job<O> {
     }
 
     /// Yields the link once the connection is established and any proof has come.
-    pub fn step(&mut self, now: Nanos) -> Result<Option<Box<RdmaLane<O>>>, Failure> {
+    pub fn step(&mut self, now: Nanos) -> Result<Option<Proved<O>>, Failure> {
         let silence = |step, reason| Err(Failure::new(step, libc::ETIMEDOUT).because(reason));
         let is_late = now >= self.began + ATTEMPT_LIFE;
-        match &mut self.phase {
+        let tokens = match &mut self.phase {
             Phase::Waiting if self.request.role == Role::Client => {
                 let is_over = now >= self.created + LISTENER_LIFE;
                 return if is_over { silence(Step::Accept, Reason::PlainPeer) } else { Ok(None) };
             }
             Phase::Proving(_, _, proving) => match proving.advance()? {
-                true => {}
-                false if is_late => return silence(Step::Accept, Reason::NotBusy),
-                false => return Ok(None),
+                Some(tokens) => tokens,
+                None if is_late => return Err(Failure { step: Step::Accept, ..UNPROVEN }),
+                None => return Ok(None),
             },
             Phase::Probing(_) | Phase::Connecting(..) if is_late => {
                 return silence(Step::Connect, Reason::PlainPeer);
             }
             _ => return Ok(None),
-        }
+        };
         let Phase::Proving(cm_id, grant, proving) = std::mem::take(&mut self.phase) else {
             return Ok(None);
         };
         let (mailbox, Proving { stream, token, .. }) = (&self.resources.mailbox, *proving);
-        Ok(Some(RdmaLane::new(&self.request, mailbox, (cm_id, stream), token, grant)))
+        let lane = RdmaLane::new(&self.request, mailbox, (cm_id, stream), token, grant);
+        Ok(Some((lane, Challenge::after_handshake(tokens))))
     }
 
     /// Memory and queues are made only for a client that is known to listen.
@@ -193,7 +201,7 @@ impl<O: Os> Job<O> {
     ) -> Result<(), Failure> {
         let own = proving::greeting(&self.request, &self.resources)?;
         manager.set_path(cm_id, self.request.path);
-        let accepted = proving::agree(own, peer)
+        let accepted = greeting::agree(own, peer)
             .and_then(|_| rings::provide(&self.request, &self.resources))
             .and_then(|(sizes, grant)| manager.accept(cm_id, sizes, &own.encode()).map(|()| grant));
         let grant = accepted.inspect_err(|_| manager.reject(cm_id, &own.encode()))?;
@@ -211,7 +219,7 @@ impl<O: Os> Job<O> {
                 return Ok(());
             }
             Phase::Connecting(_, _, own) if extra.iter().any(|byte| *byte != 0) => {
-                return proving::agree(own, Greeting::decode(extra))
+                return greeting::agree(own, Greeting::decode(extra))
                     .and(Err(failure.because(Reason::PeerLeft)));
             }
             _ => {}
@@ -235,13 +243,7 @@ impl<O: Os> Job<O> {
         now: Nanos,
     ) -> Result<(), Failure> {
         let Phase::Connecting(_, _, own) = self.phase else { return Ok(()) };
-        let proving = Box::new(Proving::new(
-            &self.request,
-            &self.resources,
-            stream,
-            own,
-            Greeting::decode(extra),
-        )?);
+        let proving = Box::new(Proving::new(&self.request, stream, own, Greeting::decode(extra))?);
         if let Phase::Connecting(cm_id, grant, _) = std::mem::take(&mut self.phase) {
             (self.phase, self.began) = (Phase::Proving(cm_id, grant, proving), now);
         }

@@ -11,12 +11,10 @@ use std::os::fd::RawFd;
 use rsrust_lane::greeting::Greeting;
 use rsrust_os::time::{NEVER, Nanos};
 use rsrust_os::{CmEvent, ConnectionManager, Os, Stream};
-use rsrust_proof::Opening;
 use rsrust_rdma::{CmId, Event, ListenerId, Space};
 use rsrust_status::{Failure, Reason, Role, Step};
 
-use self::job::Job;
-use super::lane::RdmaLane;
+use self::job::{Job, Proved};
 use crate::resources::Resources;
 use crate::rsocket::Proxy;
 use crate::service::{Request, SocketId};
@@ -25,10 +23,10 @@ use crate::service::{Request, SocketId};
 const DIALS_AT_ONCE: usize = 8;
 
 pub enum News<O: Os> {
-    Up(SocketId, Box<RdmaLane<O>>),
+    Up(SocketId, Proved<O>),
     Failed(SocketId, Failure),
-    /// The peer is there. Answer with [`Setup::supply`]; it is asked again until that is enough.
-    NeedsOpening(SocketId),
+    /// The peer is there. Answer with [`Setup::supply`]; until then it is asked again.
+    NeedsSequenceNumber(SocketId),
     /// An established connection ended, with this errno.
     Cut(CmId, i32),
 }
@@ -78,10 +76,12 @@ impl<O: Os> Setup<O> {
         Ok(expected && request.persistent)
     }
 
-    pub fn supply(&mut self, handle: SocketId, opening: Opening) {
+    pub fn supply(&mut self, handle: SocketId, sequence_number: u32) {
         let job = self.jobs.iter_mut().find(|job| job.request.handle == handle);
         if let Some(proving) = job.and_then(Job::proving) {
-            proving.supply(opening);
+            proving.handshake.supply(sequence_number, self.resources.settings.secret());
+            // A failure is final, so the next step will find it too.
+            let _ = proving.advance();
         }
     }
 
@@ -170,7 +170,7 @@ impl<O: Os> Setup<O> {
         index: usize,
         dials: &mut BTreeMap<IpAddr, usize>,
         now: Nanos,
-    ) -> Result<Option<Box<RdmaLane<O>>>, Failure> {
+    ) -> Result<Option<Proved<O>>, Failure> {
         let job = &mut self.jobs[index];
         let (Request { handle, proven, .. }, host) = (job.request, job.request.peer.ip());
         if let Some(manager) = self.manager.as_mut().filter(|_| job.wants_to_dial(now)) {
@@ -186,7 +186,9 @@ impl<O: Os> Setup<O> {
         let outcome = job.step(now);
         match outcome {
             Ok(Some(_)) => self.resources.with_hosts(|hosts| hosts.note_lane(host, now)),
-            Ok(None) if job.asks_for_opening(now) => self.news.push(News::NeedsOpening(handle)),
+            Ok(None) if job.asks_for_sequence_number(now) => {
+                self.news.push(News::NeedsSequenceNumber(handle))
+            }
             Ok(None) => {}
             Err(failure) => self.note_answer(index, failure, now),
         }
@@ -268,8 +270,9 @@ impl<O: Os> Setup<O> {
 
     /// A failure after our proof was shown is put down to that step, whatever else it was, so that
     /// a stranger's guesses can be counted.
-    fn finish(&mut self, index: usize, outcome: Result<Box<RdmaLane<O>>, Failure>) {
-        let was_guess = self.jobs[index].proving().is_some_and(|proving| proving.has_shown_proof());
+    fn finish(&mut self, index: usize, outcome: Result<Proved<O>, Failure>) {
+        let was_guess =
+            self.jobs[index].proving().is_some_and(|proving| proving.handshake.has_shown_proof());
         let Request { handle, .. } = self.remove(index);
         self.news.push(match outcome {
             Ok(link) => News::Up(handle, link),

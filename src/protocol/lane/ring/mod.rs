@@ -15,8 +15,6 @@ pub use stamp::Stamp;
 
 use crate::gate::Gate;
 
-/// Version 2 added stamps, growing rings and the doorbell. Version 1 leaves [`Word::Version`] 0.
-pub const VERSION: u64 = 2;
 pub const HEADER: u64 = 16;
 const LENGTH: u64 = u32::MAX as u64;
 /// The record's last byte travels over TCP, and the record waits for it.
@@ -45,14 +43,43 @@ pub enum Word {
     SentAt,
     /// Non-zero if the sender came with a doorbell to ring.
     HasDoorbell,
+    /// The sender's [`Standing`].
+    Standing,
+    /// The TCP offset of the sender's nonce record, plus one.
+    NonceAt,
+    /// Non-zero while that record may still be sent. Only the sender's relatives read it.
+    NonceIsDue,
+    /// The nonce that the sender has received, plus one.
+    Echo,
     /// The receiver's, stated before it admits.
     Version,
+    /// Half 0 or 1 of the token that the receiver expects in a nonce record.
+    Token(usize),
     /// The position up to which the receiver has read.
     Head,
     /// Changes whenever the receiver reads from either path.
     Progress,
     /// A header word at this position.
     Record(u64),
+}
+
+/// How far one end has got in making sure that its lane and its TCP connection have the same peer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Standing(pub u64);
+
+impl Standing {
+    /// It has seen evidence of that, provided that the peer told the truth.
+    pub const VOUCHES: u64 = 1;
+    /// It takes the peer's word, and so needs no nonce.
+    pub const BELIEVES: u64 = 2;
+    /// It is sure, and reads the peer's records.
+    pub const SURE: u64 = 4;
+    /// It will send no nonce.
+    pub const SETTLED: u64 = 8;
+
+    pub fn has_any(self, flags: u64) -> bool {
+        self.0 & flags != 0
+    }
 }
 
 /// The memory of one ring. Loads acquire and stores release.

@@ -1,7 +1,7 @@
 //! The sending end of a ring.
 
 use super::space::{Gap, Space};
-use super::{HAS_WAKE_BYTE, HEADER, LENGTH, Memory, Stamp, VERSION, VOID, Word, footprint};
+use super::{HAS_WAKE_BYTE, HEADER, LENGTH, Memory, Stamp, VOID, Word, footprint};
 use crate::{Corrupt, gate::Gate};
 
 /// The most of a new ring that is used.
@@ -47,8 +47,6 @@ pub enum Commit {
 pub struct Sender {
     space: Space,
     gate: Gate,
-    /// The receiver knows of stamps and of growth.
-    is_current: bool,
 }
 
 impl Sender {
@@ -62,10 +60,7 @@ impl Sender {
     fn ask_admission(&mut self, ring: &impl Memory) -> bool {
         self.gate = ring.gate();
         if self.gate.admits() && self.space.extent == 0 {
-            self.is_current = ring.load(Word::Version) >= VERSION;
-            let capacity = ring.capacity() as usize;
-            let first = if self.is_current { FIRST_EXTENT.min(capacity / 4) } else { capacity };
-            self.space.extent = first as u32;
+            self.space.extent = FIRST_EXTENT.min(ring.capacity() as usize / 4) as u32;
         }
         self.gate.admits()
     }
@@ -192,7 +187,7 @@ impl Sender {
     ) -> Commit {
         let start = self.space.tail;
         let tail = start + footprint(span.len as u64);
-        let header = span.len as u64 | if self.is_current { stamp.bits() } else { 0 };
+        let header = span.len as u64 | stamp.bits();
         ring.store(Word::Record(start), tcp_offset);
         for _ in 0..COMMIT_TRIES {
             if !self.gate.admits() {

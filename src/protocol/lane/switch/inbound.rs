@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Mark, VALUE_BITS};
+use super::{Mark, whole};
 use crate::{Corrupt, Next, TcpView};
 
 /// An honest sender starts a segment only after a stall, and each holds at least a byte.
@@ -15,11 +15,21 @@ struct Segment {
     end: Option<u64>,
 }
 
+/// What the marks have said of a nonce.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// The peer's may come at this TCP offset.
+    NonceAt(u64),
+    /// The peer says that this is ours.
+    Echo(u64),
+}
+
 /// The receiving side of the switch. Positions count the lane's payload bytes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Inbound {
     segments: VecDeque<Segment>,
     high: u32,
+    half_echo: Option<u32>,
     received: u64,
     retired: bool,
 }
@@ -36,20 +46,24 @@ impl Inbound {
     }
 
     /// `mark` arrived after `position` bytes of payload.
-    pub fn handle_mark(&mut self, position: u64, mark: Mark) -> Result<(), Corrupt> {
+    pub fn handle_mark(&mut self, position: u64, mark: Mark) -> Result<Option<Notice>, Corrupt> {
         self.handle_payload(position)?;
         match (mark, self.is_open()) {
             (Mark::Admit | Mark::Leave(_), _) => {}
             (Mark::High(high), false) => self.high = high,
             (Mark::Start(low), false) if !self.retired && self.segments.len() < MAX_SEGMENTS => {
-                let tcp_offset = u64::from(self.high) << VALUE_BITS | u64::from(low);
-                self.segments.push_back(Segment { tcp_offset, end: None });
+                self.segments.push_back(Segment { tcp_offset: whole(self.high, low), end: None });
             }
+            (Mark::Nonce(low), false) => return Ok(Some(Notice::NonceAt(whole(self.high, low)))),
+            (Mark::Echo(half), _) => match self.half_echo.take() {
+                Some(high) => return Ok(Some(Notice::Echo(whole(high, half)))),
+                None => self.half_echo = Some(half),
+            },
             (Mark::End, true) => self.end_segment(),
             (Mark::Retire, false) => self.retired = true,
             _ => return Err(Corrupt),
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Closes the open segment where the payload stands.

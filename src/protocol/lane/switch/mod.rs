@@ -8,7 +8,7 @@
 mod inbound;
 mod outbound;
 
-pub use inbound::Inbound;
+pub use inbound::{Inbound, Notice};
 pub use outbound::{Outbound, Route};
 
 use crate::Corrupt;
@@ -16,12 +16,20 @@ use crate::Corrupt;
 const VALUE_BITS: u32 = 26;
 const VALUE: u32 = (1 << VALUE_BITS) - 1;
 
+fn halves(value: u64) -> [u32; 2] {
+    [value >> VALUE_BITS, value].map(|half| half as u32 & VALUE)
+}
+
+fn whole(high: u32, low: u32) -> u64 {
+    u64::from(high) << VALUE_BITS | u64::from(low)
+}
+
 /// A 29-bit message beside the payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Mark {
     /// The mark's sender now merges the lane into its stream.
     Admit,
-    /// The upper bits of the next `Start`'s offset.
+    /// The upper bits of the offset in the next `Start` or `Nonce`.
     High(u32),
     /// A segment begins; the lower bits of its TCP offset.
     Start(u32),
@@ -31,11 +39,19 @@ pub enum Mark {
     Retire,
     /// The socket is closing, and had received this much payload (the lower bits).
     Leave(u32),
+    /// A nonce record may come on TCP; the lower bits of its offset.
+    Nonce(u32),
+    /// Half of the nonce that has come. The upper half is first.
+    Echo(u32),
 }
 
 impl Mark {
     pub fn leave(received: u64) -> Self {
         Self::Leave(received as u32 & VALUE)
+    }
+
+    pub fn echo(nonce: u64) -> [Self; 2] {
+        halves(nonce).map(Self::Echo)
     }
 
     pub fn encode(self) -> u32 {
@@ -46,6 +62,8 @@ impl Mark {
             Self::End => (3, 0),
             Self::Retire => (4, 0),
             Self::Leave(value) => (5, value),
+            Self::Nonce(value) => (6, value),
+            Self::Echo(value) => (7, value),
         };
         kind << VALUE_BITS | value & VALUE
     }
@@ -58,6 +76,8 @@ impl Mark {
             (3, 0) => Ok(Self::End),
             (4, 0) => Ok(Self::Retire),
             (5, value) => Ok(Self::Leave(value)),
+            (6, value) => Ok(Self::Nonce(value)),
+            (7, value) => Ok(Self::Echo(value)),
             _ => Err(Corrupt),
         }
     }

@@ -1,6 +1,6 @@
 //! Starts and ends segments, and says where the sender may put bytes.
 
-use super::{Mark, VALUE, VALUE_BITS};
+use super::{Mark, halves};
 
 /// Where the sender may put bytes now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +15,8 @@ pub enum Route {
 enum Phase {
     #[default]
     OnTcp,
+    /// The receiver must know of a nonce record before it is sent.
+    Announcing,
     Starting,
     Running,
     /// `End` is held back until the payload is confirmed, so it never precedes a resume record.
@@ -36,7 +38,7 @@ impl Outbound {
         match self.phase {
             Phase::OnTcp | Phase::Retired => Route::Tcp,
             Phase::Running => Route::Lane,
-            Phase::Starting | Phase::Draining | Phase::Ending => Route::Wait,
+            Phase::Announcing | Phase::Starting | Phase::Draining | Phase::Ending => Route::Wait,
         }
     }
 
@@ -52,7 +54,17 @@ impl Outbound {
     pub fn start(&mut self, tcp_offset: u64) -> Option<[Mark; 2]> {
         self.can_start().then(|| {
             self.phase = Phase::Starting;
-            [Mark::High((tcp_offset >> VALUE_BITS) as u32), Mark::Start(tcp_offset as u32 & VALUE)]
+            let [high, low] = halves(tcp_offset);
+            [Mark::High(high), Mark::Start(low)]
+        })
+    }
+
+    /// As [`Self::start`], for a nonce record. It may be sent once the route is TCP again.
+    pub fn announce_nonce(&mut self, tcp_offset: u64) -> Option<[Mark; 2]> {
+        self.can_start().then(|| {
+            self.phase = Phase::Announcing;
+            let [high, low] = halves(tcp_offset);
+            [Mark::High(high), Mark::Nonce(low)]
         })
     }
 
@@ -88,7 +100,7 @@ impl Outbound {
             Phase::Starting => (Phase::Running, None),
             Phase::Draining => (Phase::Ending, Some(Mark::End)),
             Phase::Ending | Phase::OnTcp if self.retiring => (Phase::Retired, Some(Mark::Retire)),
-            Phase::Ending => (Phase::OnTcp, None),
+            Phase::Announcing | Phase::Ending => (Phase::OnTcp, None),
             phase => (phase, None),
         };
         self.phase = phase;

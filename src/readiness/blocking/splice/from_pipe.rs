@@ -3,7 +3,6 @@
 use libc::{MSG_NOSIGNAL, POLLIN, POLLOUT};
 use rsrust_os::time::MILLISECOND;
 use rsrust_os::{Errno, Os, Queue, Result};
-use rsrust_socket::Direction::Sent;
 use rsrust_socket::{Socket, SocketId, Writable};
 use rustix::fs::OFlags;
 
@@ -12,6 +11,9 @@ use crate::blocking::call::{Awaited, Call, Direction};
 use crate::blocking::pacing;
 use crate::blocking::send::{send_in, tcp_piece};
 use crate::caller::Caller;
+
+/// Any socket that is writable takes this much at once.
+const FOR_PROOF: usize = 1024;
 
 struct Step {
     moved: usize,
@@ -54,7 +56,7 @@ fn step<O: Os>(
         await_turn(call)?;
         let (pipe, has_moved) = (call.file()?, call.has_moved());
         let (socket, members) = call.conn()?.parts();
-        let first = first_bytes(socket);
+        let first = bytes_for_proof(socket);
         if !socket.has_lane() && first == 0 && !socket.state().has_error() {
             return by_kernel(call, len, hurry, real);
         } else if !has_moved && O::status_flags(socket.fd()).contains(OFlags::APPEND) {
@@ -99,12 +101,10 @@ fn step<O: Os>(
     }
 }
 
-/// How many bytes we must see, because a lane may have to be proved by them. A working socket that
-/// has sent so little takes them at once.
-fn first_bytes<O: Os>(socket: &mut Socket<O>) -> usize {
-    let wanted = socket.first_bytes(Sent).wanted(0);
-    let may_send = wanted > 0 && !socket.has_lane() && !socket.state().is_write_shut();
-    if may_send && O::poll_now(socket.fd(), POLLOUT) == POLLOUT { wanted } else { 0 }
+/// How many bytes must pass through our hands, for the proof of a lane.
+fn bytes_for_proof<O: Os>(socket: &mut Socket<O>) -> usize {
+    let is_wanted = socket.writer().is_wanted_for_proof() && socket.writer().yield_to_tcp();
+    if is_wanted && O::poll_now(socket.fd(), POLLOUT) == POLLOUT { FOR_PROOF } else { 0 }
 }
 
 /// Another splice may have had to let go of the lock with the pipe's earlier bytes in its hands.

@@ -2,7 +2,6 @@
 
 use libc::{MSG_PEEK, MSG_TRUNC, POLLERR, POLLOUT};
 use rsrust_os::{Buffers, Errno, Os, Queue, Result};
-use rsrust_socket::Direction::Received;
 use rsrust_socket::{Receive, SocketId};
 use rsrust_status::Reason;
 
@@ -25,9 +24,7 @@ pub fn to_pipe<O: Os>(
     loop {
         pacing::advance(call)?;
         let (pipe, socket) = (call.file()?, call.socket()?);
-        let first = if socket.has_lane() { 0 } else { socket.first_bytes(Received).wanted(0) };
-        let needs_us = socket.has_lane() || first > 0;
-        if !needs_us {
+        if !socket.has_lane() {
             return by_kernel(call, len, hurry, real);
         }
         // The kernel looks at the socket only once the pipe has room, and a reader.
@@ -39,14 +36,15 @@ pub fn to_pipe<O: Os>(
             await_pipe(call, POLLOUT, hurry)?;
             continue;
         }
-        let waiting = await_bytes(call, len, first)?;
+        let counted = &mut Buffers::counting(len.min(MOST));
+        let waiting = recv::by_steps(call, counted, MSG_PEEK | MSG_TRUNC, None)?;
         let socket = call.socket()?;
         if waiting == 0 {
             return Ok(0);
         } else if !socket.has_lane() || socket.state().has_raw_readers() {
             // A thread inside a real receive takes TCP's bytes without our lock. While there is
             // one, the peer puts none on the lane.
-            return by_kernel(call, if waiting < first { waiting } else { len }, hurry, real);
+            return by_kernel(call, len, hurry, real);
         }
         let moved = match socket.sharing().has_relatives() {
             true => take_and_write(call, waiting)?,
@@ -57,16 +55,6 @@ pub fn to_pipe<O: Os>(
             return Ok(moved);
         }
     }
-}
-
-/// Returns how many bytes wait, or 0 at the end of the stream. A lane may have to be proved by the
-/// `first` of them, so those are looked at.
-fn await_bytes<O: Os>(call: &mut Call<'_, O>, len: usize, first: usize) -> Result<usize> {
-    if first == 0 {
-        let counted = &mut Buffers::counting(len.min(MOST));
-        return recv::by_steps(call, counted, MSG_PEEK | MSG_TRUNC, None);
-    }
-    Buffers::over(&mut vec![0; first.min(len)], |into| recv::by_steps(call, into, MSG_PEEK, None))
 }
 
 fn by_kernel<O: Os>(

@@ -42,16 +42,7 @@ pub fn check_library(findings: &mut Findings) -> Option<PathBuf> {
 pub fn check_key(settings: &Settings, findings: &mut Findings) {
     let is_public = |path: &Path| path.metadata().is_ok_and(|file| file.mode() & 0o006 != 0);
     match &settings.key_file {
-        None if settings.trust_hosts => findings.warn(
-            "key",
-            "no key file and trust_hosts is on, so RDMA lanes trust every user of the two hosts",
-            "Turn it off once no peer runs an older release, or give both hosts a key.",
-        ),
-        None => findings.warn(
-            "key",
-            "no key file, so another user could take an RDMA lane whose first bytes can be guessed",
-            "Where users do not trust each other, give both hosts the same RSRUST_KEY_FILE.",
-        ),
+        None => findings.fine("key", "none; a lane is proved by its connection alone"),
         Some(path) if is_public(path) => findings.warn(
             "key",
             format_args!("{} is open to every user", path.display()),

@@ -29,7 +29,6 @@ pub struct Ring<'a> {
     tcp_sent: AtomicU64,
     head: AtomicU64,
     progress: AtomicU64,
-    version: AtomicU64,
     slots: BTreeMap<u64, Slot>,
     mapping: PhantomData<&'a ()>,
 }
@@ -67,9 +66,8 @@ impl Ring<'_> {
             Word::LastWithWakeByte => return Atomic(None),
             Word::Head => &self.head,
             Word::Progress => &self.progress,
-            Word::Version => &self.version,
             Word::Record(position) => &self.slot(position).header[(position % RECORD / 8) as usize],
-            Word::Finished | Word::SentAt | Word::HasDoorbell => unreachable!("only lanes use it"),
+            _ => unreachable!("only lanes use it"),
         }))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use fastrand::Rng;
 use rsrust_lane::gate::Gate;
-use rsrust_lane::ring::{Commit, Memory, Receiver, Sender, Stamp, VERSION, Waking, Word};
+use rsrust_lane::ring::{Commit, Memory, Receiver, Sender, Stamp, Waking, Word};
 use rsrust_lane::{Next, TcpView};
 
 use crate::memory::Ring;
@@ -111,9 +111,8 @@ impl Run {
         assert_eq!({ self.sender }.is_drained(&self.ring), Ok(true));
     }
 
-    fn new(capacity: usize, version: u64, seed: u64) -> Self {
+    fn new(capacity: usize, seed: u64) -> Self {
         let ring = Ring::new(capacity);
-        ring.store(Word::Version, version);
         let (sender, receiver, tcp, view) = Default::default();
         let (rng, tcp_sent, sent, received) = (Rng::with_seed(seed), 0, 0, 0);
         let (reach, overtakings) = (0, 0);
@@ -150,7 +149,8 @@ impl Run {
 #[test]
 fn a_long_run_delivers_every_byte_in_order() {
     for capacity in [64, 4 << 10, 16 << 10, 64 << 10] {
-        let mut run = Run::new(capacity, 0, capacity as u64);
+        let mut run = Run::new(capacity, capacity as u64);
+        run.reach = capacity;
         run.steps(100_000);
         run.drain();
         assert!(
@@ -158,7 +158,6 @@ fn a_long_run_delivers_every_byte_in_order() {
             "the ring of {capacity} seldom wrapped"
         );
         assert_eq!(run.ring.load(Word::Start) > 0, capacity > 8 << 10, "only large rings restart");
-        assert_eq!(run.overtakings, 0, "a receiver of version 1 would reset the connection");
     }
 }
 
@@ -166,7 +165,7 @@ fn a_long_run_delivers_every_byte_in_order() {
 fn a_ring_grows_around_its_unread_records() {
     let mut overtakings = 0;
     for seed in 0..300 {
-        let mut run = Run::new(32 << 10, VERSION, seed);
+        let mut run = Run::new(32 << 10, seed);
         for reach in [8 << 10, 16 << 10, 32 << 10] {
             run.reach = reach;
             let count = run.rng.u32(..600);
@@ -181,7 +180,7 @@ fn a_ring_grows_around_its_unread_records() {
 
 #[test]
 fn light_traffic_does_not_grow_a_ring() {
-    let (mut run, reach) = (Run::new(1 << 20, VERSION, 0), 1 << 20);
+    let (mut run, reach) = (Run::new(1 << 20, 0), 1 << 20);
     run.ring.set_terms(Gate::ADMIT);
     assert!(run.sender.admitted(&run.ring));
     for sent in 1..10_000 {

@@ -21,7 +21,6 @@ pub fn ring(bytes: &[u8]) -> bool {
     let (mut sender, mut receiver, mut tcp) =
         (Sender::default(), Receiver::default(), TcpView::default());
     let mut accepted = false;
-    ring.store(Word::Version, (input.byte() % 4).into());
     ring.set_terms(Gate::ADMIT);
     while let Some(choice) = input.choice(8) {
         match choice {
@@ -114,7 +113,7 @@ pub fn resume(bytes: &[u8]) -> bool {
     if spoilt < token.len() {
         header[spoilt] ^= 1;
     }
-    let found = resume::examine(&header[..len], &token, received);
+    let found = resume::examine(&header[..len], &token, resume::Expected::Resume { received });
     let repeated = i128::from(received) - i128::from(position);
     let expected = match () {
         () if spoilt < token.len().min(len) => Some(Found::Plain),
@@ -131,7 +130,7 @@ pub fn greeting(bytes: &[u8]) -> bool {
     let decoded = Greeting::decode(bytes);
     assert_eq!(
         decoded.is_some(),
-        bytes.len() >= greeting::SIZE && greeting::VERSIONS.contains(&bytes[0])
+        bytes.len() >= greeting::SIZE && bytes[0] == rsrust_lane::VERSION
     );
     let Some(greeting) = decoded else { return false };
     assert_eq!(greeting.encode()[2..], bytes[2..greeting::SIZE]);

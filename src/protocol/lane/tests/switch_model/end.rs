@@ -100,7 +100,7 @@ impl End {
             Mark::Leave(_) => self.farewell = Some(mark),
             _ => {}
         }
-        self.inbound.handle_mark(position, Mark::decode(mark.encode())?)
+        self.inbound.handle_mark(position, Mark::decode(mark.encode())?).map(drop)
     }
 
     pub fn handle_acknowledgement(&mut self) {
@@ -167,9 +167,14 @@ impl End {
     fn find_resume(&mut self, incoming: &mut Pipe) -> Result<(), Corrupt> {
         if self.inbound.open_at().is_some_and(|offset| offset <= incoming.read) {
             let front: Vec<u8> = incoming.bytes.iter().copied().take(resume::HEADER).collect();
-            match resume::examine(&front, &TOKEN, self.inbound.received())? {
+            match resume::examine(
+                &front,
+                &TOKEN,
+                resume::Expected::Resume { received: self.inbound.received() },
+            )? {
                 Found::Partial if !front.is_empty() || incoming.ending.is_none() => return Ok(()),
                 Found::Partial | Found::Plain => {}
+                Found::Nonce(_) => unreachable!("none is expected"),
                 Found::Record { discard } => {
                     self.discard = discard;
                     self.dropped_repeats = discard > resume::HEADER as u64;

@@ -214,12 +214,18 @@ fn each_field_comes_from_the_first_rule_that_sets_it() {
 }
 
 #[test]
-fn a_rule_overrides_the_traffic_class_and_the_trust() {
-    let rules = "port=80 tos=0x6A trust_hosts=on; port=81 tos=auto";
+fn trust_hosts_is_accepted_and_changes_nothing() {
+    let rules = [("RSRUST_RULES", "port=80 trust_hosts=on"), ("RSRUST_TRUST_HOSTS", "on")];
+    let [with, without] = [good("trust_hosts = on", &rules), good("", &[])];
+    assert_eq!(to(&with, "10.0.0.2:80"), to(&without, "10.0.0.2:80"));
+}
+
+#[test]
+fn a_rule_overrides_the_traffic_class() {
+    let rules = "port=80 tos=0x6A; port=81 tos=auto";
     let settings = good("tos = 32", &[("RSRUST_RULES", rules)]);
     let policies = ["10.0.0.2:80", "10.0.0.2:81", "10.0.0.2:82"].map(|at| to(&settings, at));
     assert_eq!(policies.map(|policy| policy.tos), [Some(106), None, Some(32)]);
-    assert_eq!(policies.map(|policy| policy.trust_hosts), [true, false, false]);
 }
 
 #[test]

@@ -1,14 +1,19 @@
 //! Where a connection's stream stands, on TCP and on its lane.
 
+mod probing;
+mod records;
+
 use std::ffi::c_int;
 use std::os::fd::RawFd;
 
+use rsrust_lane::TcpView;
 use rsrust_lane::ring::{Receiver, Sender};
-use rsrust_lane::{Corrupt, Next, TcpView};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Counts, Errno, Os, Result};
 use rsrust_status::{Reason, Role};
 
+use crate::challenge::Challenge;
+use crate::identity::Identity;
 use crate::options::{Blocking, Bounds, OptionsSeen, Overridden};
 use crate::resume::AwaitedResume;
 
@@ -59,7 +64,10 @@ pub struct StreamState {
     /// The lane takes no new bytes, and ends once it has been read.
     pub(crate) retiring: Option<Reason>,
     pub(crate) ring: RingState,
-    /// The TCP offset at which a resume record may come.
+    pub(crate) identity: Identity,
+    /// Until both ends are sure of the lane, and no nonce can come.
+    pub(crate) challenge: Option<Challenge>,
+    /// The TCP offset at which a resume record or a nonce record may come.
     pub(crate) resume: Option<(u64, AwaitedResume)>,
     /// When a send must next put a byte on TCP.
     pub(crate) heartbeat_due: Nanos,
@@ -99,6 +107,7 @@ impl StreamState {
     /// The descriptor has come to name another TCP connection, whose counts are still to be taken.
     pub fn start_over(&mut self, role: Role) {
         (self.role, self.tcp, self.tcp_sent) = (Some(role), TcpView::default(), 0);
+        self.identity = Identity::default();
     }
 
     /// Whether it is open both ways, with no lane, and no thread is inside a real receive or send.
@@ -114,6 +123,23 @@ impl StreamState {
     #[inline]
     pub fn tcp_sent(&self) -> u64 {
         self.tcp_sent
+    }
+
+    #[inline]
+    pub fn identity(&mut self) -> &mut Identity {
+        &mut self.identity
+    }
+
+    /// Whether the lane's peer is known to hold the other end of the connection.
+    #[inline]
+    pub fn is_proven(&self) -> bool {
+        self.challenge.as_ref().is_none_or(|challenge| challenge.is_sure)
+    }
+
+    /// Whether the challenge lets the lane carry our bytes.
+    #[inline]
+    pub(crate) fn may_use_lane(&self) -> bool {
+        self.challenge.as_ref().is_none_or(|challenge| challenge.may_send)
     }
 
     /// Whether any process has a lane for the connection.
@@ -321,43 +347,5 @@ impl StreamState {
     /// The SYN and FIN that the kernel counts among what was written.
     fn flags_sent(&self) -> i64 {
         i64::from(self.role == Some(Role::Client)) + i64::from(self.write_shut)
-    }
-
-    pub fn is_amid_resume(&self) -> bool {
-        self.resume.is_some_and(|(_, awaited)| awaited.is_under_way())
-    }
-
-    /// Whether the next TCP bytes may not be the program's.
-    #[inline]
-    pub fn is_at_resume(&self) -> bool {
-        self.resume.is_some_and(|(offset, _)| offset <= self.tcp.read)
-    }
-
-    /// For a relay, which has been given all that precedes it.
-    pub(crate) fn take_resume(&mut self) -> Option<AwaitedResume> {
-        self.resume.take().map(|(_, awaited)| awaited)
-    }
-
-    /// Keeps a reader at `at` from taking a resume record for data.
-    #[inline]
-    pub(crate) fn stop_at_resume(&self, next: Next, at: TcpView) -> Next {
-        match (next, &self.resume) {
-            (Next::Tcp(waiting), Some((offset, _))) => match offset.saturating_sub(at.read) {
-                0 => Next::Nothing,
-                before => Next::Tcp(waiting.min(before)),
-            },
-            _ => next,
-        }
-    }
-
-    pub(crate) fn look_for_resume<O: Os>(&mut self) -> std::result::Result<(), Corrupt> {
-        let read = &mut self.tcp.read;
-        let Some((_, awaited)) = self.resume.as_mut().filter(|(offset, _)| offset <= read) else {
-            return Ok(());
-        };
-        let searched = awaited.advance::<O>(self.fd, read)?;
-        self.resume.take_if(|(_, awaited)| awaited.is_done());
-        searched.unwrap_or_else(|errno| self.keep_error(errno));
-        Ok(())
     }
 }

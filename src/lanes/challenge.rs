@@ -1,0 +1,100 @@
+//! A new lane carries nothing until its peer is shown to hold the other end of the TCP connection.
+//!
+//! A sender puts a *nonce record* on TCP, in front of some of the program's bytes. Its token convinces
+//! the receiver, whose echo of the nonce on the lane convinces the sender.
+
+use std::net::SocketAddr;
+
+use rsrust_lane::resume::{self, HEADER, NONCE_BITS, Token};
+use rsrust_os::{Os, Segment};
+use rsrust_proof::Tokens;
+
+/// Plain data, so that forked relatives can share it.
+#[derive(Clone, Copy)]
+pub struct Challenge {
+    /// What the peer's record begins with.
+    pub expected: Token,
+    pub grounds: Grounds,
+    pub is_sure: bool,
+    /// Ours, until it is echoed.
+    pub sent: Option<u64>,
+    /// The peer's.
+    pub heard: Option<u64>,
+    /// The lane may carry our bytes.
+    pub may_send: bool,
+}
+
+/// Why the lane's peer is worth a record. One that nobody expects would spoil the stream.
+#[derive(Clone, Copy)]
+pub enum Grounds {
+    /// It knows the client's initial sequence number. Our record begins with this token.
+    Handshake(Token),
+    /// The kernel says that it owns the socket which our packets reach, if they leave so addressed.
+    Owner {
+        addresses: [SocketAddr; 2],
+        /// Its user is ours or root, so its word is enough.
+        is_trusted: bool,
+        evidence: Evidence,
+    },
+}
+
+/// What shows how our packets are addressed once they have passed NAT.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Evidence {
+    None,
+    /// The timestamp that the peer says it saw in our SYN.
+    Hearsay,
+    /// A probe, or the absence of connection tracking.
+    Own,
+    /// A probe shows that they go to another socket.
+    Contrary,
+}
+
+impl Challenge {
+    pub fn new(expected: Token, grounds: Grounds) -> Self {
+        let is_sure = matches!(
+            grounds,
+            Grounds::Owner { evidence: Evidence::Own, .. }
+                | Grounds::Owner { evidence: Evidence::Hearsay, is_trusted: true, .. }
+        );
+        Self { expected, grounds, is_sure, sent: None, heard: None, may_send: false }
+    }
+
+    pub fn after_handshake(Tokens { own, peers }: Tokens) -> Self {
+        Self::new(peers, Grounds::Handshake(own))
+    }
+
+    /// One record convinces both ends.
+    pub fn has_no_nonce(&self) -> bool {
+        self.sent.is_none() && self.heard.is_none()
+    }
+
+    /// A new nonce, and its record.
+    pub fn draw<O: Os>(token: &Token) -> Option<(u64, [u8; HEADER])> {
+        let mut random = [0; 8];
+        O::random(&mut random).ok()?;
+        let nonce = u64::from_ne_bytes(random) >> (u64::BITS - NONCE_BITS);
+        Some((nonce, resume::nonce_record(token, nonce)))
+    }
+
+    pub fn hear(&mut self, nonce: u64) {
+        (self.heard, self.is_sure) = (Some(nonce), true);
+    }
+
+    /// Returns false if it is wrong. The peer must then get no second guess.
+    #[must_use]
+    pub fn check_echo(&mut self, nonce: u64) -> bool {
+        let is_right = self.sent.take_if(|sent| *sent == nonce).is_some();
+        self.is_sure |= is_right;
+        is_right
+    }
+
+    /// A probe's packet has come back.
+    pub fn see(&mut self, segment: Segment) {
+        if let Grounds::Owner { addresses, evidence, .. } = &mut self.grounds {
+            let plain = |address: SocketAddr| (address.ip(), address.port());
+            let fits = addresses.map(plain) == [segment.source, segment.destination].map(plain);
+            *evidence = if fits { Evidence::Own } else { Evidence::Contrary };
+        }
+    }
+}

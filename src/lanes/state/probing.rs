@@ -1,0 +1,73 @@
+//! Sends probes, and keeps their packets from the program's sight.
+
+use std::ffi::c_int;
+
+use libc::POLLERR;
+use rsrust_os::{Buffers, Os};
+
+use super::StreamState;
+
+impl StreamState {
+    #[inline]
+    pub fn wants_probe(&self) -> bool {
+        self.identity.wants_probe() && self.is_open_for_sending()
+    }
+
+    /// Sends some of the next bytes as a probe, if one can be had now. Returns how many.
+    pub fn probe<O: Os>(&mut self, from: &mut Buffers<'_>, flags: c_int) -> usize {
+        if self.is_probing::<O>() || !self.wants_probe() {
+            return 0;
+        }
+        let sent = self.identity.probe::<O>((self.fd, self.tcp_sent), from, flags);
+        let sent = sent.inspect_err(|errno| self.keep_error(*errno)).unwrap_or(0);
+        self.tcp_sent += sent as u64;
+        from.advance(sent);
+        self.collect_looped::<O>();
+        sent
+    }
+
+    /// Whether a packet may yet come back, so that the kernel's POLLERR cannot be believed.
+    #[inline]
+    pub fn is_probing<O: Os>(&mut self) -> bool {
+        self.collect_looped::<O>();
+        self.identity.is_probing()
+    }
+
+    #[inline]
+    pub fn collect_looped<O: Os>(&mut self) {
+        if let (true, Some(role)) = (self.identity.is_probing(), self.role) {
+            O::on_spare_stack(|| {
+                let segment = self.identity.collect::<O>(self.fd, role, self.tcp_sent);
+                if let Some((challenge, segment)) = self.challenge.as_mut().zip(segment) {
+                    challenge.see(segment);
+                }
+            });
+        }
+    }
+
+    /// The socket's error queue is the program's from now on.
+    pub fn give_up_probing<O: Os>(&mut self) {
+        self.collect_looped::<O>();
+        self.identity.give_up_probing();
+    }
+
+    /// The kernel's events for the socket, less a POLLERR that only a looped packet caused.
+    #[inline]
+    pub fn true_events<O: Os>(&mut self, events: i16) -> i16 {
+        if events & POLLERR == 0 || !self.identity.has_probed() {
+            return events;
+        }
+        // The packet may come back again between the two steps, though hardly twice.
+        let mut shows_error = || {
+            self.collect_looped::<O>();
+            O::poll_now(self.fd, 0) & POLLERR != 0
+        };
+        if (0..3).all(|_| shows_error()) { events } else { events & !POLLERR }
+    }
+
+    /// Those of `events`, and of the ones that are always reported, which hold now.
+    #[inline]
+    pub fn poll<O: Os>(&mut self, events: i16) -> i16 {
+        self.true_events::<O>(O::poll_now(self.fd, events))
+    }
+}

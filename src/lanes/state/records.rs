@@ -1,0 +1,80 @@
+//! Keeps a reader from taking a resume record or a nonce record for the program's bytes.
+
+use rsrust_lane::resume::{Expected, HEADER};
+use rsrust_lane::{Corrupt, Next, TcpView};
+use rsrust_os::Os;
+
+use super::StreamState;
+use crate::resume::AwaitedResume;
+
+impl StreamState {
+    pub fn is_amid_resume(&self) -> bool {
+        self.resume.is_some_and(|(_, awaited)| awaited.is_under_way())
+    }
+
+    /// Whether the next TCP bytes may not be the program's.
+    #[inline]
+    pub fn is_at_resume(&self) -> bool {
+        self.resume.is_some_and(|(offset, _)| offset <= self.tcp.read)
+    }
+
+    /// For a relay, which has been given all that precedes it.
+    pub(crate) fn take_resume(&mut self) -> Option<AwaitedResume> {
+        self.resume.take().map(|(_, awaited)| awaited)
+    }
+
+    /// The peer says where its nonce record may be, or with `None` that it has sent none after all.
+    pub(crate) fn expect_nonce(&mut self, offset: Option<u64>) {
+        let Some(challenge) = self.challenge.filter(|it| it.heard.is_none()) else { return };
+        let offset = offset.filter(|offset| *offset >= self.tcp.read);
+        let is_news = |(old, awaited): (u64, AwaitedResume)| {
+            awaited.is_for_nonce() && !awaited.is_under_way() && Some(old) != offset
+        };
+        if self.resume.is_none_or(is_news) {
+            self.resume =
+                offset.map(|at| (at, AwaitedResume::new(challenge.expected, Expected::Nonce)));
+        }
+    }
+
+    /// Stops a reader that is `at` a record.
+    #[inline]
+    pub(crate) fn stop_at_resume(&self, next: Next, at: TcpView) -> Next {
+        match (next, &self.resume) {
+            (Next::Tcp(waiting), Some((offset, _))) => match offset.saturating_sub(at.read) {
+                0 => Next::Nothing,
+                before => Next::Tcp(waiting.min(before)),
+            },
+            _ => next,
+        }
+    }
+
+    /// For a peek that has been stopped `at` a record: the TCP bytes that lie behind it. No lane
+    /// bytes follow a record that is still unread.
+    pub fn peek_past_record<O: Os>(&self, at: TcpView) -> Option<TcpView> {
+        let is_ahead = |(offset, _): &(u64, _)| *offset == at.read && *offset > self.tcp.read;
+        let (offset, awaited) = self.resume.filter(is_ahead)?;
+        let (before, mut front) = ((offset - self.tcp.read) as usize, Vec::new());
+        front.try_reserve_exact(before + HEADER).ok()?;
+        front.resize(before + HEADER, 0);
+        let len = O::peek(self.fd, &mut front).ok()?;
+        let skip = awaited.skip_in(front.get(before..len)?)?;
+        let waiting = O::waiting(self.fd, i32::MAX as usize).ok()?;
+        Some(TcpView { read: offset + skip, known: self.tcp.read + waiting as u64 })
+    }
+
+    pub(crate) fn look_for_resume<O: Os>(&mut self) -> Result<(), Corrupt> {
+        let read = &mut self.tcp.read;
+        let Some((_, awaited)) = self.resume.as_mut().filter(|(offset, _)| offset <= read) else {
+            return Ok(());
+        };
+        let searched = awaited.advance::<O>(self.fd, read)?;
+        let done = self.resume.take_if(|(_, awaited)| awaited.is_done());
+        if let Some((challenge, nonce)) =
+            self.challenge.as_mut().zip(done.and_then(|it| it.1.nonce()))
+        {
+            challenge.hear(nonce);
+        }
+        searched.unwrap_or_else(|errno| self.keep_error(errno));
+        Ok(())
+    }
+}
