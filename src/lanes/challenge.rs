@@ -16,8 +16,9 @@ pub struct Challenge {
     pub expected: Token,
     pub grounds: Grounds,
     pub is_sure: bool,
-    /// Ours, until it is echoed.
+    /// Our nonce. A lane has only one.
     pub sent: Option<u64>,
+    pub is_echoed: bool,
     /// The peer's.
     pub heard: Option<u64>,
     /// The lane may carry our bytes.
@@ -57,7 +58,15 @@ impl Challenge {
             Grounds::Owner { evidence: Evidence::Own, .. }
                 | Grounds::Owner { evidence: Evidence::Hearsay, is_trusted: true, .. }
         );
-        Self { expected, grounds, is_sure, sent: None, heard: None, may_send: false }
+        Self {
+            expected,
+            grounds,
+            is_sure,
+            sent: None,
+            is_echoed: false,
+            heard: None,
+            may_send: false,
+        }
     }
 
     pub fn after_handshake(Tokens { own, peers }: Tokens) -> Self {
@@ -67,6 +76,10 @@ impl Challenge {
     /// One record convinces both ends.
     pub fn has_no_nonce(&self) -> bool {
         self.sent.is_none() && self.heard.is_none()
+    }
+
+    pub fn awaits_echo(&self) -> bool {
+        self.sent.is_some() && !self.is_echoed
     }
 
     /// A new nonce, and its record.
@@ -84,7 +97,8 @@ impl Challenge {
     /// Returns false if it is wrong. The peer must then get no second guess.
     #[must_use]
     pub fn check_echo(&mut self, nonce: u64) -> bool {
-        let is_right = self.sent.take_if(|sent| *sent == nonce).is_some();
+        let is_right = self.sent == Some(nonce);
+        self.is_echoed |= is_right;
         self.is_sure |= is_right;
         is_right
     }

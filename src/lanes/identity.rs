@@ -41,17 +41,16 @@ pub struct Identity {
     wants_probe: bool,
     /// Until its bytes are acknowledged, its packet may come back again.
     probe: Option<Probe>,
-    has_probed: bool,
+    /// When we last took a packet that had come back.
+    looped_at: Option<Nanos>,
     misses: u8,
 }
 
 #[derive(Clone, Copy)]
 struct Probe {
-    /// The TCP offset at which it ends.
-    end: u64,
-    /// The kernel's counts of the sequence numbers that had been written then, and received before.
-    written: u32,
-    received: u32,
+    /// The kernel's counts of the sequence numbers that had been written with it, and received before.
+    written: i64,
+    received: i64,
     is_answered: bool,
 }
 
@@ -126,9 +125,15 @@ impl Identity {
         self.probe.is_some()
     }
 
+    /// Whether a packet may have come back since `time`.
     #[inline]
-    pub(crate) fn has_probed(&self) -> bool {
-        self.has_probed
+    pub fn has_probed_since(&self, time: Nanos) -> bool {
+        self.is_probing() || self.looped_at.is_some_and(|looped_at| looped_at >= time)
+    }
+
+    /// Call before [`Self::probe`]. If that is cut short, a packet may come back at any time.
+    pub fn prepare_probe(&mut self) {
+        self.probe = Some(Probe { written: i64::MAX, received: 0, is_answered: true });
     }
 
     /// The socket's error queue is the program's from now on.
@@ -136,39 +141,44 @@ impl Identity {
         (self.probe, self.misses) = (None, MISSES);
     }
 
-    /// Sends some of the next bytes, at TCP offset `offset`, as a probe. Sends none unless their
-    /// packet is likely to leave, and so to come back, before this returns.
+    /// Sends some of the next bytes as a probe. Sends none unless their packet is likely to leave,
+    /// and so to come back, before this returns.
     pub(crate) fn probe<O: Os>(
         &mut self,
-        (fd, offset): (RawFd, u64),
+        fd: RawFd,
         from: &Buffers<'_>,
         flags: c_int,
     ) -> Result<usize> {
+        self.probe = None;
         if O::int_option(fd, libc::SOL_SOCKET, libc::SO_TIMESTAMPING) != 0 {
             self.give_up_probing();
             return Ok(0);
-        } else if O::queued(fd, Queue::Unsent) != Ok(0) || !O::has_send_room(fd) {
+        }
+        let len = piece::<O>(fd, from.left());
+        if O::queued(fd, Queue::Unsent) != Ok(0)
+            || O::send_window(fd) < len
+            || !O::has_send_room(fd)
+        {
             return Ok(0);
         }
         let counts = O::counts(fd).ok().filter(|it| it.written.start() == it.written.end());
         let Some(counts) = counts else { return Ok(0) };
-        let sent = O::send_looped(fd, from, piece::<O>(fd, from.left()), flags)?;
-        let (written, received) =
-            ((counts.written.start() + sent as i64) as u32, counts.received as u32);
-        self.probe =
-            Some(Probe { end: offset + sent as u64, written, received, is_answered: false });
-        (self.wants_probe, self.has_probed) = (false, true);
+        let sent = O::send_looped(fd, from, len, flags)?;
+        let written = counts.written.start() + sent as i64;
+        self.probe = Some(Probe { written, received: counts.received, is_answered: false });
+        self.wants_probe = false;
         Ok(sent)
     }
 
-    /// Takes the packets that have come back, of `sent` bytes so far. Returns the probe's first.
-    pub(crate) fn collect<O: Os>(&mut self, fd: RawFd, role: Role, sent: u64) -> Option<Segment> {
+    /// Takes the packets that have come back. Returns the probe's first.
+    pub(crate) fn collect<O: Os>(&mut self, fd: RawFd, role: Role) -> Option<Segment> {
         let mut probe = self.probe.take()?;
         // Asked first: a packet that has been acknowledged is not transmitted again.
-        let unacknowledged = O::queued(fd, Queue::Unacknowledged).unwrap_or(0) as u64;
+        let is_acknowledged = O::acknowledged(fd).is_none_or(|count| count >= probe.written);
         // A packet comes back from each interface that it passes, and the first is the plainest.
         let first = O::take_looped(fd).ok().map(|first| {
             while O::take_looped(fd).is_ok() {}
+            self.looped_at = Some(O::now());
             first
         });
         let segment = first.flatten().filter(|_| !probe.is_answered);
@@ -177,7 +187,7 @@ impl Identity {
             self.sequence_number =
                 self.sequence_number.or_else(|| probe.solve::<O>(fd, role, segment));
         }
-        if probe.end + unacknowledged > sent {
+        if !is_acknowledged {
             self.probe = Some(probe);
         } else if !probe.is_answered {
             self.misses += 1;
@@ -195,12 +205,13 @@ impl Probe {
                 segment
                     .sequence_number
                     .wrapping_add(segment.payload_len)
-                    .wrapping_sub(self.written),
+                    .wrapping_sub(self.written as u32),
             );
         }
         // Unless nothing has arrived meanwhile, we cannot tell how much the packet acknowledged.
-        let is_steady = O::counts(fd).is_ok_and(|counts| counts.received as u32 == self.received);
-        is_steady.then(|| segment.acknowledgement.wrapping_sub(self.received).wrapping_sub(1))
+        let is_steady = O::counts(fd).is_ok_and(|counts| counts.received == self.received);
+        is_steady
+            .then(|| segment.acknowledgement.wrapping_sub(self.received as u32).wrapping_sub(1))
     }
 }
 

@@ -55,7 +55,7 @@ pub(crate) fn ask_kernel_alone<O: Os>(
     span: Nanos,
     real: Real<'_>,
 ) -> ControlFlow<Result<usize>, Nanos> {
-    let (mut sockets, probes) = (Sockets::new(), registry.context().probes());
+    let (mut sockets, start) = (Sockets::new(), O::now());
     for (index, entry) in (0..).zip(&*entries) {
         let Some(id) = find_socket(registry, entry) else { continue };
         let watch = sockets.try_reserve(1).ok();
@@ -69,13 +69,18 @@ pub(crate) fn ask_kernel_alone<O: Os>(
             }
         }
     }
-    let deadline = if span == 0 || span == NEVER { span } else { O::after(span) };
     let answer = O::outside(&|| unwatch(registry, &sockets, |_| true), || real(entries));
     unwatch(registry, &sockets, |_| false);
-    match answer {
-        // Another thread's probe may have shown as an error.
-        Ok(1..) if registry.context().probes() != probes => Continue(O::until(deadline)),
-        _ => Break(answer),
+    let has_probed = |entry: &pollfd| {
+        let id =
+            (entry.revents & POLLERR != 0).then(|| registry.table().socket(entry.fd)).flatten();
+        let conn = id.and_then(|id| registry.lock_if_mature(id));
+        conn.is_some_and(|mut conn| conn.socket().state().has_probed_since(start))
+    };
+    // Another thread's or a relative's probe may have shown as an error.
+    match answer.is_ok() && entries.iter().any(has_probed) {
+        true => Continue(O::until(start.saturating_add(span))),
+        false => Break(answer),
     }
 }
 

@@ -30,6 +30,11 @@ impl Sets<'_> {
         self.entries().any(|entry| chosen(entry.fd))
     }
 
+    fn has(&self, fd: RawFd) -> bool {
+        let (word, bit) = (fd as usize / BITS, fd as usize % BITS);
+        self.words.iter().any(|set| set.get(word).is_some_and(|bits| bits.get() >> bit & 1 != 0))
+    }
+
     fn entries(&self) -> impl Iterator<Item = pollfd> {
         (0..self.count.div_ceil(BITS)).flat_map(move |word| {
             let bits = self.words.map(|set| set.get(word).map_or(0, Cell::get));
@@ -73,7 +78,13 @@ fn wait<O: Os>(
     let mut entries = Vec::new();
     entries.try_reserve(sets.entries().count()).or(Err(Errno::NOMEM))?;
     entries.extend(sets.entries());
-    let span = match poll::ask_kernel_alone(caller, &mut entries, span, &|_| real()) {
+    // The sets do not say why a socket is ready, so it may be for an error.
+    let real = |entries: &mut [pollfd]| {
+        real().inspect(|_| {
+            entries.iter_mut().filter(|it| sets.has(it.fd)).for_each(|it| it.revents = POLLERR)
+        })
+    };
+    let span = match poll::ask_kernel_alone(caller, &mut entries, span, &real) {
         Break(answer) => return answer,
         Continue(span) => span,
     };

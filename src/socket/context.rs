@@ -24,7 +24,6 @@ pub struct Context<O: Os> {
     has_lent_memory: AtomicBool,
     /// A listener does not keep SYNs for us, as one for MPTCP cannot.
     lacks_syns: AtomicBool,
-    probes: AtomicU32,
     /// An exec has begun. If we are still here at this time, it failed.
     exec_until: AtomicU64,
     /// A child of vfork has yet to exec or exit. After this time, it has done so unseen.
@@ -49,7 +48,6 @@ impl<O: Os> Context<O> {
             forks: AtomicU32::new(0),
             has_lent_memory: AtomicBool::new(false),
             lacks_syns: AtomicBool::new(parent.is_some_and(|it| it.lacks_syns.load(Relaxed))),
-            probes: AtomicU32::new(0),
             exec_until: AtomicU64::new(0),
             vfork_until: AtomicU64::new(0),
             discouraged_until: AtomicU64::new(0),
@@ -102,16 +100,6 @@ impl<O: Os> Context<O> {
             && O::on_spare_stack(|| {
                 O::peer_address(fd).is_ok_and(|peer| !peer.ip().to_canonical().is_loopback())
             })
-    }
-
-    pub(crate) fn note_probe(&self) {
-        self.probes.fetch_add(1, SeqCst);
-    }
-
-    /// A number that changes before each probe. A wait that saw it change may have been woken in vain.
-    #[inline]
-    pub fn probes(&self) -> u32 {
-        self.probes.load(SeqCst)
     }
 
     pub fn note_vfork(&self) {

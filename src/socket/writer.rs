@@ -136,14 +136,19 @@ impl<O: Os> Writer<'_, O> {
     }
 
     /// Sends some of the bytes on TCP, as a probe or behind a nonce, and does not wait. The lane must
-    /// have yielded to TCP. Returns whether it sent any.
+    /// have yielded to TCP. Returns false if it has sent none, and the lane still yields.
     #[cold]
     pub fn send_for_proof(&mut self, from: &mut Buffers<'_>, flags: c_int) -> bool {
         O::on_spare_stack(|| {
             let sent = if self.owes_nonce() {
                 self.stream.step(|lane, state| lane.send_nonce(state, from)).unwrap_or(0)
             } else {
-                self.probe(from, flags)
+                self.stream.common.stream.identity().prepare_probe();
+                self.announce_probe();
+                if !self.stream.save() {
+                    return true;
+                }
+                self.stream.common.stream.probe::<O>(from, flags)
             };
             self.stream.step(|lane, state| lane.announce(state));
             self.stream.report.sent(Path::Tcp, sent);
@@ -152,14 +157,11 @@ impl<O: Os> Writer<'_, O> {
         })
     }
 
-    fn probe(&mut self, from: &mut Buffers<'_>, flags: c_int) -> usize {
-        self.stream.context.note_probe();
-        self.stream.step(|lane, state| {
-            let mut sending = *state;
-            sending.begin_raw_write();
-            lane.announce(&sending);
-        });
-        self.stream.common.stream.probe::<O>(from, flags)
+    /// The peer must not take our count of TCP's bytes for exact meanwhile.
+    fn announce_probe(&mut self) {
+        let mut sending = *self.stream.state();
+        sending.begin_raw_write();
+        self.stream.step(|lane, _| lane.announce(&sending));
     }
 
     /// The sender is going to wait for the lane, and not for TCP.

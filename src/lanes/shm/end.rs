@@ -275,6 +275,7 @@ impl<O: Os> End<O> {
         let (ring, mut sender) = (self.incoming(), Sender::default());
         ring.set_terms(Gate::ADMIT);
         sender.admitted(&ring);
+        while sender.grow(&ring, usize::MAX) {}
         for &(tcp_offset, bytes) in runs {
             let span = sender.reserve(&ring, bytes.len(), || 0).ok()?;
             let span = span.filter(|span| span.len == bytes.len())?;

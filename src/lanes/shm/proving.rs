@@ -70,7 +70,7 @@ impl<O: Os> ShmLane<O> {
             return Err(OTHER_VERSION);
         }
         let (peer, echo) = (self.peers_standing(), self.end.incoming().load(Word::Echo));
-        if challenge.sent.is_some() && echo != 0 && !challenge.check_echo(echo - 1) {
+        if challenge.awaits_echo() && echo != 0 && !challenge.check_echo(echo - 1) {
             return Err(UNTRUSTED);
         }
         if let Grounds::Owner { is_trusted, evidence, .. } = challenge.grounds {
@@ -85,7 +85,7 @@ impl<O: Os> ShmLane<O> {
             }
         }
         challenge.may_send =
-            challenge.is_sure && challenge.sent.is_none() && peer.has_any(Standing::SURE);
+            challenge.is_sure && !challenge.awaits_echo() && peer.has_any(Standing::SURE);
 
         let stated = Standing(self.end.outgoing().load(Word::Standing));
         let has_echoed = challenge.heard.is_none() || self.end.outgoing().load(Word::Echo) != 0;

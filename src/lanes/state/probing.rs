@@ -2,23 +2,29 @@
 
 use std::ffi::c_int;
 
-use libc::POLLERR;
+use libc::{POLLERR, POLLHUP};
+use rsrust_os::time::{Nanos, SECOND};
 use rsrust_os::{Buffers, Os};
 
 use super::StreamState;
 
+/// Long enough for a lost packet to be sent again.
+const ACKNOWLEDGEMENT: Nanos = SECOND;
+
 impl StreamState {
     #[inline]
     pub fn wants_probe(&self) -> bool {
-        self.identity.wants_probe() && self.is_open_for_sending()
+        self.identity.wants_probe() && !self.identity.is_probing() && self.is_open_for_sending()
+    }
+
+    #[inline]
+    pub fn has_probed_since(&self, time: Nanos) -> bool {
+        self.identity.has_probed_since(time)
     }
 
     /// Sends some of the next bytes as a probe, if one can be had now. Returns how many.
     pub fn probe<O: Os>(&mut self, from: &mut Buffers<'_>, flags: c_int) -> usize {
-        if self.is_probing::<O>() || !self.wants_probe() {
-            return 0;
-        }
-        let sent = self.identity.probe::<O>((self.fd, self.tcp_sent), from, flags);
+        let sent = self.identity.probe::<O>(self.fd, from, flags);
         let sent = sent.inspect_err(|errno| self.keep_error(*errno)).unwrap_or(0);
         self.tcp_sent += sent as u64;
         from.advance(sent);
@@ -37,7 +43,7 @@ impl StreamState {
     pub fn collect_looped<O: Os>(&mut self) {
         if let (true, Some(role)) = (self.identity.is_probing(), self.role) {
             O::on_spare_stack(|| {
-                let segment = self.identity.collect::<O>(self.fd, role, self.tcp_sent);
+                let segment = self.identity.collect::<O>(self.fd, role);
                 if let Some((challenge, segment)) = self.challenge.as_mut().zip(segment) {
                     challenge.see(segment);
                 }
@@ -45,16 +51,25 @@ impl StreamState {
         }
     }
 
+    /// Waits for the acknowledgement of a probe, as nobody may be left to take its packet.
+    pub fn finish_probing<O: Os>(&mut self) {
+        if self.identity.is_probing() {
+            O::wait_until(ACKNOWLEDGEMENT, || {
+                !self.is_probing::<O>() || O::poll_now(self.fd, 0) & POLLHUP != 0
+            });
+        }
+    }
+
     /// The socket's error queue is the program's from now on.
     pub fn give_up_probing<O: Os>(&mut self) {
-        self.collect_looped::<O>();
+        self.finish_probing::<O>();
         self.identity.give_up_probing();
     }
 
     /// The kernel's events for the socket, less a POLLERR that only a looped packet caused.
     #[inline]
     pub fn true_events<O: Os>(&mut self, events: i16) -> i16 {
-        if events & POLLERR == 0 || !self.identity.has_probed() {
+        if events & POLLERR == 0 || !self.has_probed_since(0) {
             return events;
         }
         // The packet may come back again between the two steps, though hardly twice.

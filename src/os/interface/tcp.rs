@@ -45,6 +45,8 @@ pub trait Tcp: Descriptors {
     }
     /// Whether the kernel would take a short send whole.
     fn has_send_room(fd: RawFd) -> bool;
+    /// How many more bytes the peer's window has room for; all, if the kernel does not say.
+    fn send_window(fd: RawFd) -> usize;
     /// Runs `withdraw`, which makes a stopped relative's [`Self::put_if`] no longer due, and cancels
     /// one that is past asking. Returns false, having done nothing, where that cannot be done.
     fn cancel_put(_relative: i32, _withdraw: impl FnOnce()) -> bool {
@@ -75,6 +77,9 @@ pub trait Tcp: Descriptors {
 
     fn queued(fd: RawFd, queue: Queue) -> Result<usize>;
     fn counts(fd: RawFd) -> Result<Counts>;
+    /// How many of the sequence numbers written the peer has acknowledged. `None` once the connection
+    /// has ended, so that nothing is sent again.
+    fn acknowledged(fd: RawFd) -> Option<i64>;
 
     /// Which end of an established connection this is. `None` if the kernel cannot tell.
     fn established_as(fd: RawFd) -> Option<Role>;

@@ -15,7 +15,8 @@ use super::{Linux, blocking, pending_put};
 use crate::time::{MICROSECOND, NEVER, Nanos, SECOND};
 use crate::{Buffers, Counts, Descriptors, Errno, Queue, Result, Tcp, Waits};
 
-/// `tcpi_bytes_acked` and `tcpi_bytes_received`, as 64-bit words of `struct tcp_info`.
+/// `tcpi_state`, `tcpi_bytes_acked` and `tcpi_bytes_received`, as 64-bit words of `struct tcp_info`.
+const STATE: usize = 0;
 const ACKED: usize = 15;
 const RECEIVED: usize = 16;
 
@@ -71,6 +72,14 @@ impl Tcp for Linux {
             0 => has_free_memory(),
             events => events == libc::POLLOUT,
         }
+    }
+
+    fn send_window(fd: RawFd) -> usize {
+        // `tcpi_snd_wnd`, as a 32-bit word of `struct tcp_info`. It came with Linux 5.4.
+        const WINDOW: usize = 57;
+        let info = get_over::<c_int, { WINDOW + 1 }>(fd, IPPROTO_TCP, libc::TCP_INFO, -1);
+        let window = info.map_or(0, |info| info[WINDOW].cast_unsigned() as usize);
+        window.saturating_sub(Self::queued(fd, Queue::Unacknowledged).unwrap_or(0))
     }
 
     fn cancel_put(relative: i32, withdraw: impl FnOnce()) -> bool {
@@ -152,10 +161,15 @@ impl Tcp for Linux {
         })
     }
 
+    fn acknowledged(fd: RawFd) -> Option<i64> {
+        const CLOSED: u8 = 7;
+        let info = get::<i64, { ACKED + 1 }>(fd, IPPROTO_TCP, libc::TCP_INFO).ok()?;
+        (info[STATE].to_ne_bytes()[0] != CLOSED).then_some(info[ACKED])
+    }
+
     /// The kernel counts a client's SYN among the bytes acknowledged, but not among those sent.
     fn established_as(fd: RawFd) -> Option<Role> {
         // More words of `struct tcp_info`, of which the last two came with Linux 4.19.
-        const STATE: usize = 0;
         const UNSENT: usize = 18;
         const SENT: usize = 25;
         const SENT_AGAIN: usize = 26;
@@ -269,7 +283,17 @@ impl Plain for c_int {}
 impl Plain for i64 {}
 
 fn get<T: Plain, const N: usize>(fd: RawFd, level: c_int, name: c_int) -> Result<[T; N]> {
-    let mut value = [T::default(); N];
+    get_over(fd, level, name, T::default())
+}
+
+/// Words that the kernel does not fill in keep the value `absent`.
+fn get_over<T: Plain, const N: usize>(
+    fd: RawFd,
+    level: c_int,
+    name: c_int,
+    absent: T,
+) -> Result<[T; N]> {
+    let mut value = [absent; N];
     let mut len = size_of_val(&value) as libc::socklen_t;
     let args = [
         fd as usize,

@@ -19,6 +19,8 @@ use crate::spin::Turn;
 /// this long for each.
 const CROWD: usize = 512;
 const NAP: Nanos = 50;
+/// How long an event may take from the kernel to us.
+const JUST_NOW: Nanos = 100 * MILLISECOND;
 
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
@@ -338,6 +340,8 @@ impl<O: Os> Wait<'_, O> {
                         events = it.correct(events, round);
                     }
                 });
+            } else if events & (libc::EPOLLERR | libc::EPOLLHUP) as u32 == libc::EPOLLERR as u32 {
+                events = self.hide_probes(data, events, round.time);
             }
             if events != 0 {
                 self.out[kept] = epoll_event { events, u64: data };
@@ -346,6 +350,21 @@ impl<O: Os> Wait<'_, O> {
             }
         }
         kept
+    }
+
+    /// Several files have this data, so an error is put down to any of them that has just probed.
+    #[cold]
+    fn hide_probes(&self, data: u64, mut events: u32, now: Nanos) -> u32 {
+        for mut conn in
+            self.set.members().into_iter().filter_map(|id| self.registry.claim_if_mature(id))
+        {
+            conn.each_in(self.set, |it| {
+                if it.data() == data && it.has_probed_since(now.saturating_sub(JUST_NOW)) {
+                    events = it.hide_probe(events);
+                }
+            });
+        }
+        events
     }
 
     fn handle(&mut self, event: OwnEvent, now: Nanos) {

@@ -120,12 +120,8 @@ impl<O: Os> Membership<'_, O> {
 
     /// Corrects an event from the kernel. Returns the events to report, or 0.
     pub fn correct(&mut self, mut events: u32, round: Round) -> u32 {
-        events = self.true_events(events);
+        events = self.hide_probe(events);
         if events == 0 {
-            // The kernel has spent a one-shot on it.
-            if self.member.has(EPOLLONESHOT) && self.is_armed() {
-                self.member.register(self.member.events);
-            }
             return 0;
         }
         let hang_up = libc::EPOLLRDHUP as u32;
@@ -166,6 +162,20 @@ impl<O: Os> Membership<'_, O> {
             self.note_report(round);
         }
         events
+    }
+
+    pub fn has_probed_since(&self, time: Nanos) -> bool {
+        self.socket.state().has_probed_since(time)
+    }
+
+    /// As [`Self::true_events`], for an event on which the kernel may have spent a one-shot.
+    #[inline]
+    pub fn hide_probe(&mut self, events: u32) -> u32 {
+        let left = self.true_events(events);
+        if left == 0 && self.member.has(EPOLLONESHOT) && self.is_armed() {
+            self.member.register(self.member.events);
+        }
+        left
     }
 
     /// Less an error that only our own probe caused.

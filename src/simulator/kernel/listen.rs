@@ -21,6 +21,8 @@ impl Kernel {
             self.socket(*file).is_ok_and(|socket| socket.local == to && socket.backlog.is_some())
         };
         let listener = files.find(listens).ok_or(Errno::CONNREFUSED)?;
+        // No two sockets have the same addresses, so an earlier one must have had its reset.
+        self.find_socket(to, from).into_iter().for_each(|namesake| self.take_reset(namesake));
         let server = self.create_socket(to.ip());
         self.tcp(server).local = to;
         for (own, peer) in [(client, Some((server, meant))), (server, Some((client, from)))] {
@@ -34,11 +36,11 @@ impl Kernel {
         Ok(())
     }
 
-    /// Whether a socket is connected from `local` to `peer`, and has not been reset.
-    pub fn has_socket(&mut self, local: SocketAddr, peer: SocketAddr) -> bool {
+    /// The one that is connected from `local` to `peer`, unless it has been reset.
+    pub fn find_socket(&mut self, local: SocketAddr, peer: SocketAddr) -> Option<FileId> {
         let is_it =
             |socket: &mut Socket| socket.local == local && socket.peer_address() == Ok(peer);
-        (0..self.files.len()).any(|file| self.socket(FileId(file)).is_ok_and(is_it))
+        (0..self.files.len()).map(FileId).find(|file| self.socket(*file).is_ok_and(is_it))
     }
 
     /// The caller must release the socket.

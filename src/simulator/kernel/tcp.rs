@@ -199,6 +199,12 @@ impl Kernel {
         }
     }
 
+    pub fn send_window(&mut self, file: FileId) -> Result<usize> {
+        let (peer, _) = self.socket(file)?.peer.ok_or(Errno::NOTCONN)?;
+        let [sender, receiver] = self.two_sockets(file, peer);
+        Ok((receiver.capacity - receiver.unread.len()).saturating_sub(sender.unsent.len()))
+    }
+
     /// Up to `limit` bytes; none at the end of the stream.
     pub fn receive(&mut self, file: FileId, limit: usize, is_peek: bool) -> Result<Vec<u8>> {
         let socket = self.socket(file)?;
@@ -299,7 +305,7 @@ impl Kernel {
         wakes.filter(|(is_due, ..)| *is_due).for_each(|(_, end, events)| self.wake(end, events));
     }
 
-    fn take_reset(&mut self, file: FileId) {
+    pub(super) fn take_reset(&mut self, file: FileId) {
         let socket = self.tcp(file);
         if !socket.is_closed {
             let is_in_close_wait = socket.has_peers_fin && socket.fin == Flag::Unsent;

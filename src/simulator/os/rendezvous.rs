@@ -35,7 +35,7 @@ impl Rendezvous for Sim {
     }
 
     fn is_redirected(client: SocketAddr, server: SocketAddr) -> bool {
-        kernel(|kernel| kernel.has_socket(server, client))
+        kernel(|kernel| kernel.find_socket(server, client).is_some())
     }
 
     fn has_peer_closed(_: SocketAddr, _: SocketAddr) -> bool {

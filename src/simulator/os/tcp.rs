@@ -99,6 +99,10 @@ impl Tcp for Sim {
             == Ok(true)
     }
 
+    fn send_window(fd: RawFd) -> usize {
+        on_file("send_window", fd, Kernel::send_window).unwrap_or(0)
+    }
+
     fn await_bytes(fd: RawFd) -> Result<usize> {
         Self::recv(fd, &mut Buffers::counting(1), 1, MSG_PEEK).0
     }
@@ -167,6 +171,13 @@ impl Tcp for Sim {
                 & libc::POLLRDHUP
                 != 0,
         })
+    }
+
+    fn acknowledged(fd: RawFd) -> Option<i64> {
+        let progress =
+            on_file("acknowledged", fd, |kernel, file| Ok(kernel.socket(file)?.progress())).ok()?;
+        let has_ended = <Self as rsrust_os::Waits>::poll_now(fd, 0) & libc::POLLHUP != 0;
+        (!has_ended || progress.unacknowledged > 0).then_some(progress.acknowledged)
     }
 
     fn option<const N: usize>(fd: RawFd, level: c_int, name: c_int) -> Result<[c_int; N]> {

@@ -76,7 +76,8 @@ pub fn decide(level: c_int, name: c_int) -> Decision {
 /// one that was refused or undone does not count, and one that came from a listener does.
 pub fn needs_kernel<O: Os>(fd: RawFd) -> bool {
     let differs = |level, name, off| O::option(fd, level, name).is_ok_and(|[value]| value != off);
-    differs(SOL_SOCKET, libc::SO_RCVLOWAT, 1)
+    // A socket from an MPTCP listener has 0, which means the same as 1.
+    O::int_option(fd, SOL_SOCKET, libc::SO_RCVLOWAT) > 1
         || differs(SOL_SOCKET, libc::SO_MAX_PACING_RATE, -1)
         || differs(SOL_SOCKET, TIMESTAMPING[0], 0)
         || differs(IPPROTO_TCP, libc::TCP_REPAIR, 0)

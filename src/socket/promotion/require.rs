@@ -52,7 +52,9 @@ impl<O: Os> Promoter<'_, O> {
                 "RSRUST_MODE=require: no lane from {local} to {peer}: {failure}{hint}"
             ));
         }
-        let errno = Errno::from_raw_os_error(failure.errno);
+        // EPIPE would say that the peer has merely closed, and that nothing it sent is lost.
+        let errno = Some(Errno::from_raw_os_error(failure.errno)).filter(|it| *it != Errno::PIPE);
+        let errno = errno.unwrap_or(Errno::CONNRESET);
         self.stream.reset(failure.reason, errno);
         self.stream.common.stream.take_error::<O>().unwrap_or(errno)
     }

@@ -236,7 +236,7 @@ impl<O: Os> Stream<O> {
     /// Retires the lane, and waits until the kernel's socket can be written directly and only a
     /// backlog is left.
     pub fn stop(&mut self, reason: Reason) {
-        self.common.stream.collect_looped::<O>();
+        self.common.stream.finish_probing::<O>();
         self.retire(reason);
         self.step(|lane, state| lane.stop(state));
         self.remove_if_drained();

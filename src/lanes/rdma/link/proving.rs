@@ -34,7 +34,7 @@ impl<O: Os> Link<O> {
         if let Some(challenge) = &mut state.challenge {
             // Our echo precedes our first segment. But a break must not find our own record unread,
             // as the peer can await only one.
-            challenge.may_send = challenge.is_sure && challenge.sent.is_none();
+            challenge.may_send = challenge.is_sure && !challenge.awaits_echo();
         }
         Ok(())
     }
