@@ -98,7 +98,8 @@ pub fn try_out(has_folder: bool) -> Verdict {
     let has_rdma = rustix::fs::stat(c"/dev/infiniband").is_ok();
     let is_untried = |call: &&Call| match call.purpose {
         Purpose::Load => NOT_YET_MADE.contains(&call.name()),
-        _ => ![libc::SYS_clone, libc::SYS_wait4, libc::SYS_socket].contains(&call.number),
+        _ => ![libc::SYS_clone, libc::SYS_exit, libc::SYS_wait4, libc::SYS_socket]
+            .contains(&call.number),
     };
     let calls = rsrust_syscalls::needed(has_folder, has_rdma).filter(is_untried);
     let trials: Vec<_> = calls.map(Trial::of).chain(FAMILIES.map(Trial::of_family)).collect();
