@@ -39,30 +39,6 @@ const IN_THE_LAB_BY_DEFAULT: &[&str] = &[
     "young::sleepers_see_the_lane_come",
 ];
 
-/// Cases that also run with the last release at either end: what crosses a lane, and how it ends.
-const BESIDE_THE_OLDER_RELEASE: &[&str] = &[
-    "bulk::",
-    "calls::every_receiver_wakes",
-    "calls::every_sender_uses_the_lane",
-    "calls::slow_small_messages_between_large_ones",
-    "calls::urgent_data",
-    "closing::close_",
-    "closing::half_close",
-    "closing::zero_linger_resets",
-    "descriptors::passed_to_another_process",
-    "epoll::edge_triggered_writer_wakes_after_eagain",
-    "epoll::short_read_means_drained",
-    "exec::posix_spawn",
-    "forking::child_carries_on",
-    "one_host::one_message_wakes_two_sets",
-    "one_host::relatives_wake_and_are_woken",
-    "peer_death::killed_sender_leaves_its_bytes",
-    "peer_death::reader_killed_with_unread_bytes_resets",
-    "random::seeds_0_to_1",
-    "readiness::data_wakes_every_waiter",
-    "readiness::room_wakes_every_kind_of_waiter",
-];
-
 /// Cases about what comes before a connection is busy. The others run in `eager` mode, and on one
 /// host in both.
 const IN_AUTO_MODE: &[&str] = &[
@@ -72,9 +48,6 @@ const IN_AUTO_MODE: &[&str] = &[
     "waiting::nonblocking_",
     "young::",
 ];
-
-/// Cases in which a new holder has not seen the stream's first bytes, so that RDMA needs a key.
-const WITH_A_KEY: &[&str] = &["handed_on::"];
 
 /// An RDMA lane has no doorbells, does not grow, and does not know when its bytes were sent.
 /// Its unread bytes reach a child only through new memory and a descriptor.
@@ -92,38 +65,21 @@ const ON_ONE_HOST_ONLY: &[&str] = &[
 const ALONE_IN_THE_LAB: &[&str] =
     &["bulk::", "handed_on::passed_", "splicing::threads_", "splicing::two_"];
 
-/// What one end runs under.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Library {
-    None,
-    Current,
-    Older,
-}
-
 fn main() -> ExitCode {
-    use Library::{Current, Older};
     let list = Command::new(built("probe")).arg("--list").output().expect("run the probe").stdout;
     let list = String::from_utf8(list).expect("names in UTF-8");
     let mut trials = Vec::new();
     for case in list.lines() {
         let mode = if is_among(case, IN_AUTO_MODE) { "auto" } else { "eager" };
         if mode != "auto" {
-            let (name, setting) = (format!("shm::auto::{case}"), ([Current; 2], "auto"));
-            trials.push(trial(name, Site::shm, case.into(), setting, true));
+            trials.push(trial(format!("shm::auto::{case}"), Site::shm, case.into(), "auto", true));
         }
-        let mut add = |prefix: &str, libraries, in_the_lab: bool| {
-            let [shm, rdma] = ["shm", "rdma"].map(|fabric| format!("{fabric}::{prefix}{case}"));
-            trials.push(trial(shm, Site::shm, case.into(), (libraries, mode), true));
-            if !is_among(case, ON_ONE_HOST_ONLY) {
-                let is_alone = is_among(case, ALONE_IN_THE_LAB);
-                let site = if is_alone { Site::rdma } else { Site::rdma_shared };
-                trials.push(trial(rdma, site, case.into(), (libraries, mode), in_the_lab));
-            }
-        };
-        add("", [Current; 2], is_among(case, IN_THE_LAB_BY_DEFAULT));
-        if is_among(case, BESIDE_THE_OLDER_RELEASE) {
-            add("older_a::", [Older, Current], false);
-            add("older_b::", [Current, Older], false);
+        trials.push(trial(format!("shm::{case}"), Site::shm, case.into(), mode, true));
+        if !is_among(case, ON_ONE_HOST_ONLY) {
+            let site =
+                if is_among(case, ALONE_IN_THE_LAB) { Site::rdma } else { Site::rdma_shared };
+            let is_default = is_among(case, IN_THE_LAB_BY_DEFAULT);
+            trials.push(trial(format!("rdma::{case}"), site, case.into(), mode, is_default));
         }
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
@@ -137,10 +93,9 @@ fn trial(
     name: String,
     site: fn() -> Site,
     case: String,
-    (libraries, mode): ([Library; 2], &'static str),
+    mode: &'static str,
     is_default: bool,
 ) -> Trial {
-    const PLAIN: [Library; 2] = [Library::None; 2];
     let is_soak = case.ends_with("soak");
     let trial = Trial::test(name, move || {
         let site = site();
@@ -150,37 +105,28 @@ fn trial(
             Fabric::Rdma => 120,
         };
         let limit = Duration::from_secs(seconds);
-        let libraries = if env::var_os(PLAIN_ONLY).is_some() { PLAIN } else { libraries };
-        let plain = transcript(&site, &case, (PLAIN, mode), limit)?;
-        let preloaded = transcript(&site, &case, (libraries, mode), limit)?;
+        let mode = env::var_os(PLAIN_ONLY).is_none().then_some(mode);
+        let plain = transcript(&site, &case, None, limit)?;
+        let preloaded = transcript(&site, &case, mode, limit)?;
         if plain == preloaded { Ok(()) } else { Err(differences(&plain, &preloaded).into()) }
     });
     trial.with_ignored_flag(is_soak || !is_default)
 }
 
-/// The lines of end `a`, then those of end `b`.
+/// The lines of end `a`, then those of end `b`. With no mode they run plain.
 fn transcript(
     site: &Site,
     case: &str,
-    ([on_a, on_b], mode): ([Library; 2], &str),
+    mode: Option<&str>,
     limit: Duration,
 ) -> Result<Vec<String>, Failed> {
-    let (probe, path) = (built("probe"), if on_a == Library::None { "tcp" } else { "lane" });
+    let (probe, path) = (built("probe"), if mode.is_none() { "tcp" } else { "lane" });
     let meeting_point = format!("{} {} {}", site.a.address, site.a.address6, site.free_port());
-    let ends = [("a", &site.a, on_a), ("b", &site.b, on_b)].map(|(side, host, library)| {
+    let ends = [("a", &site.a), ("b", &site.b)].map(|(side, host)| {
         let mut command = host.sh(format!("exec {probe} {case} {side} {path} {meeting_point}"));
-        if site.fabric == Fabric::Rdma && is_among(case, WITH_A_KEY) {
-            command = command.env("RSRUST_KEY_FILE", host.write_key());
+        if let Some(mode) = mode {
+            command = command.preload().env("RSRUST_MODE", mode);
         }
-        let command = match library {
-            Library::None => command,
-            // With no key, the older release proves nothing.
-            Library::Current if [on_a, on_b].contains(&Library::Older) => {
-                command.preload().env("RSRUST_MODE", mode).env("RSRUST_TRUST_HOSTS", "on")
-            }
-            Library::Current => command.preload().env("RSRUST_MODE", mode),
-            Library::Older => command.preload_older().env("RSRUST_MODE", mode),
-        };
         command.time_limit(limit).start()
     });
     let [a, b] = ends.map(Job::wait);

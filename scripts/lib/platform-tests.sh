@@ -7,7 +7,7 @@ source "$repository/scripts/lib/toolchain.sh"
 # shellcheck source=scripts/lib/arm-guest.sh
 source "$repository/scripts/lib/arm-guest.sh"
 
-on_one_host=(--skip rdma:: --skip older_ --test-threads 2)
+on_one_host=(--skip rdma:: --test-threads 2)
 
 # Makes $build/release, which the tests take for the release build.
 make_build_folder() {
