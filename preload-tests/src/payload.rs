@@ -19,7 +19,7 @@ impl Payload {
 /// How to run one end of a download, such as `|end| end.preload()`.
 pub type Setup<'a> = &'a dyn Fn(Command<'_>) -> Command<'_>;
 
-/// One connection on which socat on `a` has sent a payload to socat on `b`.
+/// One connection on which socat on `a` has sent a payload to socat on `b`, which asked for it.
 pub struct Download<'site> {
     pub server: Output,
     pub client: Output,
@@ -30,8 +30,11 @@ pub struct Download<'site> {
 impl<'site> Download<'site> {
     pub fn run(site: &'site Site, length: u64, server: Setup, client: Setup) -> Self {
         let (payload, port) = (Payload::create(&site.a, length), site.free_port());
-        let send = format!("socat -b 65536 -u OPEN:payload TCP-LISTEN:{port},reuseaddr");
-        let receive = format!("socat -b 65536 -u TCP:{}:{port} CREATE:received", site.a.address);
+        let send = format!("socat -b 65536 'OPEN:payload!!/dev/null' TCP-LISTEN:{port},reuseaddr");
+        let receive = format!(
+            "socat -b 65536 -t 60 - TCP:{}:{port},shut-none <<<get >received",
+            site.a.address
+        );
         let server = server(site.a.sh(send)).start();
         site.a.wait_for_listener(port);
         let meter = site.meter();

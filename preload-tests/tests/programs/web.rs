@@ -59,13 +59,14 @@ fn haproxy_with_splice(site: &Site) {
     let _proxy = serve(site, port, "haproxy -db -f haproxy.cfg".into());
     let back_end = site
         .b
-        .sh(format!("socat -b 65536 -u OPEN:payload TCP-LISTEN:{back_port}"))
+        .sh(format!("socat -b 65536 'OPEN:payload!!/dev/null' TCP-LISTEN:{back_port}"))
         .preload()
         .start();
     site.b.wait_for_listener(back_port);
 
     let meter = site.meter();
-    let client = site.b.sh(format!("socat -b 65536 -u TCP:{front} - | cksum")).preload();
+    let client =
+        site.b.sh(format!("socat -b 65536 -t 60 - TCP:{front},shut-none <<<get | cksum")).preload();
     assert_eq!(client.run().quiet_success(), payload.checksum);
     back_end.wait().quiet_success();
     meter.assert_lane_share(2 * payload.length, LANE_SHARE);
