@@ -140,13 +140,12 @@ fn a_folder_in_which_anyone_may_replace_files_is_refused_with_the_reason() {
 }
 
 #[test]
-fn doctor_checks_the_folder_and_the_kernel() {
+fn doctor_checks_the_folder() {
     let network = Network::new(TWINS);
     for (change, expected) in [
         ("true", "ok rendezvous /run/rsrust"),
         ("chmod -t /run/rsrust", "fail rendezvous /run/rsrust: anyone may write to it"),
         ("rmdir /run/rsrust", "fail rendezvous /run/rsrust: No such file"),
-        ("echo 0 >/proc/sys/net/ipv4/tcp_timestamps", "net.ipv4.tcp_timestamps is 0"),
     ] {
         let doctor = network.site.a.sh(format!("{change}; {} doctor", quote(&built("rsrust"))));
         let report = doctor.env("RSRUST_RENDEZVOUS", &network.folder).run().stdout;

@@ -168,12 +168,14 @@ assert prctl({}, {}, struct.pack('HP', len(steps), ctypes.addressof(code))) == 0
 }
 
 /// A plain server that dials the client as the library would, and offers a useless file.
-fn offered(version: u64) -> Summaries {
+fn offered(version: u8) -> Summaries {
     let offer = format!(
         "
 call = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
 call.connect('\\0rsrust/%s/%d/%s/%d' % (stream.getpeername() + stream.getsockname()))
-socket.send_fds(call, [({version}).to_bytes(8, 'little')], [os.memfd_create('empty')])"
+host, port = stream.getsockname()
+server = socket.inet_pton(socket.AF_INET6, '::ffff:' + host) + port.to_bytes(2, 'big')
+socket.send_fds(call, [(1).to_bytes(8, 'little') + bytes([{version}]) + server], [os.memfd_create('empty')])"
     );
     chat(&Site::shm(), 200, End::USUAL, End { plain: true, ..End::doing(30, &offer) })
 }
@@ -185,7 +187,7 @@ fn peer_version() {
 
 #[test]
 fn protocol_error() {
-    offered(1).client.mentions("protocol-error", "does not allow", "RSRUST_LOG=debug");
+    offered(3).client.mentions("protocol-error", "does not allow", "RSRUST_LOG=debug");
 }
 
 #[test]
