@@ -8,8 +8,6 @@ mod growth;
 mod leaks;
 mod limits;
 mod links;
-mod namesakes;
-mod openings;
 mod releases;
 mod scenes;
 mod setup;

@@ -41,6 +41,33 @@ mod shm {
         is_refused(Role::Server);
     }
 
+    /// The client is stopped meanwhile, so that its close of the offer is the last.
+    #[test]
+    fn an_offer_whose_close_lingers_stalls_no_call() {
+        let site = site();
+        let stage = Stage::on_loopback(&site);
+        let mut stream = Stream::start(stage, Role::Client, "", Command::eager, |plain| plain);
+        let name = format!(
+            "rsrust/127.0.0.1/{}/127.0.0.1/{}",
+            stream.client_port(Role::Client),
+            stage.port()
+        );
+        site.a.write_file("offer.py", include_str!("../fixtures/lingering_offer.py"));
+        loop {
+            stream.signal(Role::Client, "STOP");
+            if site.a.sh(format!("grep {name} /proc/net/unix")).run().status == 0 {
+                break;
+            }
+            stream.signal(Role::Client, "CONT");
+        }
+        let mut stranger = site.a.sh(format!("python3 offer.py {name}")).unprivileged().start();
+        stranger.wait_for_output("offered");
+        stream.signal(Role::Client, "CONT");
+        stream.wait_for_log(Role::Client, "untrusted-peer");
+        stream.wait_for_path("tcp");
+        stream.finish_without_a_lane();
+    }
+
     /// Shows that only its user stops the stranger.
     #[test]
     fn the_owner_is_offered_the_lane() {
@@ -51,55 +78,61 @@ mod shm {
 mod rdma {
     use super::*;
 
-    const OWNERS_KEY: &str = "the key of the connection's owner";
-    const OTHER_KEY: &str = "a key that another user made up";
+    const OWNERS_KEY: Option<&str> = Some("the key of the connection's owner");
+    const OTHER_KEY: Option<&str> = Some("a key that another user made up");
 
-    /// The stranger is the library itself, in a connection of its own to the same server port,
-    /// with its RDMA address moved onto the other connection's. Returns both connections.
-    fn intrude<'site>(stage: Stage<'site>, role: Role, key: Option<&str>) -> [Stream<'site>; 2] {
-        let tamper = stage.build_tamper(role);
-        stage
-            .host(role.other())
-            .sh(format!("umask 077; echo \"{OWNERS_KEY}\" >owner.key"))
-            .succeed();
-        let keyed = |end: Command<'site>| end.preload().env("RSRUST_KEY_FILE", "owner.key");
-        let owner = Stream::start(stage, role, "", |plain| plain, keyed);
-        let key = key.map_or_else(String::new, |key| {
-            format!("(umask 077; echo \"{key}\" >own.key); export RSRUST_KEY_FILE=own.key")
-        });
+    /// The stranger is the library itself, as another user. It has a connection of its own to the
+    /// same server port, with the same bytes in it, and its RDMA address moved onto the owner's.
+    fn is_refused(role: Role, [owners_key, strangers_key]: [Option<&str>; 2]) {
+        let site = Site::rdma();
+        let stage = Stage::new(&site);
+        let use_key = |key: Option<&str>, file| match key {
+            Some(key) => {
+                format!("(umask 077; echo \"{key}\" >{file}); export RSRUST_KEY_FILE={file}")
+            }
+            None => String::new(),
+        };
+        let before = use_key(owners_key, "owner.key");
+        let mut owner =
+            Stream::start(stage, role.other(), &before, Command::preload, |plain| plain);
+        let (key, tamper) = (use_key(strangers_key, "own.key"), stage.build_tamper(role));
         let before = format!("{key}\n{tamper}; export RDMA_PORT={}", owner.client_port(role));
         let stranger =
             Stream::start(stage, role, &before, |end| end.preload().unprivileged(), |plain| plain);
-        [owner, stranger]
-    }
-
-    fn is_refused(role: Role, key: Option<&str>) {
-        let site = Site::rdma();
-        let [mut owner, stranger] = intrude(Stage::new(&site), role, key);
         owner.wait_for_log(role.other(), "untrusted-peer: authenticate");
         stranger.finish_without_a_lane();
         owner.finish_without_a_lane();
     }
 
     #[test]
+    fn another_user_listens_first() {
+        is_refused(Role::Client, [None; 2]);
+    }
+
+    #[test]
+    fn another_user_dials_first() {
+        is_refused(Role::Server, [None; 2]);
+    }
+
+    #[test]
     fn another_user_listens_with_a_wrong_key() {
-        is_refused(Role::Client, Some(OTHER_KEY));
+        is_refused(Role::Client, [OWNERS_KEY, OTHER_KEY]);
     }
 
     #[test]
     #[ignore = "slow"]
     fn another_user_listens_without_a_key() {
-        is_refused(Role::Client, None);
+        is_refused(Role::Client, [OWNERS_KEY, None]);
     }
 
     #[test]
     #[ignore = "slow"]
     fn another_user_dials_with_a_wrong_key() {
-        is_refused(Role::Server, Some(OTHER_KEY));
+        is_refused(Role::Server, [OWNERS_KEY, OTHER_KEY]);
     }
 
     #[test]
     fn another_user_dials_without_a_key() {
-        is_refused(Role::Server, None);
+        is_refused(Role::Server, [OWNERS_KEY, None]);
     }
 }

@@ -142,6 +142,10 @@ impl<'site> Stream<'site> {
         self.ends[role as usize].wait_for_output(text);
     }
 
+    pub fn signal(&mut self, role: Role, name: &str) {
+        self.ends[role as usize].signal(name);
+    }
+
     /// Asserts that every byte arrived. Returns the figures and the log of each end.
     pub fn finish(self) -> [(Figures, String); 2] {
         self.stage.host(Role::Client).sh(format!(": >{}-Client.stop", self.name)).succeed();

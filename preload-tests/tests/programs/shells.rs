@@ -50,16 +50,32 @@ fn scp_to_sshd(site: &Site) {
         "/usr/sbin/sshd -D -e -f /dev/null -h $PWD/key -oListenAddress={address}:{port} \
         -oAuthorizedKeysFile=$PWD/key.pub -oPasswordAuthentication=no -oStrictModes=no -oPidFile=none"
     );
-    // The session's process has not seen the stream's first bytes, so RDMA needs a key.
-    let [key_a, key_b] = [&site.a, &site.b].map(|host| host.write_key());
-    let sshd = format!("RSRUST_KEY_FILE={key_a} {sshd} '-oSubsystem=sftp internal-sftp'");
+    let sshd = format!("{sshd} '-oSubsystem=sftp internal-sftp'");
     let _server = serve(site, port, sshd);
     let scp = format!(
         "chmod 600 key; scp -F none -i key -P {port} -oBatchMode=yes -oStrictHostKeyChecking=no \
         -oUserKnownHostsFile=known payload {user}@{address}:{folder}/copy"
     );
     let meter = site.meter();
-    site.b.sh(scp).env("RSRUST_KEY_FILE", key_b).preload().succeed();
+    site.b.sh(scp).preload().succeed();
+    meter.assert_lane_share(payload.length, HANDED_ON_SHARE);
+    assert_eq!(site.a.sh("cksum <copy").succeed(), payload.checksum);
+}
+
+/// The daemon forks for the connection, and its child forks again to receive.
+fn rsync_to_its_daemon(site: &Site) {
+    let (payload, port) = (Payload::create(&site.b, PAYLOAD), site.free_port());
+    let (address, folder) = (&site.a.address, &site.a.folder);
+    site.a.write_file(
+        "rsyncd.conf",
+        &format!("use chroot = no\n[files]\npath = {folder}\nread only = no\n"),
+    );
+    let daemon = format!(
+        "rsync --daemon --no-detach --config rsyncd.conf --address {address} --port {port}"
+    );
+    let _server = serve(site, port, daemon);
+    let meter = site.meter();
+    site.b.sh(format!("rsync payload rsync://{address}:{port}/files/copy")).preload().succeed();
     meter.assert_lane_share(payload.length, HANDED_ON_SHARE);
     assert_eq!(site.a.sh("cksum <copy").succeed(), payload.checksum);
 }
@@ -72,4 +88,6 @@ on_both_fabrics!(
     passed_to_a_worker,
     #[ignore = "slow in the lab"]
     scp_to_sshd,
+    #[ignore = "slow in the lab"]
+    rsync_to_its_daemon,
 );
