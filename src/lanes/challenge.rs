@@ -1,12 +1,13 @@
 //! A new lane carries nothing until its peer is shown to hold the other end of the TCP connection.
 //!
-//! A sender puts a *nonce record* on TCP, in front of some of the program's bytes. Its token convinces
-//! the receiver, whose echo of the nonce on the lane convinces the sender.
+//! A sender puts a *nonce record* on TCP, in front of some of the program's bytes. Its token lets the
+//! receiver take the lane's bytes, and the receiver's echo of the nonce lets the sender put them there.
+//! A token alone never lets an end send, as a program can be led to repeat a stranger's bytes.
 
 use std::net::SocketAddr;
 
 use rsrust_lane::resume::{self, HEADER, NONCE_BITS, Token};
-use rsrust_os::{Os, Segment};
+use rsrust_os::Os;
 use rsrust_proof::Tokens;
 
 /// Plain data, so that forked relatives can share it.
@@ -15,6 +16,7 @@ pub struct Challenge {
     /// What the peer's record begins with.
     pub expected: Token,
     pub grounds: Grounds,
+    /// By an echo, the kernel's evidence or a trusted peer's word.
     pub is_sure: bool,
     /// Our nonce. A lane has only one.
     pub sent: Option<u64>,
@@ -47,8 +49,6 @@ pub enum Evidence {
     Hearsay,
     /// A probe, or the absence of connection tracking.
     Own,
-    /// A probe shows that they go to another socket.
-    Contrary,
 }
 
 impl Challenge {
@@ -73,9 +73,10 @@ impl Challenge {
         Self::new(peers, Grounds::Handshake(own))
     }
 
-    /// One record convinces both ends.
-    pub fn has_no_nonce(&self) -> bool {
-        self.sent.is_none() && self.heard.is_none()
+    /// Whether the lane may bring us bytes.
+    #[inline]
+    pub fn may_receive(&self) -> bool {
+        self.is_sure || self.heard.is_some()
     }
 
     pub fn awaits_echo(&self) -> bool {
@@ -90,10 +91,6 @@ impl Challenge {
         Some((nonce, resume::nonce_record(token, nonce)))
     }
 
-    pub fn hear(&mut self, nonce: u64) {
-        (self.heard, self.is_sure) = (Some(nonce), true);
-    }
-
     /// Returns false if it is wrong. The peer must then get no second guess.
     #[must_use]
     pub fn check_echo(&mut self, nonce: u64) -> bool {
@@ -101,14 +98,5 @@ impl Challenge {
         self.is_echoed |= is_right;
         self.is_sure |= is_right;
         is_right
-    }
-
-    /// A probe's packet has come back.
-    pub fn see(&mut self, segment: Segment) {
-        if let Grounds::Owner { addresses, evidence, .. } = &mut self.grounds {
-            let plain = |address: SocketAddr| (address.ip(), address.port());
-            let fits = addresses.map(plain) == [segment.source, segment.destination].map(plain);
-            *evidence = if fits { Evidence::Own } else { Evidence::Contrary };
-        }
     }
 }

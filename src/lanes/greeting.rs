@@ -5,16 +5,22 @@ use rsrust_os::Os;
 use rsrust_settings::Settings;
 use rsrust_status::{Failure, Reason, Step};
 
-/// Each proof that is shown in vain may have been a stranger's guess. After this many in a row, a
-/// connection stays on TCP.
-pub const GUESSES: u8 = 8;
 pub const UNTRUSTED: Failure =
     Failure::new(Step::Authenticate, libc::EACCES).because(Reason::Untrusted);
 pub const OTHER_VERSION: Failure =
     Failure::new(Step::Accept, libc::EPROTONOSUPPORT).because(Reason::Version);
 
-pub fn own<O: Os>(settings: &Settings, server_port: u16) -> Result<Greeting, Failure> {
-    Ok(Greeting { has_key: settings.secret().is_some(), server_port, random: random::<O, _>()? })
+pub fn own<O: Os>(
+    settings: &Settings,
+    server_port: u16,
+    hint: Option<u8>,
+) -> Result<Greeting, Failure> {
+    Ok(Greeting {
+        has_key: settings.secret().is_some(),
+        hint,
+        server_port,
+        random: random::<O, _>()?,
+    })
 }
 
 /// The peer's greeting, if a handshake with it can succeed.

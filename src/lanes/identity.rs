@@ -3,14 +3,19 @@
 //! Addresses do not name a connection: NAT swaps them, and a dead socket shares them with its
 //! successor. The client's initial sequence number does, as NAT keeps it and a proxy does not. A
 //! server has it in the SYN. Any end can have it from a *probe*: a send of the program's own bytes,
-//! whose packet the kernel loops back.
+//! whose packet the kernel loops back. With the SYN's [salt](Segment::salt) it is the [`Password`].
 
 use std::ffi::c_int;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::RawFd;
 
 use rsrust_os::time::{MILLISECOND, Nanos};
 use rsrust_os::{Buffers, Os, Queue, Result, Segment};
+use rsrust_proof::Password;
+use rsrust_settings::Settings;
 use rsrust_status::{Failure, Reason, Role, Step};
+
+use crate::greeting::UNTRUSTED;
 
 /// A send up to this size is never split, so that writers do not interleave.
 pub const WHOLE: usize = 16 << 10;
@@ -18,6 +23,9 @@ pub const WHOLE: usize = 16 << 10;
 const PIECE: usize = 8 << 10;
 /// After this many probes whose packets never came back, none will.
 const MISSES: u8 = 3;
+/// Each proof that is shown in vain may have been a stranger's guess. After this many, a connection
+/// stays on TCP.
+const GUESSES: u8 = 8;
 /// A SYN's timestamp is that of the `connect` to within this many milliseconds.
 const PROMPT_SYN: u32 = 100;
 /// No SYN is sent again after this many.
@@ -26,16 +34,21 @@ const LATEST_SYN: u32 = 200_000;
 pub const UNPROVEN: Failure =
     Failure::new(Step::Authenticate, libc::ENODATA).because(Reason::Unproven);
 pub(crate) const NO_HEADERS: Failure = Failure { errno: libc::EOPNOTSUPP, ..UNPROVEN };
+const FORESEEABLE: Failure = Failure { errno: libc::EADDRINUSE, ..UNPROVEN };
 pub(crate) const CROSSED: Failure = Failure { errno: libc::EADDRNOTAVAIL, ..UNPROVEN };
 
 /// Plain data, so that forked relatives can share it.
 #[derive(Clone, Copy, Default)]
 pub struct Identity {
-    /// The client's initial one.
-    sequence_number: Option<u32>,
+    password: Option<Password>,
     /// The timestamp in the SYN that a server got.
     syn_timestamp: Option<u32>,
     has_asked_for_syn: bool,
+    /// The client took its addresses over from a socket in TIME_WAIT, whose holder knows the number.
+    is_foreseeable: bool,
+    guesses: u8,
+    /// The source and the destination of a probe's packet, past NAT.
+    seen: Option<[(IpAddr, u16); 2]>,
     /// When a client connected, if we saw that.
     connected_at: Option<Nanos>,
     wants_probe: bool,
@@ -46,11 +59,14 @@ pub struct Identity {
     misses: u8,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Probe {
     /// The kernel's counts of the sequence numbers that had been written with it, and received before.
     written: i64,
     received: i64,
+    /// Its length, and how many packets had been sent before it.
+    len: u32,
+    packets: u32,
     is_answered: bool,
 }
 
@@ -69,24 +85,62 @@ impl Identity {
         self.connected_at = now;
     }
 
-    /// The client's initial sequence number. If it is not known yet, the next send will probe.
-    pub fn sequence_number<O: Os>(
+    /// If the password is not known yet, the next send will probe.
+    pub fn learn<O: Os>(
         &mut self,
         fd: RawFd,
         role: Role,
-    ) -> std::result::Result<u32, Failure> {
+    ) -> std::result::Result<Password, Failure> {
         if role == Role::Server {
             self.syn_timestamp::<O>(fd);
         }
-        self.wants_probe = self.sequence_number.is_none();
-        self.sequence_number.ok_or(if self.can_probe() { UNPROVEN } else { NO_HEADERS })
+        self.wants_probe = self.password.is_none();
+        self.password.ok_or(if self.can_probe() { UNPROVEN } else { NO_HEADERS })
+    }
+
+    /// As [`Self::learn`], while the password is fit for a handshake.
+    pub fn password<O: Os>(
+        &mut self,
+        fd: RawFd,
+        role: Role,
+        settings: &Settings,
+    ) -> std::result::Result<Password, Failure> {
+        let password = self.learn::<O>(fd, role)?;
+        if self.guesses >= GUESSES {
+            Err(UNTRUSTED)
+        } else if self.is_foreseeable && settings.secret().is_none() {
+            Err(FORESEEABLE)
+        } else {
+            Ok(password)
+        }
+    }
+
+    /// A handshake counts as a guess before its outcome is known, as that may never be.
+    pub fn count_guess(&mut self) {
+        self.guesses = self.guesses.saturating_add(1);
+    }
+
+    /// The handshake that was counted has succeeded, or has shown no proof.
+    pub fn excuse_guess(&mut self) {
+        self.guesses = self.guesses.saturating_sub(1);
+    }
+
+    pub(crate) fn has_been_guessed_at(&self) -> bool {
+        self.guesses > 0
+    }
+
+    /// Whether our packets leave with this source and destination. `None` until a probe has shown.
+    pub(crate) fn leaves_with(&self, addresses: [SocketAddr; 2]) -> Option<bool> {
+        self.seen.map(|seen| seen == addresses.map(plain))
     }
 
     pub(crate) fn syn_timestamp<O: Os>(&mut self, fd: RawFd) -> Option<u32> {
         if !std::mem::replace(&mut self.has_asked_for_syn, true)
             && let Some(syn) = O::take_syn(fd)
         {
-            (self.sequence_number, self.syn_timestamp) = (Some(syn.sequence_number), syn.timestamp);
+            self.password =
+                Some(Password { sequence_number: syn.sequence_number, salt: Some(syn.salt) });
+            (self.syn_timestamp, self.is_foreseeable) = (syn.timestamp, syn.echoes_timestamp);
         }
         self.syn_timestamp
     }
@@ -133,7 +187,7 @@ impl Identity {
 
     /// Call before [`Self::probe`]. If that is cut short, a packet may come back at any time.
     pub fn prepare_probe(&mut self) {
-        self.probe = Some(Probe { written: i64::MAX, received: 0, is_answered: true });
+        self.probe = Some(Probe { written: i64::MAX, is_answered: true, ..Probe::default() });
     }
 
     /// The socket's error queue is the program's from now on.
@@ -165,54 +219,81 @@ impl Identity {
         let Some(counts) = counts else { return Ok(0) };
         let sent = O::send_looped(fd, from, len, flags)?;
         let written = counts.written.start() + sent as i64;
-        self.probe = Some(Probe { written, received: counts.received, is_answered: false });
+        self.probe = Some(Probe {
+            written,
+            received: counts.received,
+            len: sent as u32,
+            packets: counts.packets_sent,
+            is_answered: false,
+        });
         self.wants_probe = false;
         Ok(sent)
     }
 
-    /// Takes the packets that have come back. Returns the probe's first.
-    pub(crate) fn collect<O: Os>(&mut self, fd: RawFd, role: Role) -> Option<Segment> {
-        let mut probe = self.probe.take()?;
+    /// Takes the packets that have come back.
+    pub(crate) fn collect<O: Os>(&mut self, fd: RawFd, role: Role) {
+        let Some(mut probe) = self.probe.take() else { return };
         // Asked first: a packet that has been acknowledged is not transmitted again.
         let is_acknowledged = O::acknowledged(fd).is_none_or(|count| count >= probe.written);
         // A packet comes back from each interface that it passes, and the first is the plainest.
-        let first = O::take_looped(fd).ok().map(|first| {
+        let first = O::take_looped(fd).ok();
+        if first.is_some() {
             while O::take_looped(fd).is_ok() {}
             self.looped_at = Some(O::now());
-            first
-        });
-        let segment = first.flatten().filter(|_| !probe.is_answered);
-        if let Some(segment) = segment {
+        }
+        if let Some(segment) = first.flatten().filter(|_| !probe.is_answered) {
+            self.seen = Some([segment.source, segment.destination].map(plain));
             (probe.is_answered, self.misses) = (true, 0);
-            self.sequence_number =
-                self.sequence_number.or_else(|| probe.solve::<O>(fd, role, segment));
+            self.password = self.password.or_else(|| probe.solve::<O>(fd, role, segment));
         }
         if !is_acknowledged {
             self.probe = Some(probe);
         } else if !probe.is_answered {
             self.misses += 1;
         }
-        segment
     }
 }
 
 impl Probe {
-    /// The client's initial sequence number.
-    fn solve<O: Os>(self, fd: RawFd, role: Role, segment: Segment) -> Option<u32> {
+    fn solve<O: Os>(self, fd: RawFd, role: Role, segment: Segment) -> Option<Password> {
         if role == Role::Client {
             // The count includes the SYN.
-            return Some(
-                segment
-                    .sequence_number
-                    .wrapping_add(segment.payload_len)
-                    .wrapping_sub(self.written as u32),
-            );
+            let end = segment.sequence_number.wrapping_add(segment.payload_len);
+            let sequence_number = end.wrapping_sub(self.written as u32);
+            return Some(Password {
+                sequence_number,
+                salt: Some(self.salt_of_syn::<O>(fd, segment)),
+            });
         }
         // Unless nothing has arrived meanwhile, we cannot tell how much the packet acknowledged.
         let is_steady = O::counts(fd).is_ok_and(|counts| counts.received == self.received);
-        is_steady
-            .then(|| segment.acknowledgement.wrapping_sub(self.received as u32).wrapping_sub(1))
+        let sequence_number =
+            segment.acknowledgement.wrapping_sub(self.received as u32).wrapping_sub(1);
+        is_steady.then_some(Password { sequence_number, salt: None })
     }
+
+    /// IPv4's counts the packets. It is a little off if an acknowledgement has slipped in, or the first
+    /// SYN was lost.
+    fn salt_of_syn<O: Os>(self, fd: RawFd, segment: Segment) -> u16 {
+        if segment.source.is_ipv6() {
+            return segment.salt;
+        }
+        // If the send was split, it is the last part that comes back.
+        let earlier_parts = match self.len.saturating_sub(segment.payload_len) {
+            0 => 0,
+            bytes => bytes.div_ceil(segment_size::<O>(fd) as u32),
+        };
+        segment.salt.wrapping_sub(self.packets.wrapping_add(earlier_parts) as u16)
+    }
+}
+
+fn segment_size<O: Os>(fd: RawFd) -> usize {
+    O::int_option(fd, libc::IPPROTO_TCP, libc::TCP_MAXSEG).max(1) as usize
+}
+
+/// Without the flow label and the scope, which a packet's addresses lack.
+fn plain(address: SocketAddr) -> (IpAddr, u16) {
+    (address.ip(), address.port())
 }
 
 /// Whole segments, so that Nagle's algorithm treats the rest as it would have.
@@ -220,6 +301,6 @@ fn piece<O: Os>(fd: RawFd, len: usize) -> usize {
     if len <= WHOLE {
         return len;
     }
-    let segment = O::int_option(fd, libc::IPPROTO_TCP, libc::TCP_MAXSEG).max(1) as usize;
+    let segment = segment_size::<O>(fd);
     (PIECE / segment).max(1) * segment
 }

@@ -138,8 +138,9 @@ impl<O: Os> Setup<O> {
             |failure| Outcome::Pending((attempt.count >= BENEFIT_OF_DOUBT).then_some(failure));
         match self.stage {
             Stage::Beside(silence) if self.pairing.is_some() => {
-                let known = state.identity.sequence_number::<O>(state.fd, self.route.role);
-                doubt(known.err().filter(|_| self.expects_container).unwrap_or(silence))
+                let known = state.identity.learn::<O>(state.fd, self.route.role);
+                let refusal = self.pairing.as_ref().and_then(|pairing| pairing.refusal());
+                doubt(refusal.or(known.err().filter(|_| self.expects_container)).unwrap_or(silence))
             }
             Stage::Beside(silence) if self.chances == 0 => Outcome::Impossible(silence),
             Stage::Beside(silence) => {
@@ -237,9 +238,9 @@ impl<O: Os> Setup<O> {
         resources: &Resources<O>,
     ) -> Option<Outcome<O>> {
         let (addresses, pairing) = (self.addresses(), self.pairing.as_mut()?);
-        let sequence_number =
-            state.identity.sequence_number::<O>(state.fd, self.route.role).ok()?;
-        let found = pairing.step(addresses, sequence_number, attempt.now, resources);
+        state.identity.learn::<O>(state.fd, self.route.role).ok()?;
+        let found =
+            pairing.step((state.fd, addresses), &mut state.identity, attempt.now, resources);
         self.expects_container &= found.is_ok();
         match (found, self.stage) {
             (Ok(None), _) => pairing.has_call().then_some(Outcome::Pending(None)),
@@ -252,7 +253,7 @@ impl<O: Os> Setup<O> {
                 let is_silent = failure == NO_ANSWER;
                 // A peer in this namespace is not in the table until it has been accepted.
                 if is_silent
-                    && !pairing.has_been_guessed_at()
+                    && !state.identity.has_been_guessed_at()
                     && O::is_same_host(addresses.local, addresses.peer)
                 {
                     (self.stage, self.chances, self.pairing) = (Stage::Local, 0, None);
@@ -273,7 +274,7 @@ impl<O: Os> Setup<O> {
         let Route { role, mut local, peer, policy } = self.route;
         let source = PathSource { is_ipv6: peer.is_ipv6(), tos: policy.tos };
         // Queues would only stand idle, though an eager connection gets them ready once.
-        let known = state.identity.sequence_number::<O>(state.fd, role);
+        let known = state.identity.password::<O>(state.fd, role, resources.settings);
         let may_wait = policy.mode != Mode::Auto && !attempt.has_met_peer;
         if known == Err(UNPROVEN) && !may_wait && attempt.count > 1 {
             return Err(UNPROVEN);
@@ -291,6 +292,7 @@ impl<O: Os> Setup<O> {
             peer,
             persistent: attempt.is_first_round,
             proven: state.has_had_lane(),
+            hint: known.ok().filter(|_| role == Role::Server).and_then(|it| it.hint()),
             required: policy.mode == Mode::Require,
             source,
             path,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use libc::{POLLIN, pollfd};
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos, SECOND};
 use rsrust_os::{Os, Stream};
+use rsrust_proof::Password;
 use rsrust_rdma::CmId;
 use rsrust_status::{Failure, Reason, Step};
 
@@ -28,7 +29,7 @@ pub enum Task<O: Os> {
     Install(SocketId, Candidate<O>),
     Fail(SocketId, Failure),
     /// The peer is there, and wants proof. Answer with [`Worker::supply`].
-    FetchSequenceNumber(SocketId),
+    FetchPassword(SocketId),
     /// Tend the lane, whose channel may have fired, and answer with [`Worker::visited`].
     Visit(SocketId, bool),
     /// Retire every lane that needs the thread, so that the process can end.
@@ -91,8 +92,8 @@ impl<O: Os> Worker<O> {
         tasks
     }
 
-    pub fn supply(&mut self, socket: SocketId, sequence_number: u32) {
-        self.setup.supply(socket, sequence_number);
+    pub fn supply(&mut self, socket: SocketId, password: Password) {
+        self.setup.supply(socket, password);
     }
 
     /// Call under the connection's lock, as it takes an outcome. That also answers a request which
@@ -192,7 +193,7 @@ impl<O: Os> Worker<O> {
                     Candidate::private(AnyLane::Rdma(lane), Some(challenge)),
                 ))
             }
-            News::NeedsSequenceNumber(socket) => Some(Task::FetchSequenceNumber(socket)),
+            News::NeedsPassword(socket) => Some(Task::FetchPassword(socket)),
             News::Cut(cm_id, errno) => {
                 self.lanes.cut(cm_id, errno);
                 None

@@ -15,7 +15,12 @@ pub struct Segment {
     pub sequence_number: u32,
     pub acknowledgement: u32,
     pub payload_len: u32,
+    /// IPv4's identification, or the low bits of IPv6's flow label. Linux draws either at random for
+    /// each connection.
+    pub salt: u16,
     pub timestamp: Option<u32>,
+    /// A SYN echoes one only if its sender remembers an earlier connection.
+    pub echoes_timestamp: bool,
 }
 
 impl Segment {
@@ -41,25 +46,38 @@ impl Segment {
                 let header_len = usize::from(first & 15) * 4;
                 let len = usize::from(u16::from_be_bytes([high, low])).checked_sub(header_len)?;
                 let addresses = [bytes::<4>(ip, 12)?.into(), bytes::<4>(ip, 16)?.into()];
-                Self::in_tcp(ip.get(header_len..)?, len, addresses)
+                Self::in_tcp(ip.get(header_len..)?, len, addresses, bytes(ip, 4)?)
             }
             [0x60..=0x6f, _, _, _, high, low, TCP, ..] => {
                 let addresses = [bytes::<16>(ip, 8)?.into(), bytes::<16>(ip, 24)?.into()];
-                Self::in_tcp(ip.get(40..)?, u16::from_be_bytes([high, low]).into(), addresses)
+                Self::in_tcp(
+                    ip.get(40..)?,
+                    u16::from_be_bytes([high, low]).into(),
+                    addresses,
+                    bytes(ip, 2)?,
+                )
             }
             _ => None,
         }
     }
 
-    fn in_tcp(tcp: &[u8], len: usize, [source, destination]: [IpAddr; 2]) -> Option<Self> {
+    fn in_tcp(
+        tcp: &[u8],
+        len: usize,
+        [source, destination]: [IpAddr; 2],
+        salt: [u8; 2],
+    ) -> Option<Self> {
         let header_len = usize::from(tcp.get(12)? >> 4) * 4;
+        let timestamps = timestamps_in(tcp.get(20..header_len)?);
         Some(Self {
             source: (source, u16::from_be_bytes(bytes(tcp, 0)?)).into(),
             destination: (destination, u16::from_be_bytes(bytes(tcp, 2)?)).into(),
             sequence_number: u32::from_be_bytes(bytes(tcp, 4)?),
             acknowledgement: u32::from_be_bytes(bytes(tcp, 8)?),
             payload_len: len.checked_sub(header_len)? as u32,
-            timestamp: timestamp_in(tcp.get(20..header_len)?),
+            salt: u16::from_be_bytes(salt),
+            timestamp: timestamps.map(|[own, _]| own),
+            echoes_timestamp: timestamps.is_some_and(|[_, echo]| echo != 0),
         })
     }
 }
@@ -68,10 +86,12 @@ fn bytes<const N: usize>(all: &[u8], at: usize) -> Option<[u8; N]> {
     all.get(at..)?.first_chunk().copied()
 }
 
-fn timestamp_in(mut options: &[u8]) -> Option<u32> {
+fn timestamps_in(mut options: &[u8]) -> Option<[u32; 2]> {
     loop {
         options = match *options {
-            [8, 10, a, b, c, d, ..] => return Some(u32::from_be_bytes([a, b, c, d])),
+            [8, 10, ..] => {
+                return Some([bytes(options, 2)?, bytes(options, 6)?].map(u32::from_be_bytes));
+            }
             [1, ..] => &options[1..],
             [2..=255, len @ 2..=255, ..] => options.get(len.into()..)?,
             _ => return None,
@@ -83,7 +103,7 @@ fn timestamp_in(mut options: &[u8]) -> Option<u32> {
 mod tests {
     use super::*;
 
-    const IPV4: [u8; 20] = [0x45, 0, 0, 57, 0, 0, 0x40, 0, 64, 6, 0, 0, 10, 0, 0, 1, 10, 0, 0, 2];
+    const IPV4: [u8; 20] = [0x45, 0, 0, 57, 1, 2, 0x40, 0, 64, 6, 0, 0, 10, 0, 0, 1, 10, 0, 0, 2];
     const HEADER: [u8; 32] = [
         0x9c, 0x40, 0, 80, 1, 2, 3, 4, 5, 6, 7, 8, 0x80, 0x18, 1, 0, 0, 0, 0, 0, 1, 1, 8, 10, 0, 0,
         0, 9, 0, 0, 0, 0,
@@ -97,7 +117,9 @@ mod tests {
             sequence_number: 0x0102_0304,
             acknowledgement: 0x0506_0708,
             payload_len: 5,
+            salt: 0x0102,
             timestamp: Some(9),
+            echoes_timestamp: false,
         };
         let ethernet = [&[2; 12][..], &[8, 0]].concat();
         let vlan = [&[2; 12][..], &[0x81, 0, 0, 7, 8, 0]].concat();

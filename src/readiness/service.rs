@@ -58,9 +58,9 @@ fn run<O: Os>(registry: &Registry<O>, doorbell: Arc<O::Hidden>) {
             let (id, outcome) = match task {
                 Task::Install(id, candidate) => (id, Ok(candidate)),
                 Task::Fail(id, failure) => (id, Err(failure)),
-                Task::FetchSequenceNumber(id) => {
+                Task::FetchPassword(id) => {
                     let known = registry.with(id, |conn| conn.socket().promoter().meet_peer());
-                    known.flatten().into_iter().for_each(|number| worker.supply(id, number));
+                    known.flatten().into_iter().for_each(|password| worker.supply(id, password));
                     continue;
                 }
                 Task::Visit(id, fired) => {

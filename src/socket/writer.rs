@@ -126,7 +126,7 @@ impl<O: Os> Writer<'_, O> {
             && context.wants_first_probe(state.fd(), role)
         {
             let fd = state.fd();
-            let _ = O::on_spare_stack(|| state.identity().sequence_number::<O>(fd, role));
+            let _ = O::on_spare_stack(|| state.identity().learn::<O>(fd, role));
         }
         is_eligible && (state.wants_probe() || self.owes_nonce())
     }

@@ -67,3 +67,20 @@ on_every_network!(
     a_transparent_proxy_is_not_skipped,
     a_reused_port,
 );
+
+/// A second user takes root, which the lab's guests always offer.
+#[test]
+fn a_stranger_cannot_pose_as_a_redirected_server() {
+    let site = if rustix::process::geteuid().is_root() { Site::shm() } else { Site::rdma() };
+    let network = Network::loopback(&site);
+    let _tracking = network.translate_destinations("tcp dport 1 redirect to :2");
+    site.a.write_file("stranger.py", include_str!("../fixtures/false_redirection.py"));
+    let [port, from] = network.ports();
+    let stranger = site.a.sh(format!("python3 stranger.py {from} {port}"));
+    let mut stranger = stranger.unprivileged().start();
+    stranger.wait_for_output("ready");
+    let server = network.serve(network.server("download", port, 1), port);
+    finish([network.client("download", &[(from, port)]).preload().start(), server]);
+    site.a.sh(": >done").succeed();
+    assert_eq!(stranger.wait().success(), "ready\nuntouched\n");
+}

@@ -1,6 +1,6 @@
 //! True peers get a lane with no setting, or say what they could not prove.
 
-use preload_tests::{Payload, Site};
+use preload_tests::{Command, Host, Payload, Site};
 
 use crate::network::{Change, Network, finish, set};
 use crate::on_every_network;
@@ -45,11 +45,16 @@ fn no_waiter_sees_a_looped_packet(network: Network) {
 }
 
 fn between_two_users(network: Network) {
-    let _tracking = track(network);
-    for server_is_unprivileged in [true, false] {
-        let [port] = network.ports();
+    let [port, published] = network.ports();
+    let _nat =
+        network.translate_destinations(&format!("tcp dport {published} redirect to :{port}"));
+    let mut scenes = vec![("chat", port), ("chat", published)];
+    scenes.extend(network.is_on_one_host().then_some(("download", port)));
+    for ((scene, to), server_is_unprivileged) in
+        scenes.into_iter().flat_map(|it| [(it, true), (it, false)])
+    {
         let [mut server, mut client] =
-            [network.server("chat", port, 1), network.client("chat", &[(0, port)])];
+            [network.server(scene, port, 1), network.client(scene, &[(0, to)])];
         if server_is_unprivileged {
             server = server.unprivileged();
         } else {
@@ -72,7 +77,28 @@ fn a_client_that_never_sends(network: Network) {
     assert!(logs.contains("unproven"), "{logs}");
 }
 
+/// Whoever held the earlier socket knows the next one's sequence number, so only a key will do.
+fn from_a_port_in_time_wait(network: Network) {
+    let [port, from] = network.ports();
+    let play = || network.play("chat", port, &[(from, port)]);
+    network.on_a_lane(play);
+    if network.is_on_one_host() {
+        return network.on_a_lane(play);
+    }
+    let logs = network.on_tcp(1, play);
+    assert!(logs.contains("unproven"), "{logs}");
+
+    let keyed = |end, host: &Host| Command::preload(end).env("RSRUST_KEY_FILE", host.write_key());
+    network.on_a_lane(|| {
+        finish([
+            network.serve(keyed(network.server("chat", port, 1), network.server), port),
+            keyed(network.client("chat", &[(from, port)]), network.client).start(),
+        ])
+    });
+}
+
 on_every_network!(
+    from_a_port_in_time_wait,
     behind_a_redirection,
     with_an_mptcp_listener,
     with_syn_cookies,

@@ -146,6 +146,8 @@ int main(int argc, char **argv) {
         for (int i = 0; i < count; i++) fds[i] = open_connection(i);
         if (is_scene("watched")) watch_for_errors(fds);
         converse(fds, count);
+        // So it is the client's socket that stays in TIME_WAIT.
+        if (is_server()) assert(recv(fds[0], &(char){0}, 1, 0) == 0);
     }
     puts("passed");
 }

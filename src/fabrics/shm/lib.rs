@@ -15,7 +15,7 @@ mod route;
 mod sys;
 
 pub use mapping::{MAX_RING, MIN_RING, Mapping, Ring};
-pub use owner::{has_peer_closed, is_redirected, owner_of_peer};
+pub use owner::{has_peer_closed, owner_of_peer};
 pub use route::{is_behind_virtual_link, route_mtu};
 
 use rsrust_status::{Failure, Reason, Step};

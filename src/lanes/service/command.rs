@@ -45,6 +45,8 @@ pub struct Request {
     /// This connection has had a lane, so silence means a broken link and not a plain host.
     pub proven: bool,
     pub required: bool,
+    /// For a server's greeting.
+    pub hint: Option<u8>,
     pub traffic: Traffic,
     pub(crate) bounds: Bounds,
     /// Where `path` came from.

@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, RawFd};
 
 use rsrust_lane::greeting::{Greeting, SIZE};
 use rsrust_os::{Buffers, Errno, Exposed, Os};
-use rsrust_proof::{Handshake, Tokens, Transcript};
+use rsrust_proof::{Handshake, Password, Tokens, Transcript};
 use rsrust_settings::Settings;
 use rsrust_status::{Failure, Reason, Role, Step};
 
@@ -23,6 +23,8 @@ pub struct Call<O: Os> {
     /// Once the peer's greeting has come.
     transcript: Option<Transcript>,
     handshake: Handshake,
+    password: Password,
+    key: Option<&'static [u8]>,
     input: Vec<u8>,
 }
 
@@ -30,20 +32,38 @@ impl<O: Os> Call<O> {
     pub fn begin(
         (socket, inode): (Exposed<O, O::Hidden>, u64),
         role: Role,
-        sequence_number: u32,
-        settings: &Settings,
+        password: Password,
+        settings: &'static Settings,
     ) -> Result<Self, Failure> {
-        let greeting = greeting::own::<O>(settings, 0)?;
+        let (hint, key) = (password.hint().filter(|_| role == Role::Server), settings.secret());
+        let greeting = greeting::own::<O>(settings, 0, hint)?;
         let mut handshake = Handshake::new(role, greeting::random::<O, _>()?);
-        handshake.supply(sequence_number, settings.secret());
+        // A client must wait for the hint.
+        if role == Role::Server {
+            handshake.supply(password, &greeting, key);
+        }
         let first = [&greeting.encode(), handshake.output()].concat();
         handshake.mark_sent(O::put(socket.as_raw_fd(), &first).map_err(hung_up)? - SIZE);
-        Ok(Self { socket, role, inode, greeting, transcript: None, handshake, input: Vec::new() })
+        Ok(Self {
+            socket,
+            role,
+            inode,
+            greeting,
+            transcript: None,
+            handshake,
+            password,
+            key,
+            input: Vec::new(),
+        })
     }
 
-    /// Whether the peer can have used up a guess.
-    pub fn has_shown_proof(&self) -> bool {
-        self.handshake.has_shown_proof()
+    pub fn inode(&self) -> u64 {
+        self.inode
+    }
+
+    /// Whether the peer has had our proof, and given no right one.
+    pub fn is_guess(&self) -> bool {
+        self.handshake.has_shown_proof() && self.handshake.outcome().is_none()
     }
 
     /// Returns the tokens once the peer has proved itself. It reads nothing after that, as the offer
@@ -68,7 +88,9 @@ impl<O: Os> Call<O> {
     fn use_input(&mut self) -> Result<(), Failure> {
         if self.transcript.is_none() {
             let peer = greeting::agree(self.greeting, Greeting::decode(&self.input))?;
-            self.transcript = Some(self.transcript_with(peer));
+            let transcript = self.transcript_with(peer);
+            self.handshake.supply(self.password, &transcript.greetings[1], self.key);
+            self.transcript = Some(transcript);
             self.input.drain(..SIZE);
         }
         let Some(transcript) = &self.transcript else { return Ok(()) };

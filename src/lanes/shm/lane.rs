@@ -276,7 +276,7 @@ impl<O: Os> Lane for ShmLane<O> {
 
     #[inline]
     fn owes_nonce(&self, state: &StreamState) -> bool {
-        self.peer_needs_nonce(state)
+        self.needs_nonce(state)
     }
 
     fn send_nonce(&mut self, state: &mut StreamState, from: &mut Buffers<'_>) -> usize {

@@ -15,7 +15,7 @@ use super::setup::{self, LISTENER_LIFE, NO_ANSWER, Prepared};
 use crate::budget::Budget;
 use crate::challenge::{Challenge, Evidence, Grounds};
 use crate::greeting::{self, OTHER_VERSION, UNTRUSTED};
-use crate::identity::{CROSSED, Sender};
+use crate::identity::{CROSSED, NO_HEADERS, Sender, UNPROVEN};
 use crate::state::StreamState;
 
 /// A connection, as one end sees it.
@@ -43,7 +43,7 @@ impl<O: Os> Listener<O> {
     pub fn poll(
         &mut self,
         addresses: Addresses,
-        state: &StreamState,
+        state: &mut StreamState,
         now: Nanos,
         budget: &Budget,
     ) -> Result<Option<Prepared<O>>, Failure> {
@@ -61,10 +61,20 @@ impl<O: Os> Listener<O> {
         let elsewhere = claim.map(|claim| claim.server).filter(is_elsewhere);
         let server = elsewhere.unwrap_or(peer);
         let is_trusted = O::vouch(call, local, server)? == Caller::Trusted;
-        if elsewhere.is_some()
-            && !(meant.is_some() && (is_trusted || O::is_redirected(local, server)))
-        {
+        if elsewhere.is_some() && meant.is_none() {
             return Err(UNTRUSTED);
+        } else if elsewhere.is_some() && !is_trusted {
+            // Anyone can own a socket that names us as its peer. Our packets must be seen to go there.
+            match state.identity.leaves_with([local, server]) {
+                Some(true) => {}
+                Some(false) => return Err(UNTRUSTED),
+                None if !state.identity.can_probe() => return Err(NO_HEADERS),
+                None if now - self.since > LISTENER_LIFE => return Err(UNPROVEN),
+                None => {
+                    state.identity.ask_for_probe();
+                    return Ok(None);
+                }
+            }
         }
         let syn_timestamp = claim.ok_or(OTHER_VERSION)?.syn_timestamp;
         let evidence = match state.identity.sender_of::<O>(state.fd, syn_timestamp) {

@@ -1,6 +1,6 @@
 //! The challenge of a lane in shared memory.
 //!
-//! Each end states its [`Standing`]. It says that it is sure only once its relatives can know so too,
+//! Each end states its [`Standing`]. It says that it receives only once its relatives can know so too,
 //! since the peer's records follow.
 
 use rsrust_lane::resume::{HEADER, Token};
@@ -24,7 +24,7 @@ fn standing_of(challenge: &Challenge) -> Standing {
     let flags = [
         (challenge.is_sure || has_hearsay, Standing::VOUCHES),
         (believes, Standing::BELIEVES),
-        (challenge.is_sure, Standing::SURE),
+        (challenge.may_receive(), Standing::RECEIVES),
         (challenge.may_send, Standing::SETTLED),
     ];
     Standing(flags.into_iter().filter(|(holds, _)| *holds).map(|(_, flag)| flag).sum())
@@ -73,19 +73,19 @@ impl<O: Os> ShmLane<O> {
         if challenge.awaits_echo() && echo != 0 && !challenge.check_echo(echo - 1) {
             return Err(UNTRUSTED);
         }
-        if let Grounds::Owner { is_trusted, evidence, .. } = challenge.grounds {
-            challenge.is_sure |=
-                evidence == Evidence::Own || is_trusted && peer.has_any(Standing::VOUCHES);
-            match evidence {
-                _ if challenge.is_sure => {}
-                Evidence::Contrary => return Err(CROSSED),
-                _ if state.identity.can_probe() => state.identity.ask_for_probe(),
-                _ if !peer.has_any(Standing::SURE) => return Err(NO_HEADERS),
-                _ => {}
+        if let Grounds::Owner { addresses, is_trusted, .. } = challenge.grounds {
+            match state.identity.leaves_with(addresses) {
+                Some(false) => return Err(CROSSED),
+                Some(true) => challenge.is_sure = true,
+                None if is_trusted && peer.has_any(Standing::VOUCHES) => challenge.is_sure = true,
+                None if challenge.is_sure => {}
+                None if state.identity.can_probe() => state.identity.ask_for_probe(),
+                None if !peer.has_any(Standing::RECEIVES) => return Err(NO_HEADERS),
+                None => {}
             }
         }
         challenge.may_send =
-            challenge.is_sure && !challenge.awaits_echo() && peer.has_any(Standing::SURE);
+            challenge.is_sure && !challenge.awaits_echo() && peer.has_any(Standing::RECEIVES);
 
         let stated = Standing(self.end.outgoing().load(Word::Standing));
         let has_echoed = challenge.heard.is_none() || self.end.outgoing().load(Word::Echo) != 0;
@@ -97,17 +97,22 @@ impl<O: Os> ShmLane<O> {
         Ok(())
     }
 
-    pub(super) fn peer_needs_nonce(&self, state: &StreamState) -> bool {
-        let Some(challenge) = state.challenge.as_ref().filter(|it| it.has_no_nonce()) else {
+    pub(super) fn needs_nonce(&self, state: &StreamState) -> bool {
+        let Some(challenge) = state.challenge.as_ref().filter(|it| it.sent.is_none()) else {
             return false;
         };
-        let has_grounds = challenge.is_sure || matches!(challenge.grounds, Grounds::Handshake(_));
-        has_grounds
+        let is_needed = match challenge.grounds {
+            Grounds::Handshake(_) => true,
+            Grounds::Owner { .. } => {
+                challenge.is_sure
+                    && !self.peers_standing().has_any(Standing::RECEIVES | Standing::BELIEVES)
+            }
+        };
+        is_needed
             && state.retiring.is_none()
             && state.is_open_for_sending()
             && self.end.outgoing().gate().admits()
             && self.end.peer_has_our_version()
-            && !self.peers_standing().has_any(Standing::SURE | Standing::BELIEVES)
     }
 
     /// The record goes in one send with some of the program's bytes, so it never makes the peer's

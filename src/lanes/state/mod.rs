@@ -133,7 +133,7 @@ impl StreamState {
     /// Whether the lane's peer is known to hold the other end of the connection.
     #[inline]
     pub fn is_proven(&self) -> bool {
-        self.challenge.as_ref().is_none_or(|challenge| challenge.is_sure)
+        self.challenge.as_ref().is_none_or(Challenge::may_receive)
     }
 
     /// Whether the challenge lets the lane carry our bytes.

@@ -42,12 +42,7 @@ impl StreamState {
     #[inline]
     pub fn collect_looped<O: Os>(&mut self) {
         if let (true, Some(role)) = (self.identity.is_probing(), self.role) {
-            O::on_spare_stack(|| {
-                let segment = self.identity.collect::<O>(self.fd, role);
-                if let Some((challenge, segment)) = self.challenge.as_mut().zip(segment) {
-                    challenge.see(segment);
-                }
-            });
+            O::on_spare_stack(|| self.identity.collect::<O>(self.fd, role));
         }
     }
 

@@ -72,7 +72,7 @@ impl StreamState {
         if let Some((challenge, nonce)) =
             self.challenge.as_mut().zip(done.and_then(|it| it.1.nonce()))
         {
-            challenge.hear(nonce);
+            challenge.heard = Some(nonce);
         }
         searched.unwrap_or_else(|errno| self.keep_error(errno));
         Ok(())

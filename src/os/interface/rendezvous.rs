@@ -19,8 +19,6 @@ type Socket<O> = Exposed<O, <O as Descriptors>::Transient>;
 pub trait Rendezvous: Descriptors + Sized {
     /// Whether a socket in this network namespace is connected from `peer` to `local`.
     fn is_same_host(local: SocketAddr, peer: SocketAddr) -> bool;
-    /// Whether `server` has a socket for `client` that only NAT can have made.
-    fn is_redirected(client: SocketAddr, server: SocketAddr) -> bool;
     /// For a peer in this namespace: whether it is known to have closed its socket.
     fn has_peer_closed(local: SocketAddr, peer: SocketAddr) -> bool;
     /// Whether packets to `peer` leave by a veth or a bridge.
@@ -33,8 +31,12 @@ pub trait Rendezvous: Descriptors + Sized {
     fn sweep_folder(folder: &Path);
     /// With the inode of its file.
     fn listen_in(folder: &Path, place: Place) -> Result<(Socket<Self>, Name, u64), Failure>;
-    /// As [`Self::dial`], with the inode of the listener's file.
-    fn dial_in(folder: &Path, place: Place) -> Result<(Socket<Self>, u64), Failure>;
+    /// As [`Self::dial`], with the inode of the listener's file. A `shunned` one counts as absent.
+    fn dial_in(
+        folder: &Path,
+        place: Place,
+        shunned: Option<u64>,
+    ) -> Result<(Socket<Self>, u64), Failure>;
     /// Takes a waiting call from anyone, if there is one.
     fn answer(listener: RawFd) -> Result<Option<Socket<Self>>, Failure>;
     /// Checks the caller against the owner of the socket that is connected from `peer` to `local`.

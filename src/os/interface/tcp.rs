@@ -19,6 +19,8 @@ pub struct Counts {
     pub read: RangeInclusive<i64>,
     /// All that had arrived, read or not, when we began to ask.
     pub received: i64,
+    /// Of all kinds, when we had finished asking.
+    pub packets_sent: u32,
     pub fin_received: bool,
 }
 

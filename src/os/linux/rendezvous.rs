@@ -25,11 +25,6 @@ impl Rendezvous for Linux {
         )
     }
 
-    fn is_redirected(client: SocketAddr, server: SocketAddr) -> bool {
-        let _window = Window::open();
-        rsrust_shm::is_redirected(client, server)
-    }
-
     fn has_peer_closed(local: SocketAddr, peer: SocketAddr) -> bool {
         let _window = Window::open();
         rsrust_shm::has_peer_closed(local, peer)
@@ -59,9 +54,9 @@ impl Rendezvous for Linux {
         Ok((Exposed::new(Transient::new(socket, &window)), name, inode))
     }
 
-    fn dial_in(path: &Path, place: Place) -> Result<(Socket, u64), Failure> {
+    fn dial_in(path: &Path, place: Place, shunned: Option<u64>) -> Result<(Socket, u64), Failure> {
         let window = Window::open();
-        let (call, inode) = folder::dial(path, place)?;
+        let (call, inode) = folder::dial(path, place, shunned)?;
         Ok((Exposed::new(Transient::new(call, &window)), inode))
     }
 

@@ -19,6 +19,8 @@ use crate::{Buffers, Counts, Descriptors, Errno, Queue, Result, Tcp, Waits};
 const STATE: usize = 0;
 const ACKED: usize = 15;
 const RECEIVED: usize = 16;
+/// The word that begins with `tcpi_segs_out`.
+const PACKETS: usize = 17;
 
 impl Tcp for Linux {
     #[inline]
@@ -146,8 +148,8 @@ impl Tcp for Linux {
     #[inline(never)]
     fn counts(fd: RawFd) -> Result<Counts> {
         let info = || {
-            get::<i64, { RECEIVED + 1 }>(fd, IPPROTO_TCP, libc::TCP_INFO)
-                .map(|it| (it[ACKED], it[RECEIVED]))
+            get::<i64, { PACKETS + 1 }>(fd, IPPROTO_TCP, libc::TCP_INFO)
+                .map(|it| (it[ACKED], it[RECEIVED], it[PACKETS]))
         };
         let before = info()?;
         let unacked = Self::queued(fd, Queue::Unacknowledged)? as i64;
@@ -157,6 +159,8 @@ impl Tcp for Linux {
             written: before.0 + unacked..=after.0 + unacked,
             read: before.1 - unread..=after.1 - unread,
             received: before.1,
+            // Both of our architectures are little-endian.
+            packets_sent: after.2 as u32,
             fin_received: Self::poll_now(fd, libc::POLLRDHUP) & libc::POLLRDHUP != 0,
         })
     }

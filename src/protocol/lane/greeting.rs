@@ -7,10 +7,16 @@ use crate::resume::Token;
 
 pub const SIZE: usize = 16;
 const HAS_KEY: u8 = 1;
+const HAS_HINT: u8 = 2;
+/// The bits of a hint.
+pub const HINT: u8 = 7;
+const HINT_SHIFT: u32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Greeting {
     pub has_key: bool,
+    /// From a server that has the SYN: the low bits of the password's salt.
+    pub hint: Option<u8>,
     /// Tells an RDMA listener which of its connections is meant.
     pub server_port: u16,
     pub random: [u8; 12],
@@ -21,6 +27,7 @@ impl Greeting {
         let mut bytes = [0; SIZE];
         bytes[0] = VERSION;
         bytes[1] = if self.has_key { HAS_KEY } else { 0 };
+        bytes[1] |= self.hint.map_or(0, |hint| HAS_HINT | (hint & HINT) << HINT_SHIFT);
         bytes[2..4].copy_from_slice(&self.server_port.to_be_bytes());
         bytes[4..].copy_from_slice(&self.random);
         bytes
@@ -32,7 +39,8 @@ impl Greeting {
             return None;
         };
         let server_port = u16::from_be_bytes([high, low]);
-        Some(Self { has_key: flags & HAS_KEY != 0, server_port, random })
+        let hint = (flags & HAS_HINT != 0).then_some(flags >> HINT_SHIFT & HINT);
+        Some(Self { has_key: flags & HAS_KEY != 0, hint, server_port, random })
     }
 
     /// The token of resume records, from the dialler's greeting and the listener's.

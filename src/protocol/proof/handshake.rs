@@ -1,8 +1,10 @@
 //! The bytes that each end sends on a new lane before any payload. docs/protocol.md has the layout.
 
+use rsrust_lane::greeting::Greeting;
 use rsrust_status::Role;
-use spake2::{Ed25519Group, Identity, Password, Spake2};
+use spake2::{Ed25519Group, Identity, Spake2};
 
+use crate::password::Password;
 use crate::seed::Seeded;
 use crate::transcript::{self, Tokens, Transcript};
 
@@ -41,17 +43,16 @@ impl Handshake {
         matches!(self.stage, Stage::AwaitingPassword(_))
     }
 
-    pub fn supply(&mut self, sequence_number: u32, key: Option<&[u8]>) {
+    pub fn supply(&mut self, password: Password, servers: &Greeting, key: Option<&[u8]>) {
         let Stage::AwaitingPassword(seed) = self.stage else { return };
-        let password = [&sequence_number.to_be_bytes(), key.unwrap_or_default()].concat();
+        let password = spake2::Password::new(password.encode(servers, key));
         let [client, server] =
             [Role::Client, Role::Server].map(|role| Identity::new(transcript::label(role)));
         let start = match self.role {
             Role::Client => Spake2::start_a_with_rng,
             Role::Server => Spake2::start_b_with_rng,
         };
-        let (exchange, share) =
-            start(&Password::new(password), &client, &server, Seeded::new(seed));
+        let (exchange, share) = start(&password, &client, &server, Seeded::new(seed));
         self.output.extend(share);
         self.stage = Stage::AwaitingShare(Box::new(exchange));
     }

@@ -149,6 +149,7 @@ fn tcp_and_epoll_behave_as_on_linux() {
             has_folder: false,
             nat: super::Nat::None,
             saves_syns: true,
+            has_equal_sequence_numbers: false,
             loops_packets: true,
             timestamps_cover_ports: true,
             has_one_user: true,

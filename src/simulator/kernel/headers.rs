@@ -12,6 +12,7 @@ use super::{FileId, Kernel, Nat};
 pub struct Headers {
     /// The client's initial one. The server's is 0.
     pub(super) sequence_number: u32,
+    pub(super) salt: u16,
     pub(super) meant: Option<SocketAddr>,
     pub syn: Option<Segment>,
     /// The error queue.
@@ -22,7 +23,11 @@ pub struct Headers {
 
 impl Kernel {
     pub(super) fn note_syn(&mut self, [client, server]: [FileId; 2], meant: SocketAddr) {
-        let (sequence_number, network) = (self.rng.u32(..), self.network);
+        let network = self.network;
+        // Twins that connect in the same instant have the same number.
+        let sequence_number =
+            if network.has_equal_sequence_numbers { 1 << 20 } else { self.rng.u32(..) };
+        self.tcp(client).headers.salt = (client.0 as u16) << 8;
         for end in [client, server] {
             let headers = &mut self.tcp(end).headers;
             headers.sequence_number = sequence_number;
@@ -57,10 +62,19 @@ impl Kernel {
             true => [sequence_number.wrapping_add(first), acknowledgement],
             false => [sequence_number + 1, acknowledgement.wrapping_add(first)],
         };
-        let (peer, _) = socket.peer.expect("a connected socket");
+        let ((peer, _), salt) = (socket.peer.expect("a connected socket"), socket.headers.salt);
         let receiver = self.tcp(peer);
         let (source, destination) = (receiver.peer.expect("its peer").1, receiver.local);
-        Segment { source, destination, sequence_number, acknowledgement, payload_len: 0, timestamp }
+        Segment {
+            source,
+            destination,
+            sequence_number,
+            acknowledgement,
+            payload_len: 0,
+            salt,
+            timestamp,
+            echoes_timestamp: false,
+        }
     }
 
     pub fn send_looped(&mut self, file: FileId, bytes: &[u8]) -> Result<usize> {

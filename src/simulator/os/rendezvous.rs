@@ -34,10 +34,6 @@ impl Rendezvous for Sim {
         local.ip() == peer.ip()
     }
 
-    fn is_redirected(client: SocketAddr, server: SocketAddr) -> bool {
-        kernel(|kernel| kernel.find_socket(server, client).is_some())
-    }
-
     fn has_peer_closed(_: SocketAddr, _: SocketAddr) -> bool {
         false
     }
@@ -77,7 +73,8 @@ impl Rendezvous for Sim {
         Ok((Self::listen(name_of(place), name_of(place))?, Name::default(), 1))
     }
 
-    fn dial_in(_: &Path, place: Place) -> Result<(Socket, u64), Failure> {
+    /// Files have no inodes here, so none is shunned.
+    fn dial_in(_: &Path, place: Place, _: Option<u64>) -> Result<(Socket, u64), Failure> {
         Ok((Self::dial(name_of(place), name_of(place))?, 1))
     }
 

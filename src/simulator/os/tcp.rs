@@ -167,6 +167,8 @@ impl Tcp for Sim {
             written: before.acknowledged + unacknowledged..=after.acknowledged + unacknowledged,
             read: before.received - unread..=after.received - unread,
             received: before.received,
+            // The model has no packets, so every segment has its SYN's salt.
+            packets_sent: 0,
             fin_received: <Self as rsrust_os::Waits>::poll_now(fd, libc::POLLRDHUP)
                 & libc::POLLRDHUP
                 != 0,

@@ -3,7 +3,7 @@
 mod bulk;
 mod require;
 
-use rsrust_lanes::{Attempt, Candidate, GUESSES, Outcome, Route, Setup, unmapped};
+use rsrust_lanes::{Attempt, Candidate, Outcome, Password, Route, Setup, unmapped};
 use rsrust_os::Os;
 use rsrust_os::time::Nanos;
 use rsrust_settings::{Mode, Settings};
@@ -27,7 +27,8 @@ pub struct Promotion<O: Os> {
     waited: Nanos,
     /// The peer has answered over RDMA, and asked for proof.
     has_met_peer: bool,
-    guesses: u8,
+    /// The service thread's handshake has our password, and counts as a guess.
+    has_counted_guess: bool,
     loan_check: bool,
 }
 
@@ -38,7 +39,7 @@ impl<O: Os> Promotion<O> {
             setup: None,
             waited: 0,
             has_met_peer: false,
-            guesses: 0,
+            has_counted_guess: false,
             loan_check: false,
         }
     }
@@ -244,35 +245,35 @@ impl<O: Os> Promoter<'_, O> {
         self.own.setup.as_ref().is_some_and(|setup| setup.is_in_background())
     }
 
-    /// The service thread has found the peer. Returns the client's initial sequence number, if we have it.
-    pub fn meet_peer(&mut self) -> Option<u32> {
+    /// The service thread has found the peer. Returns the password, if we have it.
+    pub fn meet_peer(&mut self) -> Option<Password> {
+        self.is_in_background().then_some(())?;
         self.own.has_met_peer = true;
-        let state = &mut self.stream.common.stream;
+        let (settings, state) = (self.stream.context.settings(), &mut self.stream.common.stream);
         let (fd, role) = (state.fd(), state.role()?);
         state.collect_looped::<O>();
-        state.identity().sequence_number::<O>(fd, role).ok()
+        let password = state.identity().password::<O>(fd, role, settings).ok()?;
+        if !std::mem::replace(&mut self.own.has_counted_guess, true) {
+            state.identity().count_guess();
+        }
+        Some(password)
     }
 
     /// The service thread's work is done.
     pub fn conclude(&mut self, outcome: Result<Candidate<O>, Failure>) {
         if let Some(setup) = self.own.setup.as_mut().filter(|setup| setup.is_in_background()) {
             setup.finish();
+            let was_guess = matches!(outcome, Err(Failure { step: Step::Authenticate, .. }));
+            if std::mem::take(&mut self.own.has_counted_guess) && !was_guess {
+                self.stream.common.stream.identity().excuse_guess();
+            }
             match outcome {
                 Ok(candidate) => {
-                    self.own.guesses = 0;
                     self.cancel();
                     self.install(candidate);
                 }
-                Err(failure) => self.fail_to_prove(failure),
+                Err(failure) => self.fail(failure),
             }
-        }
-    }
-
-    fn fail_to_prove(&mut self, failure: Failure) {
-        self.fail(failure);
-        self.own.guesses += u8::from(self.own.has_met_peer && failure.step == Step::Authenticate);
-        if self.own.guesses >= GUESSES {
-            self.stream.pin(failure.reason);
         }
     }
 
@@ -284,6 +285,7 @@ impl<O: Os> Promoter<'_, O> {
             && !((setup.is_listening() || setup.is_in_background()) && context.in_borrowed_memory())
         {
             setup.cancel(self.stream.id, context.resources());
+            self.own.has_counted_guess = false;
         }
     }
 

@@ -159,6 +159,9 @@ impl Failure {
             Reason::Unproven if self.errno == libc::EOPNOTSUPP => {
                 "the kernel does not show the connection's headers".into()
             }
+            Reason::Unproven if self.errno == libc::EADDRINUSE => {
+                "its sequence numbers follow from an earlier connection's".into()
+            }
             Reason::Unproven => "NAT has given another connection its addresses".into(),
             Reason::UnmappedUser => "the peer's user is not mapped".into(),
             Reason::Rendezvous if self.errno == libc::EPERM && self.step == Step::OpenFolder => {

@@ -169,7 +169,8 @@ pub fn advice(reason: Reason) -> Advice {
         Reason::Unproven => (
             "The two ends cannot show that they hold the same connection.",
             "Between hosts or containers the client must send at least one byte, and \
-             net.core.tstamp_allow_data must be 1. On one host, remove any NAT of the client's port.",
+             net.core.tstamp_allow_data must be 1. A client that reuses a port in TIME_WAIT needs a key. \
+             On one host, remove any NAT of the client's port.",
         ),
     };
     Advice { meaning, remedy }

@@ -45,11 +45,11 @@ pub fn listen(folder: &Path, place: Place) -> Result<(OwnedFd, Name, u64), Failu
     Ok((socket, name, inode))
 }
 
-/// Also returns the inode, as [`listen`] does.
-pub fn dial(folder: &Path, place: Place) -> Result<(OwnedFd, u64), Failure> {
+/// Also returns the inode, as [`listen`] does. A `shunned` one counts as absent.
+pub fn dial(folder: &Path, place: Place, shunned: Option<u64>) -> Result<(OwnedFd, u64), Failure> {
     let absent = |errno| failed(Step::Connect)(errno).because(Reason::PlainPeer);
     let (folder, call) = (Folder::open(folder)?, unix_socket().map_err(failed(Step::Connect))?);
-    let inode = folder.connect(&call, &place.name()).map_err(absent)?;
+    let inode = folder.connect(&call, &place.name(), shunned).map_err(absent)?;
     Ok((call, inode))
 }
 

@@ -68,8 +68,13 @@ impl Folder {
     }
 
     /// Returns the inode of the listener's file.
-    pub fn connect(&self, socket: &OwnedFd, name: &str) -> Result<u64, Errno> {
-        self.connect_to_file(socket, &format!("{PREFIX}{name}"))
+    pub fn connect(
+        &self,
+        socket: &OwnedFd,
+        name: &str,
+        shunned: Option<u64>,
+    ) -> Result<u64, Errno> {
+        self.connect_to_file(socket, &format!("{PREFIX}{name}"), shunned)
     }
 
     /// Removes our kind of file wherever no socket stands behind it.
@@ -87,12 +92,20 @@ impl Folder {
     /// A socket of another type can tell without disturbing a listener.
     fn remove_if_dead(&self, name: &str) -> bool {
         let probe = net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, FLAGS, None);
-        probe.is_ok_and(|probe| self.connect_to_file(&probe, name) == Err(Errno::CONNREFUSED))
+        probe.is_ok_and(|probe| self.connect_to_file(&probe, name, None) == Err(Errno::CONNREFUSED))
             && fs::unlinkat(self, name, AtFlags::empty()).is_ok()
     }
 
-    fn connect_to_file(&self, socket: &OwnedFd, name: &str) -> Result<u64, Errno> {
+    fn connect_to_file(
+        &self,
+        socket: &OwnedFd,
+        name: &str,
+        shunned: Option<u64>,
+    ) -> Result<u64, Errno> {
         let (file, inode) = self.socket_file(name)?;
+        if shunned == Some(inode) {
+            return Err(Errno::NOENT);
+        }
         net::connect(socket, &SocketAddrUnix::new(through_proc(&file))?).map(|()| inode)
     }
 

@@ -10,11 +10,14 @@ fn a_server_reaches_the_listener_of_its_own_place() {
     let (listener, name, inode) = listen(folder, PLACE).unwrap();
     sweep(folder).unwrap();
     assert!(accept(&listener).unwrap().is_none());
-    assert_eq!(dial(folder, PLACE).unwrap().1, inode);
+    assert_eq!(dial(folder, PLACE, None).unwrap().1, inode);
     assert!(accept(&listener).unwrap().is_some());
 
+    assert_eq!(dial(folder, PLACE, Some(inode)).unwrap_err().reason, Reason::PlainPeer);
+    assert!(accept(&listener).unwrap().is_none());
+
     let twin = Place { sequence_number: 0x1235_5678, ..PLACE };
-    assert_eq!(dial(folder, twin).unwrap_err().reason, Reason::PlainPeer);
+    assert_eq!(dial(folder, twin, None).unwrap_err().reason, Reason::PlainPeer);
     drop(name);
     assert_eq!(folder.read_dir().unwrap().count(), 0);
 }
@@ -37,6 +40,6 @@ fn a_link_in_the_folder_is_not_followed() {
     let file = folder.read_dir().unwrap().next().unwrap().unwrap().path();
     std::fs::rename(&file, folder.join("elsewhere")).unwrap();
     std::os::unix::fs::symlink("elsewhere", &file).unwrap();
-    assert_eq!(dial(folder, PLACE).unwrap_err().errno, libc::ENOTSOCK);
+    assert_eq!(dial(folder, PLACE, None).unwrap_err().errno, libc::ENOTSOCK);
     assert!(accept(&listener).unwrap().is_none());
 }

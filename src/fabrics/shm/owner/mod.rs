@@ -8,7 +8,6 @@ use std::net::SocketAddr;
 use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
 
-const ESTABLISHED: u8 = 1;
 /// ESTABLISHED, FIN_WAIT1, FIN_WAIT2 and CLOSE_WAIT: at least one direction still flows.
 const LIVE_STATES: [u8; 4] = [1, 4, 5, 8];
 /// ESTABLISHED, SYN_RECV and CLOSE_WAIT, in which a socket with no inode waits to be accepted.
@@ -28,14 +27,6 @@ pub fn owner_of_peer(local: SocketAddr, peer: SocketAddr) -> Result<u32, Errno> 
         _ if is_unmapped(user) => Err(Errno::OVERFLOW),
         _ => Ok(user),
     }
-}
-
-/// Whether `server` has a socket for `client`, although no socket is connected the other way. Only NAT
-/// brings that about, so a stranger cannot make such a socket for itself.
-pub fn is_redirected(client: SocketAddr, server: SocketAddr) -> bool {
-    // In this order, a mirror that closes meanwhile shows in the state of the other.
-    look_up(client, server) == Err(Errno::NOENT)
-        && look_up(server, client).is_ok_and(|(state, ..)| state == ESTABLISHED)
 }
 
 /// Whether a peer in this network namespace has closed its socket, and not just shut it down. Its FIN

@@ -71,7 +71,10 @@ impl<O: Os> RdmaLane<O> {
         let is_neglected = self.watch_reader(state, now);
         let in_flight = self.await_confirmation(state, now, sent) || self.link.unconfirmed() > 0;
         let (live, owes_tcp) = (self.link.live().is_some(), self.link.owes_tcp());
-        state.reset_on_close::<O>(sent || in_flight || owes_tcp || live && self.has_backlog(state));
+        // A link that has stopped needs no reset for old sends, and its process may be about to exit.
+        state.reset_on_close::<O>(
+            in_flight || owes_tcp || live && (sent || self.has_backlog(state)),
+        );
 
         let (idle_at, retiring) = (last_moved + IDLE_PERIOD, state.retiring.is_some());
         let turn = match () {

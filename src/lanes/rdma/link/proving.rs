@@ -32,16 +32,14 @@ impl<O: Os> Link<O> {
             }
         }
         if let Some(challenge) = &mut state.challenge {
-            // Our echo precedes our first segment. But a break must not find our own record unread,
-            // as the peer can await only one.
-            challenge.may_send = challenge.is_sure && !challenge.awaits_echo();
+            challenge.may_send = challenge.is_echoed;
         }
         Ok(())
     }
 
     #[inline]
     pub fn owes_nonce(&self, state: &StreamState) -> bool {
-        state.challenge.as_ref().is_some_and(|it| !it.is_sure && it.has_no_nonce())
+        state.challenge.as_ref().is_some_and(|it| it.sent.is_none())
             && state.is_open_for_sending()
             && self.live().is_some()
             && self.outbound.can_start()

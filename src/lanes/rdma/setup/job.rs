@@ -115,7 +115,7 @@ impl<O: Os> Job<O> {
         (self.cm_id().is_some() || is_imminent) && now < self.began + PROMPT && !waits_for_program
     }
 
-    pub fn asks_for_sequence_number(&mut self, now: Nanos) -> bool {
+    pub fn asks_for_password(&mut self, now: Nanos) -> bool {
         let asks =
             now >= self.ask_at && self.proving().is_some_and(|it| it.handshake.needs_password());
         if asks {

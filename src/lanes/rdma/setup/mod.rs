@@ -11,6 +11,7 @@ use std::os::fd::RawFd;
 use rsrust_lane::greeting::Greeting;
 use rsrust_os::time::{NEVER, Nanos};
 use rsrust_os::{CmEvent, ConnectionManager, Os, Stream};
+use rsrust_proof::Password;
 use rsrust_rdma::{CmId, Event, ListenerId, Space};
 use rsrust_status::{Failure, Reason, Role, Step};
 
@@ -26,7 +27,7 @@ pub enum News<O: Os> {
     Up(SocketId, Proved<O>),
     Failed(SocketId, Failure),
     /// The peer is there. Answer with [`Setup::supply`]; until then it is asked again.
-    NeedsSequenceNumber(SocketId),
+    NeedsPassword(SocketId),
     /// An established connection ended, with this errno.
     Cut(CmId, i32),
 }
@@ -76,10 +77,10 @@ impl<O: Os> Setup<O> {
         Ok(expected && request.persistent)
     }
 
-    pub fn supply(&mut self, handle: SocketId, sequence_number: u32) {
+    pub fn supply(&mut self, handle: SocketId, password: Password) {
         let job = self.jobs.iter_mut().find(|job| job.request.handle == handle);
         if let Some(proving) = job.and_then(Job::proving) {
-            proving.handshake.supply(sequence_number, self.resources.settings.secret());
+            proving.supply(password, self.resources.settings.secret());
             // A failure is final, so the next step will find it too.
             let _ = proving.advance();
         }
@@ -186,9 +187,7 @@ impl<O: Os> Setup<O> {
         let outcome = job.step(now);
         match outcome {
             Ok(Some(_)) => self.resources.with_hosts(|hosts| hosts.note_lane(host, now)),
-            Ok(None) if job.asks_for_sequence_number(now) => {
-                self.news.push(News::NeedsSequenceNumber(handle))
-            }
+            Ok(None) if job.asks_for_password(now) => self.news.push(News::NeedsPassword(handle)),
             Ok(None) => {}
             Err(failure) => self.note_answer(index, failure, now),
         }

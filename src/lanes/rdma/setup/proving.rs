@@ -1,11 +1,11 @@
-//! From the greetings to a stream whose peer knows the connection's initial sequence number.
+//! From the greetings to a stream whose peer knows the connection's password.
 
 use std::io::IoSlice;
 
 use rsrust_lane::greeting::Greeting;
 use rsrust_lane::resume::Token;
 use rsrust_os::{Os, Stream};
-use rsrust_proof::{Handshake, Tokens, Transcript};
+use rsrust_proof::{Handshake, Password, Tokens, Transcript};
 use rsrust_status::Failure;
 
 use crate::greeting::{self, UNTRUSTED};
@@ -17,7 +17,7 @@ const LOOK_AHEAD: usize = 128;
 
 pub fn greeting<O: Os>(request: &Request, resources: &Resources<O>) -> Result<Greeting, Failure> {
     let [_, server] = request.client_first(request.local, request.peer);
-    greeting::own::<O>(resources.settings, server.port())
+    greeting::own::<O>(resources.settings, server.port(), request.hint)
 }
 
 pub struct Proving<O: Os> {
@@ -47,6 +47,11 @@ impl<O: Os> Proving<O> {
         };
         let handshake = Handshake::new(request.role, greeting::random::<O, _>()?);
         Ok(Self { stream, token: dialler.token(&listener), fired: false, handshake, transcript })
+    }
+
+    pub fn supply(&mut self, password: Password, key: Option<&[u8]>) {
+        let [_, servers] = &self.transcript.greetings;
+        self.handshake.supply(password, servers, key);
     }
 
     /// Returns the tokens once it is done. The stream has then sent, confirmed and consumed equally

@@ -72,8 +72,8 @@ impl Standing {
     pub const VOUCHES: u64 = 1;
     /// It takes the peer's word, and so needs no nonce.
     pub const BELIEVES: u64 = 2;
-    /// It is sure, and reads the peer's records.
-    pub const SURE: u64 = 4;
+    /// It reads the peer's records.
+    pub const RECEIVES: u64 = 4;
     /// It will send no nonce.
     pub const SETTLED: u64 = 8;
 

@@ -1,10 +1,10 @@
 //! Two handshakes joined in memory.
 
 use rsrust_lane::greeting::Greeting;
-use rsrust_proof::{Handshake, Rejected, Tokens, Transcript};
+use rsrust_proof::{Handshake, Password, Rejected, Tokens, Transcript};
 use rsrust_status::Role::{self, Client, Server};
 
-const NUMBER: u32 = 0x1234_5678;
+const NUMBER: Password = Password { sequence_number: 0x1234_5678, salt: Some(0xfffe) };
 const REJECTED: [Result<Option<Tokens>, Rejected>; 2] = [Err(Rejected); 2];
 
 struct End {
@@ -17,17 +17,26 @@ struct End {
 
 impl End {
     fn without_password(role: Role, seed: u8) -> Self {
-        let greeting = |byte| Greeting { has_key: false, server_port: 443, random: [byte; 12] };
+        let greeting = |byte| Greeting {
+            has_key: false,
+            hint: NUMBER.hint(),
+            server_port: 443,
+            random: [byte; 12],
+        };
         let addresses = ["192.0.2.2:40000", "192.0.2.1:443"].map(|text| text.parse().unwrap());
         let transcript = Transcript { addresses, greetings: [1, 2].map(greeting), channel: [7, 8] };
         let handshake = Handshake::new(role, [seed; 32]);
         Self { handshake, transcript, unread: Vec::new(), counts: [0; 2] }
     }
 
-    fn new(role: Role, sequence_number: u32, key: Option<&[u8]>) -> Self {
+    fn new(role: Role, password: Password, key: Option<&[u8]>) -> Self {
         let mut end = Self::without_password(role, role as u8);
-        end.handshake.supply(sequence_number, key);
+        end.supply(password, key);
         end
+    }
+
+    fn supply(&mut self, password: Password, key: Option<&[u8]>) {
+        self.handshake.supply(password, &self.transcript.greetings[1], key);
     }
 
     /// Sends one byte at most, as to a peer that grants no more.
@@ -49,8 +58,8 @@ fn run(client: &mut End, server: &mut End) -> [Result<Option<Tokens>, Rejected>;
 }
 
 fn meet(
-    client: (u32, Option<&[u8]>),
-    server: (u32, Option<&[u8]>),
+    client: (Password, Option<&[u8]>),
+    server: (Password, Option<&[u8]>),
 ) -> [Result<Option<Tokens>, Rejected>; 2] {
     run(&mut End::new(Client, client.0, client.1), &mut End::new(Server, server.0, server.1))
 }
@@ -68,7 +77,7 @@ fn the_ends_agree_on_a_token_for_each_direction() {
 fn one_ends_seed_is_enough_to_change_the_tokens() {
     let tokens = [3, 4].map(|seed| {
         let mut client = End::without_password(Client, seed);
-        client.handshake.supply(NUMBER, None);
+        client.supply(NUMBER, None);
         run(&mut client, &mut End::new(Server, NUMBER, None))[0].unwrap().unwrap()
     });
     assert!(tokens[0].own != tokens[1].own && tokens[0].peers != tokens[1].peers);
@@ -77,14 +86,24 @@ fn one_ends_seed_is_enough_to_change_the_tokens() {
 #[test]
 fn one_wrong_bit_of_the_sequence_number_is_rejected() {
     for bit in [0, 15, 31] {
-        assert_eq!(meet((NUMBER, None), (NUMBER ^ 1 << bit, None)), REJECTED);
+        let wrong = Password { sequence_number: NUMBER.sequence_number ^ 1 << bit, ..NUMBER };
+        assert_eq!(meet((NUMBER, None), (wrong, None)), REJECTED);
+    }
+}
+
+#[test]
+fn a_clients_salt_must_be_close() {
+    for error in -6..=6 {
+        let estimate =
+            Password { salt: NUMBER.salt.map(|it| it.wrapping_add_signed(error)), ..NUMBER };
+        assert_eq!(meet((estimate, None), (NUMBER, None)) != REJECTED, (-4..=3).contains(&error));
     }
 }
 
 #[test]
 fn a_key_adds_to_the_sequence_number_and_does_not_replace_it() {
     let [one, other] = [&b"one"[..], b"other"].map(Some);
-    assert_eq!(meet((NUMBER, one), (NUMBER + 1, one)), REJECTED);
+    assert_eq!(meet((NUMBER, one), (Password { sequence_number: 0, ..NUMBER }, one)), REJECTED);
     assert_eq!(meet((NUMBER, one), (NUMBER, other)), REJECTED);
     assert_eq!(meet((NUMBER, one), (NUMBER, None)), REJECTED);
 }
@@ -95,7 +114,7 @@ fn nothing_is_said_until_the_password_is_known() {
         (End::without_password(Client, 9), End::new(Server, NUMBER, None));
     assert_eq!((run(&mut client, &mut server), client.counts), ([Ok(None); 2], [0; 2]));
     assert!(!server.handshake.has_shown_proof());
-    client.handshake.supply(NUMBER, None);
+    client.supply(NUMBER, None);
     assert!(matches!(run(&mut client, &mut server), [Ok(Some(_)), Ok(Some(_))]));
 }
 

@@ -1,0 +1,30 @@
+//! What only the two holders of a TCP connection know.
+
+use rsrust_lane::greeting::{Greeting, HINT};
+
+/// The most by which a client's salt may be too high. It may be too low by one more.
+const SLACK: u16 = HINT as u16 / 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Password {
+    /// The client's initial one. It comes from a clock, so twins can share it.
+    pub sequence_number: u32,
+    /// A random field of the SYN's IP header. A client can only estimate it, and a server may lack it.
+    pub salt: Option<u16>,
+}
+
+impl Password {
+    /// For a server's greeting.
+    pub fn hint(&self) -> Option<u8> {
+        self.salt.map(|salt| salt as u8 & HINT)
+    }
+
+    pub(crate) fn encode(&self, servers: &Greeting, key: Option<&[u8]>) -> Vec<u8> {
+        let salt = self.salt.zip(servers.hint).map_or(0, |(estimate, hint)| {
+            let lowest = estimate.wrapping_sub(SLACK);
+            lowest.wrapping_add((hint.wrapping_sub(lowest as u8) & HINT).into())
+        });
+        [&self.sequence_number.to_be_bytes()[..], &salt.to_be_bytes(), key.unwrap_or_default()]
+            .concat()
+    }
+}
