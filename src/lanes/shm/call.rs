@@ -89,7 +89,10 @@ impl<O: Os> Call<O> {
         if self.transcript.is_none() {
             let peer = greeting::agree(self.greeting, Greeting::decode(&self.input))?;
             let transcript = self.transcript_with(peer);
-            self.handshake.supply(self.password, &transcript.greetings[1], self.key);
+            let [_, servers] = &transcript.greetings;
+            // On one host a stranger or a twin comes too easily by the sequence number alone.
+            servers.hint.ok_or(UNTRUSTED)?;
+            self.handshake.supply(self.password, servers, self.key);
             self.transcript = Some(transcript);
             self.input.drain(..SIZE);
         }

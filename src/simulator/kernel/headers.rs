@@ -24,7 +24,6 @@ pub struct Headers {
 impl Kernel {
     pub(super) fn note_syn(&mut self, [client, server]: [FileId; 2], meant: SocketAddr) {
         let network = self.network;
-        // Twins that connect in the same instant have the same number.
         let sequence_number =
             if network.has_equal_sequence_numbers { 1 << 20 } else { self.rng.u32(..) };
         self.tcp(client).headers.salt = (client.0 as u16) << 8;

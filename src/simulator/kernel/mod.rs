@@ -65,6 +65,7 @@ pub struct Network {
     pub nat: Nat,
     /// False as with SYN cookies.
     pub saves_syns: bool,
+    /// As containers have that use the same addresses, and connect in the same instant.
     pub has_equal_sequence_numbers: bool,
     /// False as with `net.core.tstamp_allow_data=0`.
     pub loops_packets: bool,

@@ -123,7 +123,7 @@ impl Plan {
         };
         let has_twins = matches!(nat, Nat::Swap | Nat::Redirect);
         let conversations = if has_twins { 2 } else { one_of(rng, &[1, 1, 1, 2]) };
-        let (faults, saves_syns) = (rng.usize(..5), rng.u8(..8) > 0);
+        let faults = rng.usize(..5);
         let mut plan = Self {
             is_on_one_host,
             network: Network {
@@ -132,8 +132,8 @@ impl Plan {
                 has_rdma,
                 has_folder,
                 nat,
-                saves_syns,
-                has_equal_sequence_numbers: saves_syns && rng.u8(..4) == 0,
+                saves_syns: rng.u8(..8) > 0,
+                has_equal_sequence_numbers: has_folder && !has_rdma && rng.bool(),
                 loops_packets: rng.u8(..30) > 0,
                 timestamps_cover_ports: rng.bool(),
                 has_one_user: rng.bool(),
