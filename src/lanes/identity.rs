@@ -138,8 +138,11 @@ impl Identity {
         if !std::mem::replace(&mut self.has_asked_for_syn, true)
             && let Some(syn) = O::take_syn(fd)
         {
-            self.password =
-                Some(Password { sequence_number: syn.sequence_number, salt: Some(syn.salt) });
+            self.password = Some(Password {
+                sequence_number: syn.sequence_number,
+                salt: Some(syn.salt),
+                servers_sequence_number: None,
+            });
             (self.syn_timestamp, self.is_foreseeable) = (syn.timestamp, syn.echoes_timestamp);
         }
         self.syn_timestamp
@@ -177,6 +180,11 @@ impl Identity {
     #[inline]
     pub fn is_probing(&self) -> bool {
         self.probe.is_some()
+    }
+
+    /// False too if a relative was cut short as it sent one, since no end of that can be seen.
+    pub(crate) fn awaits_acknowledgement(&self) -> bool {
+        self.probe.is_some_and(|probe| probe.written != i64::MAX)
     }
 
     /// Whether a packet may have come back since `time`.
@@ -255,21 +263,28 @@ impl Identity {
 }
 
 impl Probe {
+    /// Of the kernel's counts, only a client's of what it has written includes a SYN.
     fn solve<O: Os>(self, fd: RawFd, role: Role, segment: Segment) -> Option<Password> {
+        let end = segment.sequence_number.wrapping_add(segment.payload_len);
+        let own = end.wrapping_sub(self.written as u32);
+        let peers = segment.acknowledgement.wrapping_sub(self.received as u32).wrapping_sub(1);
         if role == Role::Client {
-            // The count includes the SYN.
-            let end = segment.sequence_number.wrapping_add(segment.payload_len);
-            let sequence_number = end.wrapping_sub(self.written as u32);
+            let salt = Some(self.salt_of_syn::<O>(fd, segment));
             return Some(Password {
-                sequence_number,
-                salt: Some(self.salt_of_syn::<O>(fd, segment)),
+                sequence_number: own,
+                salt,
+                servers_sequence_number: Some(peers),
             });
         }
-        // Unless nothing has arrived meanwhile, we cannot tell how much the packet acknowledged.
+        // If more has arrived, the packet may have acknowledged that too. A client takes the risk, as
+        // it may never send again and seldom needs the server's number.
         let is_steady = O::counts(fd).is_ok_and(|counts| counts.received == self.received);
-        let sequence_number =
-            segment.acknowledgement.wrapping_sub(self.received as u32).wrapping_sub(1);
-        is_steady.then_some(Password { sequence_number, salt: None })
+        let servers_sequence_number = Some(own.wrapping_sub(1));
+        is_steady.then_some(Password {
+            sequence_number: peers,
+            salt: None,
+            servers_sequence_number,
+        })
     }
 
     /// IPv4's counts the packets. It is a little off if an acknowledgement has slipped in, or the first

@@ -139,3 +139,20 @@ fn ss_tells_twins_apart_by_their_namespaces() {
     let refusal = host.sh(format!("{ss} --netns no-such")).run();
     assert!(refusal.status == 2 && refusal.stderr.contains("ip netns"), "{refusal}");
 }
+
+/// Go's listeners are such, and the kernel saves no SYN for them.
+#[test]
+fn with_an_mptcp_listener() {
+    let network = Network::new(TWINS);
+    let server = "python3 -c \"import chat, socket
+listener = socket.socket(proto=socket.IPPROTO_MPTCP)
+listener.bind(('', 5000))
+listener.listen()
+chat.accept = lambda _: listener.accept()[0]
+chat.main('server', '', '5000', 'a', 'ROUNDS')\"";
+    let server = network.preloaded("server", &server.replace("ROUNDS", &ROUNDS.to_string()));
+    let server = network.serve("server", 5000, server);
+    network.preloaded("client", &chat_client("10.1.0.3", "a")).run().quiet_success();
+    server.wait().quiet_success();
+    network.assert_on_a_lane(ENDS, CHAT_BYTES);
+}

@@ -90,8 +90,6 @@ impl<O: Os> Call<O> {
             let peer = greeting::agree(self.greeting, Greeting::decode(&self.input))?;
             let transcript = self.transcript_with(peer);
             let [_, servers] = &transcript.greetings;
-            // On one host a stranger or a twin comes too easily by the sequence number alone.
-            servers.hint.ok_or(UNTRUSTED)?;
             self.handshake.supply(self.password, servers, self.key);
             self.transcript = Some(transcript);
             self.input.drain(..SIZE);

@@ -18,7 +18,7 @@ use super::call::Call;
 use super::namespace::Addresses;
 use super::setup::{self, LISTENER_LIFE, NO_ANSWER, Prepared};
 use crate::challenge::Challenge;
-use crate::identity::{Identity, NO_HEADERS};
+use crate::identity::Identity;
 use crate::resources::Resources;
 
 pub struct Pairing<O: Os> {
@@ -109,7 +109,6 @@ impl<O: Os> Pairing<O> {
     ) -> Result<(), Failure> {
         let place = Place { client_port, sequence_number: password.sequence_number };
         let (socket, inode) = match &self.listener {
-            _ if password.salt.is_none() => return Err(NO_HEADERS),
             Some((listener, _, inode)) => match O::answer(listener.as_raw_fd())? {
                 Some(call) => (call, *inode),
                 None => return Ok(()),

@@ -48,7 +48,7 @@ impl StreamState {
 
     /// Waits for the acknowledgement of a probe, as nobody may be left to take its packet.
     pub fn finish_probing<O: Os>(&mut self) {
-        if self.identity.is_probing() {
+        if self.identity.awaits_acknowledgement() {
             O::wait_until(ACKNOWLEDGEMENT, || {
                 !self.is_probing::<O>() || O::poll_now(self.fd, 0) & POLLHUP != 0
             });

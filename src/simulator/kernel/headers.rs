@@ -10,7 +10,7 @@ use super::{FileId, Kernel, Nat};
 
 #[derive(Default)]
 pub struct Headers {
-    /// The client's initial one. The server's is 0.
+    /// The client's initial one. The server's is the salt.
     pub(super) sequence_number: u32,
     pub(super) salt: u16,
     pub(super) meant: Option<SocketAddr>,
@@ -26,10 +26,9 @@ impl Kernel {
         let network = self.network;
         let sequence_number =
             if network.has_equal_sequence_numbers { 1 << 20 } else { self.rng.u32(..) };
-        self.tcp(client).headers.salt = (client.0 as u16) << 8;
         for end in [client, server] {
             let headers = &mut self.tcp(end).headers;
-            headers.sequence_number = sequence_number;
+            (headers.sequence_number, headers.salt) = (sequence_number, (client.0 as u16) << 8);
             headers.meant = (network.nat != Nat::None).then_some(meant);
         }
         let syn = Segment { sequence_number, ..self.next_segment(client) };
@@ -56,10 +55,11 @@ impl Kernel {
         let (timestamp, socket) = (Some(self.timestamp(file)), self.tcp(file));
         let (progress, first) = (socket.progress(), socket.headers.sequence_number);
         let sequence_number = (progress.acknowledged + progress.unacknowledged) as u32;
-        let acknowledgement = progress.received as u32 + 1;
+        let (acknowledgement, servers) =
+            (progress.received as u32 + 1, u32::from(socket.headers.salt));
         let [sequence_number, acknowledgement] = match socket.is_client {
-            true => [sequence_number.wrapping_add(first), acknowledgement],
-            false => [sequence_number + 1, acknowledgement.wrapping_add(first)],
+            true => [sequence_number.wrapping_add(first), acknowledgement + servers],
+            false => [sequence_number + 1 + servers, acknowledgement.wrapping_add(first)],
         };
         let ((peer, _), salt) = (socket.peer.expect("a connected socket"), socket.headers.salt);
         let receiver = self.tcp(peer);

@@ -4,7 +4,11 @@ use rsrust_lane::greeting::Greeting;
 use rsrust_proof::{Handshake, Password, Rejected, Tokens, Transcript};
 use rsrust_status::Role::{self, Client, Server};
 
-const NUMBER: Password = Password { sequence_number: 0x1234_5678, salt: Some(0xfffe) };
+const NUMBER: Password = Password {
+    sequence_number: 0x1234_5678,
+    salt: Some(0xfffe),
+    servers_sequence_number: Some(77),
+};
 const REJECTED: [Result<Option<Tokens>, Rejected>; 2] = [Err(Rejected); 2];
 
 struct End {
@@ -97,6 +101,21 @@ fn a_clients_salt_must_be_close() {
         let estimate =
             Password { salt: NUMBER.salt.map(|it| it.wrapping_add_signed(error)), ..NUMBER };
         assert_eq!(meet((estimate, None), (NUMBER, None)) != REJECTED, (-4..=3).contains(&error));
+    }
+}
+
+#[test]
+fn with_no_hint_the_servers_sequence_number_must_be_right() {
+    for number in [77, 78] {
+        let servers = Password { salt: None, servers_sequence_number: Some(number), ..NUMBER };
+        let [mut client, mut server] =
+            [(Client, NUMBER), (Server, servers)].map(|(role, password)| {
+                let mut end = End::without_password(role, role as u8);
+                end.transcript.greetings[1].hint = None;
+                end.supply(password, None);
+                end
+            });
+        assert_eq!(run(&mut client, &mut server) != REJECTED, number == 77);
     }
 }
 
