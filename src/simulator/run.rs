@@ -28,6 +28,7 @@ pub fn run(seed: u64, is_plain: bool, totals: &mut Totals) {
     machine::begin(Kernel::new(rng, plan.network), plan.patience);
     tell!(Detail::Calls, "seed {seed}: {plan:?}");
     hooks::forget_processes();
+    crate::os::forget_descriptors();
     scene::begin(plan.clone());
     start(&plan);
     supervise(&plan);

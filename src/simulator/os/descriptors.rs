@@ -19,6 +19,11 @@ thread_local! {
     static REPLACED: RefCell<BTreeMap<(Pid, RawFd), FileId>> = RefCell::default();
 }
 
+/// A killed process leaves its entries behind, and the next run uses the same numbers.
+pub fn forget_descriptors() {
+    REPLACED.take();
+}
+
 /// A descriptor of the library's.
 #[derive(Debug)]
 pub struct Owned {

@@ -14,7 +14,7 @@ mod tcp;
 mod threads;
 mod waits;
 
-pub use self::descriptors::Owned;
+pub use self::descriptors::{Owned, forget_descriptors};
 pub use self::files::append;
 pub use self::processes::Forked;
 pub use self::waits::block;
