@@ -56,7 +56,7 @@ pub fn connect(ring: Ring, offset: u64) -> (Writer, Reader) {
         (Sender::default(), Receiver::default(), TcpView::default());
     if let Some(len) = offset.checked_sub(rsrust_lane::ring::HEADER).map(|len| len as usize) {
         ring.set_terms(Gate::ADMIT);
-        assert!(sender.admitted(&ring));
+        assert!(is_admitted(&mut sender, &ring));
         let span = sender.reserve(&ring, len, || 0).unwrap().unwrap();
         assert_eq!(sender.commit(&ring, span, (0, Stamp::at(0)), Waking::ByByte), Commit::Done);
         assert_eq!(receiver.next(&ring, view), Ok(Next::Lane(len)));
@@ -79,6 +79,13 @@ pub fn connect(ring: Ring, offset: u64) -> (Writer, Reader) {
     )
 }
 
+/// The model's rings are too small to start with a part of them.
+fn is_admitted(sender: &mut Sender, ring: &Ring) -> bool {
+    let is_admitted = sender.admitted(ring);
+    while sender.grow(ring, usize::MAX) {}
+    is_admitted
+}
+
 impl Writer {
     pub fn send(&mut self, bytes: &[u8], wake: Wake) -> Went {
         self.send_record(bytes, wake).unwrap_or_else(|went| {
@@ -89,7 +96,7 @@ impl Writer {
 
     fn send_record(&mut self, bytes: &[u8], wake: Wake) -> Result<Went, Went> {
         let ring = &*self.ring;
-        if !self.sender.admitted(ring) {
+        if !is_admitted(&mut self.sender, ring) {
             return Err(Went::Refused);
         }
         let span = self.sender.reserve(ring, bytes.len(), || 0).unwrap().ok_or(Went::RingFull)?;

@@ -150,7 +150,9 @@ impl Run {
 fn a_long_run_delivers_every_byte_in_order() {
     for capacity in [64, 4 << 10, 16 << 10, 64 << 10] {
         let mut run = Run::new(capacity, capacity as u64);
-        run.reach = capacity;
+        run.ring.set_terms(Gate::ADMIT);
+        assert!(run.sender.admitted(&run.ring));
+        while run.sender.grow(&run.ring, capacity) {}
         run.steps(100_000);
         run.drain();
         assert!(
@@ -158,6 +160,7 @@ fn a_long_run_delivers_every_byte_in_order() {
             "the ring of {capacity} seldom wrapped"
         );
         assert_eq!(run.ring.load(Word::Start) > 0, capacity > 8 << 10, "only large rings restart");
+        assert_eq!(run.overtakings, 0, "a whole ring has nothing to skip");
     }
 }
 
