@@ -216,16 +216,15 @@ impl Identity {
             self.give_up_probing();
             return Ok(0);
         }
-        let len = piece::<O>(fd, from.left());
-        if O::queued(fd, Queue::Unsent) != Ok(0)
-            || O::send_window(fd) < len
-            || !O::has_send_room(fd)
-        {
+        let (wanted, window) = (piece::<O>(fd, from.left()), O::send_window(fd));
+        // With nothing in flight, the window may never be wider.
+        let fits = wanted <= window || window > 0 && O::queued(fd, Queue::Unacknowledged) == Ok(0);
+        if !fits || O::queued(fd, Queue::Unsent) != Ok(0) || !O::has_send_room(fd) {
             return Ok(0);
         }
         let counts = O::counts(fd).ok().filter(|it| it.written.start() == it.written.end());
         let Some(counts) = counts else { return Ok(0) };
-        let sent = O::send_looped(fd, from, len, flags)?;
+        let sent = O::send_looped(fd, from, wanted.min(window), flags)?;
         let written = counts.written.start() + sent as i64;
         self.probe = Some(Probe {
             written,

@@ -4,9 +4,10 @@ use std::ffi::c_int;
 
 use libc::{POLLERR, POLLHUP};
 use rsrust_os::time::{Nanos, SECOND};
-use rsrust_os::{Buffers, Os};
+use rsrust_os::{Buffers, Os, Result};
 
 use super::StreamState;
+use crate::identity::WHOLE;
 
 /// Long enough for a lost packet to be sent again.
 const ACKNOWLEDGEMENT: Nanos = SECOND;
@@ -24,12 +25,22 @@ impl StreamState {
 
     /// Sends some of the next bytes as a probe, if one can be had now. Returns how many.
     pub fn probe<O: Os>(&mut self, from: &mut Buffers<'_>, flags: c_int) -> usize {
-        let sent = self.identity.probe::<O>(self.fd, from, flags);
-        let sent = sent.inspect_err(|errno| self.keep_error(*errno)).unwrap_or(0);
+        let (start, is_whole) = (from.done(), from.left() <= WHOLE);
+        let probed = self.identity.probe::<O>(self.fd, from, flags);
+        self.count_sent(from, probed);
+        // No other writer may come between the parts of a short send.
+        if is_whole && from.done() > start && from.left() > 0 {
+            let rest = O::put(self.fd, &from.to_vec(WHOLE));
+            self.count_sent(from, rest);
+        }
+        self.collect_looped::<O>();
+        from.done() - start
+    }
+
+    fn count_sent(&mut self, from: &mut Buffers<'_>, outcome: Result<usize>) {
+        let sent = outcome.inspect_err(|errno| self.keep_error(*errno)).unwrap_or(0);
         self.tcp_sent += sent as u64;
         from.advance(sent);
-        self.collect_looped::<O>();
-        sent
     }
 
     /// Whether a packet may yet come back, so that the kernel's POLLERR cannot be believed.
