@@ -35,6 +35,7 @@ fn stream_from(pair: &Pair, sender: Side, socket: Fd) {
     };
     let round = || {
         let over_tcp = socket.tcp_bytes_during(|| {
+            pair.channel.meet();
             pair.both(|| if pair.side == sender { send() } else { receive() })
         });
         let ours = usize::from(pair.expects_lane && over_tcp > KIB);
@@ -45,7 +46,14 @@ fn stream_from(pair: &Pair, sender: Side, socket: Fd) {
     }
 }
 
-/// `sleep` begins while nothing has been sent, and ends at `b`'s first bytes.
+/// Between hosts a client can prove itself only once it has sent something.
+fn greeted(pair: &Pair) -> Fd {
+    let socket = pair.connection();
+    pair.at_once(|| note!(socket.read(1)), || socket.send_all(b"!"));
+    socket
+}
+
+/// `sleep` begins while the socket is young, and ends at `b`'s next bytes.
 fn sleeps_through_promotion(pair: &Pair, socket: Fd, sleep: impl FnOnce() + Send) {
     thread::scope(|scope| {
         let sleeper = pair.pick(|| Some(scope.spawn(sleep)), || None);
@@ -57,18 +65,18 @@ fn sleeps_through_promotion(pair: &Pair, socket: Fd, sleep: impl FnOnce() + Send
 }
 
 fn blocked_receive_sees_the_lane_come(pair: &Pair) {
-    let socket = pair.connection();
+    let socket = greeted(pair);
     sleeps_through_promotion(pair, socket, || note!(socket.recv_exactly(4)));
 }
 
 fn sleepers_see_the_lane_come(pair: &Pair) {
     for waiter in [Waiter::Poll, Waiter::Select] {
-        let socket = pair.connection();
+        let socket = greeted(pair);
         let sleep = || note!(waiter.wait(&[(socket, IN)], LONG), socket.recv_exactly(4));
         sleeps_through_promotion(pair, socket, sleep);
     }
     for events in [IN, IN | EPOLLET] {
-        let socket = pair.connection();
+        let socket = greeted(pair);
         let set = waited_on(socket, events);
         sleeps_through_promotion(pair, socket, || note!(set.wait(LONG), socket.recv_exactly(4)));
     }
@@ -170,7 +178,7 @@ fn half_closed_by_the_server(pair: &Pair) {
 
 /// The only edge for the end of the stream comes before the lane does.
 fn half_closed_peer_is_killed(pair: &Pair) {
-    let socket = pair.connection();
+    let socket = greeted(pair);
     let set = waited_on(socket, IN | RDHUP | EPOLLET);
     pair.at_once(|| note!(set.wait(LONG)), || note!(socket.shutdown(SHUT_WR)));
     stream_from(pair, Side::A, socket);
