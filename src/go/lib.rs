@@ -23,6 +23,8 @@ pub struct Hooks {
     pub syscall: unsafe extern "C" fn(c_long, ...) -> c_long,
     /// The thread is about to start a child that shares its memory.
     pub before_vfork: fn(),
+    /// That thread has made its next call. Returns false if the caller is the child.
+    pub after_vfork: fn() -> bool,
     /// Makes `rt_sigaction` for SIGSEGV or SIGBUS, and returns the kernel's own result.
     pub fault_action: unsafe fn([usize; 4]) -> isize,
 }

@@ -3,10 +3,10 @@
 use rsrust_lane::ring::Stamp;
 use rsrust_lane::{Corrupt, Next};
 use rsrust_os::time::Nanos;
-use rsrust_os::{Buffers, Interruption, Os};
+use rsrust_os::{Buffers, Os};
 use rsrust_status::{Path, Reason};
 
-use crate::lane::{Carried, Cursor, Effects, Lane, NextVisit, Waiters, Wake};
+use crate::lane::{Carried, Claim, Cursor, Effects, Lane, NextVisit, Waiters, Wake};
 use crate::rdma::RdmaLane;
 use crate::remote::RemoteLane;
 use crate::shm::ShmLane;
@@ -15,7 +15,7 @@ use crate::state::StreamState;
 pub enum AnyLane<O: Os> {
     Shm(Box<ShmLane<O>>),
     Rdma(Box<RdmaLane<O>>),
-    Remote(Box<RemoteLane<O>>),
+    Remote(Box<RemoteLane>),
 }
 
 /// A method marked `verbs` may enter the RDMA libraries, whose use of the stack has no bound.
@@ -52,7 +52,7 @@ impl<O: Os> Lane for AnyLane<O> {
         fn arrivals([&]) -> u64;
         fn stamp([&], state: &StreamState) -> Option<Stamp>;
         fn heard_lately([&], now: Nanos) -> Option<Nanos>;
-        #[verbs] fn receive_at_once([&mut], state: &mut StreamState, into: &mut Buffers<'_>) -> bool;
+        #[verbs] fn receive_at_once([&mut], state: &mut StreamState, into: &mut Buffers<'_>, claim: Claim<'_>) -> bool;
         fn is_silent([&], state: &StreamState) -> bool;
         fn shares_cache_lines([&]) -> bool;
         fn check_peer_if_due([&mut], state: &mut StreamState, now: Nanos, sending: bool);
@@ -86,7 +86,6 @@ impl<O: Os> Lane for AnyLane<O> {
         fn shed([&mut], state: &mut StreamState);
         fn abandon([&mut]);
         fn is_drained([&], state: &StreamState) -> bool;
-        fn recover_from([&mut], state: &mut StreamState, cause: Interruption);
         fn sweep([&mut], state: &mut StreamState);
         fn attend([&mut], urgent: bool);
         fn service([&mut], state: &mut StreamState, now: Nanos, shared: bool, watched: bool) -> NextVisit;

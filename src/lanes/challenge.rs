@@ -10,7 +10,6 @@ use rsrust_lane::resume::{self, HEADER, NONCE_BITS, Token};
 use rsrust_os::Os;
 use rsrust_proof::Tokens;
 
-/// Plain data, so that forked relatives can share it.
 #[derive(Clone, Copy)]
 pub struct Challenge {
     /// What the peer's record begins with.
@@ -71,6 +70,11 @@ impl Challenge {
 
     pub fn after_handshake(Tokens { own, peers }: Tokens) -> Self {
         Self::new(peers, Grounds::Handshake(own))
+    }
+
+    /// Nothing will be sent by such a lane, but the peer's record may still be on its way.
+    pub fn of_closed_lane(expected: Token, is_proven: bool) -> Self {
+        Self { is_sure: is_proven, ..Self::new(expected, Grounds::Handshake(Token::default())) }
     }
 
     /// Whether the lane may bring us bytes.

@@ -37,7 +37,6 @@ pub(crate) const NO_HEADERS: Failure = Failure { errno: libc::EOPNOTSUPP, ..UNPR
 const FORESEEABLE: Failure = Failure { errno: libc::EADDRINUSE, ..UNPROVEN };
 pub(crate) const CROSSED: Failure = Failure { errno: libc::EADDRNOTAVAIL, ..UNPROVEN };
 
-/// Plain data, so that forked relatives can share it.
 #[derive(Clone, Copy, Default)]
 pub struct Identity {
     password: Option<Password>,
@@ -56,6 +55,8 @@ pub struct Identity {
     probe: Option<Probe>,
     /// When we last took a packet that had come back.
     looped_at: Option<Nanos>,
+    /// The kernel's count of sequence numbers written, with the latest probe of any relative.
+    probe_end: i64,
     misses: u8,
 }
 
@@ -195,7 +196,18 @@ impl Identity {
 
     /// Call before [`Self::probe`]. If that is cut short, a packet may come back at any time.
     pub fn prepare_probe(&mut self) {
-        self.probe = Some(Probe { written: i64::MAX, is_answered: true, ..Probe::default() });
+        self.follow_probe(i64::MAX);
+    }
+
+    #[inline(always)]
+    pub(crate) fn probe_end(&self) -> i64 {
+        self.probe_end
+    }
+
+    /// A packet that tells us nothing may come back until this much has been acknowledged.
+    pub(crate) fn follow_probe(&mut self, written: i64) {
+        self.probe = Some(Probe { written, is_answered: true, ..Probe::default() });
+        self.probe_end = written;
     }
 
     /// The socket's error queue is the program's from now on.
@@ -211,7 +223,7 @@ impl Identity {
         from: &Buffers<'_>,
         flags: c_int,
     ) -> Result<usize> {
-        self.probe = None;
+        (self.probe, self.probe_end) = (None, 0);
         if O::int_option(fd, libc::SOL_SOCKET, libc::SO_TIMESTAMPING) != 0 {
             self.give_up_probing();
             return Ok(0);
@@ -233,8 +245,13 @@ impl Identity {
             packets: counts.packets_sent,
             is_answered: false,
         });
-        self.wants_probe = false;
+        (self.wants_probe, self.probe_end) = (false, written);
         Ok(sent)
+    }
+
+    /// A packet has come back, or may have.
+    pub(crate) fn note_looped<O: Os>(&mut self) {
+        self.looped_at = Some(O::now());
     }
 
     /// Takes the packets that have come back.
@@ -246,7 +263,7 @@ impl Identity {
         let first = O::take_looped(fd).ok();
         if first.is_some() {
             while O::take_looped(fd).is_ok() {}
-            self.looped_at = Some(O::now());
+            self.note_looped::<O>();
         }
         if let Some(segment) = first.flatten().filter(|_| !probe.is_answered) {
             self.seen = Some([segment.source, segment.destination].map(plain));

@@ -4,8 +4,8 @@ use std::os::fd::RawFd;
 
 use rsrust_lane::ring::{Receiver, Stamp};
 use rsrust_lane::{Corrupt, Next, TcpView};
+use rsrust_os::Buffers;
 use rsrust_os::time::{MICROSECOND, Nanos, SECOND};
-use rsrust_os::{Buffers, Interruption};
 use rsrust_status::{Failure, Path, Reason};
 
 use crate::state::StreamState;
@@ -36,6 +36,10 @@ pub struct Effects {
     pub reset: Option<Reason>,
 }
 
+/// Moves the place that relatives share in a ring to this [word](Cursor::to_word). Returns false if
+/// one of them has moved it first.
+pub type Claim<'a> = Option<&'a mut dyn FnMut(u64) -> bool>;
+
 /// A reader's place in both paths. One that is never [consumed](Lane::consume) is a peek.
 #[derive(Clone, Copy)]
 pub struct Cursor {
@@ -49,6 +53,12 @@ impl Cursor {
     #[inline]
     pub fn of(state: &StreamState) -> Self {
         Self { tcp: state.tcp, ring: state.ring.receiver, position: 0 }
+    }
+
+    /// Its place in a shared-memory ring.
+    #[inline]
+    pub fn to_word(&self) -> u64 {
+        self.ring.to_word()
     }
 
     /// Moves the reader here.
@@ -155,10 +165,15 @@ pub trait Lane {
     fn heard_lately(&self, _now: Nanos) -> Option<Nanos> {
         None
     }
-    /// A short cut for a socket without relatives: takes bytes for which nothing else need be done.
-    /// Returns whether the full receive would get no more.
+    /// A short cut: takes bytes for which nothing else need be done, if it can `claim` them. Returns
+    /// whether the full receive would get no more.
     #[inline]
-    fn receive_at_once(&mut self, _: &mut StreamState, _into: &mut Buffers<'_>) -> bool {
+    fn receive_at_once(
+        &mut self,
+        _: &mut StreamState,
+        _into: &mut Buffers<'_>,
+        _claim: Claim<'_>,
+    ) -> bool {
         false
     }
     /// Whether a receive that found nothing is certain to find nothing again.
@@ -274,11 +289,6 @@ pub trait Lane {
     fn abandon(&mut self) {}
     /// Whether a retiring lane has nothing left to do.
     fn is_drained(&self, state: &StreamState) -> bool;
-    /// A relative was cut short in the midst of a step, which `state` does not show.
-    fn recover_from(&mut self, state: &mut StreamState, _: Interruption) {
-        self.retire(state, Reason::Shared);
-    }
-
     // While the program is not calling
 
     /// Retires the lane if it has carried nothing since the last sweep.

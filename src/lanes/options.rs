@@ -107,6 +107,21 @@ impl Overridden {
         self.switch_flags::<O>(fd, false);
     }
 
+    /// Never 0.
+    #[inline(always)]
+    pub(crate) fn to_word(self) -> u64 {
+        let flags = [self.nodelay, self.cork, self.linger[0] != 0, self.resets_on_close, true];
+        let seconds = u64::from(self.linger[1].cast_unsigned());
+        seconds << 32 | flags.into_iter().rev().fold(0, |word, flag| word << 1 | u64::from(flag))
+    }
+
+    pub(crate) fn from_word(word: u64) -> Option<Self> {
+        let [nodelay, cork, lingers, resets_on_close] =
+            std::array::from_fn(|bit| word >> bit & 1 != 0);
+        let linger = [lingers.into(), (word >> 32) as c_int];
+        (word != 0).then_some(Self { nodelay, cork, linger, resets_on_close })
+    }
+
     fn switch_flags<O: Os>(&self, fd: RawFd, on: bool) {
         if !self.nodelay {
             O::set_option(fd, IPPROTO_TCP, TCP_NODELAY, [on.into()]);

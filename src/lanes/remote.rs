@@ -1,28 +1,20 @@
-//! A lane that only a relative can use. Nothing moves here until that relative has let go of it.
+//! A lane whose bytes are in a relative's hands. Nothing moves here until that has let go of them.
 
-use std::marker::PhantomData;
-
-use rsrust_os::Os;
 use rsrust_os::time::{MILLISECOND, Nanos};
 use rsrust_status::{Path, Reason};
 
 use crate::lane::{Effects, Lane, Wake};
-use crate::state::{Reach, StreamState};
+use crate::state::StreamState;
 
-const LOOK_AGAIN: Nanos = 5 * MILLISECOND;
+/// Nothing wakes a process that waits for a relative, so it looks again this often.
+pub const RELATIVE_CHECK: Nanos = 5 * MILLISECOND;
 
-pub struct RemoteLane<O> {
+#[derive(Default)]
+pub struct RemoteLane {
     effects: Option<Effects>,
-    os: PhantomData<fn() -> O>,
 }
 
-impl<O: Os> RemoteLane<O> {
-    pub(crate) fn new() -> Self {
-        Self { effects: None, os: PhantomData }
-    }
-}
-
-impl<O: Os> Lane for RemoteLane<O> {
+impl Lane for RemoteLane {
     fn path(&self) -> Path {
         Path::Tcp
     }
@@ -43,19 +35,11 @@ impl<O: Os> Lane for RemoteLane<O> {
         self.effects.take()
     }
 
-    fn refresh(&mut self, state: &mut StreamState) -> bool {
-        if let Reach::Owner { process, wanted } = &mut state.reach {
-            *wanted = true;
-            if O::has_ended(*process) {
-                // Whatever it had received died with it.
-                self.effects.get_or_insert_default().reset = Some(Reason::Shared);
-            }
-        }
+    fn refresh(&mut self, _: &mut StreamState) -> bool {
         true
     }
 
-    fn room(&mut self, state: &mut StreamState, _: usize) -> Option<usize> {
-        self.refresh(state);
+    fn room(&mut self, _: &mut StreamState, _: usize) -> Option<usize> {
         Some(0)
     }
 
@@ -64,12 +48,10 @@ impl<O: Os> Lane for RemoteLane<O> {
     }
 
     fn arm(&mut self, _: &mut StreamState) -> Wake {
-        Wake::After(LOOK_AGAIN)
+        Wake::After(RELATIVE_CHECK)
     }
 
-    fn retire(&mut self, state: &mut StreamState, _: Reason) {
-        self.refresh(state);
-    }
+    fn retire(&mut self, _: &mut StreamState, _: Reason) {}
 
     fn settle(&mut self, _: &mut StreamState) {
         self.effects.get_or_insert_default().reset = Some(Reason::Shared);

@@ -39,6 +39,19 @@ impl AwaitedResume {
         Self { token, expected, stage: Stage::Looking { partial_since: None }, nonce: None }
     }
 
+    pub(crate) fn for_nonce(token: Token) -> Self {
+        Self::new(token, Expected::Nonce)
+    }
+
+    /// For a record that a relative has found.
+    pub(crate) fn discarding(left: u64) -> Self {
+        Self { stage: Stage::Discarding(left), ..Self::for_nonce(Token::default()) }
+    }
+
+    pub(crate) fn token(&self) -> Token {
+        self.token
+    }
+
     pub(crate) fn is_for_nonce(&self) -> bool {
         self.expected == Expected::Nonce
     }
@@ -64,7 +77,11 @@ impl AwaitedResume {
 
     /// Whether the record has begun to arrive, so that the rest is certain to follow.
     pub fn is_under_way(&self) -> bool {
-        matches!(self.stage, Stage::Discarding(_))
+        self.left_to_drop().is_some()
+    }
+
+    pub(crate) fn left_to_drop(&self) -> Option<u64> {
+        if let Stage::Discarding(left) = self.stage { Some(left) } else { None }
     }
 
     /// Goes on with the search, once the socket has been read up to the record's place. Adds the
@@ -74,36 +91,48 @@ impl AwaitedResume {
         fd: RawFd,
         read: &mut u64,
     ) -> Result<rsrust_os::Result<()>, Corrupt> {
-        loop {
-            let next = match self.stage {
-                Stage::Looking { partial_since } => self.look::<O>(fd, partial_since)?,
-                Stage::Discarding(0) => Ok(Stage::Done),
-                Stage::Discarding(left) => self.discard::<O>(fd, left)?.map(|bytes| {
-                    *read += bytes as u64;
-                    Stage::Discarding(left - bytes as u64)
-                }),
-                Stage::Done => return Ok(Ok(())),
-            };
-            match next {
-                Ok(stage) => self.stage = stage,
-                Err(Errno::AGAIN) => return Ok(Ok(())),
-                Err(errno) => {
-                    self.stage = Stage::Done;
-                    return Ok(Err(errno));
-                }
-            }
+        match self.find::<O>(fd)? {
+            Ok(1..) => self.discard::<O>(fd, read),
+            found => Ok(found.map(drop)),
         }
     }
 
-    fn discard<O: Os>(&self, fd: RawFd, left: u64) -> Result<rsrust_os::Result<usize>, Corrupt> {
-        let mut record = [0; HEADER];
-        let taken = match self.nonce {
-            Some(_) => Buffers::over(&mut record, |into| O::take(fd, into, left as usize)),
-            None => O::take(fd, &mut Buffers::counting(left as usize), usize::MAX),
+    /// The first half of [`Self::advance`], which takes nothing. Returns how many bytes are to be
+    /// dropped, or 0 if that is none or not known yet.
+    pub(crate) fn find<O: Os>(&mut self, fd: RawFd) -> Result<rsrust_os::Result<u64>, Corrupt> {
+        if let Stage::Looking { partial_since } = self.stage {
+            match self.look::<O>(fd, partial_since)? {
+                Ok(stage) => self.stage = stage,
+                Err(errno) => return Ok(self.fail(errno).map(|()| 0)),
+            }
+        }
+        Ok(Ok(self.left_to_drop().unwrap_or(0)))
+    }
+
+    /// The second half, which asks the kernel once.
+    pub(crate) fn discard<O: Os>(
+        &mut self,
+        fd: RawFd,
+        read: &mut u64,
+    ) -> Result<rsrust_os::Result<()>, Corrupt> {
+        let Stage::Discarding(left) = self.stage else { return Ok(Ok(())) };
+        let most = left.min(i32::MAX as u64) as usize;
+        let dropped = match O::take(fd, &mut Buffers::counting(most), usize::MAX) {
+            Ok(0) => return Err(Corrupt),
+            Ok(dropped) => dropped as u64,
+            Err(errno) => return Ok(self.fail(errno)),
         };
-        // While we were stopped, a relative may have taken the record and left us the program's bytes.
-        let is_wrong = |len| self.nonce.is_some() && len > 0 && !record.starts_with(&self.token);
-        if taken.is_ok_and(|len| len == 0 || is_wrong(len)) { Err(Corrupt) } else { Ok(taken) }
+        *read += dropped;
+        self.stage = if dropped == left { Stage::Done } else { Stage::Discarding(left - dropped) };
+        Ok(Ok(()))
+    }
+
+    fn fail(&mut self, errno: Errno) -> rsrust_os::Result<()> {
+        if errno == Errno::AGAIN {
+            return Ok(());
+        }
+        self.stage = Stage::Done;
+        Err(errno)
     }
 
     fn look<O: Os>(
@@ -168,6 +197,10 @@ impl AwaitedResume {
             received => Expected::Resume { received },
         };
         let looking = Self::new(std::array::from_fn(|index| bytes[index]), expected);
-        Self { stage: word(24).checked_sub(1).map_or(looking.stage, Stage::Discarding), ..looking }
+        match word(24) {
+            0 => looking,
+            1 => Self { stage: Stage::Done, ..looking },
+            more => Self { stage: Stage::Discarding(more - 1), ..looking },
+        }
     }
 }

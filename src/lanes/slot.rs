@@ -2,20 +2,22 @@
 //! silently.
 
 use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
 
+use rsrust_lane::Corrupt;
+use rsrust_lane::ring::Receiver;
 use rsrust_os::{Errno, Os};
-use rsrust_status::Failure;
+use rsrust_status::{Failure, Role};
 
 use crate::any::AnyLane;
 use crate::candidate::NewLane;
 use crate::heartbeat;
 use crate::lane::{Effects, Lane};
 use crate::options::Overridden;
-use crate::remote::RemoteLane;
 use crate::resources::Resources;
 use crate::resume::AwaitedResume;
-use crate::shm::{self, ShmLane};
-use crate::state::{Reach, RingState, StreamState};
+use crate::shm::ShmLane;
+use crate::state::{Description, RingState, StreamState};
 
 /// The lane has been read to its end, or both ends of the connection will get an error.
 #[must_use]
@@ -23,13 +25,11 @@ pub struct Proof(());
 
 pub struct Slot<O: Os> {
     lane: Option<AnyLane<O>>,
-    /// The generation of `lane`.
-    generation: u32,
 }
 
 impl<O: Os> Default for Slot<O> {
     fn default() -> Self {
-        Self { lane: None, generation: 0 }
+        Self { lane: None }
     }
 }
 
@@ -67,18 +67,18 @@ impl<O: Os> Slot<O> {
     /// Returns the lane, which must outlive any registration of its channel.
     pub fn remove(&mut self, _: Proof, state: &mut StreamState) -> Option<AnyLane<O>> {
         state.restore_options::<O>();
+        self.leave_to_relative(state)
+    }
+
+    /// As [`Self::remove`], for a lane that a relative has ended or taken away, and so answers for.
+    pub fn leave_to_relative(&mut self, state: &mut StreamState) -> Option<AnyLane<O>> {
         state.resume = None;
         self.replace(None, state)
     }
 
     fn replace(&mut self, lane: Option<AnyLane<O>>, state: &mut StreamState) -> Option<AnyLane<O>> {
-        state.reach = match lane {
-            None => Reach::NoLane,
-            Some(AnyLane::Shm(_)) => Reach::AnyRelative,
-            Some(_) => Reach::Owner { process: O::process_id(), wanted: false },
-        };
+        (state.has_lane, state.is_lane_wanted, state.challenge) = (lane.is_some(), false, None);
         (state.generation, state.ring) = (state.generation.wrapping_add(1), RingState::default());
-        (self.generation, state.challenge) = (state.generation, None);
         std::mem::replace(&mut self.lane, lane)
     }
 
@@ -117,34 +117,41 @@ impl<O: Os> Slot<O> {
         matches!(&self.lane, Some(AnyLane::Rdma(lane)) if lane.remains().is_some())
     }
 
-    /// If a relative has ended or replaced the lane, gives up this process's copy of the old one.
-    #[inline]
-    pub fn take_stale(&mut self, state: &StreamState) -> Option<AnyLane<O>> {
-        let stale = std::mem::replace(&mut self.generation, state.generation) != state.generation;
-        self.lane.take_if(|_| stale || !state.has_lane())
-    }
-
-    /// Whether the connection has a lane that this process has yet to [fetch](Self::fetch).
-    #[inline]
-    pub fn is_missing(&self, state: &StreamState) -> bool {
-        self.lane.is_none() && state.has_lane()
-    }
-
-    /// Takes up a lane that a relative made. `file` finds its memory, if it is of a kind that has any.
-    pub fn fetch(
+    /// Closes the shared-memory lane of the relative `owner`, in order to read what is left in it.
+    /// `describe` is asked only then, as until then the description can change.
+    pub fn take_over(
         &mut self,
-        state: &StreamState,
+        (rings, owner): (Arc<O::Rings>, i32),
+        describe: impl FnOnce() -> Description,
+        state: &mut StreamState,
         resources: &Resources<O>,
-        file: impl FnOnce() -> Option<O::Transient>,
-    ) -> Option<()> {
-        self.lane = Some(match state.reach {
-            Reach::Owner { .. } => AnyLane::Remote(Box::new(RemoteLane::new())),
-            _ => {
-                let rings = O::open_rings(file()?.as_raw_fd()).ok()?;
-                AnyLane::Shm(ShmLane::existing(rings, state.role?, &resources.budget))
-            }
-        });
-        Some(())
+    ) {
+        let lane = ShmLane::existing(rings, state.role.unwrap_or(Role::Client), &resources.budget);
+        lane.end.close();
+        self.replace(Some(AnyLane::Shm(lane)), state);
+        state.assume(describe());
+        state.read_options::<O>();
+        (state.retiring, state.ring.former_owner) = (None, Some((owner, O::now())));
+    }
+
+    /// Holds every transfer back until [`Self::leave_to_relative`].
+    pub fn wait_for_relative(&mut self, state: &mut StreamState) {
+        self.replace(Some(AnyLane::Remote(Box::default())), state);
+        state.read_options::<O>();
+    }
+
+    /// The memory of a shared-memory lane.
+    #[inline]
+    pub fn rings(&self) -> Option<&Arc<O::Rings>> {
+        if let Some(AnyLane::Shm(lane)) = &self.lane { Some(lane.end.rings()) } else { None }
+    }
+
+    /// Moves the reader to the place in the ring at which a relative has left it.
+    pub fn follow_reader(&self, word: u64, state: &mut StreamState) -> Result<(), Corrupt> {
+        if let Some(AnyLane::Shm(lane)) = &self.lane {
+            state.ring.receiver = Receiver::from_word(word, &lane.end.incoming())?;
+        }
+        Ok(())
     }
 
     /// Whether only a relative can use the lane.
@@ -175,31 +182,4 @@ impl<O: Os> Slot<O> {
         state.restore_options::<O>();
         Ok(self.replace(Some(AnyLane::Shm(closed)), state))
     }
-
-    /// What a child of fork can take over.
-    pub fn snapshot(&self) -> Snapshot<O> {
-        let lane = match &self.lane {
-            Some(AnyLane::Shm(lane)) => Some(lane.snapshot()),
-            _ => None,
-        };
-        Snapshot { lane, generation: self.generation }
-    }
-
-    pub fn inherit(
-        proof: &O::Forked,
-        snapshot: &Snapshot<O>,
-        state: &StreamState,
-        resources: &Resources<O>,
-    ) -> Self {
-        let lane = snapshot.lane.as_ref().zip(state.role).map(|(parents, role)| {
-            AnyLane::Shm(ShmLane::inherit(proof, parents, role, &resources.budget))
-        });
-        Self { lane, generation: snapshot.generation }
-    }
-}
-
-/// Keeps a lane's memory mapped until a fork is over.
-pub struct Snapshot<O: Os> {
-    lane: Option<shm::Snapshot<O>>,
-    generation: u32,
 }

@@ -25,16 +25,3 @@ pub fn adopt<O: Os>(process: &Process<O>, numbers: &[RawFd], is_unseen: IsUnseen
         }
     }
 }
-
-/// For the last moment at which this process can see who else holds its sockets.
-pub fn before_losing_privileges<O: Os>(process: &Process<O>) {
-    /// Each costs a look at other processes.
-    const MOST: usize = 8;
-    if !process.context().in_borrowed_memory() {
-        let is_lent = |id: &_| {
-            process.lock_if_mature(*id).is_some_and(|mut conn| conn.socket().lending().is_lent())
-        };
-        let lent = process.ids().filter(is_lent).take(MOST);
-        lent.filter_map(|id| process.claim(id)).for_each(|mut conn| conn.end_loan());
-    }
-}

@@ -10,7 +10,7 @@ use rsrust_readiness::{Entry, Guard, Locked, blocking, epoll, service};
 use rsrust_socket::SocketId;
 use rsrust_status::Reason;
 
-use crate::{Process, hand_over};
+use crate::{Process, exec, hand_over, privileges};
 
 /// Whether libc reads or writes this number without passing our hooks.
 pub type IsUnseen = fn(RawFd) -> bool;
@@ -42,9 +42,9 @@ fn add_mature<O: Os>(
     if is_unseen {
         conn.socket().pin(Reason::Stdio);
     } else {
-        // Too late for the fork's own list, but its child may have the socket all the same.
-        conn.socket().sharing().share(1);
-        conn.socket().sharing().expect_child();
+        // Too late for the fork's own list, but its child may have the socket all the same. One that
+        // exists already has a copy of memory in which the program has yet to hear of the socket.
+        conn.socket().lending().lend(O::latest_process().map(|latest| latest + 1), false);
     }
     if !process.table().insert(fd, Entry::Socket(id)) {
         conn.drop_descriptor(fd);
@@ -90,6 +90,7 @@ pub fn release<O: Os>(process: &Process<O>, fd: RawFd) {
         young.close();
     } else if table.is_tracked(fd) && !context.in_borrowed_memory() {
         let_go(process, fd);
+        privileges::review_if_due(process);
     }
 }
 
@@ -100,6 +101,7 @@ pub fn release_range<O: Os>(process: &Process<O>, range: RangeInclusive<RawFd>) 
             .numbers()
             .filter(|fd| range.contains(fd))
             .for_each(|fd| let_go(process, fd));
+        privileges::review_if_due(process);
     }
 }
 
@@ -109,7 +111,7 @@ fn let_go<O: Os>(process: &Process<O>, fd: RawFd) {
         blocking::before_close(process, fd);
         let conn = process.table().mature_socket(fd).and_then(|id| process.lock_if_mature(id));
         if let Some(mut conn) = conn {
-            if conn.socket().state().has_lane() {
+            if conn.socket().has_lane() || conn.socket().sharing().is_shared() {
                 process.table().note_closing(fd);
             } else {
                 process.table().remove(fd);
@@ -149,7 +151,7 @@ pub fn before_dup<O: Os>(
 ) {
     if process.table().affects_waits(source) && process.context().in_borrowed_memory() {
         // We cannot record the new number, and its only use is after an exec.
-        hand_over::descriptor(process, source, Reason::Exec);
+        exec::before_copy_for_exec(process, source);
     } else if let Some(id) =
         process.table().socket(source).filter(|_| target.is_some_and(is_unseen))
     {

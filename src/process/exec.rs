@@ -2,9 +2,11 @@
 //!
 //! Such a socket is *lent*: it stays on TCP until that program has let go of it.
 
+use std::os::fd::RawFd;
+
 use rsrust_os::Os;
-use rsrust_readiness::{Locked, service};
-use rsrust_socket::SocketId;
+use rsrust_readiness::{Locked, epoll, service};
+use rsrust_socket::{Lending, SocketId};
 use rsrust_status::Reason;
 
 use crate::{Process, exit, hand_over};
@@ -13,21 +15,44 @@ use crate::{Process, exit, hand_over};
 pub fn before_exec<O: Os>(process: &Process<O>) {
     let borrowed = process.context().in_borrowed_memory();
     if !borrowed {
-        process.context().note_exec();
+        process.context().note_exec(true);
     }
-    lend(process, &mut || Some(O::process_id()), false);
-    if borrowed {
-        process.context().note_vfork_end();
-    } else {
+    lend(process, &inherited(process, false), |lending| lending.lend_to_self());
+    if !borrowed {
         exit::depart(process, false);
     }
+}
+
+/// A child of vfork is about to copy `fd` to a number that we cannot record.
+pub(crate) fn before_copy_for_exec<O: Os>(process: &Process<O>, fd: RawFd) {
+    let is_it = |id: &SocketId| process.with(*id, |conn| conn.socket().sharing().is_named_by(fd));
+    if let Some(id) = process.table().socket(fd).filter(|id| is_it(id) == Some(true)) {
+        lend(process, &[id], |lending| lending.lend_to_self());
+    }
+    process.table().epoll(fd).inspect(|set| epoll::expose(process, set));
+}
+
+/// The file actions of a spawn will copy `fd`.
+pub fn before_copy_for_spawn<O: Os>(process: &Process<O>, fd: RawFd) {
+    if let Some(id) = process.table().socket(fd) {
+        process.with(id, |conn| conn.socket().lending().note_named_for_spawn());
+    }
+    process.table().epoll(fd).inspect(|set| epoll::expose(process, set));
 }
 
 /// A thread that is asleep on a socket would not count itself again, and a relative could take
 /// itself for the last holder.
 pub fn after_failed_exec<O: Os>(process: &Process<O>) {
     if process.context().is_active() && !process.context().in_borrowed_memory() {
-        process.each().for_each(|mut conn| conn.socket().sharing().rejoin());
+        let mut groups = Vec::new();
+        for mut conn in process.each() {
+            conn.socket().sharing().rejoin();
+            groups.extend(conn.socket().sharing().group().cloned());
+        }
+        for group in groups {
+            group.set_leaving(false);
+        }
+        process.context().note_exec(false);
     }
 }
 
@@ -36,9 +61,12 @@ pub fn after_failed_exec<O: Os>(process: &Process<O>) {
 pub struct Spawn(Vec<SocketId>);
 
 pub fn before_spawn<O: Os>(process: &Process<O>) -> Spawn {
-    let mut first = None;
-    let mut next_id = || *first.get_or_insert_with(|| O::latest_process().map(|latest| latest + 1));
-    Spawn(lend(process, &mut next_id, true))
+    let lent = inherited(process, true);
+    if !lent.is_empty() {
+        let first = O::latest_process().map(|latest| latest + 1);
+        lend(process, &lent, |lending| lending.lend(first, true));
+    }
+    Spawn(lent)
 }
 
 /// The child exists now, if it ever will.
@@ -48,16 +76,11 @@ pub fn after_spawn<O: Os>(process: &Process<O>, Spawn(lent): Spawn) {
     }
 }
 
-fn lend<O: Os>(
-    process: &Process<O>,
-    first_borrower: &mut dyn FnMut() -> Option<i32>,
-    starting: bool,
-) -> Vec<SocketId> {
-    let lent: Vec<_> =
-        process.ids().filter(|id| process.find(*id).is_some_and(is_inherited)).collect();
-    for id in &lent {
+/// `begin` records the loan of each socket.
+fn lend<O: Os>(process: &Process<O>, lent: &[SocketId], begin: impl Fn(&mut Lending<'_, O>)) {
+    for id in lent {
         process.with(*id, |conn| {
-            conn.socket().lending().lend(first_borrower(), starting);
+            begin(&mut conn.socket().lending());
             // All at once, so that the peers' delays do not add up.
             if conn.socket().has_private_lane() && !process.context().in_borrowed_memory() {
                 conn.socket().retire(Reason::Exec);
@@ -67,14 +90,21 @@ fn lend<O: Os>(
     for conn in lent.iter().filter_map(|id| hand_over::stop_lane(process, *id, Reason::Exec)) {
         hand_over::relay_backlog(process, conn, Reason::Exec);
     }
-    lent
 }
 
-fn is_inherited<O: Os>(conn: Locked<'_, O>) -> bool {
+fn inherited<O: Os>(process: &Process<O>, is_spawn: bool) -> Vec<SocketId> {
+    let is_inherited = |id: &_| process.find(*id).is_some_and(|conn| is_inherited(conn, is_spawn));
+    process.ids().filter(is_inherited).collect()
+}
+
+fn is_inherited<O: Os>(conn: Locked<'_, O>, is_spawn: bool) -> bool {
     let stays_open = |fd| O::is_close_on_exec(fd) == Ok(false);
     match conn {
         Locked::Young(mut young) => stays_open(young.socket().fd()),
         Locked::Mature(mut conn) => {
+            if is_spawn && conn.socket().lending().is_named_for_spawn() {
+                return true;
+            }
             let (numbers, sharing) = (conn.descriptors(), conn.socket().sharing());
             numbers.into_iter().any(|fd| stays_open(fd) && sharing.is_named_by(fd))
         }

@@ -8,10 +8,8 @@ use crate::Process;
 
 /// The program may still use its sockets afterwards, as its other threads and last handlers do.
 pub fn before_exit<O: Os>(process: &Process<O>) {
-    if process.context().in_borrowed_memory() {
-        process.context().note_vfork_end();
-    } else {
-        process.context().note_exec();
+    if !process.context().in_borrowed_memory() {
+        process.context().note_exec(true);
         depart(process, true);
     }
 }

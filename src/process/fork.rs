@@ -11,7 +11,7 @@ use std::sync::Arc;
 use rsrust_lanes::rsocket::Listener;
 use rsrust_os::Os;
 use rsrust_readiness::{Connection, Entry, MemberSnapshot, Set, epoll};
-use rsrust_socket::{Child, Context, Snapshot, SocketId};
+use rsrust_socket::{Child, Context, NewGroup, Snapshot, SocketId};
 
 use crate::Process;
 
@@ -41,25 +41,26 @@ impl<O: Os> SocketPlan<O> {
     }
 }
 
-/// Call before the fork, and [`finish`] in the parent afterwards. Without memory for a plan, the
-/// child makes do as after a fork that we did not see.
+/// Call before the fork, and [`finish`] in the parent afterwards.
 pub fn prepare<O: Os>(process: &Process<O>) -> Plan<O> {
     process.context().note_fork(true);
     let sets = process.sets();
     sets.iter().for_each(|set| set.note_fork());
     let (mut sockets, mut listening) = (BTreeMap::new(), Vec::new());
-    let mut left = process.ids().count();
+    let mut group = NewGroup::new(process.ids().count());
     for mut conn in process.ids().filter_map(|id| process.lock(id)) {
+        process.reclaim(&mut conn);
         // A relay gives the real socket back only to a sole holder.
         if conn.socket().lending().is_relayed() && !conn.socket().sharing().must_swap() {
             conn.end_loan();
         }
         // A listener left with the idle relative would swallow the busy one's offer.
         conn.socket().promoter().interrupt();
-        share(&mut conn, left, &mut listening);
-        left = left.saturating_sub(1);
-        conn.socket().sharing().expect_child();
-        sockets.insert(conn.socket().id(), SocketPlan::of(&mut conn));
+        share(&mut conn, &mut group, &mut listening);
+        let (socket, members) = conn.parts();
+        let plan =
+            SocketPlan { socket: socket.sharing().expect_child(), members: members.snapshot() };
+        sockets.insert(socket.id(), plan);
     }
     let plan_set = |set: &Arc<Set<O>>| {
         let (name, numbers, others) = (set.name(), set.descriptors(), set.others());
@@ -77,26 +78,36 @@ pub fn finish<O: Os>(process: &Process<O>, _: Plan<O>) {
     process.context().note_fork(false);
 }
 
-/// A child of vfork shares our memory but not our descriptors, so it needs a way to leave us one.
+/// A child of vfork shares our memory but not our descriptors, so it needs a way to leave us one. No
+/// new lane starts until [`after_vfork`], as the child could not hand it on.
 pub fn before_vfork<O: Os>(process: &Process<O>) {
-    process.context().note_vfork();
-    let (left, mut listening) = (process.ids().count(), Vec::new());
+    process.context().note_vfork(true);
+    let (mut group, mut listening) = (NewGroup::new(process.ids().count()), Vec::new());
     for mut conn in process.each() {
-        if conn.socket().state().has_lane() || conn.socket().promoter().is_in_background() {
-            share(&mut conn, left, &mut listening);
+        if conn.socket().has_lane() || conn.socket().promoter().is_in_background() {
+            share(&mut conn, &mut group, &mut listening);
         }
     }
 }
 
-fn share<O: Os>(conn: &mut Connection<O>, left: usize, listening: &mut Vec<(u32, RawFd)>) {
+/// In the parent, which goes on only once its child has called exec or ended.
+pub fn after_vfork<O: Os>(process: &Process<O>) {
+    process.context().note_vfork(false);
+}
+
+fn share<O: Os>(
+    conn: &mut Connection<O>,
+    group: &mut NewGroup<O>,
+    listening: &mut Vec<(u32, RawFd)>,
+) {
     let (socket, members) = conn.parts();
     // A child that goes on with an epoll set knows only what the kernel's entry says.
     members.restore(socket);
-    if !socket.sharing().is_shared() {
-        socket.sharing().share(left);
-        socket.sharing().doorbell().inspect(|it| members.listen_to_relatives(*it, listening));
+    let was_shared = socket.sharing().is_shared();
+    socket.sharing().share(group);
+    if let Some(doorbell) = socket.sharing().doorbell().filter(|_| !was_shared) {
+        members.listen_to_relatives(doorbell, listening);
     }
-    socket.sharing().prepare_hand_over();
 }
 
 /// Builds a child's state. `parent` is its copy of the parent's, which must never be used or dropped
@@ -112,42 +123,73 @@ pub fn adopt<O: Os>(
         return child;
     }
     let sets = plan.map(|plan| adopt_sets(&child, parent, plan)).unwrap_or_default();
-    let (mut forked, mut adopted) = (Child::new(proof), BTreeMap::new());
-    let mut listeners = BTreeMap::new();
-    for fd in parent.table().numbers() {
-        if let Some(old) = parent.table().socket(fd) {
-            let id = match adopted.get(&old) {
-                Some(&id) => child.with(id, |conn| conn.add_descriptor(fd)).map(|()| id),
-                None => {
-                    let planned = plan.and_then(|plan| plan.sockets.get(&old));
-                    let found =
-                        planned.is_none().then(|| parent.inspect(old, SocketPlan::of)).flatten();
-                    if let Some(None) = found {
-                        // A young socket has no lane to lose, and is left to the kernel.
-                        continue;
-                    }
-                    let (found, expected) = (found.flatten(), planned.is_some());
-                    adopt_socket(
-                        &child,
-                        &mut forked,
-                        fd,
-                        (planned.or(found.as_ref()), expected),
-                        &sets,
-                    )
-                }
-            };
-            adopted.extend(id.map(|id| (old, id)));
-            id.map(|id| child.table().insert(fd, Entry::Socket(id)));
-        } else if parent.table().is_listener(fd) {
-            let listener = plan.and_then(|plan| plan.listeners.get(&fd)).map(|old| {
-                let inherit = || Arc::new(old.inherit(proof, child.context().resources()));
-                Arc::clone(listeners.entry(Arc::as_ptr(old)).or_insert_with(inherit))
-            });
-            child.table().insert(fd, Entry::Listener(listener));
-        }
+    let mut forked = Child::new(proof);
+    match plan {
+        Some(plan) => adopt_planned(&child, parent, &mut forked, plan, &sets),
+        None => adopt_unplanned(&child, parent, &mut forked),
     }
+    adopt_listeners(proof, &child, parent, plan);
+    drop(forked);
     O::close_uninherited(proof);
     child
+}
+
+/// Each of the parent's sockets, with its numbers.
+fn sockets_of<O: Os>(parent: &Process<O>) -> BTreeMap<SocketId, Vec<RawFd>> {
+    let mut sockets = BTreeMap::<_, Vec<_>>::new();
+    for fd in parent.table().numbers() {
+        if let Some(id) = parent.table().socket(fd) {
+            sockets.entry(id).or_default().push(fd);
+        }
+    }
+    sockets
+}
+
+fn adopt_planned<O: Os>(
+    child: &Process<O>,
+    parent: &Process<O>,
+    forked: &mut Child<'_, O>,
+    plan: &Plan<O>,
+    sets: &[Arc<Set<O>>],
+) {
+    let mut found = sockets_of(parent);
+    for (id, planned) in &plan.sockets {
+        let mut numbers = found.remove(id).unwrap_or_default();
+        numbers.retain(|fd| planned.socket.is_named_by(*fd));
+        if adopt_socket(child, forked, &numbers, Some(planned), sets).is_none() {
+            forked.decline(&planned.socket);
+        }
+    }
+    // The others were made during the fork. The parent has lent them, and we leave them to the kernel.
+    if !found.is_empty() {
+        forked.leave_rolls();
+    }
+}
+
+fn adopt_unplanned<O: Os>(child: &Process<O>, parent: &Process<O>, forked: &mut Child<'_, O>) {
+    for (id, numbers) in sockets_of(parent) {
+        match parent.inspect(id, SocketPlan::of) {
+            // A young socket has no lane to lose, and is left to the kernel.
+            Some(None) => {}
+            found => _ = adopt_socket(child, forked, &numbers, found.flatten().as_ref(), &[]),
+        }
+    }
+}
+
+fn adopt_listeners<O: Os>(
+    proof: &O::Forked,
+    child: &Process<O>,
+    parent: &Process<O>,
+    plan: Option<&Plan<O>>,
+) {
+    let mut listeners = BTreeMap::new();
+    for fd in parent.table().numbers().filter(|fd| parent.table().is_listener(*fd)) {
+        let listener = plan.and_then(|plan| plan.listeners.get(&fd)).map(|old| {
+            let inherit = || Arc::new(old.inherit(proof, child.context().resources()));
+            Arc::clone(listeners.entry(Arc::as_ptr(old)).or_insert_with(inherit))
+        });
+        child.table().insert(fd, Entry::Listener(listener));
+    }
 }
 
 fn adopt_sets<O: Os>(child: &Process<O>, parent: &Process<O>, plan: &Plan<O>) -> Vec<Arc<Set<O>>> {
@@ -171,16 +213,25 @@ fn adopt_sets<O: Os>(child: &Process<O>, parent: &Process<O>, plan: &Plan<O>) ->
 fn adopt_socket<O: Os>(
     child: &Process<O>,
     forked: &mut Child<'_, O>,
-    fd: RawFd,
-    (plan, expected): (Option<&SocketPlan<O>>, bool),
+    numbers: &[RawFd],
+    plan: Option<&SocketPlan<O>>,
     sets: &[Arc<Set<O>>],
-) -> Option<SocketId> {
-    child.add_inherited(fd, |conn| {
-        let (socket, members) = conn.parts();
-        socket.sharing().inherit(forked, plan.map(|plan| &plan.socket), expected);
-        for member in plan.iter().flat_map(|plan| &plan.members) {
-            let set = sets.iter().find(|set| set.name() == member.set);
-            set.into_iter().for_each(|set| members.inherit(socket, set, *member));
+) -> Option<()> {
+    let (first, others) = numbers.split_first()?;
+    let id = child.add_inherited(*first, |conn| {
+        for fd in others {
+            conn.add_descriptor(*fd);
         }
-    })
+        let (socket, members) = conn.parts();
+        socket.sharing().inherit(forked, plan.map(|plan| &plan.socket));
+        for member in plan.iter().flat_map(|plan| &plan.members) {
+            if let Some(set) = sets.iter().find(|set| set.name() == member.set) {
+                members.inherit(socket, set, *member);
+            }
+        }
+    })?;
+    for fd in numbers {
+        child.table().insert(*fd, Entry::Socket(id));
+    }
+    Some(())
 }

@@ -1,6 +1,7 @@
 //! Sockets that are about to be used in ways that we do not see.
 
 use std::os::fd::RawFd;
+use std::sync::Arc;
 
 use rsrust_os::time::{MILLISECOND, Nanos, SECOND};
 use rsrust_os::{Errno, Os};
@@ -52,26 +53,36 @@ pub fn everything<O: Os>(process: &Process<O>, reason: Reason) {
     let context = process.context();
     if context.is_active() && !context.in_borrowed_memory() {
         service::retire_lanes(process, reason);
+        let groups = process.each().filter_map(|mut conn| conn.socket().sharing().group().cloned());
+        let mut groups: Vec<_> = groups.collect();
+        groups.dedup_by(|one, other| Arc::ptr_eq(one, other));
         process.ids().for_each(|id| leave(process, id, reason));
         service::stop(process, reason);
-        let doorbells = process.each().filter_map(|mut conn| conn.socket().sharing().doorbell());
-        let mut doorbells: Vec<_> = doorbells.collect();
-        doorbells.dedup();
+        let doorbells: Vec<_> = groups.iter().filter_map(|group| group.doorbell()).collect();
         process.sets().iter().for_each(|set| set.silence(&doorbells));
+        context.disown_inherited_boards();
         context.stand_down(reason);
     }
 }
 
-/// Relatives may have a lane again once this process has let go.
 fn leave<O: Os>(process: &Process<O>, id: SocketId, reason: Reason) {
-    let Some(mut conn) = stop_lane(process, id, reason) else { return };
-    if conn.socket().sharing().has_relatives() {
-        conn.socket().lending().lend(Some(O::process_id()), false);
-    } else {
-        conn.socket().pin(reason);
+    detach(process, id, reason);
+    socket(process, id, reason);
+}
+
+/// Gives up what this process shares with relatives for a socket that it goes on holding. They may
+/// have a lane again once it has let go.
+pub(crate) fn detach<O: Os>(process: &Process<O>, id: SocketId, reason: Reason) {
+    let Some(mut conn) = process.claim_if_mature(id) else { return };
+    if !conn.socket().sharing().is_shared() {
+        return;
     }
-    relay_backlog(process, conn, reason);
-    process.with(id, |conn| conn.socket().depart());
+    conn.socket().lending().lend_to_self();
+    drop(conn);
+    if let Some(conn) = stop_lane(process, id, reason) {
+        relay_backlog(process, conn, reason);
+    }
+    process.with_claimed(id, |socket| socket.sharing().detach());
 }
 
 /// Claims the connection once its lane, if any, is one that the caller can end. Verbs work only in
@@ -105,29 +116,25 @@ pub(crate) fn relay_backlog<'a, O: Os>(
     mut conn: Guard<'a, O>,
     reason: Reason,
 ) {
-    // A reader that has been woken but has not run yet would fall asleep again, on the wrong socket.
     let (id, deadline) = (conn.socket().id(), O::after(SLEEPER_PATIENCE));
-    while conn.socket().has_lane()
-        && conn.socket().waiting().has_sleeping_reader()
-        && O::until(deadline) > 0
-    {
+    loop {
+        let socket = conn.socket();
+        socket.refresh();
+        // A reader that has been woken but has not run yet would fall asleep again, on the wrong socket.
+        let is_waking = socket.waiting().has_sleeping_reader() && O::until(deadline) > 0;
+        if !socket.has_lane() {
+            break;
+        } else if !is_waking && !socket.awaits_relative() {
+            match relay::start(&mut conn, process.context().in_borrowed_memory()) {
+                Ok(()) => break,
+                Err(Errno::RESTART) => {}
+                Err(_) => break conn.socket().reset(reason),
+            }
+        }
         drop(conn);
         O::nap(MILLISECOND);
-        let Some(again) = process.claim(id) else { return };
+        let Some(again) = claim_wholly(process, id) else { return };
         conn = again;
-    }
-    conn.socket().refresh();
-    let borrowed = process.context().in_borrowed_memory();
-    match conn.socket().has_lane().then(|| relay::start(&mut conn, borrowed)) {
-        Some(Err(Errno::RESTART)) => {
-            drop(conn);
-            return process
-                .claim(id)
-                .into_iter()
-                .for_each(|conn| relay_backlog(process, conn, reason));
-        }
-        Some(Err(_)) => conn.socket().reset(reason),
-        _ => {}
     }
     conn.socket().expose_error();
 }

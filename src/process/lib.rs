@@ -11,6 +11,7 @@ pub mod exit;
 pub mod fork;
 pub mod hand_over;
 pub mod options;
+pub mod privileges;
 pub mod relay;
 
 use std::sync::Arc;

@@ -21,7 +21,7 @@ pub fn set<O: Os>(
     if matches!(decision, Decision::NeedsWholeStream { off } if value.is_some() && value != off) {
         make_way(process, id, level, name);
     }
-    let outcome = process.with_socket(id, |socket| {
+    let outcome = process.with_claimed(id, |socket| {
         socket.options().set((level, name), value, real).inspect(|_| socket.promoter().recheck())
     })?;
     if outcome.is_ok() && decision == Decision::Unknown {
@@ -46,7 +46,7 @@ fn make_way<O: Os>(process: &Process<O>, id: SocketId, level: c_int, name: c_int
 
 /// The program has set the file's status flags. With `signals`, it has asked for SIGIO.
 pub fn flags_were_set<O: Os>(process: &Process<O>, id: SocketId, signals: bool) {
-    process.with_socket(id, |socket| {
+    process.with_claimed(id, |socket| {
         socket.options().flags_were_set(signals);
         socket.waiting().invite();
         socket.promoter().recheck();

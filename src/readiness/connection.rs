@@ -17,6 +17,8 @@ pub struct Connection<O: Os> {
     calls: u32,
     /// A descriptor for those calls, which the program can neither close nor replace.
     copy: Option<O::Hidden>,
+    /// The socket's own number, while a child of vfork uses another in its place.
+    parents_number: Option<RawFd>,
     life: Life,
 }
 
@@ -36,6 +38,7 @@ impl<O: Os> Connection<O> {
             aliases: Vec::new(),
             calls: 0,
             copy: None,
+            parents_number: None,
             life: Life::Open,
         }
     }
@@ -48,6 +51,38 @@ impl<O: Os> Connection<O> {
     #[inline(always)]
     pub fn parts(&mut self) -> (&mut Socket<O>, &mut Members<O>) {
         (&mut self.socket, &mut self.members)
+    }
+
+    /// Call when the lock has been taken.
+    #[inline(always)]
+    pub(crate) fn begin_step(&mut self, context: &Context<O>) {
+        if self.socket.sharing().is_shared()
+            && (!context.in_memory_that_we_lent() || self.borrow_number())
+        {
+            self.socket.begin_step();
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn end_step(&mut self) {
+        self.socket.end_step();
+        if let Some(fd) = self.parents_number {
+            self.socket.borrow_fd(fd);
+            self.parents_number = None;
+        }
+    }
+
+    /// For a child of vfork: makes our own calls use a number that names the socket there too.
+    /// Returns false if none does.
+    #[cold]
+    fn borrow_number(&mut self) -> bool {
+        let named =
+            self.descriptors().into_iter().find(|fd| self.socket.sharing().is_named_by(*fd));
+        if let Some(fd) = named {
+            self.parents_number = Some(self.socket.fd());
+            self.socket.borrow_fd(fd);
+        }
+        named.is_some()
     }
 
     /// Visits its places in `set`.
@@ -112,7 +147,7 @@ impl<O: Os> Connection<O> {
 
     /// `copy` has just been made of `source`, which another thread may have replaced since.
     pub fn add_copy(&mut self, source: RawFd, copy: RawFd) {
-        if self.socket.state().has_had_lane()
+        if (self.socket.state().has_had_lane() || self.socket.sharing().is_shared())
             && self.descriptors().contains(&source)
             && O::inode(source) != O::inode(copy)
             && replace_all::<O>(source, &[copy]).is_err()
@@ -162,7 +197,7 @@ impl<O: Os> Connection<O> {
 
     #[inline(never)]
     fn close(&mut self) {
-        let is_light = !self.socket.state().has_lane();
+        let is_light = !self.socket.has_lane() && !self.socket.sharing().is_shared();
         let mut close = || {
             self.members.each(&mut self.socket, None, |it| it.leave());
             self.socket.close(false);
@@ -221,7 +256,6 @@ impl<O: Os> Connection<O> {
             return self.socket.reset(Reason::Exec);
         }
         self.socket.promoter().forget_route();
-        self.socket.sharing().note_recalled();
         self.socket.lending().note_recalled(role, unread);
         self.members.each(&mut self.socket, None, |it| it.reconsider());
     }

@@ -2,8 +2,7 @@
 //!
 //! A lane adds to what the kernel reports, and takes away only "writable".
 //!
-//! Locks are taken in this order: one connection, its slot among relatives, then any other. None is
-//! held while a thread sleeps on the program's behalf, or across a fork.
+//! Locks are taken in this order: one connection, then any other. None is held while a thread sleeps on the program's behalf, or across a fork.
 #![forbid(unsafe_code)]
 
 pub mod blocking;

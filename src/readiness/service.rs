@@ -48,7 +48,7 @@ pub fn retire_lanes<O: Os>(registry: &Registry<O>, reason: Reason) {
 
 fn stop_lanes<O: Os>(registry: &Registry<O>, reason: Reason) {
     retire_lanes(registry, reason);
-    registry.each().for_each(|mut conn| conn.socket().spill(reason));
+    registry.each().for_each(|mut conn| conn.socket().sharing().spill(reason));
 }
 
 fn run<O: Os>(registry: &Registry<O>, doorbell: Arc<O::Hidden>) {

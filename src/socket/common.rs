@@ -1,5 +1,6 @@
-//! The part of a connection that forked relatives share. Plain data: no pointers, no descriptors.
+//! The part of a connection that a child of fork starts from. Plain data: no pointers, no descriptors.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::SocketAddr;
 
 use rsrust_lanes::StreamState;
@@ -21,27 +22,34 @@ pub struct Common {
     /// Whether the reads, and the writes, are still to be checked against the kernel's counts,
     /// because a call was under way when the lane came, or nothing had been read.
     pub unchecked: [bool; 2],
-    /// Whether those counts still lack what borrowers moved, because a call was under way when the
-    /// loan ended.
+    /// Whether our counts may lack what relatives or other programs have moved.
     pub uncounted: [bool; 2],
-    /// A relative that was stopped in mid-step may read from TCP without our knowledge.
-    pub counts_in_doubt: bool,
-    /// A relative that was cut short may have taken the socket out of an epoll set, and not put the
-    /// relay's in its place.
-    pub entries_in_doubt: bool,
     /// Whether receives are stamped, and whether they say how much is left; `None` if not known.
     pub control_data: Option<[bool; 2]>,
-    /// The socket's, once it has had a lane.
-    pub inode: u64,
-    /// Processes that hold the socket. One that is killed stays counted.
-    pub holders: u32,
-    /// A process is no longer among them because it began an exec, which may fail.
-    pub may_regain_holder: bool,
-    /// How many descriptors have been left with the group for this socket, and whether one is there.
-    pub deposits: (u32, bool),
-    /// The epoll sets in which a one-shot has fired.
-    pub spent_in: [u32; 2],
+    /// The socket's, once it has had a lane or been shared.
+    pub inode: Option<u64>,
+    /// Another process may have got the socket from us, or from its maker, until this time.
+    pub handed_on_at: Nanos,
+    /// A spawn's file actions name it, so it may be inherited although it is marked close-on-exec.
+    pub is_named_for_spawn: bool,
+    /// Relatives have held it, so [`Self::spent_in`] is what knows of one-shots.
+    pub was_shared: bool,
+    /// The names of two epoll sets in which a one-shot has fired.
+    pub spent_in: u64,
     pub last_change: Option<EntryChange>,
+}
+
+impl Common {
+    #[inline(always)]
+    pub fn is_swapped(&self) -> bool {
+        matches!(self.stand_in, StandIn::Relay { is_swapped: true, .. })
+    }
+
+    /// Whether this process has yet to put the relay's socket in place of the real one.
+    #[inline(always)]
+    pub fn must_swap(&self) -> bool {
+        matches!(self.stand_in, StandIn::Relay { is_swapped: false, .. })
+    }
 }
 
 /// An epoll_ctl for the socket. Relatives share the kernel's set, so they must follow it.
@@ -54,6 +62,28 @@ pub struct EntryChange {
     pub entry: Option<(u32, u64)>,
 }
 
+impl EntryChange {
+    const DELETED: u64 = 1 << 31;
+
+    pub(crate) fn to_words(self) -> [u64; 3] {
+        let (events, data) = self.entry.unwrap_or_default();
+        let deleted = if self.entry.is_none() { Self::DELETED } else { 0 };
+        let place = u64::from(self.set) << 32 | deleted | self.fd as u64;
+        [place, checksum(place, events, data) << 32 | u64::from(events), data]
+    }
+
+    /// `None` too for words from two different changes, as they are not written in one step.
+    pub(crate) fn from_words([place, events, data]: [u64; 3]) -> Option<Self> {
+        let is_whole = place != 0 && events >> 32 == checksum(place, events as u32, data);
+        let entry = (place & Self::DELETED == 0).then_some((events as u32, data));
+        is_whole.then_some(Self { set: (place >> 32) as u32, fd: (place % Self::DELETED) as i32, entry })
+    }
+}
+
+fn checksum(place: u64, events: u32, data: u64) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one((place, events, data)) >> 32
+}
+
 /// Whether the socket may get a lane.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Standing {
@@ -64,20 +94,42 @@ pub enum Standing {
     Pinned(Reason),
 }
 
+impl Standing {
+    const LENT: u64 = 1;
+    const PINNED: u64 = 2;
+
+    pub fn to_word(self) -> u64 {
+        match self {
+            Self::Eligible => 0,
+            Self::Lent(loan) => loan.to_word() << 2 | Self::LENT,
+            Self::Pinned(reason) => (reason as u64) << 2 | Self::PINNED,
+        }
+    }
+
+    pub fn from_word(word: u64) -> Self {
+        match word & 3 {
+            0 => Self::Eligible,
+            Self::LENT => Self::Lent(Loan::from_word(word >> 2)),
+            _ => Self::Pinned(Reason::from_code((word >> 2) as u8).unwrap_or(Reason::Shared)),
+        }
+    }
+}
+
 /// Whether the kernel's socket stands in for something else.
 #[derive(Clone, Copy, Default)]
 pub enum StandIn {
     #[default]
     No,
     Rsocket(RsocketLane),
-    /// A holder has taken the backlog for a relay, so that its death would lose those bytes.
+    /// This process is taking the backlog for a relay.
     Coming,
-    /// A relay has the real socket, with these addresses. `unswapped` holders still have it too.
+    /// A relay has the real socket, with these addresses.
     Relay {
         addresses: (SocketAddr, SocketAddr),
         /// The stand-in's.
         inode: u64,
-        unswapped: u32,
+        /// This process's descriptors name the stand-in.
+        is_swapped: bool,
     },
 }
 
@@ -97,8 +149,6 @@ pub struct Waiters {
     /// How many of both also watch the channel of the lane with this generation.
     pub on_channel: (u32, u32),
     pub threads_on_channel: u32,
-    /// Relatives wait on one epoll set, where any of them could take another's doorbell event.
-    pub share_a_set: bool,
 }
 
 /// What shows that the program waits in ways that we see.

@@ -3,31 +3,28 @@
 use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 
 use rsrust_lanes::Resources;
-use rsrust_os::time::{Nanos, SECOND};
+use rsrust_os::time::Nanos;
 use rsrust_os::{Mutex, Os};
 use rsrust_settings::Settings;
 use rsrust_status::{Board, Failure, Reason, Role, Step, Summary};
-
-use crate::group::{ForkGroup, SharedSlot};
-
-/// Spare slots, so that a process that forks again and again needs few groups.
-const LEAST_SLOTS: usize = 16;
 
 pub struct Context<O: Os> {
     resources: Resources<O>,
     process: i32,
     active: AtomicBool,
+    /// Threads that are in the midst of a fork, of a vfork, and of an exec or the exit.
     forks: AtomicU32,
+    vforks: AtomicU32,
+    execs: AtomicU32,
+    /// A child has our memory, and has not had to give it back before its parent went on.
     has_lent_memory: AtomicBool,
+    /// A socket has been closed here that belongs to a group which outranks this process.
+    owes_review: AtomicBool,
     /// A listener does not keep SYNs for us, as one for MPTCP cannot.
     lacks_syns: AtomicBool,
-    /// An exec has begun. If we are still here at this time, it failed.
-    exec_until: AtomicU64,
-    /// A child of vfork has yet to exec or exit. After this time, it has done so unseen.
-    vfork_until: AtomicU64,
     /// A sender has waited in vain for its reader, and none will wait before this time.
     discouraged_until: AtomicU64,
     /// No search for the holders of a lent socket begins before this time.
@@ -35,7 +32,9 @@ pub struct Context<O: Os> {
     board: OnceLock<Arc<Board>>,
     /// Its lock is held while the board is made, and while its totals change.
     board_file: Mutex<O, Option<O::Hidden>>,
-    latest_group: Mutex<O, Weak<ForkGroup<O>>>,
+    /// Those of the processes that forked this one, which it still has in its memory.
+    inherited_boards: Vec<Arc<Board>>,
+    census: Mutex<O, O::Census>,
 }
 
 impl<O: Os> Context<O> {
@@ -48,13 +47,17 @@ impl<O: Os> Context<O> {
             forks: AtomicU32::new(0),
             has_lent_memory: AtomicBool::new(false),
             lacks_syns: AtomicBool::new(parent.is_some_and(|it| it.lacks_syns.load(Relaxed))),
-            exec_until: AtomicU64::new(0),
-            vfork_until: AtomicU64::new(0),
+            vforks: AtomicU32::new(0),
+            execs: AtomicU32::new(0),
+            owes_review: AtomicBool::new(false),
             discouraged_until: AtomicU64::new(0),
             next_search: AtomicU64::new(0),
             board: OnceLock::new(),
             board_file: Mutex::<O, _>::new(None),
-            latest_group: Mutex::<O, _>::new(Weak::new()),
+            inherited_boards: parent.map_or_else(Vec::new, |parent| {
+                parent.inherited_boards.iter().chain(parent.board()).cloned().collect()
+            }),
+            census: Mutex::<O, _>::default(),
         })
     }
 
@@ -102,21 +105,25 @@ impl<O: Os> Context<O> {
             })
     }
 
-    pub fn note_vfork(&self) {
+    /// Call before a vfork, and in the parent after it.
+    pub fn note_vfork(&self, begins: bool) {
+        count(&self.vforks, begins);
+    }
+
+    /// A child that is no thread will use our memory for as long as it likes.
+    pub fn note_memory_lent(&self) {
         self.has_lent_memory.store(true, SeqCst);
-        self.vfork_until.store(O::after(SECOND), SeqCst);
     }
 
-    /// The child of vfork will hand no more sockets on.
-    pub fn note_vfork_end(&self) {
-        self.vfork_until.store(0, SeqCst);
+    #[inline(always)]
+    pub(crate) fn is_vforking(&self) -> bool {
+        self.vforks.load(SeqCst) > 0
     }
 
-    /// As [`Self::in_borrowed_memory`], but free until the first vfork, and so blind to one that
-    /// passed no hook.
+    /// As [`Self::in_borrowed_memory`], with no system call unless a hook has seen such a child begin.
     #[inline]
     pub fn in_memory_that_we_lent(&self) -> bool {
-        self.has_lent_memory.load(SeqCst) && self.in_borrowed_memory()
+        (self.is_vforking() || self.has_lent_memory.load(SeqCst)) && self.in_borrowed_memory()
     }
 
     /// From now on we make no system call that the program did not ask for, and count nothing.
@@ -135,7 +142,7 @@ impl<O: Os> Context<O> {
     }
 
     pub fn note_fork(&self, begins: bool) {
-        self.forks.fetch_add(if begins { 1 } else { u32::MAX }, SeqCst);
+        count(&self.forks, begins);
     }
 
     /// Whether a thread is between preparing a fork and finishing it.
@@ -144,13 +151,14 @@ impl<O: Os> Context<O> {
         self.forks.load(SeqCst) > 0
     }
 
-    pub fn note_exec(&self) {
-        self.exec_until.store(O::after(SECOND), SeqCst);
+    /// Call before an exec or the exit, and after an exec that has failed.
+    pub fn note_exec(&self, begins: bool) {
+        count(&self.execs, begins);
     }
 
     /// Whether a lane that came now could escape a fork or an exec that is under way.
-    pub(crate) fn is_changing(&self, now: Nanos) -> bool {
-        self.is_forking() || now < self.exec_until.load(SeqCst).max(self.vfork_until.load(SeqCst))
+    pub(crate) fn is_changing(&self) -> bool {
+        self.is_forking() || self.is_vforking() || self.execs.load(SeqCst) > 0
     }
 
     pub fn discourage_until(&self, time: Nanos) {
@@ -205,13 +213,29 @@ impl<O: Os> Context<O> {
         }
     }
 
-    /// `expected` is how many more may be asked for soon.
-    pub(crate) fn take_slot(&self, expected: usize) -> Option<SharedSlot<O>> {
-        let mut latest = self.latest_group.lock();
-        latest.upgrade().and_then(|group| group.take_slot()).or_else(|| {
-            let group = Arc::new(ForkGroup::new(expected.max(LEAST_SLOTS)).ok()?);
-            *latest = Arc::downgrade(&group);
-            group.take_slot()
-        })
+    pub fn disown_inherited_boards(&self) {
+        for board in &self.inherited_boards {
+            board.disown();
+        }
     }
+
+    pub(crate) fn with_census<T>(&self, work: impl FnOnce(&mut O::Census) -> T) -> T {
+        work(&mut self.census.lock())
+    }
+
+    pub(crate) fn owe_review(&self) {
+        self.owes_review.store(true, Relaxed);
+    }
+
+    /// Whether this process must look again at what it shares with relatives that outrank it.
+    #[inline]
+    pub fn take_review(&self) -> bool {
+        self.owes_review.load(Relaxed) && self.owes_review.swap(false, Relaxed)
+    }
+}
+
+/// The state may have been made between the beginning and the end.
+fn count(counter: &AtomicU32, begins: bool) {
+    let _ = counter
+        .fetch_update(SeqCst, SeqCst, |now| now.checked_add_signed(if begins { 1 } else { -1 }));
 }

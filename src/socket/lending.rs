@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use libc::POLLIN;
 use log::info;
 use rsrust_lanes::Candidate;
-use rsrust_os::time::{MILLISECOND, Nanos, SECOND};
+use rsrust_os::time::{MILLISECOND, NEVER, Nanos, SECOND};
 use rsrust_os::{Buffers, Errno, Os, Result};
 use rsrust_status::{Reason, Role};
 
@@ -34,7 +34,7 @@ impl<O: Os> Lending<'_, O> {
     /// For a new entry: the socket was connected by another program.
     pub fn adopt(&mut self, role: Role) {
         self.stream.common.standing = Standing::Lent(Loan::FOREIGN);
-        self.stream.common.is_adopted = true;
+        (self.stream.common.is_adopted, self.stream.common.handed_on_at) = (true, O::now());
         self.stream.common.stream.connect_as(role);
         self.stream.common.stream.recount::<O>();
         self.stream.open_report();
@@ -44,27 +44,49 @@ impl<O: Os> Lending<'_, O> {
     /// Another program, whose id is `first` or later, inherits the socket. Without an id, it can
     /// never be known to have let go. If it is only `starting`, call [`Self::note_started`] later.
     pub fn lend(&mut self, first: Option<i32>, starting: bool) {
-        let standing = &mut self.stream.common.standing;
-        match (first, *standing) {
-            (None, _) => return self.stream.pin(Reason::Exec),
-            (Some(first), Standing::Eligible) => *standing = Standing::Lent(Loan::new(first)),
-            _ => {}
-        }
-        if let (Some(first), Standing::Lent(loan)) = (first, standing) {
+        let Some(first) = first else { return self.stream.pin(Reason::Exec) };
+        self.stream.common.handed_on_at = O::now();
+        self.stream.change_standing(|standing| {
+            let mut loan = match standing {
+                Standing::Eligible => Loan::new(first),
+                Standing::Lent(loan) => loan,
+                Standing::Pinned(_) => return standing,
+            };
             loan.extend_to(first);
             if starting {
                 loan.note_starting(true);
             }
+            Standing::Lent(loan)
+        });
+    }
+
+    /// This process will go on holding the socket where its relatives cannot see what it does.
+    pub fn lend_to_self(&mut self) {
+        let context = &self.stream.context;
+        if let Some(shared) = self.stream.shared.as_ref().filter(|_| !context.in_borrowed_memory())
+        {
+            shared.group().set_enrolled(false);
         }
-        if !starting && !self.stream.context.in_borrowed_memory() {
-            self.stream.shared.iter().for_each(|shared| shared.place().0.set_enrolled(false));
-        }
+        self.lend(Some(O::process_id()), false);
+    }
+
+    /// The file actions of a spawn will copy the socket to another number.
+    pub fn note_named_for_spawn(&mut self) {
+        self.stream.common.is_named_for_spawn = true;
+    }
+
+    pub fn is_named_for_spawn(&self) -> bool {
+        self.stream.common.is_named_for_spawn
     }
 
     pub fn note_started(&mut self) {
-        if let Standing::Lent(loan) = &mut self.stream.common.standing {
-            loan.note_starting(false);
-        }
+        self.stream.common.handed_on_at = O::now();
+        self.stream.change_standing(|mut standing| {
+            if let Standing::Lent(loan) = &mut standing {
+                loan.note_starting(false);
+            }
+            standing
+        });
     }
 
     #[inline]
@@ -88,18 +110,26 @@ impl<O: Os> Lending<'_, O> {
         let Standing::Lent(loan) = self.stream.common.standing else { return false };
         let (own, shared) = (self.stream.context.process_id(), &self.stream.shared);
         let is_known =
-            |id| id == own || shared.as_ref().is_some_and(|it| it.place().0.is_enrolled(id));
+            |id| id == own || shared.as_ref().is_some_and(|it| it.group().is_enrolled(id));
         let (fd, state) = (self.stream.fd(), self.stream.state());
+        // A relative may have handed it on at any time.
+        let since = if shared.is_some() { NEVER } else { self.stream.common.handed_on_at };
+        let is_sole_holder = |is_known: &dyn Fn(i32) -> bool| {
+            self.stream
+                .context
+                .with_census(|census| O::is_sole_holder(fd, numbers, is_known, (census, since)))
+        };
         // A borrower's FIN would pass for a byte with us, and for our death with the peer.
-        loan.is_repaid::<O>(fd, numbers, is_known)
+        loan.is_repaid::<O>(fd, is_known, is_sole_holder)
             && (state.is_write_shut() || O::established_as(fd).is_some())
     }
 
     /// Ends a loan that is repaid. Only the kernel knows what the borrowers moved.
     pub fn end(&mut self) {
+        let repaid = self.stream.common.standing;
+        self.stream.change_standing(|now| if now == repaid { Standing::Eligible } else { now });
         let common = &mut self.stream.common;
         common.uncounted = common.stream.recount_where::<O>([true; 2]);
-        common.standing = Standing::Eligible;
     }
 
     /// Asks a relay for the real socket. `is_alone` says that nobody else is using the stand-in.
@@ -116,14 +146,18 @@ impl<O: Os> Lending<'_, O> {
             }
             _ => return Recall::NotNow,
         };
-        let is_idle = common.stream.is_idle() && common.waiters.threads == 0 && common.holders == 1;
+        let is_idle =
+            common.stream.is_idle() && common.waiters.threads == 0 && self.stream.shared.is_none();
         let Some((real, role)) =
             (is_alone && is_idle).then(|| ask::<O>(call.as_raw_fd(), fd)).flatten()
         else {
             return Recall::NotNow;
         };
         // Only now is it certain that nobody has the real socket, and so may yet take the stand-in.
-        if !O::is_sole_holder(fd, numbers, &|_| false) || O::put(call.as_raw_fd(), &[0]).is_err() {
+        let census = (&mut O::Census::default(), NEVER);
+        if !O::is_sole_holder(fd, numbers, &|_| false, census)
+            || O::put(call.as_raw_fd(), &[0]).is_err()
+        {
             return Recall::NotNow;
         }
         match read_to_end::<O>(fd)
@@ -138,7 +172,7 @@ impl<O: Os> Lending<'_, O> {
     pub fn note_recalled(&mut self, role: Role, unread: &[u8]) {
         info!("fd {}: the relay has ended, with {} bytes unread", self.stream.fd(), unread.len());
         self.stream.common.stand_in = StandIn::No;
-        self.stream.common.inode = O::inode(self.stream.fd()).unwrap_or(0);
+        self.stream.common.inode = O::inode(self.stream.fd()).ok();
         self.stream.common.stream.start_over(role);
         self.end();
         self.stream.open_report();
@@ -146,7 +180,7 @@ impl<O: Os> Lending<'_, O> {
             let lane =
                 Candidate::holding(unread, self.stream.state(), self.stream.context.resources());
             match lane.ok().as_mut().and_then(Candidate::take_lane) {
-                Some(lane) => _ = self.stream.install(lane),
+                Some(lane) => _ = self.stream.install(lane, false),
                 None => self.stream.reset(Reason::Exec, Errno::CONNRESET),
             }
             self.stream.refresh();

@@ -11,8 +11,7 @@
 mod clock;
 mod common;
 mod context;
-mod fd_store;
-mod group;
+mod family;
 mod lending;
 mod loan;
 mod options;
@@ -31,6 +30,7 @@ mod young;
 pub use clock::BurstClock;
 pub use common::EntryChange;
 pub use context::Context;
+pub use family::{ForkGroup, NewGroup};
 pub use lending::{Lending, Recall};
 pub use options::{ControlData, Decision, Options, TCP_INQ, TCP_ULP, TLS, decide};
 pub use promotion::Promoter;

@@ -1,43 +1,46 @@
-//! A socket among forked relatives.
+//! A socket among forked relatives: who holds it, and how it passes to a child.
 
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
-use rsrust_lanes::{self as lanes, Lane, Slot};
-use rsrust_os::{Errno, Os, Result};
+use rsrust_lanes::Lane;
+use rsrust_os::time::MILLISECOND;
+use rsrust_os::{Errno, Os, Result, Rings};
 use rsrust_status::Reason;
 
-use crate::common::{Common, EntryChange, StandIn, Standing};
-use crate::group::{ForkGroup, SharedSlot};
-use crate::stream::Stream;
+use crate::common::{Common, EntryChange, StandIn, Standing, Waiters};
+use crate::family::{ForkGroup, NewGroup, Shared, Word};
+use crate::loan::Loan;
+use crate::stream::{FETCHES, Stream};
 
-/// This process's standing among the socket's holders.
-#[derive(Clone, Copy, Default)]
-pub struct Holding {
-    /// No longer counted among them. An exec that fails undoes that.
-    departed: bool,
-    /// Inherited, and not used yet.
-    dormant: bool,
-    /// Has the relay's socket in place of the real one.
-    swapped: bool,
-    /// Inherited with a lane that we could not follow, so that it must not be used.
-    poisoned: bool,
-}
-
-impl Holding {
-    #[inline(always)]
-    pub fn is_swapped(self) -> bool {
-        self.swapped
-    }
+/// What has become of a socket that this process got by a fork.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Inheritance {
+    /// It has been used here, or was made here.
+    #[default]
+    InUse,
+    Unused,
+    /// It may have a lane that we cannot reach, so a use must reset it.
+    Lost,
 }
 
 /// What a child of fork needs in order to take a socket over.
 pub struct Snapshot<O: Os> {
     common: Common,
-    holding: Holding,
+    is_lost: bool,
     place: Option<(Arc<ForkGroup<O>>, usize)>,
-    lane: lanes::Snapshot<O>,
+    rings: Option<(u32, Arc<O::Rings>)>,
+    /// The child has been counted as a holder.
+    is_expected: bool,
+}
+
+impl<O: Os> Snapshot<O> {
+    /// A fork copies descriptors before memory, so a number that another thread has assigned
+    /// meanwhile can name an older file in the child.
+    pub fn is_named_by(&self, fd: RawFd) -> bool {
+        fd == self.common.stream.fd() || names::<O>(&self.common, fd)
+    }
 }
 
 /// A child of fork, while it takes its parent's sockets over.
@@ -60,133 +63,208 @@ impl<'a, O: Os> Child<'a, O> {
         });
         Arc::clone(&self.groups[at].1)
     }
+
+    /// For a socket that was closed just before the fork.
+    pub fn decline(&mut self, snapshot: &Snapshot<O>) {
+        if let Some((group, index)) = &snapshot.place {
+            let mut shared = Shared::at(self.group(group), *index, snapshot.is_expected);
+            shared.depart(snapshot.common.is_swapped());
+        }
+        drop(snapshot.rings.as_ref().map(|(_, rings)| O::inherit_rings(self.proof, rings)));
+    }
+
+    /// The child has a socket of which it knows nothing, so relatives must look for it in `/proc`.
+    pub fn leave_rolls(&self) {
+        for (_, group) in &self.groups {
+            group.set_enrolled(false);
+        }
+    }
 }
 
 pub struct Sharing<'a, O: Os> {
     pub(crate) stream: &'a mut Stream<O>,
-    pub(crate) own: &'a mut Holding,
+    pub(crate) inheritance: &'a mut Inheritance,
 }
 
 impl<O: Os> Sharing<'_, O> {
-    /// Moves the socket's state to where children will share it. `expected` is how many more
-    /// sockets may follow.
-    pub fn share(&mut self, expected: usize) {
-        let stream = &mut *self.stream;
-        if stream.shared.is_some() || stream.pinned().is_some() && !stream.state().has_lane() {
-            return;
-        }
-        let Some(mut shared) = stream.context.take_slot(expected) else {
-            stream.pin(Reason::Shared);
-            return stream.stop(Reason::Shared);
-        };
-        shared.lock(&mut Common::default());
-        stream.shared = Some(shared);
-        stream.save();
-    }
-
-    /// A child may soon ask the service thread for a private lane. That thread leaves a lane once
-    /// it has only a backlog, so such a one is handed over now.
-    pub fn prepare_hand_over(&mut self) {
+    /// Gives the socket words that children will share, unless it has them or can never have a lane.
+    pub fn share(&mut self, group: &mut NewGroup<O>) {
+        // The service thread has left such a lane, and would not hear a child ask for it.
         if self.stream.slot.is_only_backlog() {
             self.stream.spill();
+        }
+        let stream = &mut *self.stream;
+        if stream.shared.is_none() && (stream.pinned().is_none() || stream.state().has_lane()) {
+            match Shared::new(group) {
+                Ok(shared) => self.begin_sharing(shared),
+                Err(_) => {
+                    stream.pin(Reason::Shared);
+                    stream.stop(Reason::Shared);
+                }
+            }
         }
         self.stream.step(|lane, _| lane.attend(false));
     }
 
-    /// Counts the child of a coming fork among the holders.
-    pub fn expect_child(&mut self) {
-        while !self.own.departed {
-            self.stream.common.holders += 1;
-            if let StandIn::Relay { unswapped, .. } = &mut self.stream.common.stand_in {
-                *unswapped += u32::from(!self.own.swapped);
-            }
-            if self.stream.save() {
-                break;
-            }
+    fn begin_sharing(&mut self, mut shared: Box<Shared<O>>) {
+        let (stream, common) = (self.stream.fd(), &mut self.stream.common);
+        common.inode = common.inode.or_else(|| O::inode(stream).ok());
+        common.was_shared = true;
+        shared.enter();
+        shared.look();
+        shared.store(Word::Standing, common.standing.to_word());
+        shared.store(Word::Spent, common.spent_in);
+        if common.is_swapped() {
+            shared.note_swapped();
         }
-        if self.stream.shared.is_none() {
-            self.stream.common.holders = 1;
+        self.stream.shared = Some(shared);
+        if self.stream.state().has_lane() {
+            self.stream.publish_lane(false, |_| true);
         }
     }
 
-    /// Changes nothing, so a child may ask it of its parent's socket.
+    /// Counts the child of a coming fork among the holders, and lets it have the lane's memory.
+    pub fn expect_child(&mut self) -> Snapshot<O> {
+        let mut snapshot = self.snapshot();
+        if let Some(shared) = &self.stream.shared {
+            snapshot.is_expected = shared.add_holder(self.stream.common.is_swapped());
+            snapshot.rings = shared.rings.clone().inspect(|(_, rings)| rings.share_with_children());
+        }
+        snapshot
+    }
+
+    /// Changes nothing, so the child of a fork that we did not see may ask it of its parent's socket.
     pub fn snapshot(&self) -> Snapshot<O> {
-        let place = self.stream.shared.as_ref().map(SharedSlot::place);
+        let Stream { common, shared, .. } = &*self.stream;
         Snapshot {
-            common: self.stream.common,
-            holding: *self.own,
-            place: place.map(|(group, index)| (Arc::clone(group), index)),
-            lane: self.stream.slot.snapshot(),
+            common: *common,
+            is_lost: *self.inheritance == Inheritance::Lost
+                || shared.is_none() && common.stream.has_lane(),
+            place: shared.as_ref().map(|shared| (Arc::clone(shared.group()), shared.index())),
+            rings: None,
+            is_expected: false,
         }
     }
 
-    /// For a new socket in a child. Without a snapshot, nothing is known of it. Unless the parent
-    /// `expected` the child, it counts itself when it first uses the socket.
-    pub fn inherit(
-        &mut self,
-        forked: &mut Child<'_, O>,
-        snapshot: Option<&Snapshot<O>>,
-        expected: bool,
-    ) {
+    /// For a new socket in a child. Without a snapshot, nothing is known of it.
+    pub fn inherit(&mut self, forked: &mut Child<'_, O>, snapshot: Option<&Snapshot<O>>) {
         let (fd, stream) = (self.stream.fd(), &mut *self.stream);
-        let usable = |it: &&Snapshot<O>| it.place.is_some() || !it.common.stream.has_lane();
-        let Some(snapshot) = snapshot.filter(usable) else {
+        let Some(snapshot) = snapshot.filter(|snapshot| !snapshot.is_lost) else {
             stream.pin(Reason::Shared);
-            return self.own.poisoned = true;
+            *self.inheritance = Inheritance::Lost;
+            return;
         };
-        stream.common = snapshot.common;
+        let Common { stream: state, waiters, .. } = snapshot.common;
+        let Waiters { evidence, has_asked, has_slept_unseen, .. } = waiters;
+        let waiters = Waiters { evidence, has_asked, has_slept_unseen, ..Waiters::default() };
+        stream.common = Common { stream: state.for_child(), waiters, ..snapshot.common };
         stream.common.stream.set_fd(fd);
-        *self.own = Holding { dormant: true, ..snapshot.holding };
-        match &snapshot.place {
-            Some((group, index)) => {
-                self.own.departed |= !expected;
-                stream.shared = Some(SharedSlot::new(forked.group(group), *index));
-                let (state, resources) = (&stream.common.stream, stream.context.resources());
-                stream.slot = Slot::inherit(forked.proof, &snapshot.lane, state, resources);
-            }
-            None => {
-                stream.common.standing = Standing::Pinned(stream.pinned().unwrap_or(Reason::Shared))
-            }
-        }
+        *self.inheritance = Inheritance::Unused;
+        let Some((group, index)) = &snapshot.place else {
+            stream.common.standing = Standing::Pinned(stream.pinned().unwrap_or(Reason::Shared));
+            return;
+        };
+        let mut shared = Shared::at(forked.group(group), *index, snapshot.is_expected);
+        shared.facts = stream.common.stream.facts();
+        shared.rings = snapshot.rings.as_ref().map(|(generation, rings)| {
+            (*generation, Arc::new(O::inherit_rings(forked.proof, rings)))
+        });
+        stream.shared = Some(shared);
     }
 
-    /// Whether [`Self::resume`] has anything to do.
+    /// Whether [`Self::take_over`] has anything to do.
     #[inline(always)]
     pub fn is_behind(&self) -> bool {
-        self.stream.shared.is_some() || self.own.dormant || self.own.poisoned
+        self.is_shared() || *self.inheritance != Inheritance::InUse
     }
 
-    /// Catches up with the relatives, before this process uses the socket.
-    pub fn resume(&mut self) {
-        if std::mem::take(&mut self.own.poisoned) {
-            self.stream.reset(Reason::Shared, Errno::CONNRESET);
-            // Only one holder gets the kernel's error, and the others must see no end of file.
-            O::disconnect(self.stream.fd());
+    /// Takes in what relatives have done, without disturbing their lane.
+    #[inline(always)]
+    pub fn catch_up(&mut self) {
+        self.stream.enter();
+    }
+
+    /// Call before this process uses the socket.
+    #[inline(always)]
+    pub fn take_over(&mut self) {
+        self.stream.enter();
+        let is_holder = self.stream.shared.as_ref().is_none_or(|shared| shared.is_holder());
+        if *self.inheritance != Inheritance::InUse || !is_holder {
+            O::on_spare_stack(|| self.begin_to_use());
         }
+        self.stream.take_over();
+    }
+
+    #[cold]
+    fn begin_to_use(&mut self) {
         self.rejoin();
-        self.stream.fetch_lane();
-        if std::mem::take(&mut self.own.dormant) {
-            self.stream.open_report();
+        match std::mem::take(self.inheritance) {
+            Inheritance::InUse => {}
+            Inheritance::Unused => self.stream.open_report(),
+            Inheritance::Lost => {
+                self.stream.reset(Reason::Shared, Errno::CONNRESET);
+                // Only one holder gets the kernel's error, and the others must see no end of file.
+                O::disconnect(self.stream.fd());
+            }
         }
     }
 
     /// Counts this process among the holders, if it is not.
-    #[inline]
     pub fn rejoin(&mut self) {
-        if self.own.departed && !self.stream.context.in_borrowed_memory() {
-            self.own.departed = false;
-            self.stream.common.holders += 1;
-            self.stream.shared.iter().for_each(|shared| shared.place().0.set_enrolled(true));
+        let Stream { shared: Some(shared), common, context, .. } = &mut *self.stream else {
+            return;
+        };
+        if !shared.is_holder()
+            && !context.in_borrowed_memory()
+            && !shared.rejoin(common.is_swapped())
+        {
+            self.stream.shared = None;
+            *self.inheritance = Inheritance::Lost;
         }
     }
 
-    #[inline]
+    /// Whether every relative seems to have let go of a socket that this process uses.
+    #[inline(always)]
+    pub fn is_last_holder(&self) -> bool {
+        let is_last = |shared: &Shared<O>| shared.is_holder() && !shared.has_relatives();
+        self.stream.shared.as_deref().is_some_and(is_last)
+            && *self.inheritance == Inheritance::InUse
+    }
+
+    /// For the last holder, once it has taken over: makes the socket what it was before any fork.
+    #[cold]
+    pub fn unshare(&mut self) {
+        let Stream { shared, common, context, slot, .. } = &mut *self.stream;
+        let is_settled = !context.is_vforking() && !slot.is_remote() && !common.must_swap();
+        let is_current = |shared: &Shared<O>| shared.reads.is_none_or(|reads| reads.is_current());
+        if is_settled
+            && shared.take_if(|it| is_current(it) && it.try_unshare(common.is_swapped())).is_some()
+        {
+            (common.last_change, common.handed_on_at) = (None, O::now());
+        }
+    }
+
+    #[inline(always)]
     pub fn is_shared(&self) -> bool {
         self.stream.shared.is_some()
     }
 
     pub fn has_relatives(&self) -> bool {
-        self.is_shared() && self.stream.common.holders > u32::from(!self.own.departed)
+        self.stream.shared.as_ref().is_some_and(|shared| shared.has_relatives())
+    }
+
+    /// Whether a relative is in the midst of a call, or was stopped or killed there.
+    pub fn has_busy_relative(&self) -> bool {
+        self.stream.shared.as_ref().is_some_and(|shared| shared.has_other_users())
+    }
+
+    pub fn group(&self) -> Option<&Arc<ForkGroup<O>>> {
+        self.stream.shared.as_ref().map(|shared| shared.group())
+    }
+
+    /// What tells this process's epoll sets that a relative has replaced the socket.
+    pub fn doorbell(&self) -> Option<RawFd> {
+        self.group()?.doorbell()
     }
 
     #[inline]
@@ -194,32 +272,19 @@ impl<O: Os> Sharing<'_, O> {
         self.stream.common.last_change
     }
 
-    pub fn has_entries_in_doubt(&self) -> bool {
-        self.stream.common.entries_in_doubt
-    }
-
-    /// The record must outlast a lost turn, or we would follow an older one.
     pub fn note_change(&mut self, change: EntryChange) {
-        while self.is_shared() {
+        self.stream.enter();
+        if let Some(shared) = &self.stream.shared {
+            shared.store_all(Word::Change, &change.to_words());
             self.stream.common.last_change = Some(change);
-            if self.stream.save() {
-                break;
-            }
         }
     }
 
-    /// What tells this process's epoll sets that a relative has replaced the socket.
-    pub fn doorbell(&self) -> Option<RawFd> {
-        self.stream.shared.as_ref()?.place().0.doorbell()
-    }
-
     /// Whether a relative has the lane to itself, or this process in borrowed memory must act as if
-    /// one had. If so, asks it to let go, and resets the connection if it has died.
+    /// one had. The latter asks the service thread to let go.
     #[inline]
     pub fn awaits_lane(&mut self, borrowed: bool) -> bool {
-        if self.stream.slot.is_remote() {
-            self.stream.refresh();
-        } else if borrowed && self.stream.slot.is_private() {
+        if borrowed && self.stream.slot.is_private() {
             self.stream.common.stream.ask_for_lane();
             self.stream.step(|lane, _| lane.attend(true));
             return true;
@@ -227,40 +292,67 @@ impl<O: Os> Sharing<'_, O> {
         self.stream.slot.is_remote()
     }
 
-    /// Whether a relative has already been asked to let go of the lane.
-    pub fn has_asked_for_lane(&self) -> bool {
-        self.stream.state().is_lane_wanted()
+    /// This process gives the socket up, and leaves any unread bytes to its relatives. If it is
+    /// `leaving` by an exec or its exit, it may yet come back. Returns whether it was the last holder.
+    pub fn depart(&mut self, leaving: bool) -> bool {
+        if self.has_relatives() {
+            self.spill(Reason::Shared);
+        }
+        self.stream.publish();
+        let Stream { shared: Some(shared), common, context, .. } = &mut *self.stream else {
+            return true;
+        };
+        if leaving {
+            shared.group().set_leaving(true);
+        } else if shared.group().is_outranked() {
+            context.owe_review();
+        }
+        shared.depart(common.is_swapped())
     }
 
-    /// This process stops using the socket, and leaves any unread bytes to its relatives.
-    pub fn depart(&mut self) {
+    /// Stops a private lane, and leaves its backlog where it needs no service thread.
+    pub fn spill(&mut self, reason: Reason) {
         if self.stream.slot.is_private() {
-            self.stream.stop(Reason::Shared);
+            self.stream.stop(reason);
             self.stream.spill();
         }
-        if self.is_shared() && !std::mem::replace(&mut self.own.departed, true) {
-            self.stream.common.holders = self.stream.common.holders.saturating_sub(1);
-            self.note_swapped();
+    }
+
+    /// Gives up the words and goes on holding the socket, which must be lent and have no lane.
+    pub fn detach(&mut self) {
+        let Stream { shared: Some(shared), common, .. } = &mut *self.stream else { return };
+        shared.depart(common.is_swapped());
+        self.stream.publish();
+        if let Some(mut shared) = self.stream.shared.take() {
+            shared.update(Word::Waiters, |all| all.wrapping_sub(shared.waiters.0));
+            shared.leave(false);
+        }
+        if let Standing::Lent(loan) = &mut self.stream.common.standing {
+            (*loan, self.stream.common.handed_on_at) = (Loan::FOREIGN, O::now());
         }
     }
 
-    /// Whether `fd` names the kernel's socket that had the lane. A child of vfork can close and
-    /// reuse numbers without telling us.
+    /// Whether `fd` names the kernel's socket that we know. A child of vfork has its own numbers: it
+    /// can close and reuse them without telling us, and lacks those that its parent has assigned since.
     pub fn is_named_by(&self, fd: RawFd) -> bool {
-        let Common { stream, inode, stand_in, .. } = &self.stream.common;
-        let is_stand_in = |now| matches!(stand_in, StandIn::Relay { inode, .. } if *inode == now);
-        !stream.has_had_lane() || O::inode(fd).is_ok_and(|now| now == *inode || is_stand_in(now))
+        names::<O>(&self.stream.common, fd)
     }
 
-    /// The real socket is back.
-    pub fn note_recalled(&mut self) {
-        self.own.swapped = false;
-    }
-
-    /// The backlog is about to be taken for a relay. Fails with ERESTART if a relative had our turn.
-    pub fn note_relay_coming(&mut self) -> Result<()> {
+    /// Takes the backlog away from the relatives, who wait until [`Self::note_relayed`] or a reset.
+    /// Fails with ERESTART if one of them is in the way.
+    pub fn begin_relay(&mut self) -> Result<()> {
+        if let Some(shared) = &self.stream.shared {
+            if !shared.replace(Word::Relayer, 0, self.stream.context.process_id() as u64) {
+                return Err(Errno::RESTART);
+            } else if self.stream.slot.is_remote() || !self.stream.seize_reads() {
+                if let Some(shared) = &self.stream.shared {
+                    shared.store(Word::Relayer, 0);
+                }
+                return Err(Errno::RESTART);
+            }
+        }
         self.stream.common.stand_in = StandIn::Coming;
-        self.stream.save().then_some(()).ok_or(Errno::RESTART)
+        Ok(())
     }
 
     /// A relay has taken over the real socket, with these addresses, and `stand_in` leads to it.
@@ -269,38 +361,48 @@ impl<O: Os> Sharing<'_, O> {
         addresses: (SocketAddr, SocketAddr),
         stand_in: RawFd,
     ) -> Result<()> {
-        let others = self.has_relatives() || self.stream.context.in_borrowed_memory();
-        let common = &mut self.stream.common;
-        common.stand_in =
-            StandIn::Relay { addresses, inode: O::inode(stand_in)?, unswapped: common.holders };
-        if others {
-            self.stream.shared.as_ref().ok_or(Errno::INVAL)?.deposit(common, stand_in)?;
-            self.stream.save().then_some(()).ok_or(Errno::CONNRESET)?;
-            self.doorbell().into_iter().for_each(O::notify);
+        let has_others = self.has_relatives() || self.stream.context.in_borrowed_memory();
+        let inode = O::inode(stand_in)?;
+        self.stream.common.stand_in = StandIn::Relay { addresses, inode, is_swapped: false };
+        self.stream.publish();
+        let Some(shared) = &mut self.stream.shared else {
+            return if has_others { Err(Errno::INVAL) } else { Ok(()) };
+        };
+        if let (Err(errno), true) = (shared.publish_relay(addresses, stand_in), has_others) {
+            return Err(errno);
         }
+        shared.end_lane();
+        shared.store(Word::Relayer, 0);
+        shared.ring_doorbell();
         Ok(())
     }
 
     /// Whether this process has yet to put the relay's socket in place of the real one.
-    #[inline]
+    #[inline(always)]
     pub fn must_swap(&self) -> bool {
-        matches!(self.stream.common.stand_in, StandIn::Relay { .. }) && !self.own.swapped
+        self.stream.common.must_swap()
     }
 
     pub fn fetch_stand_in(&self) -> Option<O::Transient> {
-        self.stream.shared.as_ref()?.fetch(&self.stream.common)
+        let shared = self.stream.shared.as_ref()?;
+        let pause = || {
+            O::nap(MILLISECOND / 4);
+            None
+        };
+        (0..FETCHES).find_map(|_| shared.find_stand_in().or_else(pause))
     }
 
-    /// The group's copy must go with the last holder to need it, or the socket would never close.
     pub fn note_swapped(&mut self) {
-        let common = &mut self.stream.common;
-        if let StandIn::Relay { unswapped, .. } = &mut common.stand_in
-            && !std::mem::replace(&mut self.own.swapped, true)
+        if let StandIn::Relay { is_swapped, .. } = &mut self.stream.common.stand_in
+            && !std::mem::replace(is_swapped, true)
+            && let Some(shared) = &self.stream.shared
         {
-            *unswapped = unswapped.saturating_sub(1);
-            if let (0, Some(shared)) = (*unswapped, &self.stream.shared) {
-                shared.withdraw(common);
-            }
+            shared.note_swapped();
         }
     }
+}
+
+fn names<O: Os>(Common { inode, stand_in, .. }: &Common, fd: RawFd) -> bool {
+    let is_stand_in = |now| matches!(stand_in, StandIn::Relay { inode, .. } if *inode == now);
+    inode.is_none_or(|inode| O::inode(fd).is_ok_and(|now| now == inode || is_stand_in(now)))
 }

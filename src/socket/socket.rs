@@ -20,37 +20,32 @@ use crate::lending::Lending;
 use crate::options::Options;
 use crate::promotion::{Promoter, Promotion};
 use crate::reader::{Habits, Reader};
-use crate::sharing::{Holding, Sharing};
+use crate::sharing::{Inheritance, Sharing};
 use crate::stream::{Effects, Stream};
 use crate::waiting::Waiting;
 use crate::writer::Writer;
 use crate::young::Young;
 
-/// Use it only between [`Self::check_out`] and [`Self::check_in`].
+/// Use it only between [`Self::begin_step`] and [`Self::end_step`].
 pub struct Socket<O: Os> {
     stream: Stream<O>,
     promotion: Promotion<O>,
     habits: Habits,
     clock: BurstClock,
-    holding: Holding,
-    own_members: u32,
+    inheritance: Inheritance,
 }
 
 impl<O: Os> Socket<O> {
     pub fn new(context: &Arc<Context<O>>, young: Young) -> Self {
-        let (habits, clock, holding) = Default::default();
+        let (habits, clock, inheritance) = Default::default();
         let promotion = Promotion::new(context.settings(), young.work.into());
         let stream = Stream::new(Arc::clone(context), young);
-        Self { stream, promotion, habits, clock, holding, own_members: 0 }
+        Self { stream, promotion, habits, clock, inheritance }
     }
 
     #[inline(always)]
     pub fn reader(&mut self) -> Reader<'_, O> {
-        Reader {
-            stream: &mut self.stream,
-            habits: &mut self.habits,
-            swapped: self.holding.is_swapped(),
-        }
+        Reader { stream: &mut self.stream, habits: &mut self.habits }
     }
 
     #[inline(always)]
@@ -60,7 +55,7 @@ impl<O: Os> Socket<O> {
 
     #[inline(always)]
     pub fn waiting(&mut self) -> Waiting<'_, O> {
-        Waiting { stream: &mut self.stream, own_members: &mut self.own_members }
+        Waiting { stream: &mut self.stream }
     }
 
     pub fn options(&mut self) -> Options<'_, O> {
@@ -74,7 +69,7 @@ impl<O: Os> Socket<O> {
 
     #[inline(always)]
     pub fn sharing(&mut self) -> Sharing<'_, O> {
-        Sharing { stream: &mut self.stream, own: &mut self.holding }
+        Sharing { stream: &mut self.stream, inheritance: &mut self.inheritance }
     }
 
     #[inline(always)]
@@ -82,19 +77,17 @@ impl<O: Os> Socket<O> {
         Lending { stream: &mut self.stream }
     }
 
-    /// Takes this process's turn among its relatives.
+    /// Begins a step. A child touches nothing of its relatives' until it uses the socket.
     #[inline(always)]
-    pub fn check_out(&mut self) {
-        if self.stream.shared.is_some() {
-            self.stream.check_out();
+    pub fn begin_step(&mut self) {
+        if self.inheritance == Inheritance::InUse {
+            self.stream.enter();
         }
     }
 
     #[inline(always)]
-    pub fn check_in(&mut self) {
-        if self.stream.shared.is_some() {
-            self.stream.check_in();
-        }
+    pub fn end_step(&mut self) {
+        self.stream.leave();
     }
 
     #[inline(always)]
@@ -123,6 +116,11 @@ impl<O: Os> Socket<O> {
         self.stream.fd()
     }
 
+    /// For one step of a child of vfork, whose numbers are not the process's.
+    pub fn borrow_fd(&mut self, fd: RawFd) {
+        self.stream.common.stream.set_fd(fd);
+    }
+
     pub fn set_fd(&mut self, fd: RawFd) {
         self.stream.common.stream.set_fd(fd);
         self.stream.report.set_fd(fd);
@@ -134,10 +132,10 @@ impl<O: Os> Socket<O> {
         self.stream.lane().is_some()
     }
 
-    /// Whether nothing can move until a relative has let go of its lane.
+    /// Whether nothing can be read until a relative has got further.
     #[inline]
     pub fn awaits_relative(&self) -> bool {
-        self.stream.slot.is_remote()
+        self.stream.awaits_relative()
     }
 
     /// Whether it has one that depends on this process's service thread and credentials.
@@ -301,14 +299,6 @@ impl<O: Os> Socket<O> {
         self.stream.stop(reason);
     }
 
-    /// Stops a private lane, and leaves its backlog where it needs no service thread.
-    pub fn spill(&mut self, reason: Reason) {
-        if self.has_private_lane() {
-            self.stream.stop(reason);
-            self.stream.spill();
-        }
-    }
-
     pub fn reset(&mut self, reason: Reason) {
         self.stream.reset(reason, Errno::CONNRESET);
     }
@@ -320,6 +310,7 @@ impl<O: Os> Socket<O> {
             self.stream.audit_writes();
         }
         self.stream.common.stream.shut(read, write);
+        self.stream.publish();
         self.stream.step(|lane, state| lane.announce(state));
         if read {
             // Only the kernel knows what becomes of bytes that arrive now.
@@ -338,26 +329,27 @@ impl<O: Os> Socket<O> {
             return;
         }
         self.promoter().cancel();
-        if self.sharing().has_relatives() {
-            return self.sharing().depart();
+        if !self.sharing().depart(leaving) {
+            return;
         }
         if leaving && matches!(self.stream.common.stand_in, StandIn::Rsocket(_)) {
             // The bridge must see the end of the stream while it can still pass it on.
             let _ = O::shutdown(self.fd(), Shutdown::Write);
         }
-        self.stream.fetch_lane();
+        self.stream.enter();
+        self.stream.take_over();
         self.stream.audit_writes();
         self.stream.step(|lane, state| lane.close(state, leaving));
         self.stream.outlast_resume(leaving);
         self.stream.slot.reset_if_unread(&mut self.stream.common.stream);
-        self.stream.shared.iter().for_each(|shared| shared.withdraw(&mut self.stream.common));
+        self.stream.note_last_close(leaving);
     }
 
     /// This process is about to become another program, unless that fails.
     pub fn depart(&mut self) {
         self.promoter().cancel();
-        self.stream.common.may_regain_holder = true;
-        self.sharing().depart();
+        self.sharing().spill(Reason::Shared);
+        self.sharing().depart(true);
     }
 
     /// Retires a lane that has carried nothing since the last sweep.

@@ -6,11 +6,12 @@
 use std::os::fd::RawFd;
 
 use libc::{POLLIN, pollfd};
-use rsrust_lanes::{Lane, Waiters, Wake};
+use rsrust_lanes::{Lane, RELATIVE_CHECK, Waiters, Wake};
 use rsrust_os::Os;
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
 
 use crate::common::Evidence;
+use crate::family::Word;
 use crate::sleep_set::SleepSet;
 use crate::stream::Stream;
 
@@ -68,8 +69,6 @@ impl Watch {
 
 pub struct Waiting<'a, O: Os> {
     pub(crate) stream: &'a mut Stream<O>,
-    /// How many of the counted members are in this process.
-    pub(crate) own_members: &'a mut u32,
 }
 
 impl<O: Os> Waiting<'_, O> {
@@ -95,12 +94,12 @@ impl<O: Os> Waiting<'_, O> {
             on_socket: counts.threads + counts.members > on_channel
                 || counts.evidence < Evidence::Spinning
                 || counts.was_turned_away
-                || counts.share_a_set && on_channel > 0,
+                || self.stream.has_waiting_relative(),
             on_channel: on_channel > 0,
             may_be_unseen: counts.evidence != Evidence::Seen || counts.was_turned_away,
             all_reachable: counts.evidence >= enough
                 && blind_threads == 0
-                && counts.members == *self.own_members,
+                && !self.stream.has_waiting_relative(),
         };
         self.stream.step(|lane, state| lane.invite(state, waiters));
     }
@@ -134,6 +133,8 @@ impl<O: Os> Waiting<'_, O> {
         let state = self.stream.state();
         let is_ending = kind == Kind::Reader && state.has_lane() && state.retiring().is_some();
         let longest_sleep = longest_sleep.min(if is_ending { RELAY_CHECK } else { NEVER });
+        let awaits_relative = self.stream.awaits_relative();
+        let longest_sleep = longest_sleep.min(if awaits_relative { RELATIVE_CHECK } else { NEVER });
         let has_doorbell = channel.is_some() && matches!(wake, Some(Wake::Doorbell(_)));
         let generation = self.stream.state().generation();
         let watch = Watch { kind, generation, channel, has_doorbell, longest_sleep };
@@ -187,7 +188,7 @@ impl<O: Os> Waiting<'_, O> {
         match watch.kind {
             Kind::Other => return,
             Kind::Reader => add(&mut counts.threads),
-            Kind::Member => [&mut counts.members, self.own_members].into_iter().for_each(add),
+            Kind::Member => add(&mut counts.members),
         }
         if counts.on_channel.0 != generation {
             (counts.on_channel, counts.threads_on_channel) = ((generation, 0), 0);
@@ -201,15 +202,9 @@ impl<O: Os> Waiting<'_, O> {
         counts.threads_on_channel = counts.threads_on_channel.min(counts.threads);
     }
 
-    /// A relative may be waiting on an epoll set that this process waits on too.
-    pub fn note_shared_set(&mut self) {
-        self.stream.common.waiters.share_a_set = true;
-        self.invite();
-    }
-
     /// Whether a thread of any relative is asleep until there is something to read.
     pub fn has_sleeping_reader(&self) -> bool {
-        self.stream.common.waiters.threads > 0
+        self.stream.has_sleeping_reader()
     }
 
     pub fn channel_fired(&mut self) {
@@ -233,24 +228,32 @@ impl<O: Os> Waiting<'_, O> {
         self.stream.step(|lane, _| lane.push());
     }
 
-    /// False once a stopped relative has lost its turn, since its last arming may have been undone.
     #[inline]
     pub fn shares_one_shots(&self) -> bool {
-        self.stream.shared.is_some() && !self.stream.common.counts_in_doubt
+        self.stream.common.was_shared
     }
 
     /// Whether a one-shot has fired in this epoll set, at the call of any relative.
     #[inline]
     pub fn is_spent_in(&self, set: u32) -> bool {
-        self.stream.common.spent_in.contains(&set)
+        halves(self.stream.common.spent_in).contains(&set)
     }
 
     pub fn note_spent_in(&mut self, set: u32, spent: bool) {
-        let sets = &mut self.stream.common.spent_in;
-        sets.iter_mut().filter(|known| **known == set).for_each(|known| *known = 0);
-        if spent {
-            sets.sort_unstable();
-            sets[0] = set;
-        }
+        let change = |word| {
+            let mut sets = halves(word).map(|known| if known == set { 0 } else { known });
+            if spent {
+                sets.sort_unstable();
+                sets[0] = set;
+            }
+            u64::from(sets[0]) << 32 | u64::from(sets[1])
+        };
+        self.stream.enter();
+        let shared = self.stream.shared.as_ref().map(|shared| shared.update(Word::Spent, change));
+        self.stream.common.spent_in = change(shared.unwrap_or(self.stream.common.spent_in));
     }
+}
+
+fn halves(word: u64) -> [u32; 2] {
+    [(word >> 32) as u32, word as u32]
 }

@@ -145,9 +145,7 @@ impl<O: Os> Writer<'_, O> {
             } else {
                 self.stream.common.stream.identity().prepare_probe();
                 self.announce_probe();
-                if !self.stream.save() {
-                    return true;
-                }
+                self.stream.publish();
                 self.stream.common.stream.probe::<O>(from, flags)
             };
             self.stream.step(|lane, state| lane.announce(state));

@@ -9,7 +9,7 @@ use rsrust_copy::{Source, Target};
 use rsrust_lane::ring::Word;
 use rsrust_status::{Failure, Reason, Step};
 use rustix::fs::{self, MemfdFlags, SealFlags};
-use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 use crate::{failed, prefetch};
 
@@ -66,8 +66,17 @@ impl Mapping {
         // SAFETY: a new mapping at an address of the kernel's choice.
         let base = unsafe { mm::mmap(ptr::null_mut(), size, access, MapFlags::SHARED, file, 0) }
             .map_err(failed(Step::Map))?;
+        // SAFETY: the range was just mapped, and the advice changes none of its contents.
+        let _ = unsafe { mm::madvise(base, size, Advice::LinuxDontFork) };
         let base = NonNull::new(base.cast()).ok_or(Failure::new(Step::Map, libc::EFAULT))?;
         Ok(Self { base, capacity })
+    }
+
+    /// Until this is called, a forked child does not get the memory.
+    pub fn share_with_children(&self) {
+        let (base, size) = (self.base.as_ptr().cast(), WORDS + 2 * self.capacity);
+        // SAFETY: the mapping is ours, and the advice changes none of its contents.
+        let _ = unsafe { mm::madvise(base, size, Advice::LinuxDoFork) };
     }
 
     pub fn capacity(&self) -> usize {

@@ -30,13 +30,13 @@ impl<O: Os> Listener<O> {
     pub fn open(fd: RawFd, resources: &Resources<O>) -> Option<Self> {
         let settings = resources.settings;
         let address = settings.has_stock_rules().then(|| O::local_address(fd).ok())??;
-        let fresh = || O::create_cells(1, Default::default()).ok();
+        let fresh = || O::create_words(arrivals::WORDS).ok();
         let arrivals = Arc::new(settings.stock_listener(address).then(fresh)??);
         Some(Self { resources: resources.clone(), address, arrivals })
     }
 
     pub fn inherit(&self, proof: &O::Forked, resources: &Resources<O>) -> Self {
-        let arrivals = Arc::new(O::inherit_cells(proof, &self.arrivals));
+        let arrivals = Arc::new(O::inherit_words(proof, &self.arrivals));
         Self { resources: resources.clone(), address: self.address, arrivals }
     }
 

@@ -3,7 +3,6 @@
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 
-use rsrust_os::time::Nanos;
 use rsrust_os::{Os, SharedMemory};
 use rsrust_rdma::{CmId, PathOptions};
 use rsrust_status::{Failure, Reason, Role};
@@ -105,6 +104,6 @@ pub struct Ends {
     pub device: [u8; 24],
 }
 
-/// Streams that are on their way to a listener: the address that each one's bridge connects from,
-/// and when it did. Forked workers accept too, so this is in shared memory.
-pub type Arrivals<O> = <O as SharedMemory>::Cells<[Option<(SocketAddr, Nanos, Ends)>; 32]>;
+/// The record of streams that are on their way to a listener. Forked workers accept too, so it is in
+/// shared memory.
+pub type Arrivals<O> = <O as SharedMemory>::Words;

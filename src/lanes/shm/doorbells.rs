@@ -28,11 +28,6 @@ impl<O: Os> Doorbells<O> {
         Some(Self { own: O::hide(own.as_raw_fd()).ok()?, peers: O::hide(peers.as_raw_fd()).ok()? })
     }
 
-    pub fn inherit(&self, proof: &O::Forked) -> Self {
-        let [own, peers] = [&self.own, &self.peers].map(|fd| O::inherit_hidden(proof, fd));
-        Self { own, peers }
-    }
-
     /// The other half of our descriptors is for setting lanes up.
     fn are_affordable(budget: &Budget) -> bool {
         !budget.has_lacked_descriptors() && (O::hidden_count() as u64) < O::descriptor_limit() / 16

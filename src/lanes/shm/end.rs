@@ -5,13 +5,13 @@ use std::sync::Arc;
 use rsrust_lane::gate::Gate;
 use rsrust_lane::ring::{Commit, Memory, Sender, Span, Stamp, Waking, Word};
 use rsrust_lane::{Next, VERSION};
-use rsrust_os::time::Nanos;
-use rsrust_os::{Buffers, Os, Result, RingBytes, Rings};
+use rsrust_os::time::{MILLISECOND, Nanos};
+use rsrust_os::{Buffers, Errno, Os, Result, RingBytes, Rings};
 use rsrust_status::Role;
 
 use super::doorbells::Doorbells;
 use crate::challenge::{Challenge, Grounds};
-use crate::lane::{Carried, Waiters};
+use crate::lane::{Carried, Claim, Waiters};
 use crate::state::StreamState;
 
 /// Set in [`Word::TcpSent`] while no TCP send is under way, so that the count is exact.
@@ -20,16 +20,18 @@ const EXACT: u64 = 1 << 63;
 pub const PIECE: usize = 64 << 10;
 /// How far ahead of its small records a sender asks for cache lines. The commit waits for them.
 const LEAD: u64 = 192;
+/// A relative that is running sends its wake byte well within this time.
+const WAKE_BYTE_PATIENCE: Nanos = 25 * MILLISECOND;
 
 pub struct End<O: Os> {
     rings: Arc<O::Rings>,
     is_client: bool,
-    doorbells: Option<Arc<Doorbells<O>>>,
+    doorbells: Option<Doorbells<O>>,
 }
 
 impl<O: Os> End<O> {
-    pub fn new(rings: O::Rings, role: Role) -> Self {
-        Self { rings: Arc::new(rings), is_client: role == Role::Client, doorbells: None }
+    pub fn new(rings: Arc<O::Rings>, role: Role) -> Self {
+        Self { rings, is_client: role == Role::Client, doorbells: None }
     }
 
     /// Tells the peer what this end can do. It looks only once we have [come](Self::peer_has_come).
@@ -41,11 +43,7 @@ impl<O: Os> End<O> {
             }
         }
         self.outgoing().store(Word::HasDoorbell, doorbells.is_some().into());
-        self.doorbells = doorbells.map(Arc::new);
-    }
-
-    pub fn inherit_doorbells(&mut self, proof: &O::Forked, parents: &Doorbells<O>) {
-        self.doorbells = Some(Arc::new(parents.inherit(proof)));
+        self.doorbells = doorbells;
     }
 
     /// Gives up doorbells that the peer has no use for.
@@ -61,7 +59,7 @@ impl<O: Os> End<O> {
     }
 
     #[inline]
-    pub fn doorbells(&self) -> Option<&Arc<Doorbells<O>>> {
+    pub fn doorbells(&self) -> Option<&Doorbells<O>> {
         self.doorbells.as_ref()
     }
 
@@ -140,7 +138,12 @@ impl<O: Os> End<O> {
 
     /// Takes the records that wait, unless TCP is involved. Returns whether no more can be had.
     #[inline(always)]
-    pub fn receive(&self, state: &mut StreamState, into: &mut Buffers<'_>) -> bool {
+    pub fn receive(
+        &self,
+        state: &mut StreamState,
+        into: &mut Buffers<'_>,
+        claim: Claim<'_>,
+    ) -> bool {
         let (ring, mut receiver, start) = (self.incoming(), state.ring.receiver, into.done());
         let mut exact = None;
         let is_complete = loop {
@@ -165,6 +168,10 @@ impl<O: Os> End<O> {
             }
         };
         if into.done() > start {
+            if claim.is_some_and(|claim| !claim(receiver.to_word())) {
+                into.rewind(into.done() - start);
+                return false;
+            }
             state.ring.receiver = receiver;
             receiver.publish(&ring, state.tcp);
         }
@@ -206,7 +213,14 @@ impl<O: Os> End<O> {
             Commit::Refused => return Carried::default(),
             Commit::SendWakeByte => match self.send_wake_byte(state, span) {
                 Ok(()) => 1,
+                Err(Errno::AGAIN) => {
+                    Sender::cut_short(&ring, span);
+                    state.ring.last_has_wake_byte = false;
+                    from.advance(span.len - 1);
+                    return Carried { by_lane: span.len - 1, by_tcp: 0 };
+                }
                 Err(errno) => {
+                    Sender::revoke(&ring, span);
                     state.keep_error(errno);
                     return Carried::default();
                 }
@@ -232,41 +246,37 @@ impl<O: Os> End<O> {
         let mut last = [0];
         self.outgoing().read(span.position + span.len as u64 - 1, last.as_mut_slice().into());
         self.publish_tcp_sent(state.tcp_sent, false);
-        let is_due = || self.outgoing().load(Word::LastWithWakeByte) != 0;
-        let sent = O::put_if(state.fd, &last, is_due).map(drop);
-        match sent {
-            Ok(()) => state.tcp_sent += 1,
-            Err(_) => state.ring.sender.revoke(&self.outgoing(), span),
-        }
+        let sent = O::put(state.fd, &last).map(|_| state.tcp_sent += 1);
         self.publish_tcp_sent(state.tcp_sent, true);
         sent
     }
 
-    /// Whether a relative that was cut short between a record and its wake byte may still send that
-    /// byte, or a nonce record. Until it has, any other would be taken for it. The gate must be closed.
-    pub fn awaits_wake_byte(&self, state: &mut StreamState) -> bool {
-        let Some(interrupted_sender) = state.ring.interrupted_sender else { return false };
-        // Asked first: a process that has ended sends nothing after the count is taken.
-        let ended = O::has_ended(interrupted_sender);
-        state.recount::<O>();
+    /// Whether the relative from which we took the lane has yet to put something on TCP that it has
+    /// announced, so that our bytes would be taken for that. The gate must be closed.
+    ///
+    /// If a wake byte is long in coming we go ahead: that only splits its owner's send in two.
+    pub fn awaits_former_owner(&self, state: &mut StreamState) -> bool {
+        let Some((owner, since)) = state.ring.former_owner else { return false };
         let ring = self.outgoing();
-        let span = Sender::record_owing_wake_byte(&ring, state.tcp_sent);
-        if span.is_some() || ring.load(Word::NonceIsDue) != 0 {
-            let withdraw = || {
-                ring.store(Word::LastWithWakeByte, 0);
-                ring.store(Word::NonceIsDue, 0);
-            };
-            if !ended && !O::cancel_put(interrupted_sender, withdraw) {
+        let owed = |state: &mut StreamState| {
+            let stated = ring.load(Word::TcpSent) & !EXACT;
+            state.recount_where::<O>([false, true]);
+            let sent = stated.max(state.tcp_sent);
+            let nonce = ring.load(Word::NonceAt) > sent && ring.load(Word::NonceIsDue) != 0;
+            (Sender::record_owing_wake_byte(&ring, sent), nonce)
+        };
+        let (record, nonce) = owed(state);
+        if record.is_some() || nonce {
+            if O::has_ended(owner) {
+                // It may have sent the byte just before its end.
+                if let (Some(span), _) = owed(state) {
+                    Sender::revoke(&ring, span);
+                }
+            } else if nonce || O::now() < since + WAKE_BYTE_PATIENCE {
                 return true;
             }
-            // It may have gone on, and sent the byte, just before.
-            let before = state.tcp_sent;
-            state.recount::<O>();
-            if let Some(span) = span.filter(|_| state.tcp_sent == before) {
-                state.ring.sender.revoke(&ring, span);
-            }
         }
-        state.ring.interrupted_sender = None;
+        state.ring.former_owner = None;
         false
     }
 

@@ -1,17 +1,20 @@
-//! One end of a lane in shared memory. Any relative can use it: its cursors are in the stream's state.
+//! One end of a lane in shared memory. One process owns it, and once it is closed any relative can
+//! read what is left.
 
 use rsrust_lane::gate::Gate;
 use rsrust_lane::ring::{Memory, Stamp, Waking, Word};
 use rsrust_lane::{Corrupt, Next};
 use rsrust_os::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
-use rsrust_os::{Buffers, Errno, Interruption, Os, RingBytes, Rings};
+use rsrust_os::{Buffers, Errno, Os, RingBytes, Rings};
 use rsrust_status::{Path, Reason};
 use rustix::net::Shutdown;
 
 use super::allowance::{Allowance, is_beyond_bound};
 use super::end::{End, PIECE};
 use crate::heartbeat;
-use crate::lane::{Carried, Cursor, Effects, Lane, PEER_CHECK, Waiters, Wake, begin_retiring};
+use crate::lane::{
+    Carried, Claim, Cursor, Effects, Lane, PEER_CHECK, Waiters, Wake, begin_retiring,
+};
 use crate::state::StreamState;
 
 /// A reader that takes nothing for this long has stalled.
@@ -23,7 +26,7 @@ const OFFER_LIFE: Nanos = SECOND;
 const KERNEL_CHECK: Nanos = 20 * MILLISECOND;
 
 pub struct ShmLane<O: Os> {
-    pub(super) end: End<O>,
+    pub(crate) end: End<O>,
     pub(super) effects: Option<Effects>,
     /// Since when the peer has had our offer, until it takes it.
     offered: Option<Nanos>,
@@ -60,10 +63,7 @@ impl<O: Os> ShmLane<O> {
     #[cold]
     fn refresh_closed(&mut self, state: &mut StreamState) {
         self.retire(state, Reason::PeerLeft);
-        self.end.awaits_wake_byte(state);
-        if state.look_for_resume::<O>().is_err() {
-            self.effects.get_or_insert_default().reset = Some(Reason::Protocol);
-        }
+        self.end.awaits_former_owner(state);
     }
 }
 
@@ -153,12 +153,17 @@ impl<O: Os> Lane for ShmLane<O> {
     }
 
     #[inline(always)]
-    fn receive_at_once(&mut self, state: &mut StreamState, into: &mut Buffers<'_>) -> bool {
+    fn receive_at_once(
+        &mut self,
+        state: &mut StreamState,
+        into: &mut Buffers<'_>,
+        claim: Claim<'_>,
+    ) -> bool {
         let is_plain = self.offered.is_none()
             && state.retiring.is_none()
             && state.resume.is_none()
             && state.is_proven();
-        is_plain && self.end.receive(state, into)
+        is_plain && self.end.receive(state, into, claim)
     }
 
     #[inline(always)]
@@ -205,7 +210,7 @@ impl<O: Os> Lane for ShmLane<O> {
     #[inline(always)]
     fn room(&mut self, state: &mut StreamState, wanted: usize) -> Option<usize> {
         if state.retiring.is_some() {
-            return self.end.awaits_wake_byte(state).then_some(0);
+            return self.end.awaits_former_owner(state).then_some(0);
         }
         if state.challenge.is_some() {
             self.follow_challenge(state);
@@ -284,7 +289,7 @@ impl<O: Os> Lane for ShmLane<O> {
     }
 
     fn yield_to_tcp(&mut self, state: &mut StreamState) -> bool {
-        !self.end.awaits_wake_byte(state)
+        !self.end.awaits_former_owner(state)
     }
 
     #[inline]
@@ -303,7 +308,7 @@ impl<O: Os> Lane for ShmLane<O> {
         let patience = if self.allowance.can_widen(state) { PAUSE } else { STALL };
         state
             .ring
-            .interrupted_sender
+            .former_owner
             .is_none()
             .then(|| (self.end.outgoing().load(Word::Progress), patience))
     }
@@ -403,15 +408,7 @@ impl<O: Os> Lane for ShmLane<O> {
     }
 
     fn is_drained(&self, state: &StreamState) -> bool {
-        !self.has_backlog(state) && state.ring.interrupted_sender.is_none()
-    }
-
-    fn recover_from(&mut self, state: &mut StreamState, cause: Interruption) {
-        let (Interruption::Died(relative) | Interruption::Stopped(relative)) = cause;
-        self.end.close();
-        self.retire(state, Reason::Shared);
-        state.ring.interrupted_sender.get_or_insert(relative);
-        self.end.awaits_wake_byte(state);
+        !self.has_backlog(state) && state.ring.former_owner.is_none()
     }
 
     fn sweep(&mut self, state: &mut StreamState) {

@@ -12,4 +12,3 @@ mod relatives;
 pub(crate) mod setup;
 
 pub use self::lane::ShmLane;
-pub use self::relatives::Snapshot;

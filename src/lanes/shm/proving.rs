@@ -52,9 +52,7 @@ impl<O: Os> ShmLane<O> {
         O::on_spare_stack(|| {
             self.expect_nonce(state);
             state.collect_looped::<O>();
-            if state.look_for_resume::<O>().is_err() {
-                self.effects.get_or_insert_default().reset = Some(Reason::Protocol);
-            } else if state.retiring.is_none()
+            if state.retiring.is_none()
                 && self.end.peer_has_come()
                 && let Err(failure) = self.weigh(state)
             {
@@ -157,7 +155,7 @@ impl<O: Os> ShmLane<O> {
         // As with a commit, a receiver that closes the gate after this sees the announcement.
         let gate = ring.gate();
         let sent = match gate.admits() && ring.swap_gate(gate, gate).is_ok() {
-            true => O::put_if(state.fd, bytes, || ring.load(Word::NonceIsDue) != 0),
+            true => O::put(state.fd, bytes),
             false => Err(Errno::AGAIN),
         };
         if sent.is_err() {

@@ -8,20 +8,12 @@ use rsrust_status::{Failure, Role, Step};
 
 use super::ShmLane;
 use super::allowance::Allowance;
-use super::doorbells::Doorbells;
 use super::end::End;
 use crate::budget::Budget;
-use crate::lane::Lane;
-
-/// Keeps a lane's memory and descriptors until a fork is over.
-pub struct Snapshot<O: Os> {
-    rings: Arc<O::Rings>,
-    doorbells: Option<Arc<Doorbells<O>>>,
-}
 
 impl<O: Os> ShmLane<O> {
     /// One that a relative made, and that cannot be refused.
-    pub(crate) fn existing(rings: O::Rings, role: Role, budget: &Budget) -> Box<Self> {
+    pub(crate) fn existing(rings: Arc<O::Rings>, role: Role, budget: &Budget) -> Box<Self> {
         let allowance = Allowance::overdraw(budget, rings.capacity());
         Self::new(End::new(rings, role), allowance, None)
     }
@@ -35,25 +27,9 @@ impl<O: Os> ShmLane<O> {
         let size: u64 = runs.iter().map(|(_, bytes)| ring::footprint(bytes.len() as u64)).sum();
         let capacity = (size as usize).next_power_of_two().max(rsrust_shm::MIN_RING);
         let (rings, file) = O::create_rings(capacity)?;
-        let lane = Self::existing(rings, role, budget);
+        let lane = Self::existing(Arc::new(rings), role, budget);
         lane.end.preload(runs).ok_or(Failure::new(Step::Map, libc::ENOSPC))?;
         lane.end.close();
         Ok((lane, file))
-    }
-
-    pub(crate) fn snapshot(&self) -> Snapshot<O> {
-        let doorbells = self.end.doorbells().filter(|_| self.is_taken()).cloned();
-        Snapshot { rings: Arc::clone(self.end.rings()), doorbells }
-    }
-
-    pub(crate) fn inherit(
-        proof: &O::Forked,
-        Snapshot { rings, doorbells }: &Snapshot<O>,
-        role: Role,
-        budget: &Budget,
-    ) -> Box<Self> {
-        let mut lane = Self::existing(O::inherit_rings(proof, rings), role, budget);
-        doorbells.iter().for_each(|parents| lane.end.inherit_doorbells(proof, parents));
-        lane
     }
 }

@@ -38,7 +38,7 @@ pub fn accept_offer<O: Os>(
     challenge: Challenge,
     budget: &Budget,
 ) -> Result<Prepared<O>, Failure> {
-    let mut end = End::<O>::new(O::open_rings(file.as_raw_fd())?, Role::Client);
+    let mut end = End::<O>::new(O::open_rings(file.as_raw_fd())?.into(), Role::Client);
     let allowance = Allowance::take(budget, end.rings().capacity()).inspect_err(|_| end.close())?;
     end.introduce(
         &challenge,
@@ -56,7 +56,8 @@ pub fn prepare_offer<O: Os>(
     let capacity = Allowance::capacity(budget);
     let allowance = Allowance::take(budget, capacity)?;
     let (rings, file) = O::create_rings(capacity)?;
-    let (mut end, doorbells) = (End::new(rings, Role::Server), Doorbells::<O>::create(budget));
+    let (mut end, doorbells) =
+        (End::new(rings.into(), Role::Server), Doorbells::<O>::create(budget));
     let kept = doorbells.as_ref().and_then(|both| Doorbells::keep(both, Role::Server, budget));
     end.introduce(&challenge, kept);
     let doorbells = doorbells.filter(|_| end.doorbells().is_some());

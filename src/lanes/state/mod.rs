@@ -2,6 +2,7 @@
 
 mod probing;
 mod records;
+mod relatives;
 
 use std::ffi::c_int;
 use std::os::fd::RawFd;
@@ -12,23 +13,11 @@ use rsrust_os::time::Nanos;
 use rsrust_os::{Counts, Errno, Os, Result};
 use rsrust_status::{Reason, Role};
 
+pub use self::relatives::{Description, Facts};
 use crate::challenge::Challenge;
 use crate::identity::Identity;
 use crate::options::{Blocking, Bounds, OptionsSeen, Overridden};
 use crate::resume::AwaitedResume;
-
-/// Which processes can use the connection's lane.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Reach {
-    #[default]
-    NoLane,
-    AnyRelative,
-    /// A relative must ask this process to let go, and says so in `wanted`.
-    Owner {
-        process: i32,
-        wanted: bool,
-    },
-}
 
 /// Our ends of a shared-memory lane.
 #[derive(Clone, Copy, Default)]
@@ -39,14 +28,14 @@ pub(crate) struct RingState {
     pub terms: u64,
     /// The latest record has a byte on TCP, so the kernel knows if it is never read.
     pub last_has_wake_byte: bool,
-    /// A relative was stopped between a record and its wake byte.
-    pub interrupted_sender: Option<i32>,
+    /// The relative from which we took the lane, and when, until it is known to owe TCP nothing.
+    pub former_owner: Option<(i32, Nanos)>,
 }
 
-/// Plain data, so that forked relatives can share it.
+/// Each process that holds the socket has its own.
 #[derive(Clone, Copy, Default)]
 pub struct StreamState {
-    /// The number that the process which holds the lock uses for its own calls.
+    /// The number that we use for our own calls.
     pub(crate) fd: RawFd,
     pub(crate) role: Option<Role>,
     pub(crate) tcp: TcpView,
@@ -59,7 +48,9 @@ pub struct StreamState {
     /// An error that we took from the kernel, or that a lane caused, and still owe the program.
     pub(crate) error: Option<Errno>,
 
-    pub(crate) reach: Reach,
+    pub(crate) has_lane: bool,
+    /// A relative waits for the lane's owner to let go of it.
+    pub(crate) is_lane_wanted: bool,
     pub(crate) generation: u32,
     /// The lane takes no new bytes, and ends once it has been read.
     pub(crate) retiring: Option<Reason>,
@@ -142,10 +133,9 @@ impl StreamState {
         self.challenge.as_ref().is_none_or(|challenge| challenge.may_send)
     }
 
-    /// Whether any process has a lane for the connection.
     #[inline]
     pub fn has_lane(&self) -> bool {
-        self.reach != Reach::NoLane
+        self.has_lane
     }
 
     /// Changes whenever the lane does.
@@ -158,33 +148,13 @@ impl StreamState {
         self.generation != 0
     }
 
-    /// Whether the lane belongs to one process, so that its relatives would have to ask for it.
-    pub fn has_private_lane(&self) -> bool {
-        matches!(self.reach, Reach::Owner { .. })
-    }
-
-    /// Asks the owner of a private lane to let go of it.
+    /// Asks the service thread to let go of a private lane.
     pub fn ask_for_lane(&mut self) {
-        if let Reach::Owner { wanted, .. } = &mut self.reach {
-            *wanted = true;
-        }
-    }
-
-    /// For the owner of a private lane, which has gone from `base` to here and cannot go back, while
-    /// its relatives have gone from `base` to `theirs`.
-    pub fn merge(&mut self, base: &Self, theirs: &Self) {
-        self.tcp.read += theirs.tcp.read - base.tcp.read;
-        self.tcp_sent += theirs.tcp_sent - base.tcp_sent;
-        self.raw_readers = (self.raw_readers + theirs.raw_readers).saturating_sub(base.raw_readers);
-        self.raw_writers = (self.raw_writers + theirs.raw_writers).saturating_sub(base.raw_writers);
-        self.error = self.error.or(theirs.error.filter(|_| base.error.is_none()));
-        if theirs.is_lane_wanted() {
-            self.ask_for_lane();
-        }
+        self.is_lane_wanted = true;
     }
 
     pub fn is_lane_wanted(&self) -> bool {
-        matches!(self.reach, Reach::Owner { wanted: true, .. })
+        self.is_lane_wanted
     }
 
     /// Why the latest lane is ending, or ended.
@@ -328,24 +298,37 @@ impl StreamState {
     /// The same for the reads, the writes or both. Returns those that had to be left, as when a call
     /// is under way.
     pub fn recount_where<O: Os>(&mut self, mut stale: [bool; 2]) -> [bool; 2] {
+        let Some(kernel) = self.exact_counts::<O>() else { return stale };
+        if self.raw_readers == 0 && std::mem::take(&mut stale[0]) {
+            self.tcp.read = self.tcp.read.max(bytes_read(&kernel));
+        }
+        if self.raw_writers == 0 && std::mem::take(&mut stale[1]) {
+            let sent = (kernel.written.start() - self.flags_sent()).max(0);
+            self.tcp_sent = self.tcp_sent.max(sent as u64);
+        }
+        stale
+    }
+
+    /// How many of TCP's bytes all holders together have taken.
+    pub fn read_by_kernel<O: Os>(&self) -> Option<u64> {
+        self.exact_counts::<O>().as_ref().map(bytes_read)
+    }
+
+    fn exact_counts<O: Os>(&self) -> Option<Counts> {
         let is_exact = |Counts { written, read, .. }: &Counts| {
             written.start() == written.end() && read.start() == read.end()
         };
         let answers = std::iter::repeat_with(|| O::counts(self.fd)).take(16);
-        let Some(kernel) = answers.map_while(Result::ok).find(is_exact) else { return stale };
-        let at_least = |ours: u64, theirs: i64| ours.max(theirs.max(0) as u64);
-        if self.raw_readers == 0 && std::mem::take(&mut stale[0]) {
-            let read = kernel.read.start() - i64::from(kernel.fin_received);
-            self.tcp.read = at_least(self.tcp.read, read);
-        }
-        if self.raw_writers == 0 && std::mem::take(&mut stale[1]) {
-            self.tcp_sent = at_least(self.tcp_sent, kernel.written.start() - self.flags_sent());
-        }
-        stale
+        answers.map_while(Result::ok).find(is_exact)
     }
 
     /// The SYN and FIN that the kernel counts among what was written.
     fn flags_sent(&self) -> i64 {
         i64::from(self.role == Some(Role::Client)) + i64::from(self.write_shut)
     }
+}
+
+/// The kernel counts a FIN among what was received.
+fn bytes_read(counts: &Counts) -> u64 {
+    (counts.read.start() - i64::from(counts.fin_received)).max(0) as u64
 }

@@ -63,18 +63,47 @@ impl StreamState {
     }
 
     pub(crate) fn look_for_resume<O: Os>(&mut self) -> Result<(), Corrupt> {
-        let read = &mut self.tcp.read;
-        let Some((_, awaited)) = self.resume.as_mut().filter(|(offset, _)| offset <= read) else {
-            return Ok(());
+        if self.find_record::<O>()? > 0 { self.drop_record::<O>() } else { Ok(()) }
+    }
+
+    /// Peeks at the record that the reader may have reached. Returns how many bytes must be dropped.
+    pub fn find_record<O: Os>(&mut self) -> Result<u64, Corrupt> {
+        let read = self.tcp.read;
+        let Some((_, awaited)) = self.resume.as_mut().filter(|(offset, _)| *offset <= read) else {
+            return Ok(0);
         };
-        let searched = awaited.advance::<O>(self.fd, read)?;
+        let found = awaited.find::<O>(self.fd)?;
+        self.conclude_search(found.map(drop));
+        Ok(found.unwrap_or(0))
+    }
+
+    /// Takes as many of those as have come, by one call to the kernel.
+    pub fn drop_record<O: Os>(&mut self) -> Result<(), Corrupt> {
+        let Some((_, awaited)) = &mut self.resume else { return Ok(()) };
+        let dropped = awaited.discard::<O>(self.fd, &mut self.tcp.read)?;
+        self.conclude_search(dropped);
+        Ok(())
+    }
+
+    /// The TCP offset at which a record that has been found ends, or 0.
+    pub fn record_end(&self) -> u64 {
+        let left = self.resume.and_then(|(_, awaited)| awaited.left_to_drop());
+        left.map_or(0, |left| self.tcp.read.saturating_add(left))
+    }
+
+    /// Undoes [`Self::find_record`].
+    pub fn resume_search_from(&mut self, before: &Self) {
+        self.resume = before.resume;
+    }
+
+    fn conclude_search(&mut self, outcome: rsrust_os::Result<()>) {
         let done = self.resume.take_if(|(_, awaited)| awaited.is_done());
-        if let Some((challenge, nonce)) =
-            self.challenge.as_mut().zip(done.and_then(|it| it.1.nonce()))
-        {
+        let nonce = done.and_then(|(_, awaited)| awaited.nonce());
+        if let (Some(challenge), Some(nonce)) = (&mut self.challenge, nonce) {
             challenge.heard = Some(nonce);
         }
-        searched.unwrap_or_else(|errno| self.keep_error(errno));
-        Ok(())
+        if let Err(errno) = outcome {
+            self.keep_error(errno);
+        }
     }
 }

@@ -19,7 +19,7 @@ pub use descriptors::Descriptors;
 pub use doorbells::{DOORBELL_EVENTS, Doorbells};
 pub use files::Files;
 pub use headers::Headers;
-pub use memory::{Cells, Interruption, RingBytes, Rings, SharedMemory, Ticket};
+pub use memory::{RingBytes, Rings, SharedMemory, Words};
 pub use processes::{Processes, RelayJob};
 pub use rendezvous::{Caller, Exposed, Offer, Place, Rendezvous};
 pub use routes::Routes;

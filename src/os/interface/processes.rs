@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::memory::SharedMemory;
 use crate::Result;
+use crate::time::Nanos;
 
 /// A relay's two sockets, and the bytes that tell it what to do with them.
 #[derive(Clone, Copy)]
@@ -17,6 +18,8 @@ pub trait Processes: SharedMemory {
     /// Proof that the caller is a new child of fork, which will never use or drop its parent's
     /// objects again, and takes over each at most once.
     type Forked;
+    /// The sockets that all processes held when they were last looked at.
+    type Census: Default + Send;
 
     fn process_id() -> i32;
     /// Whether the process is gone, or only waits to be reaped.
@@ -26,8 +29,13 @@ pub trait Processes: SharedMemory {
     /// Whether a process whose id is `chosen` holds, or for all we can tell may hold, this socket.
     fn any_may_hold(inode: u64, chosen: &dyn Fn(i32) -> bool) -> bool;
     /// Whether we have this socket under just so many `numbers`, and for sure no other process has it
-    /// that is not known.
-    fn is_sole_holder(fd: RawFd, numbers: usize, is_known: &dyn Fn(i32) -> bool) -> bool;
+    /// that is not known. A `census` that was taken `since` then may say so; any other is replaced.
+    fn is_sole_holder(
+        fd: RawFd,
+        numbers: usize,
+        is_known: &dyn Fn(i32) -> bool,
+        census: (&mut Self::Census, Nanos),
+    ) -> bool;
 
     /// No process will find itself the [sole holder](Self::is_sole_holder) of this socket again.
     fn note_many_holders(_fd: RawFd) {}
@@ -36,6 +44,10 @@ pub trait Processes: SharedMemory {
     /// descriptor leave it too, and a child is not on it.
     fn set_enrolled(roll: RawFd, enrolled: bool);
     fn is_enrolled(roll: RawFd, id: i32) -> bool;
+    /// Says on the roll that this process has begun an exec or its exit. The kernel takes that back
+    /// once either has happened.
+    fn set_leaving(roll: RawFd, leaving: bool);
+    fn is_another_leaving(roll: RawFd) -> bool;
 
     /// Runs `main` in a process that is no child of the caller's and holds
     /// none of its other descriptors.
@@ -43,10 +55,7 @@ pub trait Processes: SharedMemory {
 
     fn inherit_hidden(proof: &Self::Forked, parents: &Self::Hidden) -> Self::Hidden;
     fn inherit_rings(proof: &Self::Forked, parents: &Self::Rings) -> Self::Rings;
-    fn inherit_cells<T: Copy + Send + 'static>(
-        proof: &Self::Forked,
-        parents: &Self::Cells<T>,
-    ) -> Self::Cells<T>;
+    fn inherit_words(proof: &Self::Forked, parents: &Self::Words) -> Self::Words;
     /// Closes every other descriptor of ours, those of the RDMA libraries too.
     fn close_uninherited(proof: &Self::Forked);
 

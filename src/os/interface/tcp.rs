@@ -41,20 +41,10 @@ pub trait Tcp: Descriptors {
     fn peek(fd: RawFd, into: &mut [u8]) -> Result<usize>;
     /// Raises no SIGPIPE.
     fn put(fd: RawFd, bytes: &[u8]) -> Result<usize>;
-    /// Puts the bytes, if they still `are_due`. Fails with EAGAIN if not, or if it is cancelled.
-    fn put_if(fd: RawFd, bytes: &[u8], are_due: impl FnOnce() -> bool) -> Result<usize> {
-        if are_due() { Self::put(fd, bytes) } else { Err(crate::Errno::AGAIN) }
-    }
     /// Whether the kernel would take a short send whole.
     fn has_send_room(fd: RawFd) -> bool;
     /// How many more bytes the peer's window has room for; all, if the kernel does not say.
     fn send_window(fd: RawFd) -> usize;
-    /// Runs `withdraw`, which makes a stopped relative's [`Self::put_if`] no longer due, and cancels
-    /// one that is past asking. Returns false, having done nothing, where that cannot be done.
-    fn cancel_put(_relative: i32, _withdraw: impl FnOnce()) -> bool {
-        false
-    }
-
     /// Blocks, as a recv would, until the socket has a byte or has ended. Takes nothing.
     fn await_bytes(fd: RawFd) -> Result<usize>;
     /// May block. Fills up to `limit` of the next bytes, without advancing `into`. Returns the

@@ -1,54 +1,78 @@
 //! Which processes hold a socket. A process that cannot be looked at is taken to.
 
-use std::cell::Cell;
 use std::os::fd::RawFd;
 
 use rustix::fs::Mode;
 
-use super::{proc, raw};
-use crate::Errno;
+use super::{Linux, proc, raw};
+use crate::time::Nanos;
+use crate::{Clock, Errno};
 
-/// The most descriptors that one search looks at, since the program's call waits for it.
+/// The most descriptors that one census looks at, since the program's call waits for it.
 const BUDGET: u32 = 20_000;
 
-struct Search {
-    link: String,
-    left: Cell<u32>,
+/// The sockets that some processes held. One answers for all the sockets that a program is handed
+/// in a burst.
+#[derive(Default)]
+pub struct Census {
+    began: Nanos,
+    /// An inode and a process for each descriptor, in order.
+    sockets: Vec<(u64, i32)>,
+    /// Processes that we may not look at, each with its user.
+    forbidden: Vec<(i32, Option<u32>)>,
 }
 
-impl Search {
-    fn new(inode: u64) -> Self {
-        Self { link: format!("socket:[{inode}]"), left: Cell::new(BUDGET) }
-    }
-
-    /// Under how many numbers the process has the socket.
-    fn count(&self, id: i32) -> crate::Result<usize> {
-        proc::numbered_entries(format!("/proc/{id}/fd"))?.try_fold(0, |count, fd| {
-            self.left.set(self.left.get().checked_sub(1).ok_or(Errno::TOOBIG)?);
-            match rustix::fs::readlink(format!("/proc/{id}/fd/{fd}"), Vec::new()) {
-                Err(Errno::NOENT) => Ok(count),
-                target => Ok(count + usize::from(target?.as_bytes() == self.link.as_bytes())),
-            }
-        })
-    }
-
-    /// `is_exempt` is asked about the processes that we may not look at.
-    fn any(&self, chosen: &dyn Fn(i32) -> bool, is_exempt: impl Fn(i32) -> bool) -> bool {
-        let may_hold = |id| match self.count(id) {
-            Ok(count) => count > 0,
-            Err(Errno::ACCESS | Errno::PERM) if is_exempt(id) => false,
-            Err(_) => !proc::has_ended(id) && !proc::is_kernel_thread(id),
-        };
+impl Census {
+    fn take(chosen: &dyn Fn(i32) -> bool) -> Option<Self> {
         // /proc may be that of another PID namespace.
-        let own = rustix::fs::readlink(c"/proc/self", Vec::new());
-        !own.is_ok_and(|own| own.to_str() == Ok(&raw::process_id().to_string()))
-            || proc::numbered_entries(c"/proc")
-                .map_or(true, |ids| ids.filter(|id| chosen(*id)).any(may_hold))
+        let own = rustix::fs::readlink(c"/proc/self", Vec::new()).ok()?;
+        if own.to_str() != Ok(&raw::process_id().to_string()) {
+            return None;
+        }
+        let (mut census, mut budget) = (Self { began: Linux::now(), ..Self::default() }, BUDGET);
+        for id in proc::numbered_entries(c"/proc").ok()?.filter(|id| chosen(*id)) {
+            match census.add(id, &mut budget) {
+                Ok(()) => {}
+                Err(_) if proc::has_ended(id) || proc::is_kernel_thread(id) => {}
+                Err(Errno::ACCESS | Errno::PERM) => {
+                    census.forbidden.push((id, proc::real_user(id)))
+                }
+                Err(_) => return None,
+            }
+        }
+        census.sockets.sort_unstable();
+        Some(census)
     }
+
+    fn add(&mut self, id: i32, budget: &mut u32) -> crate::Result<()> {
+        for fd in proc::numbered_entries(format!("/proc/{id}/fd"))? {
+            *budget = budget.checked_sub(1).ok_or(Errno::TOOBIG)?;
+            let target = match rustix::fs::readlink(format!("/proc/{id}/fd/{fd}"), Vec::new()) {
+                Err(Errno::NOENT) => continue,
+                target => target?,
+            };
+            if let Some(inode) = target.to_str().ok().and_then(socket_inode) {
+                self.sockets.try_reserve(1).or(Err(Errno::NOMEM))?;
+                self.sockets.push((inode, id));
+            }
+        }
+        Ok(())
+    }
+
+    /// A process comes once for each of its numbers.
+    fn holders(&self, inode: u64) -> impl Iterator<Item = i32> {
+        let first = self.sockets.partition_point(|(other, _)| *other < inode);
+        self.sockets[first..].iter().take_while(move |it| it.0 == inode).map(|(_, id)| *id)
+    }
+}
+
+fn socket_inode(link: &str) -> Option<u64> {
+    link.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
 }
 
 pub(super) fn any_may_hold(inode: u64, chosen: &dyn Fn(i32) -> bool) -> bool {
-    Search::new(inode).any(chosen, |_| false)
+    Census::take(chosen)
+        .is_none_or(|census| !census.forbidden.is_empty() || census.holders(inode).next().is_some())
 }
 
 /// The mark is a bit of the socket's mode that means nothing there.
@@ -58,12 +82,29 @@ pub(super) fn note_many(fd: RawFd) {
 
 /// A socket that an ordinary user made is looked for among that user's processes. An init that
 /// we may not look at is taken only to start programs, and never to use their sockets.
-pub(super) fn is_sole(fd: RawFd, numbers: usize, is_known: &dyn Fn(i32) -> bool) -> bool {
+pub(super) fn is_sole(
+    fd: RawFd,
+    numbers: usize,
+    is_known: &dyn Fn(i32) -> bool,
+    census: &mut Census,
+    since: Nanos,
+) -> bool {
     let Ok(status) = rustix::fs::fstat(raw::borrow(fd)) else { return false };
-    let (search, own, maker) = (Search::new(status.st_ino), raw::process_id(), status.st_uid);
-    let is_strangers =
-        |id| id == 1 || maker != 0 && proc::real_user(id).is_some_and(|user| user != maker);
-    !Mode::from_raw_mode(status.st_mode).contains(Mode::SVTX)
-        && search.count(own) == Ok(numbers)
-        && !search.any(&|id| id != own && !is_known(id), is_strangers)
+    if Mode::from_raw_mode(status.st_mode).contains(Mode::SVTX) {
+        return false;
+    }
+    let (inode, own, maker) = (status.st_ino, raw::process_id(), status.st_uid);
+    let is_harmless = |&(id, user): &(i32, Option<u32>)| {
+        id == 1 || maker != 0 && user.is_some_and(|user| user != maker) || is_known(id)
+    };
+    let shows_it = |census: &Census| {
+        census.holders(inode).filter(|id| *id == own).count() == numbers
+            && census.holders(inode).all(|id| id == own || is_known(id))
+            && census.forbidden.iter().all(is_harmless)
+    };
+    if census.began > since && shows_it(census) {
+        return true;
+    }
+    *census = Census::take(&|_| true).unwrap_or_default();
+    shows_it(census)
 }

@@ -5,34 +5,31 @@ use std::os::fd::{AsRawFd, RawFd};
 use rsrust_shm::{Mapping, Ring};
 use rsrust_status::{Board, Failure};
 
-use super::cells::{self, SharedCells};
 use super::hidden::{Hidden, Transient};
 use super::window::Window;
 use super::wiped::Owned;
+use super::words::{self, SharedWords};
 use super::{Linux, raw};
 use crate::{RingBytes, Rings, SharedMemory, Source, Target};
 
 impl SharedMemory for Linux {
     type Rings = Owned<Mapping>;
-    type Cells<T: Copy + Send + 'static> = SharedCells<T>;
+    type Words = Owned<SharedWords>;
 
     fn create_rings(capacity: usize) -> Result<(Self::Rings, Transient), Failure> {
-        cells::reserve();
+        words::reserve();
         let window = Window::open();
         let (mapping, file) = Mapping::create(capacity)?;
         Ok((Owned::new(mapping), Transient::new(file, &window)))
     }
 
     fn open_rings(file: RawFd) -> Result<Self::Rings, Failure> {
-        cells::reserve();
+        words::reserve();
         Mapping::open(raw::borrow(file)).map(Owned::new)
     }
 
-    fn create_cells<T: Copy + Send + 'static>(
-        len: usize,
-        value: T,
-    ) -> crate::Result<SharedCells<T>> {
-        SharedCells::new(len, value)
+    fn create_words(count: usize) -> crate::Result<Self::Words> {
+        SharedWords::new(count).map(Owned::new)
     }
 
     fn create_board() -> Option<(Board, Hidden)> {
@@ -51,6 +48,10 @@ impl Rings for Owned<Mapping> {
     #[inline]
     fn ring(&self, to_server: bool) -> impl RingBytes {
         Mapping::ring(self, to_server)
+    }
+
+    fn share_with_children(&self) {
+        Mapping::share_with_children(self);
     }
 }
 

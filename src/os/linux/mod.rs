@@ -5,7 +5,6 @@
 
 pub mod arch;
 pub mod blocking;
-mod cells;
 mod clock;
 mod descriptors;
 pub mod elf;
@@ -23,7 +22,6 @@ pub mod io_uring;
 mod memory;
 mod mutex;
 pub mod nowait;
-mod pending_put;
 pub mod proc;
 mod processes;
 pub mod raw;
@@ -40,6 +38,7 @@ mod verbs;
 mod waits;
 pub mod window;
 pub mod wiped;
+mod words;
 
 pub use self::processes::Forked;
 use crate::Os;

@@ -29,10 +29,6 @@ pub(super) fn has_ended(id: i32) -> bool {
     }
 }
 
-pub(super) fn is_stopped(id: i32) -> bool {
-    Stat::of(id).is_some_and(|stat| matches!(stat.field(STATE), "T" | "t"))
-}
-
 /// A main thread that has ended stays counted, and has no program. That is asked first, since
 /// opening a file would take the program's lowest free number for an instant.
 pub(super) fn is_last_thread() -> bool {

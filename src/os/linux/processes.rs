@@ -8,7 +8,11 @@ use rustix::fs::{Mode, OFlags};
 
 use super::hidden::Transient;
 use super::{Linux, hidden, holders, proc, raw, relay};
+use crate::time::Nanos;
 use crate::{Processes, RelayJob, Result};
+
+/// The byte of a roll on which leaving processes put their marks. No process has this id.
+const LEAVING: i32 = 0;
 
 pub struct Forked(());
 
@@ -22,6 +26,7 @@ impl Forked {
 
 impl Processes for Linux {
     type Forked = Forked;
+    type Census = holders::Census;
 
     #[inline]
     fn process_id() -> i32 {
@@ -40,8 +45,13 @@ impl Processes for Linux {
         holders::any_may_hold(inode, chosen)
     }
 
-    fn is_sole_holder(fd: RawFd, numbers: usize, is_known: &dyn Fn(i32) -> bool) -> bool {
-        holders::is_sole(fd, numbers, is_known)
+    fn is_sole_holder(
+        fd: RawFd,
+        numbers: usize,
+        is_known: &dyn Fn(i32) -> bool,
+        (census, since): (&mut Self::Census, Nanos),
+    ) -> bool {
+        holders::is_sole(fd, numbers, is_known, census, since)
     }
 
     fn note_many_holders(fd: RawFd) {
@@ -54,7 +64,17 @@ impl Processes for Linux {
     }
 
     fn is_enrolled(roll: RawFd, id: i32) -> bool {
-        record_lock(roll, libc::F_GETLK, libc::F_WRLCK, id) == Some(id)
+        record_lock(roll, libc::F_GETLK, libc::F_WRLCK, id).is_some_and(|lock| lock.l_pid == id)
+    }
+
+    fn set_leaving(roll: RawFd, leaving: bool) {
+        let kind = if leaving { libc::F_RDLCK } else { libc::F_UNLCK };
+        record_lock(roll, libc::F_SETLK, kind, LEAVING);
+    }
+
+    fn is_another_leaving(roll: RawFd) -> bool {
+        let other = record_lock(roll, libc::F_GETLK, libc::F_WRLCK, LEAVING);
+        other.is_none_or(|lock| c_int::from(lock.l_type) != libc::F_UNLCK)
     }
 
     fn start_relay(job: RelayJob<'_>, main: fn(RelayJob<'_>)) -> Result<()> {
@@ -70,10 +90,7 @@ impl Processes for Linux {
         unsafe { parents.inherit() }
     }
 
-    fn inherit_cells<T: Copy + Send + 'static>(
-        _: &Forked,
-        parents: &Self::Cells<T>,
-    ) -> Self::Cells<T> {
+    fn inherit_words(_: &Forked, parents: &Self::Words) -> Self::Words {
         // SAFETY: the proof.
         unsafe { parents.inherit() }
     }
@@ -99,11 +116,12 @@ impl Processes for Linux {
     }
 }
 
-/// Each process has the byte at its own id. Returns who holds that byte, if `command` asks.
-fn record_lock(fd: RawFd, command: c_int, kind: c_int, id: i32) -> Option<i32> {
+/// Nobody ever waits for these locks: they are marks that the kernel removes at an exec or a death.
+/// Each process has the byte at its own id. Returns the lock that is in the way, if `command` asks.
+fn record_lock(fd: RawFd, command: c_int, kind: c_int, id: i32) -> Option<libc::flock> {
     let (l_type, l_whence) = (kind as _, libc::SEEK_SET as _);
     let mut lock = libc::flock { l_type, l_whence, l_start: id.into(), l_len: 1, l_pid: 0 };
     let args = [fd as usize, command as usize, &raw mut lock as usize];
     // SAFETY: the record outlives the call.
-    unsafe { raw::syscall(libc::SYS_fcntl, args) }.ok().map(|_| lock.l_pid)
+    unsafe { raw::syscall(libc::SYS_fcntl, args) }.ok().map(|_| lock)
 }

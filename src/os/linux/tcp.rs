@@ -11,7 +11,7 @@ use rustix::net::{self, AddressFamily, SendFlags, Shutdown, SocketFlags, SocketT
 use super::hidden::Transient;
 use super::raw::{borrow, syscall};
 use super::window::Window;
-use super::{Linux, blocking, pending_put};
+use super::{Linux, blocking};
 use crate::time::{MICROSECOND, NEVER, Nanos, SECOND};
 use crate::{Buffers, Counts, Descriptors, Errno, Queue, Result, Tcp, Waits};
 
@@ -55,14 +55,6 @@ impl Tcp for Linux {
         let _ = net::connect_unspec(borrow(fd));
     }
 
-    #[inline]
-    fn put_if(fd: RawFd, bytes: &[u8], are_due: impl FnOnce() -> bool) -> Result<usize> {
-        match pending_put::table() {
-            Some(table) => pending_put::put(table, fd, bytes, are_due),
-            None => Self::put(fd, bytes),
-        }
-    }
-
     /// POLLOUT asks for a third of the buffer, which a bulk sender may never leave free.
     fn has_send_room(fd: RawFd) -> bool {
         let has_free_memory = || {
@@ -82,12 +74,6 @@ impl Tcp for Linux {
         let info = get_over::<c_int, { WINDOW + 1 }>(fd, IPPROTO_TCP, libc::TCP_INFO, -1);
         let window = info.map_or(0, |info| info[WINDOW].cast_unsigned() as usize);
         window.saturating_sub(Self::queued(fd, Queue::Unacknowledged).unwrap_or(0))
-    }
-
-    fn cancel_put(relative: i32, withdraw: impl FnOnce()) -> bool {
-        pending_put::table()
-            .map(|table| (withdraw(), pending_put::cancel(table, relative)))
-            .is_some()
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use rsrust_status::Failure;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::window::Window;
-use super::{Linux, cells, for_verbs};
+use super::{Linux, for_verbs, words};
 use crate::{ConnectionManager, Errno, Stream, Verbs};
 
 impl Verbs for Linux {
@@ -31,7 +31,7 @@ impl Verbs for Linux {
     }
 
     fn open_manager() -> Result<Self::Manager, Failure> {
-        cells::reserve();
+        words::reserve();
         rdma::ConnectionManager::new(&for_verbs::ForVerbs)
     }
 

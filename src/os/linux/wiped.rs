@@ -27,6 +27,8 @@ pub struct Page {
     pub(super) gate: Gate,
     /// Whether the state beside it has been set up.
     pub(super) heap: lock_api::Mutex<RawMutex, (bool, HeapState)>,
+    /// A mapping that is kept for a fork without address space.
+    pub(super) spare_words: AtomicPtr<u8>,
     process: AtomicI32,
     generation: AtomicU32,
     _whole_pages: [arch::LargestPage; 0],

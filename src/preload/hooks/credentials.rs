@@ -3,17 +3,21 @@
 use std::ffi::{c_char, c_int, c_ulong, c_void};
 
 use libc::{gid_t, uid_t};
-use rsrust_status::Reason;
+use rsrust_process::privileges;
 
 use super::{seccomp, with_process};
+
+pub const UNCHANGED: uid_t = uid_t::MAX;
 
 hooks! {
     real, next;
 
-    fn setuid(user: uid_t) -> c_int { change(real) }
+    fn setuid(user: uid_t) -> c_int { change_for_good(real) }
     fn seteuid(user: uid_t) -> c_int { change(real) }
-    fn setreuid(user: uid_t, effective: uid_t) -> c_int { change(real) }
-    fn setresuid(user: uid_t, effective: uid_t, saved: uid_t) -> c_int { change(real) }
+    fn setreuid(user: uid_t, effective: uid_t) -> c_int { change_for_good(real) }
+    fn setresuid(user: uid_t, effective: uid_t, saved: uid_t) -> c_int {
+        if saved == UNCHANGED { change(real) } else { change_for_good(real) }
+    }
     fn setfsuid(user: uid_t) -> c_int { change(real) }
     fn setgid(group: gid_t) -> c_int { change(real) }
     fn setegid(group: gid_t) -> c_int { change(real) }
@@ -22,9 +26,9 @@ hooks! {
     fn setfsgid(group: gid_t) -> c_int { change(real) }
     fn setgroups(count: usize, groups: *const gid_t) -> c_int { change(real) }
     fn initgroups(user: *const c_char, group: gid_t) -> c_int { change(real) }
-    fn capset(header: *mut c_void, data: *const c_void) -> c_int { change(real) }
-    fn unshare(flags: c_int) -> c_int { change(real) }
-    fn setns(fd: c_int, kind: c_int) -> c_int { change(real) }
+    fn capset(header: *mut c_void, data: *const c_void) -> c_int { change_for_good(real) }
+    fn unshare(flags: c_int) -> c_int { change_for_good(real) }
+    fn setns(fd: c_int, kind: c_int) -> c_int { change_for_good(real) }
 
     /// Variadic; see [`super::control`].
     fn prctl(
@@ -54,9 +58,16 @@ hooks! {
 }
 
 pub fn change<T>(real: impl FnOnce() -> T) -> T {
-    with_process(|process| rsrust_readiness::service::stop(process, Reason::Credentials));
-    with_process(rsrust_process::adoption::before_losing_privileges);
+    with_process(privileges::before_change);
     let result = real();
     with_process(rsrust_process::connections::serve_rsocket_again);
     result
+}
+
+/// A change after which the process may have less privilege than its relatives, and no way back.
+pub fn change_for_good<T>(real: impl FnOnce() -> T) -> T {
+    change(|| {
+        with_process(privileges::before_loss);
+        real()
+    })
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use libc::{CLONE_FILES, CLONE_SETTLS, CLONE_THREAD, CLONE_VM, pid_t};
+use libc::{CLONE_FILES, CLONE_SETTLS, CLONE_THREAD, CLONE_VFORK, CLONE_VM, pid_t};
 use rsrust_os::linux::{guard, signals, wiped};
 use rsrust_process::{connections, exec};
 use rsrust_status::Reason;
@@ -70,12 +70,37 @@ hooks! {
     }
 }
 
-/// vfork returns twice on one stack.
+/// vfork returns twice on one stack, so we make the system call ourselves in order to see the second.
 pub mod irregular {
-    use super::before_lending_memory;
+    use std::ffi::c_int;
 
-    shims! {
-        vfork => |_| before_lending_memory();
+    use rsrust_os::Errno;
+
+    use super::{after_vfork, before_vfork};
+    use crate::hooks::next::Next;
+
+    static NEXT: Next = Next::new(c"vfork");
+
+    #[unsafe(naked)]
+    #[unsafe(no_mangle)]
+    unsafe extern "C" fn vfork() {
+        vfork_between!(before, after)
+    }
+
+    extern "C" fn before() {
+        before_vfork();
+    }
+
+    extern "C" fn after(result: isize) -> c_int {
+        if result != 0 {
+            after_vfork();
+        }
+        let child = usize::try_from(result).map_err(|_| Errno::from_raw_os_error(-result as c_int));
+        crate::hooks::to_libc(child) as c_int
+    }
+
+    pub fn resolve(each: &mut dyn FnMut(&std::ffi::CStr, usize)) {
+        NEXT.function().inspect(|next| each(NEXT.name, *next));
     }
 }
 
@@ -91,12 +116,16 @@ unsafe extern "C" fn run_child(work: *mut c_void) -> c_int {
     status
 }
 
-pub fn before_lending_memory() {
+pub fn before_vfork() {
     if state::is_active() {
         wiped::owner();
         signals::reveal_mask();
         with_process(rsrust_process::fork::before_vfork);
     }
+}
+
+pub fn after_vfork() {
+    with_process(rsrust_process::fork::after_vfork);
 }
 
 /// Stops the service thread before any fork handler runs: the program's may lock its malloc.
@@ -114,8 +143,15 @@ pub fn without_handlers(flags: c_int, clone: impl FnOnce() -> i64) -> i64 {
     if flags & CLONE_THREAD != 0 || guard::is_inside() {
         clone()
     } else if flags & CLONE_VM != 0 {
-        before_lending_memory();
-        clone()
+        before_vfork();
+        if flags & CLONE_VFORK == 0 {
+            with_process(|process| process.context().note_memory_lent());
+        }
+        let child = clone();
+        if child != 0 {
+            after_vfork();
+        }
+        child
     } else if flags & CLONE_FILES != 0 {
         // Each would open and close descriptors behind the other's back.
         pin::for_good(Reason::Shared);

@@ -7,10 +7,13 @@ pub fn attach() {
     rsrust_go::attach(rsrust_go::Hooks {
         // The exported name leads to our hook, or to an interposer in front of it.
         syscall: libc::syscall,
-        before_vfork: || {
-            super::fork::before_lending_memory();
-            // Go's child makes its calls straight to the kernel.
-            super::with_process(|process| process.context().note_vfork_end());
+        before_vfork: super::fork::before_vfork,
+        after_vfork: || {
+            let is_parent = !crate::state::in_borrowed_memory();
+            if is_parent {
+                super::fork::after_vfork();
+            }
+            is_parent
         },
         fault_action,
     });

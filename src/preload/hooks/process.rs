@@ -5,10 +5,10 @@ use std::mem::ManuallyDrop;
 
 use libc::{FILE, pid_t};
 use rsrust_os::linux::{raw, signals};
-use rsrust_process::exec::{after_failed_exec, after_spawn, before_exec, before_spawn};
-use rsrust_status::Reason;
+use rsrust_process::exec::{
+    after_failed_exec, after_spawn, before_copy_for_spawn, before_exec, before_spawn,
+};
 
-use super::pin;
 use super::{before_exit, to_libc, with_guard, with_process};
 
 type Strings = *const *const c_char;
@@ -99,7 +99,7 @@ hooks! {
     }
 
     fn posix_spawn_file_actions_adddup2(actions: *mut c_void, fd: c_int, target: c_int) -> c_int {
-        pin::because(fd, Reason::Exec);
+        with_process(|process| before_copy_for_spawn(process, fd));
         real()
     }
 

@@ -48,5 +48,7 @@ pub unsafe fn before_filter(program: *const sock_fprog) {
         })
     {
         pin::for_good(Reason::Seccomp);
+    } else {
+        super::with_process(rsrust_process::privileges::before_loss);
     }
 }

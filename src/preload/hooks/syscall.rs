@@ -225,18 +225,21 @@ unsafe fn on_process(number: c_long, arguments @ [a, b, c, d, e, f]: Arguments) 
             real()
         }
         libc::SYS_prctl => forward!(credentials::prctl, a, b, c, d, e),
+        libc::SYS_setresuid if c as libc::uid_t == credentials::UNCHANGED => {
+            credentials::change(real)
+        }
         libc::SYS_setuid
         | libc::SYS_setreuid
         | libc::SYS_setresuid
-        | libc::SYS_setgid
+        | libc::SYS_capset
+        | libc::SYS_unshare
+        | libc::SYS_setns => credentials::change_for_good(real),
+        libc::SYS_setgid
         | libc::SYS_setregid
         | libc::SYS_setresgid
         | libc::SYS_setfsuid
         | libc::SYS_setfsgid
-        | libc::SYS_setgroups
-        | libc::SYS_capset
-        | libc::SYS_unshare
-        | libc::SYS_setns => credentials::change(real),
+        | libc::SYS_setgroups => credentials::change(real),
         // SAFETY: the caller's promise, with only the handler changed in a copy.
         libc::SYS_rt_sigaction => unsafe {
             let real = |action| call(number, [a, action as usize, c, d, e, f]);

@@ -20,9 +20,7 @@ pub use self::run::run;
 
 /// In `borrowed` memory, only the caller's own descriptors are replaced at once.
 pub(crate) fn start<O: Os>(conn: &mut Connection<O>, borrowed: bool) -> Result<()> {
-    // In a child of vfork, our own number may be closed already.
-    let (own, mut numbers) = (conn.socket().fd(), conn.descriptors().into_iter());
-    let real = numbers.find(|fd| conn.socket().sharing().is_named_by(*fd)).ok_or(Errno::BADF)?;
+    let real = conn.socket().fd();
     let addresses = O::addresses(real);
     let local = O::local_address(real)?;
     let theirs = O::bound_near(local, false)?;
@@ -33,11 +31,9 @@ pub(crate) fn start<O: Os>(conn: &mut Connection<O>, borrowed: bool) -> Result<(
         O::shutdown(stand_in, Shutdown::Write)?;
     }
 
-    conn.socket().sharing().note_relay_coming()?;
-    conn.socket().set_fd(real);
+    conn.socket().sharing().begin_relay()?;
     let taken = conn.socket().reader().take_backlog();
     conn.socket().expose_error();
-    conn.socket().set_fd(own);
     let (backlog, resume) = taken?;
     // Only now that the lane is gone are the options the program's own again.
     O::imitate(real, stand_in)?;
@@ -54,7 +50,7 @@ pub(crate) fn start<O: Os>(conn: &mut Connection<O>, borrowed: bool) -> Result<(
     if !conn.socket().state().is_write_shut() {
         recall::await_listener::<O>(stand_in);
     }
-    info!("fd {own}: relaying {} unread bytes", backlog.len());
+    info!("fd {real}: relaying {} unread bytes", backlog.len());
 
     conn.socket().sharing().note_relayed(addresses.unwrap_or((local, local)), stand_in)?;
     conn.swap(stand_in, borrowed)

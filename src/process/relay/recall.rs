@@ -58,7 +58,8 @@ impl<O: Os> Recalls<O> {
         };
         let call = call.as_raw_fd();
         // A relative of the first holder may not have taken the stand-in yet.
-        self.is_sole_holder = self.is_sole_holder || O::is_sole_holder(real, 1, &|_| false);
+        let census = (&mut O::Census::default(), NEVER);
+        self.is_sole_holder = self.is_sole_holder || O::is_sole_holder(real, 1, &|_| false, census);
         self.is_sole_holder && O::send_descriptor(call, 0, real).is_ok() && {
             wait::<O>(call, NEVER);
             O::peek(call, &mut [0]) == Ok(1)

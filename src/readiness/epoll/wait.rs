@@ -201,9 +201,6 @@ fn activate_all<O: Os>(registry: &Registry<O>, set: &Set<O>, is_shared: bool) {
     let lock = |id| if is_shared { registry.lock(id) } else { registry.lock_if_mature(id) };
     for mut conn in set.members().into_iter().filter_map(lock) {
         let socket = conn.socket();
-        if is_shared {
-            socket.waiting().note_shared_set();
-        }
         if socket.state().has_lane() || socket.sharing().is_behind() {
             conn.each_in(set, |it| it.activate());
         }

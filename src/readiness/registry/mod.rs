@@ -82,7 +82,7 @@ impl<O: Os> Registry<O> {
         self.allocate(fd).map(|(slot, conn)| YoungGuard::new(self, slot, conn))
     }
 
-    /// The same in a forked child, where `inherit` must not wait for a turn among the relatives.
+    /// The same in a forked child, where `inherit` is no step among the relatives.
     pub fn add_inherited(
         &self,
         fd: RawFd,
@@ -156,20 +156,31 @@ impl<O: Os> Registry<O> {
         self.lock(id).map(|mut conn| work(&mut conn))
     }
 
-    /// As [`Self::with`], for a call that must not reach a socket which has gone to a relay.
+    /// As [`Self::with`], for a call that must not reach a socket which has gone to a relay. It
+    /// leaves a relative's lane alone.
     pub fn with_socket<T>(
         &self,
         id: SocketId,
         work: impl FnOnce(&mut Socket<O>) -> T,
     ) -> Option<T> {
         let mut conn = self.lock(id)?;
+        conn.socket().sharing().catch_up();
         if conn.socket().sharing().must_swap() {
-            self.resume(&mut conn);
+            self.take_over(&mut conn);
         }
         Some(work(conn.socket()))
     }
 
-    /// Locks the connection, with its lane ready for use in this process.
+    /// As [`Self::with_socket`], for a call that a lane's owner must know of.
+    pub fn with_claimed<T>(
+        &self,
+        id: SocketId,
+        work: impl FnOnce(&mut Socket<O>) -> T,
+    ) -> Option<T> {
+        self.claim(id).map(|mut conn| work(conn.socket()))
+    }
+
+    /// Locks the connection, and takes it over from any relative.
     #[inline(always)]
     pub fn claim(&self, id: SocketId) -> Option<Guard<'_, O>> {
         self.claim_locked(self.lock(id)?)
@@ -187,21 +198,31 @@ impl<O: Os> Registry<O> {
 
     #[inline(never)]
     fn claim_shared<'a>(&'a self, mut conn: Guard<'a, O>) -> Option<Guard<'a, O>> {
-        let has_asked = conn.socket().sharing().has_asked_for_lane();
-        self.resume(&mut conn);
-        if conn.socket().sharing().awaits_lane(false) && !has_asked {
+        let was_waiting = conn.socket().awaits_relative();
+        self.take_over(&mut conn);
+        if conn.socket().sharing().awaits_lane(false) && !was_waiting {
             return self.await_lane(conn, RELATIVE_PATIENCE, false);
         }
         Some(conn)
     }
 
-    #[inline]
-    fn resume(&self, conn: &mut Connection<O>) {
+    #[inline(always)]
+    fn take_over(&self, conn: &mut Connection<O>) {
         let (socket, members) = conn.parts();
-        socket.sharing().resume();
+        socket.sharing().take_over();
         members.follow_relatives(socket);
         if conn.socket().sharing().must_swap() {
             O::on_spare_stack(|| conn.follow_relay(self.context.in_borrowed_memory()));
+        }
+        if conn.socket().sharing().is_last_holder() {
+            O::on_spare_stack(|| conn.socket().sharing().unshare());
+        }
+    }
+
+    /// Stops sharing a socket that every relative has let go of, although it is not being used.
+    pub fn reclaim(&self, conn: &mut Connection<O>) {
+        if conn.socket().sharing().is_last_holder() {
+            self.take_over(conn);
         }
     }
 
@@ -218,7 +239,7 @@ impl<O: Os> Registry<O> {
             drop(conn);
             O::nap(MILLISECOND);
             conn = self.lock(id)?;
-            self.resume(&mut conn);
+            self.take_over(&mut conn);
         }
         Some(conn)
     }
@@ -271,7 +292,12 @@ impl<O: Os> Registry<O> {
         if now < due || self.next_sweep.compare_exchange(due, next, Relaxed, Relaxed).is_err() {
             return due.saturating_sub(now);
         }
-        O::on_spare_stack(|| self.each().for_each(|mut conn| conn.socket().sweep()));
+        O::on_spare_stack(|| {
+            for mut conn in self.each() {
+                self.reclaim(&mut conn);
+                conn.socket().sweep();
+            }
+        });
         IDLE_PERIOD
     }
 }

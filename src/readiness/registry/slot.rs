@@ -151,7 +151,7 @@ impl<'a, O: Os> Guard<'a, O> {
     /// `None` unless the slot holds a mature connection.
     #[inline(always)]
     pub(super) fn new(registry: &'a Registry<O>, mut slot: Held<'a, O>) -> Option<Self> {
-        slot.mature.as_mut()?.socket().check_out();
+        slot.mature.as_mut()?.begin_step(registry.context());
         Some(Self { registry, slot })
     }
 
@@ -183,7 +183,7 @@ impl<O: Os> Drop for Guard<'_, O> {
     #[inline(always)]
     fn drop(&mut self) {
         self.apply_effects();
-        self.socket().check_in();
+        self.end_step();
         if self.is_closed() {
             self.free();
         }

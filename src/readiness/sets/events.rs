@@ -136,7 +136,7 @@ impl<O: Os> Membership<'_, O> {
             return 0;
         }
         // Another thread reported this one-shot from the lane just before.
-        if !self.is_armed() && self.socket.state().has_had_lane() {
+        if !self.member.armed && !self.is_armed() && self.socket.state().has_had_lane() {
             return 0;
         }
         let (wanted, exposed) = (self.member.events, self.member.set.is_exposed());

@@ -250,8 +250,9 @@ impl<O: Os> Members<O> {
     /// Runs `swap`, after which the descriptors name another socket.
     pub fn across_swap<T>(&mut self, socket: &mut Socket<O>, swap: impl FnOnce() -> T) -> T {
         self.catch_up(socket);
-        // An entry that is missing has been deleted by a relative, or moved already.
-        let in_doubt = socket.sharing().has_entries_in_doubt();
+        // An entry that is missing has been deleted by a relative, or moved already, unless one
+        // was cut short as it moved it.
+        let in_doubt = socket.sharing().has_busy_relative();
         let was_there = |member: &Member<O>| member.control(EPOLL_CTL_DEL, 0).is_ok() || in_doubt;
         let mut moving: Vec<_> = self.0.iter().map(was_there).collect();
         let outcome = swap();

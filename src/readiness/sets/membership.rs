@@ -46,7 +46,9 @@ impl<O: Os> Membership<'_, O> {
 
     pub(super) fn set_armed(&mut self, armed: bool) {
         self.member.armed = armed;
-        self.socket.waiting().note_spent_in(self.member.set.name(), !armed);
+        if self.member.has(EPOLLONESHOT) {
+            self.socket.waiting().note_spent_in(self.member.set.name(), !armed);
+        }
     }
 
     /// The kernel has just taken the program's `event` for this member.
@@ -114,6 +116,7 @@ impl<O: Os> Membership<'_, O> {
 
     pub(super) fn repeat_edges(&mut self) {
         if self.member.has(libc::EPOLLET) && !self.member.set.is_dormant() && self.is_armed() {
+            self.member.seen = None;
             self.member.register(self.member.events);
         }
     }

@@ -132,6 +132,8 @@ impl Libc {
             Result::Ok(())
         });
         changed.expect("set options");
-        self.with_socket(fd, |socket| socket.options().may_have_changed());
+        self.note(|process| {
+            Some(options::flags_were_set(process, process.table().mature_socket(fd)?, false))
+        });
     }
 }

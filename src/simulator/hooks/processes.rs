@@ -4,8 +4,8 @@ use std::os::fd::RawFd;
 use std::rc::Rc;
 
 use rsrust_os::time::NEVER;
-use rsrust_process::{adoption, connections, exec, exit, fork, hand_over};
-use rsrust_readiness::{Guard, service};
+use rsrust_process::{adoption, connections, exec, exit, fork, hand_over, privileges};
+use rsrust_readiness::Guard;
 use rsrust_status::Reason;
 
 use super::descriptors::is_unseen;
@@ -63,7 +63,10 @@ impl Libc {
                 (kernel.process(child).image > 0 || kernel.life(child) == Life::Ended).then_some(())
             })
         });
-        spawn.flatten().and_then(|spawn| self.note(|process| exec::after_spawn(process, spawn)));
+        self.note(|process| match spawn.flatten() {
+            Some(spawn) => exec::after_spawn(process, spawn),
+            None => fork::after_vfork(process),
+        });
     }
 
     /// The calling thread goes on as the new program.
@@ -130,8 +133,8 @@ impl Libc {
     }
 
     pub fn change_credentials(self) {
-        self.note(adoption::before_losing_privileges);
-        self.note(|process| service::stop(process, Reason::Credentials));
+        self.note(privileges::before_change);
+        self.note(privileges::before_loss);
         self.note(connections::serve_rsocket_again);
     }
 }

@@ -88,6 +88,7 @@ impl Kernel {
         let file = owner.descriptors.remove(&fd).ok_or(Errno::BADF)?.file;
         // As with a POSIX lock, closing any descriptor of the file is enough.
         owner.rolls.retain(|roll| *roll != file);
+        owner.rolls_being_left.retain(|roll| *roll != file);
         self.release(file);
         Ok(())
     }

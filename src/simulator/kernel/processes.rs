@@ -39,6 +39,7 @@ pub struct Process {
     pub descriptors: BTreeMap<RawFd, Descriptor>,
     /// The files on which it holds a lock.
     pub rolls: Vec<FileId>,
+    pub rolls_being_left: Vec<FileId>,
     /// The library can get no more. The program has set aside what it needs.
     pub is_out_of_descriptors: bool,
     pub is_out_of_memory: bool,
@@ -76,6 +77,7 @@ impl Kernel {
             life: Life::Running,
             descriptors: BTreeMap::new(),
             rolls: Vec::new(),
+            rolls_being_left: Vec::new(),
             is_out_of_descriptors: false,
             is_out_of_memory: false,
             memory: self.latest_process() + 1,

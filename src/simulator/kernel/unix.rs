@@ -22,6 +22,11 @@ pub struct Unix {
 }
 
 impl Unix {
+    /// Each message with a file has a label of eight bytes.
+    pub fn unread(&self) -> usize {
+        self.messages.len() * size_of::<u64>()
+    }
+
     pub(super) fn is_readable(&self) -> bool {
         self.has_hung_up || !self.messages.is_empty() || !self.packets.is_empty()
     }

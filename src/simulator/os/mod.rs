@@ -1,6 +1,5 @@
 //! [`rsrust_os::Os`] on the model. Every function takes a step, so anything may happen between two.
 
-mod cells;
 mod descriptors;
 mod files;
 mod headers;
@@ -13,6 +12,7 @@ mod stream;
 mod tcp;
 mod threads;
 mod waits;
+mod words;
 
 pub use self::descriptors::{Owned, forget_descriptors};
 pub use self::files::append;

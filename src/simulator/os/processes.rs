@@ -4,10 +4,11 @@ use std::cell::RefCell;
 use std::os::fd::{AsRawFd, RawFd};
 use std::path::Path;
 
+use rsrust_os::time::Nanos;
 use rsrust_os::{Descriptors, Errno, Processes, RelayJob, Result, Threads};
 
-use super::cells::Cells;
 use super::rings::Rings;
+use super::words::Words;
 use super::{Owned, Sim};
 use crate::kernel::Life;
 use crate::machine::{self, Detail, kernel, syscall, tell};
@@ -18,6 +19,7 @@ pub struct Forked(RefCell<Vec<RawFd>>);
 
 impl Processes for Sim {
     type Forked = Forked;
+    type Census = ();
 
     fn process_id() -> i32 {
         machine::current_process()
@@ -38,7 +40,12 @@ impl Processes for Sim {
         kernel(|kernel| kernel.living()).into_iter().filter(|id| chosen(*id)).any(holds)
     }
 
-    fn is_sole_holder(fd: RawFd, numbers: usize, is_known: &dyn Fn(i32) -> bool) -> bool {
+    fn is_sole_holder(
+        fd: RawFd,
+        numbers: usize,
+        is_known: &dyn Fn(i32) -> bool,
+        _: (&mut (), Nanos),
+    ) -> bool {
         let (own, Ok(inode)) = (Self::process_id(), Self::inode(fd)) else { return false };
         let count = kernel(|kernel| {
             kernel.process(own).descriptors.values().filter(|it| it.file.0 as u64 == inode).count()
@@ -59,6 +66,23 @@ impl Processes for Sim {
         syscall(format_args!("is_enrolled({roll}, {id})"), |kernel, process| {
             let roll = kernel.file(process, roll).expect("the roll is open");
             kernel.process(id).rolls.contains(&roll)
+        })
+    }
+
+    fn set_leaving(roll: RawFd, leaving: bool) {
+        syscall(format_args!("set_leaving({roll}, {leaving})"), |kernel, process| {
+            let roll = kernel.file(process, roll).expect("the roll is open");
+            let rolls = &mut kernel.process(process).rolls_being_left;
+            rolls.retain(|other| *other != roll);
+            rolls.extend(leaving.then_some(roll));
+        });
+    }
+
+    fn is_another_leaving(roll: RawFd) -> bool {
+        syscall(format_args!("is_another_leaving({roll})"), |kernel, process| {
+            let roll = kernel.file(process, roll).expect("the roll is open");
+            let mut others = kernel.living().into_iter().filter(|id| *id != process);
+            others.any(|id| kernel.process(id).rolls_being_left.contains(&roll))
         })
     }
 
@@ -93,7 +117,7 @@ impl Processes for Sim {
         parents.inherited_by(Self::process_id())
     }
 
-    fn inherit_cells<T: Copy + Send + 'static>(_: &Forked, parents: &Cells<T>) -> Cells<T> {
+    fn inherit_words(_: &Forked, parents: &Words) -> Words {
         parents.clone()
     }
 

@@ -1,14 +1,16 @@
 //! A lane's shared memory. Each access to it is a step.
 
 use std::os::fd::RawFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rsrust_lane::gate::Gate;
 use rsrust_lane::ring::{Memory, Word};
 use rsrust_os::{Errno, Result, RingBytes, SharedMemory, Source, Target, Threads};
 use rsrust_status::{Board, Failure, Step};
 
-use super::cells::Cells;
 use super::descriptors::{FIRST_HIDDEN, FIRST_TRANSIENT, kept};
+use super::words::Words;
 use super::{Owned, Sim};
 use crate::kernel::{FileId, Kernel, Kind, Pid};
 use crate::machine::{self, kernel, syscall, world};
@@ -21,17 +23,26 @@ pub struct Rings {
     file: FileId,
     capacity: usize,
     process: Pid,
+    is_for_children: AtomicBool,
 }
 
 impl Rings {
     fn map(kernel: &mut Kernel, process: Pid, file: FileId) -> Self {
         let process = kernel.process(process).memory;
         kernel.process(process).mappings += 1;
-        Self { file, capacity: kernel.memory(file).len() / 2 - WORDS, process }
+        Self {
+            file,
+            capacity: kernel.memory(file).len() / 2 - WORDS,
+            process,
+            is_for_children: AtomicBool::new(false),
+        }
     }
 
     pub(super) fn inherited_by(&self, process: Pid) -> Self {
-        kernel(|kernel| Self::map(kernel, process, self.file))
+        assert!(self.is_for_children.load(Relaxed), "a child uses memory that it was not given");
+        let rings = kernel(|kernel| Self::map(kernel, process, self.file));
+        rings.is_for_children.store(true, Relaxed);
+        rings
     }
 }
 
@@ -52,6 +63,10 @@ impl rsrust_os::Rings for Rings {
 
     fn ring(&self, to_server: bool) -> impl RingBytes {
         Ring { rings: self, to_server }
+    }
+
+    fn share_with_children(&self) {
+        self.is_for_children.store(true, Relaxed);
     }
 }
 
@@ -171,7 +186,7 @@ pub(super) fn failed(step: Step) -> impl Fn(Errno) -> Failure {
 
 impl SharedMemory for Sim {
     type Rings = Rings;
-    type Cells<T: Copy + Send + 'static> = Cells<T>;
+    type Words = Words;
 
     fn create_rings(capacity: usize) -> std::result::Result<(Rings, Owned), Failure> {
         let file = syscall(format_args!("memfd_create({capacity})"), |kernel, process| {
@@ -190,9 +205,9 @@ impl SharedMemory for Sim {
         mapped.map_err(failed(Step::Map))
     }
 
-    fn create_cells<T: Copy + Send + 'static>(len: usize, value: T) -> Result<Cells<T>> {
+    fn create_words(count: usize) -> Result<Words> {
         machine::step();
-        spare_memory().map(|()| Cells::new(len, value))
+        spare_memory().map(|()| Words::new(count))
     }
 
     /// A real one is slow to make, so most processes do without.

@@ -150,6 +150,9 @@ impl Tcp for Sim {
 
     fn queued(fd: RawFd, queue: Queue) -> Result<usize> {
         on_file("queued", fd, |kernel, file| {
+            if let crate::kernel::Kind::Unix(socket) = kernel.kind(file) {
+                return Ok(socket.unread());
+            }
             Ok(match (kernel.socket(file), queue) {
                 (Ok(socket), Queue::Unread) => socket.unread(),
                 (Ok(socket), Queue::Unsent | Queue::Unacknowledged) => socket.unacknowledged(),

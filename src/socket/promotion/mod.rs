@@ -18,6 +18,7 @@ use crate::stream::{Stream, cannot_share};
 /// sandbox, as sshd does, where unread lane bytes could not be relayed.
 const GREETINGS: u64 = 1 << 10;
 const ENDED: Failure = Failure::new(Step::Connect, libc::ENOTCONN).because(Reason::PeerClosed);
+const IN_USE: Failure = Failure::new(Step::Connect, libc::EBUSY).because(Reason::Shared);
 
 pub struct Promotion<O: Os> {
     schedule: Schedule,
@@ -85,7 +86,7 @@ impl<O: Os> Promoter<'_, O> {
             let (schedule, context) = (&mut self.own.schedule, &self.stream.context);
             if mode == Mode::Auto && !schedule.is_busy() {
                 return schedule.wait_until_busy();
-            } else if context.is_changing(now) {
+            } else if context.is_changing() {
                 return;
             }
             let count = schedule.note_attempt(now, mode != Mode::Auto);
@@ -100,6 +101,9 @@ impl<O: Os> Promoter<'_, O> {
                 self.own.loan_check = context.is_active() && context.may_search(now);
             } else if !context.is_active() {
                 self.own.schedule.set_back(now);
+            } else if self.stream.shared.as_ref().is_some_and(|shared| shared.has_other_users()) {
+                self.cancel();
+                self.fail(IN_USE);
             } else if count == 1 && needs_kernel::<O>(self.stream.fd()) {
                 self.cancel();
                 self.fail(NEEDS_KERNEL);
@@ -198,19 +202,16 @@ impl<O: Os> Promoter<'_, O> {
     }
 
     fn install(&mut self, mut candidate: Candidate<O>) {
-        if !self.is_eligible() {
+        if !self.stream.may_own_lane() {
+            return self.fail(IN_USE);
+        } else if !self.is_eligible() {
             return self.own.schedule.set_back(O::now());
         }
-        let has_relatives = self.stream.common.holders > 1;
-        let is_wanted = has_relatives || self.stream.common.may_regain_holder;
-        let shared = self.stream.shared.as_ref().filter(|_| is_wanted);
-        if let Some((shared, file)) = shared.zip(candidate.file())
-            && let Err(errno) = shared.deposit(&mut self.stream.common, file)
-            && has_relatives
-        {
-            return self.fail(cannot_share(errno));
-        }
-        if candidate.take_lane().is_some_and(|lane| self.stream.install(lane))
+        let is_stored = match self.stream.deposit_lane(candidate.file()) {
+            Ok(is_stored) => is_stored,
+            Err(errno) => return self.fail(cannot_share(errno)),
+        };
+        if candidate.take_lane().is_some_and(|lane| self.stream.install(lane, is_stored))
             && let Err(failure) = candidate.offer()
         {
             self.stream.retire(failure.reason);

@@ -20,6 +20,7 @@ impl<O: Os> Promoter<'_, O> {
             && !self.stream.state().has_had_lane()
             && !self.stream.common.is_adopted
             && !self.is_kept_by_options()
+            && self.stream.failure().is_none_or(|failure| failure.reason != Reason::Shared)
             && !matches!(self.stream.common.standing, Standing::Lent(_))
             && (!self.own.has_met_peer
                 || self.stream.failure().is_some_and(|it| it.reason == Reason::Untrusted))

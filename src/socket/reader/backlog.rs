@@ -21,6 +21,8 @@ impl<O: Os> Reader<'_, O> {
             if start > MOST_BACKLOG || backlog.try_reserve(PIECE).is_err() {
                 return Err(Errno::NOBUFS);
             }
+            // The relay passes a wake byte on like any other, so its record need not wait for it.
+            self.stream.common.stream.learn_waiting(1);
             backlog.resize(start + PIECE, 0);
             let (ended, len) = Buffers::over(&mut backlog[start..], |into| {
                 (self.fill(into, Receive::Take, true), into.done())
@@ -32,7 +34,7 @@ impl<O: Os> Reader<'_, O> {
                 return Ok((backlog, Some(resume)));
             } else if len == 0 && self.stream.lane().is_some() {
                 // A record is waiting for TCP bytes, which will never come once TCP has ended.
-                if ended && self.stream.has_backlog() || O::until(deadline) == 0 {
+                if self.stream.has_backlog() && (ended || O::until(deadline) == 0) {
                     return Err(Errno::CONNRESET);
                 }
                 O::nap(100 * MICROSECOND);

@@ -6,6 +6,7 @@ use rsrust_os::{Buffers, Errno, Os, Result, Source};
 use rsrust_status::{Path, Reason};
 
 use super::{Reader, Receive};
+use crate::family::Progress;
 
 impl<O: Os> Reader<'_, O> {
     #[inline(always)]
@@ -26,11 +27,12 @@ impl<O: Os> Reader<'_, O> {
     /// that the socket is drained.
     #[inline]
     pub(super) fn gather(&mut self, into: &mut Buffers<'_>, how: Receive) {
-        if self.stream.common.counts_in_doubt {
-            self.stream.common.stream.recount::<O>();
+        if self.stream.progress() != Progress::Current {
+            return;
         }
         let (mut cursor, mut start) = (self.cursor(), into.done());
-        let (waiting, is_corrupt) = loop {
+        let takes_beside_relatives = how == Receive::Take && self.stream.shares_reads();
+        let is_corrupt = loop {
             let next = if into.left() > 0 { self.next(&mut cursor) } else { Ok(Next::Nothing) };
             let waiting = match (next, self.stream.lane()) {
                 (Ok(Next::Lane(waiting)), Some(lane)) => {
@@ -39,51 +41,58 @@ impl<O: Os> Reader<'_, O> {
                 }
                 (Ok(Next::Nothing), Some(_)) if how == Receive::Peek => {
                     self.peek_past_record(cursor.tcp, into);
-                    0
+                    break false;
                 }
                 (Ok(Next::Tcp(waiting)), _) => into.left().min(waiting as usize),
-                _ => 0,
+                _ => break next.is_err(),
             };
-            // While we were stopped the ring may have been reused, which is not the peer's fault.
-            let is_corrupt = next.is_err();
-            // Bytes taken from TCP cannot be given back, so a relative must not find us between.
-            if how == Receive::Take && (waiting == 0 || self.stream.shared.is_some()) {
-                let took_from_tcp = cursor.tcp.read > self.stream.state().tcp().read;
-                let saved = self.commit(cursor, into, start, waiting > 0 || is_corrupt);
-                (cursor, start) = (self.cursor(), into.done());
-                if !saved {
-                    return self.gather_again(into, how, took_from_tcp);
-                }
-            }
-            let copied =
-                if waiting > 0 { self.copy_tcp(cursor.tcp, into, waiting, how) } else { 0 };
-            if copied == 0 {
-                break (waiting, is_corrupt);
-            }
+            let copied = if takes_beside_relatives {
+                let Some(copied) = self.take_tcp_beside_relatives(cursor, into, start, waiting)
+                else {
+                    return;
+                };
+                start = into.done();
+                copied
+            } else {
+                self.copy_tcp(cursor.tcp, into, waiting, how)
+            };
             cursor.tcp.read += copied as u64;
-            if self.stream.state().has_raw_readers() {
-                // A thread inside a real receive may take the next bytes, and leave a hole in ours.
-                break (waiting, is_corrupt);
+            // A thread inside a real receive may take the next bytes, and leave a hole in ours.
+            if copied == 0 || self.stream.state().has_raw_readers() {
+                break false;
             }
         };
-        if how == Receive::Peek && !self.stream.save() {
-            into.rewind(into.done() - start);
-            self.gather_again(into, how, false);
-        } else if is_corrupt {
+        if how == Receive::Take {
+            self.commit(cursor, into, start);
+        }
+        // A ring that a relative has read on may have been reused, which is not the peer's fault.
+        if is_corrupt && self.stream.reads_are_current() {
             self.reset();
-        } else if how == Receive::Take && waiting > 0 {
-            self.commit(cursor, into, start, false);
+        } else if how == Receive::Take {
+            self.stream.remove_if_drained();
         }
     }
 
-    #[cold]
+    /// Takes the lane's bytes that `into` has got since `start`, and then up to `limit` of TCP's.
+    /// Returns how many of those, or `None` if a relative's bytes come next.
     #[inline(never)]
-    fn gather_again(&mut self, into: &mut Buffers<'_>, how: Receive, took_from_tcp: bool) {
-        match self.is_overtaken() {
-            false => self.gather(into, how),
-            true if took_from_tcp => self.stream.reset(Reason::Shared, Errno::CONNRESET),
-            true => {}
+    fn take_tcp_beside_relatives(
+        &mut self,
+        mut cursor: Cursor,
+        into: &mut Buffers<'_>,
+        start: usize,
+        limit: usize,
+    ) -> Option<usize> {
+        // Begun first, so that no relative gets the last byte of a record that we take.
+        let has_begun = self.stream.begin_take();
+        let mut copied = 0;
+        if self.commit(cursor, into, start) && has_begun {
+            let start = into.done();
+            copied = self.copy_tcp(cursor.tcp, into, limit, Receive::Take);
+            cursor.tcp.read += copied as u64;
+            self.commit(cursor, into, start);
         }
+        (has_begun && self.stream.end_take()).then_some(copied)
     }
 
     /// A program may peek until a whole message is there, and take nothing before.
@@ -124,12 +133,15 @@ impl<O: Os> Reader<'_, O> {
         })
     }
 
-    /// Moves the reader to `cursor`. What `into` got since `start` is TCP's bytes, and then the
-    /// lane's. Returns false if a relative took our turn, and so may have had the lane's.
+    /// Moves the reader to `cursor`, over what `into` has got since `start`. If a relative has had
+    /// those bytes first, gives them back and returns false.
     #[inline(always)]
-    fn commit(&mut self, cursor: Cursor, into: &mut Buffers<'_>, start: usize, more: bool) -> bool {
+    fn commit(&mut self, cursor: Cursor, into: &mut Buffers<'_>, start: usize) -> bool {
         let (stream, bytes) = (&mut *self.stream, into.done() - start);
-        if bytes == 0 && !more && stream.state().retiring().is_none() {
+        if !stream.claim_ring(&cursor) {
+            into.rewind(bytes);
+            return false;
+        } else if bytes == 0 && stream.state().retiring().is_none() && !stream.shares_reads() {
             return true;
         }
         let by_tcp = (cursor.tcp.read - stream.state().tcp().read) as usize;
@@ -137,15 +149,8 @@ impl<O: Os> Reader<'_, O> {
         if by_tcp > 0 {
             stream.report.received(Path::Tcp, by_tcp);
         }
-        if !stream.save() {
-            into.rewind(bytes - by_tcp);
-            return false;
-        }
         if let Some(path) = stream.step(|lane, _| (lane.consume(&cursor), lane.path()).1) {
             stream.report.received(path, bytes - by_tcp);
-        }
-        if !more {
-            stream.remove_if_drained();
         }
         true
     }

@@ -8,7 +8,8 @@ use rsrust_lanes::{AnyLane, Lane, PEER_CHECK};
 use rsrust_os::time::{MICROSECOND, Nanos};
 use rsrust_os::{Buffers, Errno, Os, Result};
 
-use crate::common::{Evidence, StandIn};
+use crate::common::Evidence;
+use crate::family::Progress;
 use crate::stream::Stream;
 
 /// A program that finds nothing this often in a row is polling the socket itself.
@@ -57,7 +58,6 @@ impl Habits {
 pub struct Reader<'a, O: Os> {
     pub(crate) stream: &'a mut Stream<O>,
     pub(crate) habits: &'a mut Habits,
-    pub(crate) swapped: bool,
 }
 
 impl<O: Os> Reader<'_, O> {
@@ -75,7 +75,10 @@ impl<O: Os> Reader<'_, O> {
             self.note_return();
         }
         self.keep_distance(into.left());
-        let ended = self.fill(into, how, ask);
+        let ended = match self.stream.shares_reads() {
+            true => self.fill_beside_relatives(into, how, ask),
+            false => self.fill(into, how, ask),
+        };
         if into.left() == 0 && self.stream.state().is_at_resume() {
             // The record would make the kernel's socket readable to a wait that we do not see.
             self.stream.refresh();
@@ -136,20 +139,12 @@ impl<O: Os> Reader<'_, O> {
     pub fn receive_at_once(&mut self, into: &mut Buffers<'_>) -> bool {
         let common = &self.stream.common;
         let is_seen = common.waiters.evidence >= Evidence::Spinning;
-        if !is_seen
-            | common.waiters.was_turned_away
-            | common.counts_in_doubt
-            | self.stream.shared.is_some()
-        {
+        if !is_seen | common.waiters.was_turned_away {
             return false;
         }
         self.keep_distance(into.left());
         let start = into.done();
-        let received = self.stream.step(
-            #[inline(always)]
-            |lane, state| (lane.receive_at_once(state, into), lane.path()),
-        );
-        let Some((is_complete, path)) = received else { return false };
+        let Some((is_complete, path)) = self.stream.receive_at_once(into) else { return false };
         if into.done() == start {
             self.habits.empty_reads |= u32::from(is_complete);
             return into.has_faulted();
@@ -165,6 +160,32 @@ impl<O: Os> Reader<'_, O> {
     pub fn is_silent(&self) -> bool {
         self.stream.common.waiters.evidence >= Evidence::Spinning
             && self.stream.lane().is_some_and(|lane| lane.is_silent(self.stream.state()))
+    }
+
+    /// As [`Self::fill`]. It starts again if a relative reads first, unless it has taken bytes.
+    #[inline(never)]
+    fn fill_beside_relatives(&mut self, into: &mut Buffers<'_>, how: Receive, ask: bool) -> bool {
+        let start = into.done();
+        self.stream.set_receiving(true);
+        let ended = loop {
+            let ended = self.fill(into, how, ask);
+            let is_certain = how == Receive::Take && into.done() > start && !ended;
+            if is_certain && self.stream.progress() == Progress::Current
+                || self.stream.reads_are_current()
+            {
+                break ended;
+            } else if how == Receive::Peek {
+                into.rewind(into.done() - start);
+            }
+            O::on_spare_stack(|| self.stream.follow_reads());
+            if into.done() > 0 || self.stream.awaits_relative() {
+                self.stream.repeat_edges();
+                break false;
+            }
+        };
+        self.stream.set_receiving(false);
+        self.stream.remove_if_drained();
+        ended
     }
 
     /// Asks the kernel only if `ask` says so or the lane cannot tell.
@@ -200,13 +221,10 @@ impl<O: Os> Reader<'_, O> {
     }
 
     fn ask_and_gather(&mut self, into: &mut Buffers<'_>, how: Receive) -> bool {
-        if self.stream.slot.is_remote() || self.is_overtaken() {
+        if self.stream.slot.is_remote() || self.stream.progress() != Progress::Current {
             return false;
         }
         let waiting = O::waiting(self.stream.fd(), into.left());
-        if waiting == Ok(0) && !self.stream.save() {
-            return false;
-        }
         let read = self.stream.state().tcp().read;
         let ended = self.learn(waiting);
         if self.stream.state().tcp().read > read && !ended {
@@ -222,8 +240,12 @@ impl<O: Os> Reader<'_, O> {
             }
             self.gather(into, how);
         }
-        let is_end = ended && into.left() > 0 && !self.is_overtaken();
-        if is_end && how == Receive::Take && self.lacks_tcp_bytes() {
+        let is_end = ended && into.left() > 0;
+        if is_end
+            && how == Receive::Take
+            && self.lacks_tcp_bytes()
+            && self.stream.reads_are_current()
+        {
             self.stream.common.stream.keep_error(Errno::CONNRESET);
         }
         is_end
@@ -237,11 +259,6 @@ impl<O: Os> Reader<'_, O> {
         !may_come
             && self.stream.has_backlog()
             && matches!(self.next(&mut self.cursor()), Ok(Next::Tcp(_)))
-    }
-
-    /// Whether a relative gave the kernel's socket to a relay while we were stopped in this step.
-    fn is_overtaken(&self) -> bool {
-        !self.swapped && matches!(self.stream.common.stand_in, StandIn::Relay { .. })
     }
 
     /// Takes in the kernel's answer to a peek. Returns whether the stream has ended.
@@ -264,6 +281,7 @@ impl<O: Os> Reader<'_, O> {
     #[inline]
     pub fn lane_is_readable(&self) -> bool {
         matches!(self.next(&mut self.cursor()), Ok(Next::Lane(_)) | Err(Corrupt))
+            && self.stream.progress() != Progress::HeldUp
     }
 
     /// FIONREAD.
@@ -318,6 +336,7 @@ impl<O: Os> Reader<'_, O> {
 
     pub fn end_raw(&mut self, bytes: usize) {
         self.stream.common.stream.end_raw_read(bytes);
+        self.stream.end_take();
         self.stream.report.received(self.stream.kernel_path(), bytes);
         self.stream.check_late(0);
     }

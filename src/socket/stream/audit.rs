@@ -18,7 +18,7 @@ impl<O: Os> Stream<O> {
         if self.common.unchecked[direction] && self.state().has_lane() {
             let matches = self.state().check_counts::<O>()[direction];
             self.common.unchecked[direction] = matches.is_none();
-            if matches == Some(false) {
+            if matches == Some(false) && !self.is_taken_over() {
                 self.pin(Reason::UnseenIo);
             }
         }
@@ -27,12 +27,11 @@ impl<O: Os> Stream<O> {
     /// Bytes that went round our hooks have no place among the lane's.
     pub fn audit_writes(&mut self) {
         let (state, sent) = (&mut self.common.stream, self.common.sending.used_lane);
-        let can_tell = sent && !state.is_write_shut() && !self.common.counts_in_doubt;
-        if can_tell
+        if sent
+            && !state.is_write_shut()
             && state.check_counts::<O>()[1] == Some(false)
             && state.poll::<O>(0) == 0
-            // Our counts are stale if we were stopped and a relative took our turn.
-            && self.save()
+            && !self.is_taken_over()
         {
             self.reset(Reason::UnseenIo, Errno::CONNRESET);
         }

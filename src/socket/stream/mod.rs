@@ -1,8 +1,9 @@
 //! A connection's stream and its lane: how the lane comes and goes.
 
 mod audit;
+mod ownership;
+mod shared_reads;
 mod status;
-mod turns;
 
 use std::os::fd::RawFd;
 use std::sync::Arc;
@@ -10,13 +11,14 @@ use std::sync::Arc;
 use log::info;
 use rsrust_lanes::{self as lanes, AnyLane, Lane, NewLane, Proof, Slot, SocketId, StreamState};
 use rsrust_os::time::{MILLISECOND, Nanos};
-use rsrust_os::{Errno, Os, Queue};
-use rsrust_status::{Failure, Reason, Step};
+use rsrust_os::{Buffers, Errno, Os, Queue};
+use rsrust_status::{Failure, Path, Reason, Step};
 use rustix::net::Shutdown;
 
+pub use self::ownership::FETCHES;
 use crate::common::{Common, Evidence, Sending, StandIn, Standing};
 use crate::context::Context;
-use crate::group::SharedSlot;
+use crate::family::{Kind, Progress, Shared, TcpWord, Word};
 use crate::report::Report;
 use crate::sleep_set::SleepSet;
 use crate::young::Young;
@@ -47,10 +49,8 @@ pub struct Stream<O: Os> {
     pub(crate) id: SocketId,
     pub(crate) common: Common,
     pub(crate) slot: Slot<O>,
-    /// Where `common` lives while forked relatives hold the socket too.
-    pub(crate) shared: Option<SharedSlot<O>>,
-    /// The state that relatives last saw of a lane that is private to us.
-    published: Option<Box<StreamState>>,
+    /// Present while forked relatives may hold the socket too.
+    pub(crate) shared: Option<Box<Shared<O>>>,
     pub(crate) report: Report,
     pub(crate) sleep_set: Option<Box<SleepSet<O>>>,
     pub(crate) leftover: Option<Box<Leftover<O>>>,
@@ -67,12 +67,12 @@ pub struct Stream<O: Os> {
 
 impl<O: Os> Stream<O> {
     pub fn new(context: Arc<Context<O>>, young: Young) -> Self {
-        let mut common = Common { holders: 1, ..Common::default() };
+        let mut common = Common::default();
         young.count_into(&mut common);
         let report = young.report(&context);
         let Young { id, fd, .. } = young;
         common.stream.set_fd(fd);
-        let (slot, published) = Default::default();
+        let slot = Slot::default();
         let (shared, effects, failure, life) = (None, None, None, (0, None));
         Self {
             context,
@@ -80,7 +80,6 @@ impl<O: Os> Stream<O> {
             common,
             slot,
             shared,
-            published,
             report,
             sleep_set: None,
             leftover: None,
@@ -120,6 +119,22 @@ impl<O: Os> Stream<O> {
         Some(result)
     }
 
+    /// As [`Self::step`], for [`Lane::receive_at_once`]. Also returns the lane's path.
+    #[inline(always)]
+    pub fn receive_at_once(&mut self, into: &mut Buffers<'_>) -> Option<(bool, Path)> {
+        let mut claim = self.shared.as_mut().map(|shared| |word| shared.claim_ring(word));
+        let claim = claim.as_mut().map(|claim| claim as _);
+        let (result, has_effects) = self.slot.step(
+            &mut self.common.stream,
+            #[inline(always)]
+            |lane, state| (lane.receive_at_once(state, into, claim), lane.path()),
+        )?;
+        if has_effects {
+            self.apply_effects();
+        }
+        Some(result)
+    }
+
     #[inline(never)]
     fn apply_effects(&mut self) {
         let Some(effects) = self.slot.take_effects() else { return };
@@ -144,11 +159,7 @@ impl<O: Os> Stream<O> {
     fn follow_lane(&mut self, effects: lanes::Effects) {
         let fd = self.fd();
         if let Some(reason) = effects.reset {
-            // If we were stopped meanwhile, a lane's owner may have handed it over before it ended.
-            if !self.slot.is_remote() || self.save() {
-                self.reset(reason, Errno::CONNRESET);
-            }
-            return;
+            return self.reset(reason, Errno::CONNRESET);
         }
         if let Some(reason) = self.state().retiring().filter(|_| effects.retired) {
             info!("fd {fd}: lane retiring: {}", reason.name());
@@ -158,7 +169,8 @@ impl<O: Os> Stream<O> {
                 (waiters.evidence, waiters.has_slept_unseen) = (Evidence::None, true);
             }
         }
-        if effects.challenged && self.save() {
+        if effects.challenged {
+            self.describe_lane();
             self.step(|lane, state| lane.announce(state));
         }
         self.report_path();
@@ -197,10 +209,30 @@ impl<O: Os> Stream<O> {
     #[inline]
     pub fn refresh(&mut self) -> bool {
         let exact = self.step(|lane, state| lane.refresh(state)).unwrap_or(false);
-        if !exact {
-            self.remove_if_drained();
+        exact || self.refresh_further()
+    }
+
+    #[inline(never)]
+    fn refresh_further(&mut self) -> bool {
+        // An RDMA lane looks for its records itself.
+        let is_at_record = self.state().is_at_resume() && self.slot.rings().is_some();
+        if is_at_record && O::on_spare_stack(|| self.pass_record()) {
+            self.step(|lane, state| lane.refresh(state));
         }
-        exact
+        self.remove_if_drained();
+        false
+    }
+
+    /// Whether nothing can be read until a relative has got further.
+    #[inline]
+    pub fn awaits_relative(&self) -> bool {
+        self.slot.is_remote() || self.progress() == Progress::HeldUp
+    }
+
+    /// A receive has ended early, so an edge-triggered reader must be told again of what is there.
+    pub fn repeat_edges(&mut self) {
+        let effects = self.effects();
+        (effects.edges_lost, effects.look_again) = (true, true);
     }
 
     #[inline]
@@ -214,18 +246,27 @@ impl<O: Os> Stream<O> {
         self.arrivals.wrapping_add(self.lane().map_or(0, Lane::arrivals))
     }
 
-    pub fn install(&mut self, lane: NewLane<O>) -> bool {
-        self.common.inode = O::inode(self.fd()).unwrap_or(0);
-        self.common.sending = Sending::default();
+    /// Returns false, and drops the lane, if a relative has come since [`Self::may_own_lane`].
+    pub fn install(&mut self, lane: NewLane<O>, is_stored: bool) -> bool {
+        self.common.inode = O::inode(self.fd()).ok();
         self.slot.install(lane, &mut self.common.stream);
-        (self.failure, self.life, self.is_up) = (None, (O::now(), None), false);
-        // Until relatives can know of the lane, the peer must not use it.
-        let saved = self.save();
+        self.note_new_lane();
+        let seen = self.shared.as_ref().map(|shared| shared.seen());
+        if !self.publish_lane(is_stored, |now| Some(now) == seen) {
+            let proof = self.slot.reset(&mut self.common.stream, None);
+            self.remove(proof);
+            return false;
+        }
         self.report_path();
         self.step(|lane, state| lane.announce(state));
         self.step(|lane, state| lane.check_options(state));
         self.effects().look_again |= self.lane().is_some_and(|lane| !lane.can_wake_socket());
-        saved
+        true
+    }
+
+    fn note_new_lane(&mut self) {
+        self.common.sending = Sending::default();
+        (self.failure, self.life, self.is_up) = (None, (O::now(), None), false);
     }
 
     /// Starts to bring both directions back to TCP.
@@ -269,35 +310,34 @@ impl<O: Os> Stream<O> {
         }
     }
 
-    /// If our turn has been taken, the relatives may still have the lane, and we would need it again.
     #[cold]
     fn remove_drained(&mut self) {
-        O::on_spare_stack(|| self.save());
-        if let Some(proof) = self.slot.drained(&self.common.stream) {
-            self.remove(proof);
-        }
+        O::on_spare_stack(|| {
+            if let Some(proof) = self.slot.drained(&self.common.stream)
+                && self.end_reads()
+            {
+                self.remove(proof);
+            }
+        })
     }
 
     #[cold]
     pub fn remove(&mut self, proof: Proof) {
         O::on_spare_stack(|| {
-            self.arrivals = self.arrivals();
-            self.life.1 = self.state().retiring().map(|reason| (reason, O::now()));
-            let was_wanted = self.state().is_lane_wanted();
+            self.note_ending();
             let lane = self.slot.remove(proof, &mut self.common.stream);
-            self.common.sending = Sending::default();
             self.discard(lane);
-            if let (true, Some(shared)) = (self.save(), &self.shared) {
-                shared.withdraw(&mut self.common);
+            self.publish();
+            if let Some(shared) = self.shared.as_mut().filter(|shared| shared.held.is_some()) {
+                shared.end_lane();
             }
-            self.tell_of_hand_over(was_wanted);
         })
     }
 
-    /// A relative that waits on its epoll set from outside does not look again by itself.
-    fn tell_of_hand_over(&self, was_wanted: bool) {
-        let shared = self.shared.as_ref().filter(|_| was_wanted);
-        shared.and_then(|it| it.place().0.doorbell()).into_iter().for_each(O::notify);
+    fn note_ending(&mut self) {
+        self.arrivals = self.arrivals().wrapping_add(1);
+        self.life.1 = Some((self.state().retiring().unwrap_or(Reason::Shared), O::now()));
+        self.common.sending = Sending::default();
     }
 
     fn discard(&mut self, mut lane: Option<AnyLane<O>>) {
@@ -310,7 +350,6 @@ impl<O: Os> Stream<O> {
         }
         let effects = self.effects();
         effects.channel_closed = true;
-        effects.edges_lost |= matches!(lane, Some(AnyLane::Remote(_)));
         effects.ended.extend(lane);
     }
 
@@ -324,21 +363,19 @@ impl<O: Os> Stream<O> {
     /// Moves what is left of a private lane that has stopped to where relatives can read it.
     pub fn spill(&mut self) {
         self.remove_if_drained();
-        let (arrivals, mut common) = (self.arrivals(), self.common);
-        let publish = |file| match &self.shared {
-            Some(shared) => shared.deposit(&mut common, file).map_err(cannot_share),
-            None => Ok(()),
-        };
-        let spilled = self.slot.spill(&mut self.common.stream, self.context.resources(), publish);
-        self.common.deposits = common.deposits;
-        match spilled {
+        let (arrivals, shared) = (self.arrivals(), self.shared.as_ref());
+        let deposit =
+            |file| shared.map_or(Ok(()), |shared| shared.deposit_lane(file)).map_err(cannot_share);
+        match self.slot.spill(&mut self.common.stream, self.context.resources(), deposit) {
             Ok(None) if !self.slot.is_private() => {}
             Ok(None) | Err(_) => self.reset(Reason::Shared, Errno::CONNRESET),
             Ok(old) => {
                 self.discard(old);
                 self.arrivals = arrivals.wrapping_sub(self.lane().map_or(0, Lane::arrivals));
-                self.save();
-                self.tell_of_hand_over(common.stream.is_lane_wanted());
+                if !self.publish_lane(true, |now| now.kind() == Kind::Private) {
+                    // A relative has given up on us.
+                    self.reset(Reason::Shared, Errno::CONNRESET);
+                }
             }
         }
     }
@@ -352,6 +389,7 @@ impl<O: Os> Stream<O> {
 
     /// The TCP connection is gone, or with an `errno` must go, and the lane goes with it.
     pub fn dissolve(&mut self, reason: Reason, errno: Option<Errno>) {
+        self.enter();
         let proof = self.slot.reset(&mut self.common.stream, errno);
         // Newer kernels refuse to disconnect a socket that has the TLS layer.
         let is_still_connected = errno.is_some() && O::poll_now(self.fd(), 0) & libc::POLLHUP == 0;
@@ -369,6 +407,11 @@ impl<O: Os> Stream<O> {
             O::reset_on_close(self.fd());
         }
         self.pin(reason);
+        if let Some(shared) = &mut self.shared {
+            shared.store(Word::TcpRead, TcpWord::ENDED.0);
+            shared.end_lane();
+            shared.store(Word::Relayer, 0);
+        }
     }
 
     #[inline]
@@ -378,12 +421,13 @@ impl<O: Os> Stream<O> {
 
     /// Keeps the socket on TCP for good. Unread lane bytes are still delivered.
     pub fn pin(&mut self, reason: Reason) {
+        self.enter();
         if reason == Reason::Unsupported {
             // It may be for a send whose outcome will come by the error queue.
             self.common.stream.give_up_probing::<O>();
         }
         if self.pinned().is_none() {
-            self.common.standing = Standing::Pinned(reason);
+            self.change_standing(|_| Standing::Pinned(reason));
             if self.state().role().is_some() {
                 info!("fd {}: kept on TCP: {}", self.fd(), reason.name());
             }

@@ -22,6 +22,11 @@ pub struct Board {
 }
 
 impl Board {
+    /// For a forked child's copy of an ancestor's board, which it can then neither read nor change.
+    pub fn disown(&self) {
+        self.mapping.disown();
+    }
+
     /// Readers can find the board for as long as the descriptor stays open, under any number.
     pub fn create() -> io::Result<(Self, OwnedFd)> {
         let capacity = capacity_within_file_size_limit()?;

@@ -63,6 +63,19 @@ impl Mapping {
         Some(unsafe { &*base.byte_add(board_bytes(index)).cast() })
     }
 
+    /// Puts private memory in place of the file's.
+    pub fn disown(&self) {
+        let (access, flags) =
+            (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::FIXED);
+        for (window, slots) in self.windows.iter().zip(WINDOW_SLOTS) {
+            let base = window.load(Ordering::Acquire);
+            if !base.is_null() {
+                // SAFETY: the range is ours, and holds only atomics, for which zeroes are valid.
+                let _ = unsafe { mm::mmap_anonymous(base, board_bytes(slots), access, flags) };
+            }
+        }
+    }
+
     /// Takes no lock, so it is safe in a signal handler, and needs no descriptor.
     #[cold]
     fn open_window(&self, window: &AtomicPtr<c_void>, slots: u32) -> Option<*mut c_void> {

@@ -5,8 +5,8 @@ use std::ffi::{c_int, c_long};
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::process::Process;
-use super::signals;
 use super::stacks::{self, Call, Stack};
+use super::{signals, vforks};
 
 /// Where a site in Go's code jumps.
 #[unsafe(naked)]
@@ -52,9 +52,12 @@ extern "C" fn dispatch(stack: &'static Stack, call: &mut Call) {
         | libc::SYS_arch_prctl
         | libc::SYS_exit => {}
         _ if starts_child_in_place(number, arguments) => {
-            process.libc.run(stack, confined, process.hooks.before_vfork);
+            process.libc.run(stack, confined, || vforks::begin(process, stack.owner()));
         }
         _ => {
+            if vforks::is_pending(stack.owner()) {
+                process.libc.run(stack, confined, || vforks::end(process, stack.owner()));
+            }
             if has_libc && !confined {
                 signals::wrap_through_libc();
             }

@@ -7,6 +7,7 @@ mod reexec;
 mod signals;
 mod stacks;
 mod tls;
+mod vforks;
 
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;

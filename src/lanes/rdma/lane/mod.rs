@@ -19,7 +19,7 @@ use super::activity::Activity;
 use super::link::Link;
 use crate::budget::Grant;
 use crate::heartbeat;
-use crate::lane::{Carried, Cursor, Effects, Lane, NextVisit, Waiters, Wake};
+use crate::lane::{Carried, Claim, Cursor, Effects, Lane, NextVisit, Waiters, Wake};
 use crate::path::PathSource;
 use crate::protection;
 use crate::service::{Mailbox, Request};
@@ -157,7 +157,12 @@ impl<O: Os> Lane for RdmaLane<O> {
     }
 
     #[inline]
-    fn receive_at_once(&mut self, state: &mut StreamState, into: &mut Buffers<'_>) -> bool {
+    fn receive_at_once(
+        &mut self,
+        state: &mut StreamState,
+        into: &mut Buffers<'_>,
+        _: Claim<'_>,
+    ) -> bool {
         state.retiring.is_none() && state.resume.is_none() && self.link.receive(state, into)
     }
 

@@ -49,6 +49,28 @@ macro_rules! call_with_array {
     };
 }
 
+/// The body of vfork. The child overwrites the stack, but the return address is in a register.
+/// `$after` gets the kernel's result, in both processes.
+macro_rules! vfork_between {
+    ($before:ident, $after:ident) => {
+        std::arch::naked_asm!(
+            ".cfi_startproc",
+            "stp x29, x30, [sp, #-16]!",
+            ".cfi_def_cfa_offset 16; .cfi_offset x29, -16; .cfi_offset x30, -8",
+            "bl {before}",
+            "ldp x29, x30, [sp], #16",
+            ".cfi_def_cfa_offset 0; .cfi_restore x29; .cfi_restore x30",
+            "mov x0, #{flags}; mov x1, sp; mov x8, #{number}; svc #0",
+            "b {after}",
+            ".cfi_endproc",
+            before = sym $before,
+            after = sym $after,
+            flags = const libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD,
+            number = const libc::SYS_clone,
+        )
+    };
+}
+
 /// Defines a function that returns 0, under a list of names that no other library sees.
 macro_rules! returning_zero {
     ($($names:literal),*) => {

@@ -45,6 +45,27 @@ macro_rules! call_with_array {
     };
 }
 
+/// The body of vfork. The child overwrites the stack, so the return address waits in a register.
+/// `$after` gets the kernel's result, in both processes.
+macro_rules! vfork_between {
+    ($before:ident, $after:ident) => {
+        std::arch::naked_asm!(
+            ".cfi_startproc",
+            "push rax; .cfi_def_cfa_offset 16",
+            "call {before}",
+            "pop rax; .cfi_def_cfa_offset 8",
+            "pop rdi; .cfi_def_cfa_offset 0; .cfi_register rip, rdi",
+            "mov eax, {number}; syscall",
+            "push rdi; .cfi_def_cfa_offset 8; .cfi_offset rip, -8",
+            "mov rdi, rax; jmp {after}",
+            ".cfi_endproc",
+            before = sym $before,
+            after = sym $after,
+            number = const libc::SYS_vfork,
+        )
+    };
+}
+
 /// Defines a function that returns 0, under a list of names that no other library sees.
 macro_rules! returning_zero {
     ($($names:literal),*) => {

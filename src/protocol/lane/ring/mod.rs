@@ -16,10 +16,12 @@ pub use stamp::Stamp;
 use crate::gate::Gate;
 
 pub const HEADER: u64 = 16;
-const LENGTH: u64 = u32::MAX as u64;
+const LENGTH: u64 = (1 << 31) - 1;
+/// TCP had no room for the wake byte, so the record ends one byte short, and waits for nothing.
+const CUT_SHORT: u64 = 1 << 31;
 /// The record's last byte travels over TCP, and the record waits for it.
 const HAS_WAKE_BYTE: u64 = 1 << 32;
-/// The record is skipped: its byte could not be sent, or it only covers space that is not to be used.
+/// The record is skipped: its byte will never come, or it only covers space that is not to be used.
 const VOID: u64 = 1 << 33;
 
 /// The ring space that a record with this much payload takes.

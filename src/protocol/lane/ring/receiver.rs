@@ -1,6 +1,6 @@
 //! The receiving end of a ring.
 
-use super::{HAS_WAKE_BYTE, HEADER, LENGTH, Memory, Stamp, VOID, Word, footprint};
+use super::{CUT_SHORT, HAS_WAKE_BYTE, HEADER, LENGTH, Memory, Stamp, VOID, Word, footprint};
 use crate::{Corrupt, Next, TcpView};
 
 /// Honest positions never get here, so sums of checked positions cannot overflow.
@@ -17,6 +17,31 @@ pub struct Receiver {
 }
 
 impl Receiver {
+    /// Its place in one word, so that several readers can move it by compare-and-swap: the low half
+    /// of the position, what is left of the record, and that record's padding.
+    #[inline]
+    pub fn to_word(&self) -> u64 {
+        let padding = match self.remaining {
+            0 => 0,
+            remaining => self.record_end - self.position - remaining,
+        };
+        self.position << 32 | self.remaining << 5 | padding
+    }
+
+    /// The receiver that [`Self::to_word`] described.
+    pub fn from_word(word: u64, ring: &impl Memory) -> Result<Self, Corrupt> {
+        let (tail, remaining, padding) =
+            (ring.gate().tail(), u64::from(word as u32 >> 5), word & 31);
+        let behind = u64::from((tail as u32).wrapping_sub((word >> 32) as u32));
+        let position = tail.checked_sub(behind).filter(|_| tail <= MAX_POSITION).ok_or(Corrupt)?;
+        let record_end = position + remaining + padding;
+        if record_end > tail || !record_end.is_multiple_of(HEADER) || remaining > ring.capacity() {
+            return Err(Corrupt);
+        }
+        let position = if remaining == 0 { record_end } else { position };
+        Ok(Self { position, remaining, record_end, tail: record_end })
+    }
+
     #[inline(always)]
     pub fn next(&mut self, ring: &impl Memory, tcp: TcpView) -> Result<Next, Corrupt> {
         let mut looked = false;
@@ -40,7 +65,7 @@ impl Receiver {
                 self.position = end;
             } else if tcp_offset > tcp.read {
                 return Ok(Next::Tcp(tcp_offset - tcp.read));
-            } else if has_wake_byte && tcp.known <= tcp_offset {
+            } else if has_wake_byte && tcp.known <= tcp_offset && word & CUT_SHORT == 0 {
                 return Ok(Next::Nothing);
             } else {
                 (self.remaining, self.record_end) = (len - u64::from(has_wake_byte), end);

@@ -1,7 +1,7 @@
 //! The sending end of a ring.
 
 use super::space::{Gap, Space};
-use super::{HAS_WAKE_BYTE, HEADER, LENGTH, Memory, Stamp, VOID, Word, footprint};
+use super::{CUT_SHORT, HAS_WAKE_BYTE, HEADER, LENGTH, Memory, Stamp, VOID, Word, footprint};
 use crate::{Corrupt, gate::Gate};
 
 /// The most of a new ring that is used.
@@ -34,7 +34,7 @@ pub enum Waking {
 pub enum Commit {
     Done,
     RingDoorbell,
-    /// Send the payload's last byte over TCP now, or else call [`Sender::revoke`].
+    /// Send the payload's last byte over TCP now, or else cut the record short or revoke it.
     SendWakeByte,
     /// Nothing was committed: use TCP.
     Refused,
@@ -218,9 +218,14 @@ impl Sender {
         Commit::Refused
     }
 
-    /// Takes back a record whose wake byte could not be sent. The receiver cannot have begun it.
-    pub fn revoke(&self, ring: &impl Memory, span: Span) {
+    /// Takes back a record whose wake byte will never come, nor any other in its place.
+    pub fn revoke(ring: &impl Memory, span: Span) {
         ring.store(Word::Record(span.position - 8), span.len as u64 | HAS_WAKE_BYTE | VOID);
+    }
+
+    /// Lets a record stand without its last byte. A relative's byte may have released it already.
+    pub fn cut_short(ring: &impl Memory, span: Span) {
+        ring.store(Word::Record(span.position - 8), span.len as u64 | HAS_WAKE_BYTE | CUT_SHORT);
     }
 
     /// The last record, if it was committed and its byte is not among the `tcp_sent`.
@@ -229,7 +234,7 @@ impl Sender {
         let (position, tail) = (start.checked_add(HEADER)?, ring.gate().tail());
         let word = ring.load(Word::Record(position - 8));
         let is_last = tail.checked_sub(start) == Some(footprint(word & LENGTH));
-        let is_owing = word & (HAS_WAKE_BYTE | VOID) == HAS_WAKE_BYTE
+        let is_owing = word & (HAS_WAKE_BYTE | CUT_SHORT | VOID) == HAS_WAKE_BYTE
             && ring.load(Word::Record(start)) >= tcp_sent;
         (is_last && is_owing).then_some(Span { position, len: (word & LENGTH) as usize })
     }

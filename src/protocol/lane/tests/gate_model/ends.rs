@@ -115,7 +115,7 @@ impl Writer {
             Commit::Done if ring.load(Word::Start) > 0 => Ok(Went::AfterRestart),
             Commit::Done => Ok(Went::Quietly),
             Commit::SendWakeByte if wake == Wake::Fails => {
-                self.sender.revoke(ring, span);
+                Sender::revoke(ring, span);
                 Err(Went::Revoked)
             }
             Commit::SendWakeByte => {

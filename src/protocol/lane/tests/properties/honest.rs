@@ -64,7 +64,7 @@ impl Run {
             [Waking::Always, Waking::ByByte, Waking::ByDoorbell][self.rng.usize(..20).min(2)];
         match self.sender.commit(ring, span, (self.tcp_sent, Stamp::at(self.sent)), waking) {
             Commit::Done | Commit::RingDoorbell => self.sent += len,
-            Commit::SendWakeByte if self.rng.u8(..5) == 0 => self.sender.revoke(ring, span),
+            Commit::SendWakeByte if self.rng.u8(..5) == 0 => Sender::revoke(ring, span),
             Commit::SendWakeByte => {
                 self.sent += len - 1;
                 self.send_on_tcp(1);

@@ -65,7 +65,7 @@ fn send(sender: &mut Sender, ring: &Ring, input: &mut Input<'_>, tcp_offset: u64
     if sender.commit(ring, span, (tcp_offset, Stamp::at(1 << 20)), waking) == Commit::SendWakeByte
         && input.byte() < 128
     {
-        sender.revoke(ring, span);
+        Sender::revoke(ring, span);
     }
 }
 

@@ -1,0 +1,296 @@
+//! A lane has one owner. A relative that uses the socket takes the lane away, and ends it.
+
+use std::os::fd::RawFd;
+
+use rsrust_lanes::{Facts, Lane};
+use rsrust_os::time::MILLISECOND;
+use rsrust_os::{Errno, Os, Result};
+use rsrust_status::Reason;
+
+use super::Stream;
+use crate::common::{EntryChange, StandIn, Standing};
+use crate::family::{Kind, Ownership, Shared, Word};
+
+/// A process's parts of [`Word::Waiters`].
+const WAITER: u64 = 1;
+const SLEEPER: u64 = 1 << 32;
+/// The store can hide a file for an instant, so it is asked this often.
+pub const FETCHES: usize = 4;
+
+impl<O: Os> Stream<O> {
+    /// Begins a step on a socket that relatives may hold too.
+    #[inline(always)]
+    pub fn enter(&mut self) {
+        if self.shared.as_mut().is_some_and(|shared| shared.enter()) {
+            self.catch_up();
+        }
+    }
+
+    #[inline(always)]
+    pub fn leave(&mut self) {
+        if self.shared.as_ref().is_some_and(|shared| shared.is_in_step()) {
+            self.publish();
+            if let Some(shared) = &mut self.shared {
+                shared.leave(self.common.stream.is_in_real_call());
+            }
+        }
+    }
+
+    /// Tells the relatives what this step has changed so far.
+    #[inline(always)]
+    pub fn publish(&mut self) {
+        let Some(shared) = &mut self.shared else { return };
+        let (facts, waiters) = (self.common.stream.facts(), &self.common.waiters);
+        let waiters = WAITER * u64::from(waiters.threads | waiters.members != 0)
+            + SLEEPER * u64::from(waiters.threads != 0);
+        if facts != shared.facts || waiters != shared.waiters.0 {
+            publish_changes(shared, facts, waiters);
+        }
+    }
+
+    /// Takes in what relatives have done. It leaves their lane alone.
+    #[cold]
+    #[inline(never)]
+    pub fn catch_up(&mut self) {
+        O::on_spare_stack(|| {
+            self.publish();
+            let Some(ownership) = self.shared.as_mut().map(|shared| shared.look()) else { return };
+            self.learn_facts();
+            self.follow_ownership(ownership);
+            self.report_path();
+        })
+    }
+
+    fn learn_facts(&mut self) {
+        let Some(shared) = &mut self.shared else { return };
+        let common = &mut self.common;
+        let [flags, error, overridden, probe] = shared.load_all(Word::Flags);
+        common.stream.learn_facts::<O>(Facts { flags, error, overridden, probe }, shared.facts);
+        shared.facts = common.stream.facts();
+        shared.waiters.1 = shared.load(Word::Waiters).wrapping_sub(shared.waiters.0);
+        common.standing = Standing::from_word(shared.load(Word::Standing));
+        common.last_change = EntryChange::from_words(shared.load_all(Word::Change));
+        common.spent_in = shared.load(Word::Spent);
+        if let (StandIn::No, Some((addresses, inode))) = (common.stand_in, shared.relay()) {
+            common.stand_in = StandIn::Relay { addresses, inode, is_swapped: false };
+        }
+        common.control_data = None;
+        common.stream.options_may_have_changed::<O>();
+    }
+
+    fn follow_ownership(&mut self, ownership: Ownership) {
+        let Some(shared) = &mut self.shared else { return };
+        let is_current =
+            |generation| ownership.generation() == generation && ownership.kind() != Kind::NoLane;
+        shared.rings.take_if(|(generation, _)| !is_current(*generation));
+        let is_relayed = shared.relayer != 0 || self.common.must_swap();
+        let is_held = shared.held.is_some_and(is_current) && !is_relayed;
+        if !is_held || ownership.kind() == Kind::Closed {
+            self.common.uncounted = [true; 2];
+        }
+        if is_held {
+            match ownership.kind() {
+                Kind::Closed => self.retire(Reason::Shared),
+                Kind::Private if ownership.is_wanted() => self.common.stream.ask_for_lane(),
+                _ => {}
+            }
+            self.follow_reads();
+        } else if shared.held.take().is_some() {
+            shared.reads = None;
+            self.leave_lane_to_relative();
+            if is_relayed {
+                // The step under way must not go on with the kernel's socket.
+                self.slot.wait_for_relative(&mut self.common.stream);
+            }
+        }
+    }
+
+    /// For a process that is about to use the socket: ends a relative's lane, or waits for it to.
+    #[inline(always)]
+    pub fn take_over(&mut self) {
+        let Some(shared) = &self.shared else { return };
+        let is_free = shared.seen().kind() == Kind::NoLane && shared.relayer == 0;
+        if shared.held.is_none() && (!is_free || self.slot.is_remote()) {
+            self.take_from_relative();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn take_from_relative(&mut self) {
+        O::on_spare_stack(|| {
+            for _ in 0..FETCHES {
+                self.catch_up();
+                if self.try_to_take_over() {
+                    return;
+                }
+                O::nap(MILLISECOND / 4);
+            }
+            self.reset(Reason::Shared, Errno::CONNRESET);
+        })
+    }
+
+    /// Returns false if the lane's bytes are out of reach, unless things have moved on meanwhile.
+    fn try_to_take_over(&mut self) -> bool {
+        let Some(shared) = &mut self.shared else { return true };
+        let (kind, owner) = (shared.seen().kind(), shared.load(Word::Owner) as i32);
+        if shared.relayer != 0 || kind == Kind::Private {
+            let keeper = if shared.relayer != 0 { shared.relayer } else { owner };
+            shared.change_ownership(Ownership::wanted);
+            if !self.slot.is_remote() {
+                self.slot.wait_for_relative(&mut self.common.stream);
+            }
+            return !O::has_ended(keeper);
+        }
+        if self.slot.is_remote() {
+            self.leave_lane_to_relative();
+        }
+        kind == Kind::NoLane || self.close_relatives_lane(owner)
+    }
+
+    fn close_relatives_lane(&mut self, owner: i32) -> bool {
+        let Some(shared) = &mut self.shared else { return true };
+        let Some(rings) = shared.find_rings() else { return false };
+        let (state, describe) = (&mut self.common.stream, || shared.load_all(Word::Description));
+        self.slot.take_over((rings, owner), describe, state, self.context.resources());
+        // The owner learns from this that our bytes on TCP have not gone round the hooks.
+        shared.held = Some(shared.change_ownership(Ownership::closed).generation());
+        self.note_new_lane();
+        self.join_reads();
+        self.retire(Reason::Shared);
+        true
+    }
+
+    /// Whether a relative may have moved bytes that our counts lack.
+    pub fn is_taken_over(&self) -> bool {
+        self.shared
+            .as_ref()
+            .is_some_and(|shared| matches!(shared.ownership().kind(), Kind::Closed | Kind::NoLane))
+    }
+
+    /// Whether a lane that came now would be ours alone. If so, [`Self::install`] fails should a
+    /// relative come in between.
+    pub fn may_own_lane(&mut self) -> bool {
+        self.enter();
+        if self.shared.as_ref().is_some_and(|shared| shared.has_news()) {
+            self.catch_up();
+        }
+        self.shared.as_ref().is_none_or(|shared| {
+            !shared.has_other_users() && shared.seen().kind() == Kind::NoLane && shared.is_holder()
+        })
+    }
+
+    /// Leaves the next lane's file for the relatives. Returns whether it is in the store.
+    pub fn deposit_lane(&self, file: Option<RawFd>) -> Result<bool> {
+        let Some((shared, file)) = self.shared.as_ref().zip(file) else { return Ok(false) };
+        match shared.deposit_lane(file) {
+            Err(errno) if shared.has_relatives() => Err(errno),
+            outcome => Ok(outcome.is_ok()),
+        }
+    }
+
+    /// Makes the lane in the slot known to the relatives, if the word still `allows` that.
+    pub fn publish_lane(&mut self, is_stored: bool, allows: impl Fn(Ownership) -> bool) -> bool {
+        self.describe_lane();
+        self.begin_reads();
+        self.publish();
+        let Some(shared) = &mut self.shared else { return true };
+        let kind = if self.slot.is_private() { Kind::Private } else { Kind::Open };
+        let generation = shared.next_generation();
+        shared.store(Word::Owner, self.context.process_id() as u64);
+        let old = shared.change_ownership(|now| {
+            if allows(now) { now.with_new_lane(kind, is_stored) } else { now }
+        });
+        if !allows(old) {
+            shared.reads = None;
+            if is_stored {
+                shared.withdraw(generation);
+            }
+            return false;
+        }
+        shared.held = Some(generation);
+        shared.rings = self.slot.rings().map(|rings| (generation, rings.clone()));
+        if old.is_wanted() {
+            shared.ring_doorbell();
+        }
+        true
+    }
+
+    /// Call before the peer can learn that we take its records, since a relative must then do so too.
+    pub fn describe_lane(&self) {
+        if let Some(shared) = &self.shared {
+            shared.store_all(Word::Description, &self.state().describe());
+        }
+    }
+
+    /// The last holder has closed the socket, though one whose exec fails may yet come back for it.
+    pub fn note_last_close(&mut self, leaving: bool) {
+        let has_backlog = self.has_backlog();
+        let Some(shared) = self.shared.as_mut().filter(|_| !leaving) else { return };
+        if has_backlog {
+            shared.store(Word::Error, libc::ECONNRESET as u64);
+            if shared.seen().is_stored() {
+                shared.withdraw(shared.seen().generation());
+            }
+        } else {
+            shared.end_lane();
+        }
+    }
+
+    /// Changes whether the socket may get a lane, for all relatives.
+    pub fn change_standing(&mut self, change: impl Fn(Standing) -> Standing) {
+        self.enter();
+        let old = match &self.shared {
+            Some(shared) => Standing::from_word(
+                shared.update(Word::Standing, |word| change(Standing::from_word(word)).to_word()),
+            ),
+            None => self.common.standing,
+        };
+        self.common.standing = change(old);
+    }
+
+    /// Whether a relative waits for the kernel's socket, where only a wake byte would reach it.
+    #[inline(always)]
+    pub fn has_waiting_relative(&self) -> bool {
+        self.shared.as_ref().is_some_and(|shared| shared.waiters.1 != 0)
+    }
+
+    pub fn has_sleeping_reader(&self) -> bool {
+        let in_relative = |shared: &Shared<O>| {
+            shared.load(Word::Waiters).wrapping_sub(shared.waiters.0) >= SLEEPER
+        };
+        self.common.waiters.threads > 0 || self.shared.as_deref().is_some_and(in_relative)
+    }
+
+    fn leave_lane_to_relative(&mut self) {
+        self.note_ending();
+        let lane = self.slot.leave_to_relative(&mut self.common.stream);
+        self.discard(lane.map(|mut lane| {
+            lane.abandon();
+            lane
+        }));
+        self.repeat_edges();
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn publish_changes<O: Os>(shared: &mut Shared<O>, facts: Facts, waiters: u64) {
+    let old = std::mem::replace(&mut shared.facts, facts);
+    if facts.flags != old.flags {
+        shared.update(Word::Flags, |flags| flags | facts.flags);
+    }
+    for (word, old, new) in [
+        (Word::Error, old.error, facts.error),
+        (Word::Overridden, old.overridden, facts.overridden),
+        (Word::Probe, old.probe, facts.probe),
+    ] {
+        if new != old {
+            shared.store(word, new);
+        }
+    }
+    let change = waiters.wrapping_sub(std::mem::replace(&mut shared.waiters.0, waiters));
+    if change != 0 {
+        shared.update(Word::Waiters, |all| all.wrapping_add(change));
+    }
+}
