@@ -1,9 +1,10 @@
 //! The life of a process: its descriptors, fork, exec, descriptor passing and exit.
 //!
-//! Each function is the bookkeeping around one of the program's calls, which the caller makes.
+//! Each function is the bookkeeping around one of the program's calls, and [`calls`] has their order.
 #![forbid(unsafe_code)]
 
 pub mod adoption;
+pub mod calls;
 pub mod connections;
 pub mod descriptors;
 pub mod exec;

@@ -8,6 +8,8 @@ use rsrust_status::{Reason, Role};
 
 use crate::sets::{Members, Membership, Set};
 
+/// Aligned, so that threads that use different sockets share no cache line.
+#[repr(align(64))]
 pub struct Connection<O: Os> {
     socket: Socket<O>,
     members: Members<O>,
@@ -79,7 +81,7 @@ impl<O: Os> Connection<O> {
         let named =
             self.descriptors().into_iter().find(|fd| self.socket.sharing().is_named_by(*fd));
         if let Some(fd) = named {
-            self.parents_number = Some(self.socket.fd());
+            self.parents_number.get_or_insert(self.socket.fd());
             self.socket.borrow_fd(fd);
         }
         named.is_some()

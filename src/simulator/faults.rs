@@ -6,7 +6,7 @@ use crate::hooks::Preset;
 use crate::kernel::{Life, Pid};
 use crate::machine::{Detail, Signal, kernel, tell, world};
 use crate::programs;
-use crate::scene::{Crowd, Fault, Job, Scene, scene};
+use crate::scene::{Crowd, Excuse, Fault, Job, Scene, scene};
 
 /// What ends a fault.
 #[derive(Clone, Copy, Debug)]
@@ -36,11 +36,6 @@ pub fn inflict(fault: Fault) -> Option<(Nanos, Repair)> {
     });
     let process = one_of(&running).filter(|id| !scene(|scene| scene.spared.contains(id)))?;
     let until = now.saturating_add(one_of(&[MILLISECOND, 40 * MILLISECOND, SECOND, NEVER])?);
-    if matches!(fault, Fault::Kill | Fault::Stop) && is_starting_relay(process) {
-        scene(|scene| {
-            scene.excuse = Some("a backlog was in the hands of a process that was struck")
-        });
-    }
     if matches!(fault, Fault::Stop | Fault::NoDescriptors) {
         scene(|it| it.was_relay_struck |= it.has_had_relay() && !it.sides.contains_key(&process));
     }
@@ -82,7 +77,7 @@ pub fn inflict(fault: Fault) -> Option<(Nanos, Repair)> {
             if scene(|scene| scene.connecting > 0 && scene.plan.has(Preset::StockRsocket)) => {}
         Fault::ShortMemory | Fault::NoDescriptors => {
             tell!(Detail::Calls, "process {process} has {fault:?}");
-            scene(|scene| scene.excuse = Some("a process ran short"));
+            scene(|scene| (scene.excuse(process, Excuse::Shortage), scene.short.insert(process)));
             kernel(|kernel| match fault {
                 Fault::ShortMemory => kernel.process(process).is_out_of_memory = true,
                 _ => kernel.process(process).is_out_of_descriptors = true,
@@ -111,7 +106,7 @@ pub fn repair(repair: Repair) {
             scene(|scene| hold(scene, process, now));
         }
         Repair::Outlast(process) if kernel(|kernel| kernel.life(process)) == Life::Stopped => {
-            scene(|scene| scene.excuse = Some("an RDMA lane's owner was stopped for long"));
+            scene(|scene| scene.excuse(process, Excuse::KeeperStopped));
         }
         Repair::Continue(_) | Repair::Outlast(_) => {}
         Repair::Replenish(process) => kernel(|kernel| {
@@ -185,14 +180,15 @@ fn kill(process: Pid) {
     });
     let victims = scene(|scene| {
         (scene.was_prompt, scene.was_struck) = (false, true);
-        let excuse = match side {
-            None => Some("a relay was killed"),
-            _ if !is_survivable => Some("one side was killed"),
-            _ => scene.plan.network.has_rdma.then_some("an RDMA lane dies with its process"),
-        };
-        scene.excuse = scene.excuse.or(excuse);
         let sides = scene.sides.iter().filter(|(_, its)| Some(**its) == side && !is_survivable);
         let victims: Vec<_> = sides.map(|(id, _)| *id).chain([process]).collect();
+        for victim in &victims {
+            if side.is_none() || scene.plan.network.has_rdma || is_starting_relay(*victim) {
+                scene.excuse(*victim, Excuse::KeeperKilled);
+            } else if !is_survivable {
+                scene.excuse(*victim, Excuse::PeerKilled);
+            }
+        }
         let is_cut_short = |job: &&Job| job.is_reading && victims.contains(&job.process);
         for job in Vec::from_iter(scene.jobs.values().filter(is_cut_short).copied()) {
             scene.incoming(&job).may_have_gaps = true;
@@ -205,7 +201,7 @@ fn kill(process: Pid) {
     for job in jobs {
         let successor = scene(|scene| {
             // It may have taken a reset with it.
-            scene.incoming(&job).was_reset |= scene.excuse.is_some();
+            scene.incoming(&job).was_reset |= scene.has_excuse(job.connection);
             let relative = relative_of(scene, &job).filter(|_| job.has_duties())?;
             let writer =
                 if job.is_writing { scene.outgoing(&job).new_writer() } else { job.writer };

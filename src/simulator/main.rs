@@ -82,8 +82,9 @@ fn run_batch(options: &Options) {
 fn again(options: &Options) -> io::Result<Command> {
     let mut command = Command::new(env::current_exe()?);
     command.args(options.plain.then_some("--plain")).stderr(Stdio::inherit());
-    // Memory is never given back, so small pages would cost a fault each.
-    command.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216");
+    // A ring of the default size is mostly untouched, so it should be fresh pages and not cleared ones.
+    command
+        .env("GLIBC_TUNABLES", "glibc.malloc.mmap_threshold=1000000:glibc.malloc.top_pad=16777216");
     Ok(command)
 }
 

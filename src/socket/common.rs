@@ -76,7 +76,11 @@ impl EntryChange {
     pub(crate) fn from_words([place, events, data]: [u64; 3]) -> Option<Self> {
         let is_whole = place != 0 && events >> 32 == checksum(place, events as u32, data);
         let entry = (place & Self::DELETED == 0).then_some((events as u32, data));
-        is_whole.then_some(Self { set: (place >> 32) as u32, fd: (place % Self::DELETED) as i32, entry })
+        is_whole.then_some(Self {
+            set: (place >> 32) as u32,
+            fd: (place % Self::DELETED) as i32,
+            entry,
+        })
     }
 }
 

@@ -1,21 +1,17 @@
 //! A socket on its way from one program to another, and how it becomes fit for a lane again.
 
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::AsRawFd;
 
-use libc::POLLIN;
 use log::info;
-use rsrust_lanes::Candidate;
-use rsrust_os::time::{MILLISECOND, NEVER, Nanos, SECOND};
-use rsrust_os::{Buffers, Errno, Os, Result};
+use rsrust_lanes::{Blocking, Candidate};
+use rsrust_os::time::NEVER;
+use rsrust_os::{Errno, Os};
 use rsrust_status::{Reason, Role};
 
 use crate::common::{StandIn, Standing};
 use crate::loan::Loan;
+use crate::relay::Call;
 use crate::stream::Stream;
-
-/// How long a relay has to pass on what we have sent, and to offer the real socket.
-const OFFER_WITHIN: Nanos = 30 * MILLISECOND;
-const LAST_BYTES_WITHIN: Nanos = 5 * SECOND;
 
 pub struct Lending<'a, O: Os> {
     pub(crate) stream: &'a mut Stream<O>,
@@ -39,6 +35,32 @@ impl<O: Os> Lending<'_, O> {
         self.stream.common.stream.recount::<O>();
         self.stream.open_report();
         self.stream.report.on_tcp(Reason::Exec);
+        if role == Role::Client {
+            self.learn_of_relay();
+        }
+    }
+
+    /// Every stand-in is a client's socket.
+    fn learn_of_relay(&mut self) {
+        let fd = self.stream.fd();
+        if let Some(addresses) = Call::<O>::dial(fd).ok().and_then(|call| call.addresses())
+            && let Ok(inode) = O::inode(fd)
+        {
+            self.stream.common.stand_in = StandIn::Relay { addresses, inode, is_swapped: true };
+        }
+    }
+
+    /// For a holder that is closing a stand-in, or `leaving`. It waits only where a send on the real
+    /// socket would have, or where it has no later chance.
+    pub(crate) fn flush_relay(&self, leaving: bool) {
+        let fd = self.stream.fd();
+        if self.stream.common.is_swapped()
+            && self.stream.state().tcp_sent() > 0
+            && (leaving || !Blocking::of::<O>(fd).nonblocking)
+            && let Ok(call) = Call::<O>::dial(fd)
+        {
+            call.flush();
+        }
     }
 
     /// Another program, whose id is `first` or later, inherits the socket. Without an id, it can
@@ -135,34 +157,23 @@ impl<O: Os> Lending<'_, O> {
     /// Asks a relay for the real socket. `is_alone` says that nobody else is using the stand-in.
     pub fn recall(&mut self, is_alone: bool, numbers: usize) -> Recall<O> {
         let (fd, common) = (self.stream.fd(), &self.stream.common);
-        let dial = |(local, peer)| {
-            let call = O::dial(peer, local)?;
-            O::vouch(call.as_raw_fd(), local, peer).map(|_| call)
-        };
-        let call = match O::addresses(fd).map(dial) {
-            Ok(Ok(call)) => call,
-            Ok(Err(failure)) if failure.reason == Reason::PlainPeer && !self.is_relayed() => {
-                return Recall::NoRelay;
-            }
-            _ => return Recall::NotNow,
+        let call = match Call::<O>::dial(fd) {
+            Ok(call) => call,
+            Err(Errno::NOENT) if !self.is_relayed() => return Recall::NoRelay,
+            Err(_) => return Recall::NotNow,
         };
         let is_idle =
             common.stream.is_idle() && common.waiters.threads == 0 && self.stream.shared.is_none();
-        let Some((real, role)) =
-            (is_alone && is_idle).then(|| ask::<O>(call.as_raw_fd(), fd)).flatten()
+        let Some((real, role)) = (is_alone && is_idle).then(|| call.ask_for_socket()).flatten()
         else {
             return Recall::NotNow;
         };
         // Only now is it certain that nobody has the real socket, and so may yet take the stand-in.
         let census = (&mut O::Census::default(), NEVER);
-        if !O::is_sole_holder(fd, numbers, &|_| false, census)
-            || O::put(call.as_raw_fd(), &[0]).is_err()
-        {
+        if !O::is_sole_holder(fd, numbers, &|_| false, census) || !call.accept_offer() {
             return Recall::NotNow;
         }
-        match read_to_end::<O>(fd)
-            .and_then(|bytes| O::imitate(fd, real.as_raw_fd()).map(|()| bytes))
-        {
+        match call.last_bytes().and_then(|bytes| O::imitate(fd, real.as_raw_fd()).map(|()| bytes)) {
             Ok(bytes) => Recall::Done(real, role, bytes),
             Err(_) => Recall::Lost,
         }
@@ -184,36 +195,6 @@ impl<O: Os> Lending<'_, O> {
                 None => self.stream.reset(Reason::Exec, Errno::CONNRESET),
             }
             self.stream.refresh();
-        }
-    }
-}
-
-/// Showing the stand-in proves that we hold it.
-fn ask<O: Os>(call: RawFd, stand_in: RawFd) -> Option<(O::Transient, Role)> {
-    O::send_descriptor(call, 0, stand_in).ok()?;
-    O::poll(&mut [libc::pollfd { fd: call, events: POLLIN, revents: 0 }], OFFER_WITHIN).ok()?;
-    let (_, real) = O::receive_descriptor(call, false).ok()?;
-    O::established_as(real.as_raw_fd()).map(|role| (real, role))
-}
-
-fn read_to_end<O: Os>(fd: RawFd) -> Result<Vec<u8>> {
-    const PIECE: usize = 64 << 10;
-    let (mut bytes, deadline) = (Vec::new(), O::after(LAST_BYTES_WITHIN));
-    loop {
-        let start = bytes.len();
-        bytes.try_reserve(PIECE).or(Err(Errno::NOMEM))?;
-        bytes.resize(start + PIECE, 0);
-        let taken = Buffers::over(&mut bytes[start..], |into| O::take(fd, into, PIECE));
-        bytes.truncate(start + taken.unwrap_or(0));
-        match taken {
-            Ok(0) => return Ok(bytes),
-            Err(Errno::AGAIN) if O::until(deadline) > 0 => {
-                let _ = O::poll(
-                    &mut [libc::pollfd { fd, events: POLLIN, revents: 0 }],
-                    O::until(deadline),
-                );
-            }
-            taken => _ = taken?,
         }
     }
 }

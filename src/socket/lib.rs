@@ -17,6 +17,7 @@ mod loan;
 mod options;
 mod promotion;
 mod reader;
+pub mod relay;
 mod report;
 mod schedule;
 mod sharing;

@@ -9,7 +9,7 @@ use rsrust_os::time::MILLISECOND;
 use rsrust_os::{Errno, Os, Result, Rings};
 use rsrust_status::Reason;
 
-use crate::common::{Common, EntryChange, StandIn, Standing, Waiters};
+use crate::common::{Common, EntryChange, Sending, StandIn, Standing, Waiters};
 use crate::family::{ForkGroup, NewGroup, Shared, Word};
 use crate::loan::Loan;
 use crate::stream::{FETCHES, Stream};
@@ -157,7 +157,8 @@ impl<O: Os> Sharing<'_, O> {
         let Common { stream: state, waiters, .. } = snapshot.common;
         let Waiters { evidence, has_asked, has_slept_unseen, .. } = waiters;
         let waiters = Waiters { evidence, has_asked, has_slept_unseen, ..Waiters::default() };
-        stream.common = Common { stream: state.for_child(), waiters, ..snapshot.common };
+        let (state, sending) = (state.for_child(), Sending::default());
+        stream.common = Common { stream: state, waiters, sending, ..snapshot.common };
         stream.common.stream.set_fd(fd);
         *self.inheritance = Inheritance::Unused;
         let Some((group, index)) = &snapshot.place else {
@@ -247,6 +248,12 @@ impl<O: Os> Sharing<'_, O> {
     #[inline(always)]
     pub fn is_shared(&self) -> bool {
         self.stream.shared.is_some()
+    }
+
+    /// See [`Shared::is_undisturbed_owner`].
+    #[inline(always)]
+    pub fn is_undisturbed_owner(&self) -> bool {
+        self.stream.shared.as_ref().is_some_and(|shared| shared.is_undisturbed_owner())
     }
 
     pub fn has_relatives(&self) -> bool {

@@ -332,6 +332,7 @@ impl<O: Os> Socket<O> {
         if !self.sharing().depart(leaving) {
             return;
         }
+        O::on_spare_stack(|| self.lending().flush_relay(leaving));
         if leaving && matches!(self.stream.common.stand_in, StandIn::Rsocket(_)) {
             // The bridge must see the end of the stream while it can still pass it on.
             let _ = O::shutdown(self.fd(), Shutdown::Write);

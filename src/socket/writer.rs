@@ -38,14 +38,26 @@ impl<O: Os> Writer<'_, O> {
     #[inline(always)]
     pub fn send(&mut self, from: &mut Buffers<'_>) -> Sent {
         let now = self.clock.now::<O>();
-        match self.stream.step(
+        if self.send_at(from, now) { Sent::All } else { self.send_by_steps(from, now) }
+    }
+
+    /// A short cut for bytes that need only the ring. Returns whether it has sent them all.
+    #[inline(always)]
+    pub fn send_at_once(&mut self, from: &mut Buffers<'_>) -> bool {
+        let now = self.clock.now::<O>();
+        self.send_at(from, now)
+    }
+
+    #[inline(always)]
+    fn send_at(&mut self, from: &mut Buffers<'_>, now: Nanos) -> bool {
+        let sent = self.stream.step(
             #[inline(always)]
             |lane, state| (lane.send_at_once(state, from, now), lane.path()),
-        ) {
-            Some((carried, path)) if from.left() == 0 => self.count(path, carried),
-            _ => return self.send_by_steps(from, now),
+        );
+        if let Some((carried, path)) = sent.filter(|(it, _)| it.by_lane + it.by_tcp > 0) {
+            self.count(path, carried);
         }
-        Sent::All
+        sent.is_some() && from.left() == 0
     }
 
     #[inline(always)]

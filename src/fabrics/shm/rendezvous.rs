@@ -75,6 +75,12 @@ pub fn vouch(call: impl AsFd, local: SocketAddr, peer: SocketAddr) -> Result<Cal
     }
 }
 
+/// Whether the other end of the call is root, or the user that made `socket`.
+pub fn is_from_maker(call: impl AsFd, socket: impl AsFd) -> bool {
+    let is_maker = |user| rustix::fs::fstat(socket).is_ok_and(|status| status.st_uid == user);
+    sys::peer_user(call).is_ok_and(|user| user == 0 || !is_unmapped(user) && is_maker(user))
+}
+
 fn is_trusted(user: u32) -> bool {
     user == 0 || user == rustix::process::geteuid().as_raw() && !is_unmapped(user)
 }

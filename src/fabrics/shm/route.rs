@@ -1,6 +1,7 @@
 //! What the kernel's routing tables say of the way to a peer.
 
 use std::net::{IpAddr, SocketAddr};
+use std::os::fd::AsFd;
 
 use rustix::buffer::spare_capacity;
 use rustix::io::Errno;
@@ -58,10 +59,7 @@ fn link_of(route: &[u8]) -> Result<Vec<u8>, Errno> {
 fn ask(kind: u16, request: &[u8], skip: usize) -> Result<Vec<u8>, Errno> {
     let socket =
         net::socket_with(AddressFamily::NETLINK, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
-    let length = ((NETLINK_HEADER + request.len()) as u32).to_ne_bytes();
-    let [kind, flags] = [kind, libc::NLM_F_REQUEST as u16].map(u16::to_ne_bytes);
-    let message = [&length[..], &kind, &flags, &[0; 8], request].concat();
-    net::send(&socket, &message, SendFlags::empty())?;
+    net::send(&socket, &message(kind, 0, request), SendFlags::empty())?;
     let mut reply = Vec::with_capacity(4096);
     net::recv(&socket, spare_capacity(&mut reply), RecvFlags::DONTWAIT)?;
     let (header, body) = reply.split_first_chunk::<NETLINK_HEADER>().ok_or(Errno::BADMSG)?;
@@ -70,6 +68,26 @@ fn ask(kind: u16, request: &[u8], skip: usize) -> Result<Vec<u8>, Errno> {
         return Err(Errno::from_raw_os_error(code.wrapping_neg().clamp(1, 4095)));
     }
     body.get(skip..).map(<[u8]>::to_vec).ok_or(Errno::BADMSG)
+}
+
+/// For a new network namespace, in which `netlink` was made: every address of this one's family
+/// comes to be its own. A failure shows when such an address is used.
+pub fn claim_all_addresses(netlink: impl AsFd, like: IpAddr) -> Result<(), Errno> {
+    const LOOPBACK: [u8; 4] = 1_u32.to_ne_bytes();
+    let up = (libc::IFF_UP as u32).to_ne_bytes();
+    let link = message(libc::RTM_NEWLINK, 0, [[0; 4], LOOPBACK, up, up].as_flattened());
+    let family = if like.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 } as u8;
+    let kind = [libc::RT_TABLE_LOCAL, libc::RTPROT_STATIC, libc::RT_SCOPE_HOST, libc::RTN_LOCAL];
+    let route =
+        [&[family, 0, 0, 0][..], &kind, &[0; 4], &encode(libc::RTA_OIF, &LOOPBACK)].concat();
+    let route = message(libc::RTM_NEWROUTE, libc::NLM_F_CREATE, &route);
+    net::send(netlink, &[link, route].concat(), SendFlags::empty()).map(drop)
+}
+
+fn message(kind: u16, flags: i32, request: &[u8]) -> Vec<u8> {
+    let length = ((NETLINK_HEADER + request.len()) as u32).to_ne_bytes();
+    let [kind, flags] = [kind, (libc::NLM_F_REQUEST | flags) as u16].map(u16::to_ne_bytes);
+    [&length[..], &kind, &flags, &[0; 8], request].concat()
 }
 
 fn address(kind: u16, ip: IpAddr) -> Vec<u8> {

@@ -274,6 +274,8 @@ impl<O: Os> End<O> {
                 }
             } else if nonce || O::now() < since + WAKE_BYTE_PATIENCE {
                 return true;
+            } else {
+                state.has_stray_byte = true;
             }
         }
         state.ring.former_owner = None;

@@ -48,6 +48,8 @@ pub struct StreamState {
     /// An error that we took from the kernel, or that a lane caused, and still owe the program.
     pub(crate) error: Option<Errno>,
 
+    /// A relative may put a wake byte on TCP at any time, so no count can be trusted again.
+    pub(crate) has_stray_byte: bool,
     pub(crate) has_lane: bool,
     /// A relative waits for the lane's owner to let go of it.
     pub(crate) is_lane_wanted: bool,

@@ -43,6 +43,10 @@ impl StreamState {
         }
     }
 
+    pub fn has_stray_byte(&self) -> bool {
+        self.has_stray_byte
+    }
+
     #[inline(always)]
     pub fn is_in_real_call(&self) -> bool {
         self.raw_readers | self.raw_writers != 0
@@ -58,6 +62,7 @@ impl StreamState {
             seen.receive_buffer,
             seen.key,
             !self.identity.can_probe(),
+            self.has_stray_byte,
         ];
         Facts {
             flags: flags.into_iter().rev().fold(0, |word, flag| word << 1 | u64::from(flag)),
@@ -69,12 +74,13 @@ impl StreamState {
 
     /// `earlier` is what [`Self::facts`] last had in common with the relatives.
     pub fn learn_facts<O: Os>(&mut self, facts: Facts, earlier: Facts) {
-        let [read_shut, write_shut, send_buffer, receive_buffer, key, cannot_probe] =
+        let [read_shut, write_shut, send_buffer, receive_buffer, key, cannot_probe, has_stray_byte] =
             std::array::from_fn(|bit| facts.flags >> bit & 1 != 0);
         self.shut(read_shut, write_shut);
         self.options_seen.send_buffer |= send_buffer;
         self.options_seen.receive_buffer |= receive_buffer;
         self.options_seen.key |= key;
+        self.has_stray_byte |= has_stray_byte;
         let is_errno = (1..4096).contains(&facts.error);
         self.error = is_errno.then(|| Errno::from_raw_os_error(facts.error as i32));
         self.overridden = Overridden::from_word(facts.overridden);

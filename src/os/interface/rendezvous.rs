@@ -41,6 +41,8 @@ pub trait Rendezvous: Descriptors + Sized {
     fn answer(listener: RawFd) -> Result<Option<Socket<Self>>, Failure>;
     /// Checks the caller against the owner of the socket that is connected from `peer` to `local`.
     fn vouch(call: RawFd, local: SocketAddr, peer: SocketAddr) -> Result<Caller, Failure>;
+    /// Whether the other end of the call is root, or the user that made `socket`.
+    fn is_from_maker(call: RawFd, socket: RawFd) -> bool;
 
     fn offer(call: RawFd, bytes: &[u8], offer: Offer<RawFd>) -> Result<(), Failure>;
     /// The length of the next message once it has come, and whether it has files. It stays queued.

@@ -95,6 +95,9 @@ pub trait Tcp: Descriptors {
         caller: RawFd,
         connect: impl FnOnce(SocketAddr) -> Result<()>,
     ) -> Result<Self::Transient>;
+    /// A connection that has just these addresses, in a network namespace of its own. The first end
+    /// is the one at `local`, and has called connect.
+    fn pair_at(local: SocketAddr, peer: SocketAddr) -> Result<[Self::Transient; 2]>;
     /// Gives `copy` the time-outs, flags and options by which a program would tell it from `model`.
     fn imitate(model: RawFd, copy: RawFd) -> Result<()>;
 

@@ -12,7 +12,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 
 use super::raw::{self, syscall};
 use super::window::Window;
-use super::{relay, signals};
+use super::{clone, signals};
 use crate::{Errno, Result};
 
 /// No descriptor, process, flag or address, so that each call fails without doing anything.
@@ -107,7 +107,7 @@ pub fn try_out(has_folder: bool) -> Verdict {
 }
 
 /// `prctl` can tell too, but the filter may kill for that.
-fn is_filtered() -> bool {
+pub(super) fn is_filtered() -> bool {
     let mut status = [0; 4096];
     let _window = Window::open();
     let file = rustix::fs::openat(CWD, c"/proc/thread-self/status", OFlags::CLOEXEC, Mode::empty());
@@ -138,7 +138,7 @@ fn make_in_child(trials: &[Trial]) -> Result<Verdict> {
                 }
                 passed.fetch_add(1, SeqCst);
             }
-            relay::exit(0);
+            clone::exit(0);
         }
         // SAFETY: no memory is passed.
         let wait = || unsafe { syscall(libc::SYS_wait4, [child, 0, libc::__WALL as usize]) };

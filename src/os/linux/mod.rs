@@ -6,6 +6,7 @@
 pub mod arch;
 pub mod blocking;
 mod clock;
+mod clone;
 mod descriptors;
 pub mod elf;
 mod exiting;
@@ -21,6 +22,7 @@ mod holders;
 pub mod io_uring;
 mod memory;
 mod mutex;
+mod namespace;
 pub mod nowait;
 pub mod proc;
 mod processes;

@@ -8,6 +8,8 @@ use rustix::thread::futex::{self, Flags, Timespec};
 /// An unlock is a plain store, so in theory it can miss a waiter that has only just come.
 const BACKSTOP: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
 const SPINS: u32 = 64;
+/// After this many of those, a waiter asks whether the holder can still come back.
+const ORPHAN_CHECK: u32 = 1000;
 
 /// All zeroes is unlocked.
 pub struct RawMutex {
@@ -52,8 +54,13 @@ impl RawMutex {
             }
         }
         self.waiters.fetch_add(1, SeqCst);
+        let mut time_outs = 0_u32;
         while !take() {
-            let _ = futex::wait(&self.locked, Flags::PRIVATE, 1, Some(&BACKSTOP));
+            let slept = futex::wait(&self.locked, Flags::PRIVATE, 1, Some(&BACKSTOP));
+            time_outs = time_outs.wrapping_add(slept.is_err().into());
+            if time_outs % ORPHAN_CHECK == ORPHAN_CHECK - 1 {
+                super::wiped::end_if_orphaned();
+            }
         }
         self.waiters.fetch_sub(1, Relaxed);
     }

@@ -71,6 +71,11 @@ impl Rendezvous for Linux {
         rendezvous::vouch(borrow(call), local, peer)
     }
 
+    fn is_from_maker(call: RawFd, socket: RawFd) -> bool {
+        let _window = Window::open();
+        rendezvous::is_from_maker(borrow(call), borrow(socket))
+    }
+
     fn offer(call: RawFd, bytes: &[u8], offer: Offer<RawFd>) -> Result<(), Failure> {
         let doorbells = offer.doorbells.map(|both| both.map(borrow));
         rendezvous::offer(borrow(call), bytes, Offer { memory: borrow(offer.memory), doorbells })

@@ -250,6 +250,10 @@ impl Tcp for Linux {
         }
     }
 
+    fn pair_at(local: SocketAddr, peer: SocketAddr) -> Result<[Transient; 2]> {
+        super::namespace::pair_at(local, peer)
+    }
+
     fn imitate(model: RawFd, copy: RawFd) -> Result<()> {
         for name in [libc::SO_RCVTIMEO, libc::SO_SNDTIMEO] {
             set(copy, SOL_SOCKET, name, get::<i64, 2>(model, SOL_SOCKET, name)?);

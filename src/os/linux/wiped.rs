@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32};
 
 use rustix::mm::{self, Advice};
+use rustix::process::Pid;
 
 use super::gate::Gate;
 use super::mutex::RawMutex;
@@ -70,6 +71,17 @@ pub fn owner() -> i32 {
         page().process.store(raw::process_id(), Relaxed);
     }
     page().process.load(Relaxed)
+}
+
+/// For a thread that has waited long for a lock. If it is a child of vfork whose parent was killed in
+/// the midst of a step, that lock is never let go and what it guards is spoilt. So it dies too.
+pub(super) fn end_if_orphaned() {
+    let (owner, own) = (page().process.load(Relaxed), rustix::process::getpid());
+    let is_gone = |id| rustix::process::test_kill_process(id) == Err(crate::Errno::SRCH);
+    // The parent is out of sight of a child in a new PID namespace.
+    if Pid::from_raw(owner).is_some_and(|owner| owner != own && !own.is_init() && is_gone(owner)) {
+        let _ = rustix::process::kill_process(own, rustix::process::Signal::KILL);
+    }
 }
 
 /// A number that none of this process's ancestors had.

@@ -3,9 +3,9 @@
 use std::ffi::{c_char, c_int, c_ulong, c_void};
 
 use libc::{gid_t, uid_t};
-use rsrust_process::privileges;
+use rsrust_process::calls;
 
-use super::{seccomp, with_process};
+use super::{Preloaded, seccomp};
 
 pub const UNCHANGED: uid_t = uid_t::MAX;
 
@@ -58,16 +58,9 @@ hooks! {
 }
 
 pub fn change<T>(real: impl FnOnce() -> T) -> T {
-    with_process(privileges::before_change);
-    let result = real();
-    with_process(rsrust_process::connections::serve_rsocket_again);
-    result
+    calls::change_credentials(Preloaded, false, real)
 }
 
-/// A change after which the process may have less privilege than its relatives, and no way back.
 pub fn change_for_good<T>(real: impl FnOnce() -> T) -> T {
-    change(|| {
-        with_process(privileges::before_loss);
-        real()
-    })
+    calls::change_credentials(Preloaded, true, real)
 }

@@ -135,12 +135,8 @@ pub fn duplicate(fd: c_int, target: Option<c_int>, real: impl Fn() -> c_int) -> 
     }
     call.end();
     let replaces_socket = target.is_some_and(table::is_tracked);
-    with_process(|process| descriptors::before_dup(process, fd, target, is_unseen));
-    let copy = if replaces_socket { real() } else { begin_taking(target).run(real) };
-    if copy >= 0 {
-        with_process(|process| descriptors::after_dup(process, fd, copy, is_unseen));
-    }
-    copy
+    let real = || if replaces_socket { real() } else { begin_taking(target).run(real) };
+    rsrust_process::calls::duplicate(super::Preloaded, (fd, target), is_unseen, real)
 }
 
 /// Begins a call that puts a file of the program's at `target`, once none of ours is there.

@@ -106,7 +106,30 @@ fn with_process<T>(work: impl FnOnce(&'static Process) -> T) -> Option<T> {
     with_guard(|| work(process))
 }
 
-/// The same, for work that needs little stack or takes a spare one itself.
+/// This library, for the sequences of [`rsrust_process::calls`].
+#[derive(Clone, Copy)]
+struct Preloaded;
+
+impl rsrust_process::calls::Library for Preloaded {
+    type Os = Linux;
+
+    #[inline]
+    fn with<T>(self, work: impl FnOnce(&Process) -> T) -> Option<T> {
+        out_of_line(|| with_process(|process| work(process)))
+    }
+
+    #[inline]
+    fn socket(self, fd: c_int) -> Option<SocketId> {
+        table::socket(fd)
+    }
+
+    #[inline]
+    fn mature_socket(self, fd: c_int) -> Option<SocketId> {
+        table::mature_socket(fd)
+    }
+}
+
+/// As [`with_process`], for work that needs little stack or takes a spare one itself.
 #[inline(always)]
 fn briefly<T>(work: impl FnOnce(&'static Process) -> T) -> Option<T> {
     let process = state::process()?;

@@ -1,15 +1,13 @@
 //! exec, spawn and exit. glibc's own calls pass no hook, so each entry point needs one.
 
 use std::ffi::{c_char, c_int, c_void};
-use std::mem::ManuallyDrop;
 
 use libc::{FILE, pid_t};
 use rsrust_os::linux::{raw, signals};
-use rsrust_process::exec::{
-    after_failed_exec, after_spawn, before_copy_for_spawn, before_exec, before_spawn,
-};
+use rsrust_process::calls;
+use rsrust_process::exec::before_copy_for_spawn;
 
-use super::{before_exit, to_libc, with_guard, with_process};
+use super::{Preloaded, before_exit, to_libc, with_process};
 
 type Strings = *const *const c_char;
 
@@ -156,17 +154,9 @@ pub mod irregular {
 }
 
 pub fn exec<T>(real: impl FnOnce() -> T) -> T {
-    with_process(before_exec);
-    let failure = signals::around_exec(real);
-    with_process(after_failed_exec);
-    failure
+    calls::exec(Preloaded, || signals::around_exec(real))
 }
 
 fn spawn<T>(real: impl FnOnce() -> T) -> T {
-    let lent = with_process(|process| (process, before_spawn(process)));
-    // A cancellation or a long jump leaves the sockets lent, which is safe.
-    let lent = ManuallyDrop::new(lent);
-    let result = signals::around_exec(real);
-    with_guard(|| ManuallyDrop::into_inner(lent).map(|(process, lent)| after_spawn(process, lent)));
-    result
+    calls::spawn(Preloaded, || signals::around_exec(real))
 }

@@ -1,12 +1,13 @@
 //! Delivers a lane's backlog to a reader that can see only the kernel's socket.
 //!
 //! Nothing can put bytes back into a TCP socket. So a small process takes over the real one, and
-//! every holder gets a loopback connection in its place, on which the backlog comes first. A holder
-//! that has the library [takes the real one back](recall) once it is alone.
+//! every holder gets a connection to that process in its place, on which the backlog comes first. A holder
+//! that has the library [takes the real one back](calls) once it is alone.
 
-mod recall;
+mod calls;
 mod run;
 
+use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
 
 use log::info;
@@ -23,9 +24,8 @@ pub(crate) fn start<O: Os>(conn: &mut Connection<O>, borrowed: bool) -> Result<(
     let real = conn.socket().fd();
     let addresses = O::addresses(real);
     let local = O::local_address(real)?;
-    let theirs = O::bound_near(local, false)?;
+    let [theirs, ours] = stand_in_for::<O>(local, addresses.ok().map(|(_, peer)| peer))?;
     let stand_in = theirs.as_raw_fd();
-    let ours = O::meet(local, stand_in, |at| O::connect(stand_in, at))?;
     O::reset_on_close(ours.as_raw_fd());
     if conn.socket().state().is_write_shut() {
         O::shutdown(stand_in, Shutdown::Write)?;
@@ -47,13 +47,24 @@ pub(crate) fn start<O: Os>(conn: &mut Connection<O>, borrowed: bool) -> Result<(
     O::start_relay(RelayJob { sockets: [real, ours.as_raw_fd()], orders: &orders }, run::<O>)?;
     // So that the stand-in shows it if the relay has ended already.
     drop(ours);
-    if !conn.socket().state().is_write_shut() {
-        recall::await_listener::<O>(stand_in);
-    }
+    calls::await_listener::<O>(stand_in);
     info!("fd {real}: relaying {} unread bytes", backlog.len());
 
     conn.socket().sharing().note_relayed(addresses.unwrap_or((local, local)), stand_in)?;
     conn.swap(stand_in, borrowed)
+}
+
+/// A stand-in and the relay's end of it. A program without the library sees their addresses, and may
+/// judge its peer by them, so they are as near to the true ones as we can get.
+fn stand_in_for<O: Os>(local: SocketAddr, peer: Option<SocketAddr>) -> Result<[O::Transient; 2]> {
+    let is_loopback = |address: &SocketAddr| address.ip().to_canonical().is_loopback();
+    if let Some(Ok(pair)) = peer.filter(|it| !is_loopback(it)).map(|peer| O::pair_at(local, peer)) {
+        return Ok(pair);
+    }
+    let theirs = O::bound_near(local, false)?;
+    let (stand_in, host) = (theirs.as_raw_fd(), peer.filter(is_loopback).unwrap_or(local));
+    let ours = O::meet(host, stand_in, |at| O::connect(stand_in, at))?;
+    Ok([theirs, ours])
 }
 
 /// What was readable a moment ago must be readable when we return, so the socket gets what it takes

@@ -1,15 +1,16 @@
 //! The relay process.
 
 use std::ops::Range;
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, RawFd};
 
 use libc::{IPPROTO_TCP, POLLIN, POLLOUT, SOL_SOCKET, pollfd};
 use rsrust_lanes::AwaitedResume;
 use rsrust_os::time::{MILLISECOND, NEVER};
 use rsrust_os::{Buffers, Errno, Os, RelayJob, Result};
+use rsrust_socket::relay::Request;
 use rustix::net::Shutdown;
 
-use super::recall::Recalls;
+use super::calls::Calls;
 
 const BUFFER: usize = 16 << 10;
 
@@ -41,25 +42,36 @@ fn relay<O: Os>([real, inner]: [RawFd; 2], orders: &[u8]) -> Result<Ending> {
     O::set_option(inner, SOL_SOCKET, libc::SO_KEEPALIVE, [1]);
     let resume = Some(AwaitedResume::decode(resume)).filter(|resume| !resume.is_done());
     let mut flows = [Flow::new(real, inner, backlog, resume), Flow::new(inner, real, &[], None)];
-    let mut recalls = Recalls::<O>::open(inner);
+    let mut calls = Calls::<O>::open([real, inner]);
+    // A holder has left with all its bytes passed on, so our death would cut nothing short.
+    let mut is_flushed = false;
     while flows.iter().any(|flow| !flow.ended) {
-        let calls =
-            recalls.as_ref().map_or(pollfd { fd: -1, events: 0, revents: 0 }, Recalls::awaits);
-        let mut entries = [flows[0].awaits(), flows[1].awaits(), calls];
+        let call = calls.as_ref().map_or(pollfd { fd: -1, events: 0, revents: 0 }, Calls::awaits);
+        let mut entries = [flows[0].awaits(), flows[1].awaits(), call];
         let _ = O::poll(&mut entries, NEVER);
         for (flow, _) in flows.iter_mut().zip(entries).filter(|(_, entry)| entry.revents != 0) {
             flow.try_step::<O>()?;
         }
-        let Some(recalls) = &mut recalls else { continue };
-        if entries[2].revents != 0 {
-            recalls.answer();
-        }
         let [inward, outward] = &mut flows;
-        let is_steady = !inward.ended && !outward.ended && inward.resume.is_none();
-        if !is_steady {
-            recalls.refuse();
-        } else if !outward.has_bytes() && recalls.offer([real, inner]) {
-            return inward.flush::<O>().map(|()| Ending::Recalled);
+        if outward.has_bytes() && std::mem::take(&mut is_flushed) {
+            O::reset_on_close(real);
+        }
+        let Some(calls) = &mut calls else { continue };
+        if entries[2].revents != 0 {
+            calls.answer();
+        }
+        if inward.ended || outward.ended || inward.resume.is_some() {
+            calls.refuse_recall();
+        }
+        match (!outward.has_bytes()).then(|| calls.take_due()).flatten() {
+            Some((Request::Flush, _call)) => {
+                close_gracefully::<O>(real);
+                is_flushed = true;
+            }
+            Some((Request::Recall, call)) if calls.give_back(call.as_raw_fd()) => {
+                return inward.flush::<O>().map(|()| Ending::Recalled);
+            }
+            _ => {}
         }
     }
     Ok(Ending::Finished)

@@ -12,7 +12,7 @@ use super::call::{Awaited, Call, Direction, TCP_PIECE, UNKNOWN};
 use super::{pacing, young};
 use crate::caller::Caller;
 use crate::connection::Connection;
-use crate::registry::Locked;
+use crate::registry::{Guard, Locked};
 use crate::spin::Turn;
 
 type Real<'a> = Option<&'a dyn Fn() -> Result<usize>>;
@@ -27,7 +27,7 @@ pub fn recv<O: Os>(
     flags: c_int,
     real: Option<&impl Fn() -> Result<usize>>,
 ) -> Result<usize> {
-    let conn = match caller.registry.find(id).ok_or(UNKNOWN)? {
+    let mut conn = match caller.registry.find_before_step(id).ok_or(UNKNOWN)? {
         Locked::Mature(conn) => conn,
         Locked::Young(mut young) => {
             let is_whole = flags & MSG_WAITALL == 0 || into.left() <= TCP_PIECE;
@@ -39,7 +39,12 @@ pub fn recv<O: Os>(
             young.mature().ok_or(UNKNOWN)?
         }
     };
-    let mut conn = caller.registry.claim_locked(conn).ok_or(Errno::BADF)?;
+    if conn.socket().sharing().is_behind() {
+        match beside_relatives(caller, conn, into, flags)? {
+            Some(claimed) => conn = claimed,
+            None => return Ok(into.done()),
+        }
+    }
     if at_once(&mut conn, into, flags) {
         return Ok(into.done());
     }
@@ -49,6 +54,26 @@ pub fn recv<O: Os>(
         flags,
         real.map(|it| it as _),
     )
+}
+
+/// Claims the connection, unless the call can be done without that.
+#[inline(never)]
+fn beside_relatives<'a, O: Os>(
+    caller: Caller<'a, O>,
+    mut conn: Guard<'a, O>,
+    into: &mut Buffers<'_>,
+    flags: c_int,
+) -> Result<Option<Guard<'a, O>>> {
+    if conn.socket().sharing().is_undisturbed_owner() && at_once(&mut conn, into, flags) {
+        return Ok(None);
+    }
+    let place = conn.socket().reader().place();
+    let mut conn = caller.registry.claim_locked(conn.begin()).ok_or(Errno::BADF)?;
+    if into.done() > 0 && flags & MSG_WAITALL == 0 && conn.socket().reader().place() != place {
+        conn.socket().reader().end_early();
+        return Ok(None);
+    }
+    Ok(Some(conn))
 }
 
 /// Returns whether the call is done.

@@ -25,7 +25,7 @@ pub fn send<O: Os>(
     flags: c_int,
     real: Option<&impl Fn() -> Result<usize>>,
 ) -> Result<usize> {
-    let conn = match caller.registry.find(id).ok_or(UNKNOWN)? {
+    let mut conn = match caller.registry.find_before_step(id).ok_or(UNKNOWN)? {
         Locked::Mature(conn) => conn,
         Locked::Young(mut young) => {
             let (len, sent) = (from.left(), rsrust_socket::Direction::Sent);
@@ -37,7 +37,12 @@ pub fn send<O: Os>(
             young.mature().ok_or(UNKNOWN)?
         }
     };
-    let mut conn = caller.registry.claim_locked(conn).ok_or(Errno::BADF)?;
+    if conn.socket().sharing().is_behind() {
+        if conn.socket().sharing().is_undisturbed_owner() && at_once(&mut conn, from) {
+            return Ok(from.done());
+        }
+        conn = caller.registry.claim_locked(conn.begin()).ok_or(Errno::BADF)?;
+    }
     let first = first_step(&mut conn, from);
     if first == Some(Sent::All) {
         return Ok(from.done());
@@ -67,6 +72,15 @@ pub(super) fn send_in<O: Os>(
 pub(super) fn tcp_piece<O: Os>(call: &mut Call<'_, O>, len: usize) -> usize {
     let may_split = len > TCP_PIECE && call.socket().is_ok_and(|it| it.promoter().may_get_lane());
     if may_split && call.timeout() == Ok(Some(NEVER)) { TCP_PIECE } else { len }
+}
+
+/// Returns whether the call is done.
+#[inline(never)]
+fn at_once<O: Os>(conn: &mut Connection<O>, from: &mut Buffers<'_>) -> bool {
+    let (socket, members) = conn.parts();
+    socket.reader().end_streak();
+    members.vouch_for_peer(socket);
+    from.left() > 0 && socket.writer().send_at_once(from)
 }
 
 #[inline(always)]

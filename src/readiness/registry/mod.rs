@@ -26,12 +26,17 @@ use crate::young::YoungConnection;
 /// waits only as it would for data or for room.
 const RELATIVE_PATIENCE: Nanos = 500 * MILLISECOND;
 
+/// Threads that use different sockets must not share a cache line.
+#[derive(Default)]
+#[repr(align(64))]
+struct OwnLines<T>(T);
+
 pub struct Registry<O: Os> {
     this: Weak<Self>,
     context: Arc<Context<O>>,
     table: Table<O>,
     /// They are reused but never freed, so finding one needs no lock.
-    slots: Chunks<Mutex<O, Slot<O>>, 2048, 512>,
+    slots: Chunks<OwnLines<Mutex<O, Slot<O>>>, 2048, 512>,
     /// Slots that have ever been used.
     used: AtomicU32,
     /// Indices to use again, and the last serial number.
@@ -101,7 +106,7 @@ impl<O: Os> Registry<O> {
         free.1 = free.1.checked_add(1).unwrap_or(1);
         let id = SocketId { index, serial: free.1 };
         drop(free);
-        let slot = self.slots.get(index as usize)?.lock();
+        let slot = self.slots.get(index as usize)?.0.lock();
         Some((slot, YoungConnection::new(Young::new(&self.context, id, fd))))
     }
 
@@ -120,7 +125,16 @@ impl<O: Os> Registry<O> {
     /// Locks the connection as it is.
     #[inline(always)]
     pub fn find(&self, id: SocketId) -> Option<Locked<'_, O>> {
-        Locked::new(self, self.slots.get(id.index as usize)?.lock(), id)
+        Some(match self.find_before_step(id)? {
+            Locked::Mature(conn) => Locked::Mature(conn.begin()),
+            young => young,
+        })
+    }
+
+    /// As [`Self::find`], for a caller that may get by without a step among the relatives.
+    #[inline(always)]
+    pub(crate) fn find_before_step(&self, id: SocketId) -> Option<Locked<'_, O>> {
+        Locked::new(self, self.slots.get(id.index as usize)?.0.lock(), id)
     }
 
     /// Makes it mature too. That is enough for bookkeeping; to move data or to wait, use
@@ -137,8 +151,8 @@ impl<O: Os> Registry<O> {
 
     /// As [`Self::lock_if_mature`], but the outer `None` means that another thread has the lock.
     pub(crate) fn try_lock(&self, id: SocketId) -> Option<Option<Guard<'_, O>>> {
-        let slot = self.slots.get(id.index as usize)?.try_lock()?;
-        Some(Locked::new(self, slot, id).and_then(Locked::if_mature))
+        let slot = self.slots.get(id.index as usize)?.0.try_lock()?;
+        Some(Locked::new(self, slot, id).and_then(Locked::if_mature).map(Guard::begin))
     }
 
     /// For a forked child: looks at its parent's connection, unless another thread was using it.
@@ -148,7 +162,7 @@ impl<O: Os> Registry<O> {
         id: SocketId,
         look: impl FnOnce(&mut Connection<O>) -> T,
     ) -> Option<Option<T>> {
-        let mut slot = self.slots.get(id.index as usize)?.try_lock()?;
+        let mut slot = self.slots.get(id.index as usize)?.0.try_lock()?;
         (slot.id()? == id).then(|| slot.mature.as_deref_mut().map(look))
     }
 
@@ -246,7 +260,7 @@ impl<O: Os> Registry<O> {
 
     /// `None` unless a mature connection has this index.
     pub(crate) fn lock_index(&self, index: u32) -> Option<Guard<'_, O>> {
-        Guard::new(self, self.slots.get(index as usize)?.lock())
+        Guard::new(self, self.slots.get(index as usize)?.0.lock())
     }
 
     /// Locks each mature connection in turn. The caller must hold no connection's lock.
@@ -256,7 +270,7 @@ impl<O: Os> Registry<O> {
 
     /// Every open connection. The caller must hold no connection's lock between items.
     pub fn ids(&self) -> impl Iterator<Item = SocketId> {
-        let id = |index| self.slots.get(index as usize)?.lock().id();
+        let id = |index| self.slots.get(index as usize)?.0.lock().id();
         (0..self.used.load(SeqCst)).filter_map(id)
     }
 

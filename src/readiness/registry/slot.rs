@@ -37,7 +37,7 @@ pub enum Locked<'a, O: Os> {
 }
 
 impl<'a, O: Os> Locked<'a, O> {
-    /// `None` unless the slot holds that connection.
+    /// `None` unless the slot holds that connection. Its step has yet to [begin](Guard::begin).
     #[inline(always)]
     pub(super) fn new(
         registry: &'a Registry<O>,
@@ -45,7 +45,7 @@ impl<'a, O: Os> Locked<'a, O> {
         id: SocketId,
     ) -> Option<Self> {
         if let Some(conn) = &mut slot.mature {
-            (conn.socket().id() == id).then(|| Guard::new(registry, slot))?.map(Self::Mature)
+            (conn.socket().id() == id).then_some(Self::Mature(Guard { registry, slot }))
         } else {
             let matches = slot.young.as_mut()?.socket().id() == id;
             matches.then_some(Self::Young(YoungGuard { registry, slot }))
@@ -150,9 +150,17 @@ pub struct Guard<'a, O: Os> {
 impl<'a, O: Os> Guard<'a, O> {
     /// `None` unless the slot holds a mature connection.
     #[inline(always)]
-    pub(super) fn new(registry: &'a Registry<O>, mut slot: Held<'a, O>) -> Option<Self> {
-        slot.mature.as_mut()?.begin_step(registry.context());
-        Some(Self { registry, slot })
+    pub(super) fn new(registry: &'a Registry<O>, slot: Held<'a, O>) -> Option<Self> {
+        slot.mature.is_some().then(|| Self { registry, slot }.begin())
+    }
+
+    /// Begins its step among the relatives, unless that has begun.
+    #[inline(always)]
+    #[must_use]
+    pub fn begin(mut self) -> Self {
+        let context = self.registry.context();
+        self.begin_step(context);
+        self
     }
 
     #[inline(never)]

@@ -253,7 +253,9 @@ impl<O: Os> Members<O> {
         // An entry that is missing has been deleted by a relative, or moved already, unless one
         // was cut short as it moved it.
         let in_doubt = socket.sharing().has_busy_relative();
-        let was_there = |member: &Member<O>| member.control(EPOLL_CTL_DEL, 0).is_ok() || in_doubt;
+        let was_there = |member: &Member<O>| {
+            member.control(EPOLL_CTL_DEL, 0).is_ok() || in_doubt && !member.set.is_dormant()
+        };
         let mut moving: Vec<_> = self.0.iter().map(was_there).collect();
         let outcome = swap();
         self.each(socket, None, |it| {

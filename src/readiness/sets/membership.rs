@@ -271,16 +271,18 @@ impl<O: Os> Membership<'_, O> {
 
     /// Adds the entry again, after the descriptors came to name another socket.
     pub(super) fn rejoin(&mut self) {
-        self.restate(EPOLL_CTL_ADD);
+        if self.restate(EPOLL_CTL_ADD).is_err() {
+            self.repeat_change();
+        }
     }
 
     /// Makes the kernel's entry, if there is one, ask for what we know the program to want.
     pub(super) fn repeat_change(&mut self) {
-        self.restate(EPOLL_CTL_MOD);
+        let _ = self.restate(EPOLL_CTL_MOD);
     }
 
-    fn restate(&mut self, operation: c_int) {
+    fn restate(&mut self, operation: c_int) -> rsrust_os::Result<()> {
         let events = if self.is_armed() { self.member.events } else { EPOLLONESHOT as u32 };
-        let _ = self.member.control(operation, events);
+        self.member.control(operation, events)
     }
 }

@@ -6,7 +6,7 @@ use std::os::fd::RawFd;
 
 use rsrust_os::time::{NEVER, Nanos};
 use rsrust_os::{Result, Tcp};
-use rsrust_process::{connections, descriptors, options};
+use rsrust_process::{calls, connections, descriptors};
 use rsrust_socket::{Socket, SocketId};
 use rsrust_status::Role;
 use rustix::net::Shutdown;
@@ -94,23 +94,17 @@ impl Libc {
 
     /// Its first int.
     pub fn option(self, fd: RawFd, level: c_int, name: c_int) -> c_int {
-        let own = || self.with_socket(fd, |socket| socket.options().get(level, name));
-        let (before, real) = (own(), Sim::int_option(fd, level, name));
-        before.or_else(own).flatten().map_or(real, |([value, _], _)| value)
+        let (real, own) =
+            calls::get_option(self, fd, (level, name), || Sim::int_option(fd, level, name));
+        own.map_or(real, |([value, _], _)| value)
     }
 
     pub fn set_option<const N: usize>(self, fd: RawFd, level: c_int, name: c_int, to: [c_int; N]) {
-        let real = || (Sim::set_option(fd, level, name, to), Ok(0)).1;
-        let is_mature =
-            || self.note(|process| process.table().mature_socket(fd)).flatten().is_some();
-        if !is_mature() {
-            real().expect("set an option");
-        }
-        if is_mature() {
-            self.with_id(fd, |process, id| {
-                options::set(process, id, (level, name), Some(to[0]), real)
-            });
-        }
+        let real = || {
+            Sim::set_option(fd, level, name, to);
+            Ok(0)
+        };
+        calls::set_option(self, fd, (level, name), || Some(to[0]), real).expect("set an option");
     }
 
     /// SIOCOUTQ, and what a recvmsg would be told beside its bytes.
@@ -124,16 +118,15 @@ impl Libc {
     }
 
     pub fn set_blocking(self, fd: RawFd, is_nonblocking: bool, timeout: Nanos) {
-        let changed = syscall(format_args!("fcntl({fd}) and setsockopt"), |kernel, process| {
-            let file = kernel.file(process, fd)?;
-            *kernel.is_nonblocking(file) = is_nonblocking;
-            let options = &mut kernel.socket(file)?.options;
-            (options.receive_timeout, options.send_timeout) = (timeout, timeout);
-            Result::Ok(())
-        });
-        changed.expect("set options");
-        self.note(|process| {
-            Some(options::flags_were_set(process, process.table().mature_socket(fd)?, false))
-        });
+        let change = || {
+            syscall(format_args!("fcntl({fd}) and setsockopt"), |kernel, process| {
+                let file = kernel.file(process, fd)?;
+                *kernel.is_nonblocking(file) = is_nonblocking;
+                let options = &mut kernel.socket(file)?.options;
+                (options.receive_timeout, options.send_timeout) = (timeout, timeout);
+                Result::Ok(())
+            })
+        };
+        calls::set_flags(self, fd, false, change).expect("set options");
     }
 }

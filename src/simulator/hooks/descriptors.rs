@@ -2,7 +2,7 @@
 
 use std::os::fd::RawFd;
 
-use rsrust_process::{descriptors, hand_over};
+use rsrust_process::{calls, descriptors, hand_over};
 use rsrust_status::Reason;
 
 use super::Libc;
@@ -25,14 +25,13 @@ impl Libc {
     }
 
     pub fn dup(self, fd: RawFd) -> RawFd {
-        self.note(|process| descriptors::before_dup(process, fd, None, is_unseen));
-        let copy = syscall(format_args!("dup({fd})"), |kernel, process| {
-            let file = kernel.file(process, fd)?;
-            kernel.open(process, FIRST_FREE, file.for_the_program())
-        });
-        let copy = copy.expect("dup");
-        self.note(|process| descriptors::after_dup(process, fd, copy, is_unseen));
-        copy
+        calls::duplicate(self, (fd, None), is_unseen, || {
+            let copy = syscall(format_args!("dup({fd})"), |kernel, process| {
+                let file = kernel.file(process, fd)?;
+                kernel.open(process, FIRST_FREE, file.for_the_program())
+            });
+            copy.expect("dup")
+        })
     }
 
     /// By close_range if the number is odd.

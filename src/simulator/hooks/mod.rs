@@ -10,10 +10,12 @@ mod transfer;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::os::fd::RawFd;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use rsrust_readiness::{Caller, Habits, service};
+use rsrust_socket::SocketId;
 
 pub use self::settings::Preset;
 use crate::kernel::Pid;
@@ -35,6 +37,22 @@ pub fn forget_processes() {
 
 #[derive(Clone, Copy)]
 pub struct Libc(Option<&'static Process>);
+
+impl rsrust_process::calls::Library for Libc {
+    type Os = Sim;
+
+    fn with<T>(self, work: impl FnOnce(&Process) -> T) -> Option<T> {
+        self.note(work)
+    }
+
+    fn socket(self, fd: RawFd) -> Option<SocketId> {
+        self.note(|process| process.table().socket_after_close(fd))?
+    }
+
+    fn mature_socket(self, fd: RawFd) -> Option<SocketId> {
+        self.0?.table().mature_socket(fd)
+    }
+}
 
 impl Libc {
     pub const PLAIN: Self = Self(None);

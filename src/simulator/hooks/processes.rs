@@ -3,8 +3,8 @@
 use std::os::fd::RawFd;
 use std::rc::Rc;
 
-use rsrust_os::time::NEVER;
-use rsrust_process::{adoption, connections, exec, exit, fork, hand_over, privileges};
+use rsrust_os::time::{NEVER, Nanos};
+use rsrust_process::{adoption, calls, exec, exit, fork, hand_over};
 use rsrust_readiness::Guard;
 use rsrust_status::Reason;
 
@@ -44,29 +44,33 @@ impl Libc {
         }
     }
 
-    /// By vfork, or else by posix_spawn. `announce` gets the child's id.
-    pub fn run_true(self, by_vfork: bool, announce: impl FnOnce(Pid)) {
-        let spawn = self.note(|process| match by_vfork {
-            true => (fork::before_vfork(process), None).1,
-            false => Some(exec::before_spawn(process)),
-        });
-        let (parent, child) = (machine::current_process(), real_fork());
-        announce(child);
-        kernel(|kernel| kernel.process(child).memory = parent);
-        (if by_vfork { self } else { Self::PLAIN }).give_to(child);
-        machine::spawn(child, "true", || {
-            Self::current().exec(false);
-            Self::current().exit();
-        });
-        machine::wait_for(NEVER, || {
-            kernel(|kernel| {
-                (kernel.process(child).image > 0 || kernel.life(child) == Life::Ended).then_some(())
-            })
-        });
-        self.note(|process| match spawn.flatten() {
-            Some(spawn) => exec::after_spawn(process, spawn),
-            None => fork::after_vfork(process),
-        });
+    /// By vfork, or else by posix_spawn. `announce` gets the child's id. The child takes `delay` to
+    /// get to its exec.
+    pub fn run_true(self, by_vfork: bool, delay: Nanos, announce: impl FnOnce(Pid)) {
+        let real = || {
+            let (parent, child) = (machine::current_process(), real_fork());
+            announce(child);
+            kernel(|kernel| kernel.process(child).memory = parent);
+            (if by_vfork { self } else { Self::PLAIN }).give_to(child);
+            machine::spawn(child, "true", move || {
+                machine::sleep_until(kernel(|kernel| kernel.now()) + delay);
+                Self::current().exec(false);
+                Self::current().exit();
+            });
+            machine::wait_for(NEVER, || {
+                kernel(|kernel| {
+                    (kernel.process(child).image > 0 || kernel.life(child) == Life::Ended)
+                        .then_some(())
+                })
+            });
+        };
+        if by_vfork {
+            self.note(fork::before_vfork);
+            real();
+            self.note(fork::after_vfork);
+        } else {
+            calls::spawn(self, real);
+        }
     }
 
     /// The calling thread goes on as the new program.
@@ -122,8 +126,7 @@ impl Libc {
     }
 
     pub fn fail_to_exec(self) {
-        self.note(exec::before_exec);
-        self.note(exec::after_failed_exec);
+        calls::exec(self, machine::step);
     }
 
     /// The library stands down for good.
@@ -132,9 +135,7 @@ impl Libc {
         Self::load(None);
     }
 
-    pub fn change_credentials(self) {
-        self.note(privileges::before_change);
-        self.note(privileges::before_loss);
-        self.note(connections::serve_rsocket_again);
+    pub fn change_credentials(self, for_good: bool) {
+        calls::change_credentials(self, for_good, machine::step);
     }
 }

@@ -38,7 +38,7 @@ impl Libc {
     pub fn send(self, fd: RawFd, bytes: &[u8], flags: c_int) -> Result<usize> {
         let real = || real_send(fd, bytes, flags);
         let serve = |caller: Caller<'_, Sim>| {
-            let id = caller.registry.table().socket(fd)?;
+            let id = caller.registry.table().socket_after_close(fd)?;
             Some(Buffers::over(&mut bytes.to_vec(), |from| {
                 blocking::send(caller, id, from, flags, Some(&real))
             }))
@@ -52,7 +52,7 @@ impl Libc {
         let real =
             || real_recv(fd, room, flags).map(|bytes| (bytes.len(), from_kernel.replace(bytes)).0);
         let serve = |caller: Caller<'_, Sim>| {
-            let id = caller.registry.table().socket(fd)?;
+            let id = caller.registry.table().socket_after_close(fd)?;
             Some(Buffers::over(buffer, |into| blocking::recv(caller, id, into, flags, Some(&real))))
         };
         let received = self.transfer(fd, serve, real);
@@ -80,7 +80,7 @@ impl Libc {
             Ok(sent)
         };
         let serve = |caller: Caller<'_, Sim>| {
-            let id = caller.registry.table().socket(fd)?;
+            let id = caller.registry.table().socket_after_close(fd)?;
             Some(blocking::sendfile(caller, id, file, Some(&offset), bytes.len(), &real))
         };
         let sent = self.transfer(fd, serve, || real(fd, file, Some(&offset), bytes.len()));
@@ -99,7 +99,7 @@ impl Libc {
             Sim::read_pipe(pipe, &mut vec![0; sent])
         };
         let serve = |caller: Caller<'_, Sim>| {
-            let id = caller.registry.table().socket(fd)?;
+            let id = caller.registry.table().socket_after_close(fd)?;
             let may_move = splice::may_move::<Sim>(pipe, true, asked.len);
             may_move.then(|| splice::from_pipe(caller, id, asked, &real))
         };
@@ -116,7 +116,7 @@ impl Libc {
         let asked = Splice { socket: fd, pipe, len: buffer.len(), hurry: false };
         let real = |Splice { socket, pipe, len, .. }| append(pipe, &real_recv(socket, len, 0)?);
         let serve = |caller: Caller<'_, Sim>| {
-            let id = caller.registry.table().socket(fd)?;
+            let id = caller.registry.table().socket_after_close(fd)?;
             Some(splice::to_pipe(caller, id, asked, &real))
         };
         let moved = self.transfer(fd, serve, || real(asked));

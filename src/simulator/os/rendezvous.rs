@@ -90,6 +90,10 @@ impl Rendezvous for Sim {
         })
     }
 
+    fn is_from_maker(_: RawFd, _: RawFd) -> bool {
+        true
+    }
+
     /// A message holds bytes or one file here, so its parts follow each other in the same step.
     fn offer(
         call: RawFd,

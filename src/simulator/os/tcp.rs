@@ -282,6 +282,11 @@ impl Tcp for Sim {
         })
     }
 
+    /// As in a container.
+    fn pair_at(_: SocketAddr, _: SocketAddr) -> Result<[Owned; 2]> {
+        Err(Errno::PERM)
+    }
+
     fn imitate(model: RawFd, copy: RawFd) -> Result<()> {
         let process = machine::current_process();
         on_file("imitate", model, |kernel, model| {

@@ -7,6 +7,7 @@ use rsrust_os::time::{MICROSECOND, MILLISECOND, NEVER, Nanos};
 use rsrust_os::{Clock, Errno, Result, Threads};
 
 use super::Sim;
+use crate::kernel::Life;
 use crate::machine::{self, Detail, ThreadId, kernel, tell, this_thread, world};
 
 impl Clock for Sim {
@@ -56,7 +57,21 @@ unsafe impl lock_api::RawMutex for RawMutex {
         machine::step();
         if !self.take() {
             let slept = this_thread(|thread| thread.slept);
-            machine::wait_for(NEVER, || self.take().then_some(()));
+            let is_orphan = || {
+                let process = machine::current_process();
+                kernel(|kernel| {
+                    let memory = kernel.process(process).memory;
+                    kernel.life(memory) == Life::Ended
+                })
+            };
+            let outcome = || (self.take().then_some(true)).or_else(|| is_orphan().then_some(false));
+            // As on Linux, a child of vfork does not outlive a parent that died with the lock.
+            if machine::wait_for(NEVER, outcome) == Some(false) {
+                machine::syscall(format_args!("kill"), |kernel, process| {
+                    kernel.end_process(process)
+                });
+                machine::end_thread();
+            }
             // A known deviation: the holder may be ending an RDMA lane, which takes round trips.
             if kernel(|kernel| kernel.network.has_rdma) {
                 this_thread(|thread| thread.slept = slept);

@@ -64,7 +64,7 @@ pub fn cancellable<T>(call: impl FnOnce() -> T) -> T {
 pub fn must_be_readable(job: &Job) -> bool {
     scene(|scene| {
         let is_alone = job.reads && scene.crowd(job, job.side.other()) != Crowd::Readers;
-        let (is_prompt, ledger) = (scene.is_prompt(), scene.incoming(job));
+        let (is_prompt, ledger) = (scene.is_prompt(job), scene.incoming(job));
         is_prompt && is_alone && ledger.total_accepted() > ledger.received
     })
 }
@@ -75,7 +75,11 @@ fn is_fatal(job: &Job, errno: Errno) -> bool {
         return false;
     }
     scene(|scene| {
-        assert!(scene.excuse.is_some(), "a call failed with {errno:?}, where on TCP it would not");
+        if !scene.is_excused(job.connection, errno) {
+            // Wrong bytes are the worse fault, so they are named first.
+            assert_eq!(scene.incoming(job).audit(), Ok(()));
+            panic!("a call failed with {errno:?}, where on TCP it would not");
+        }
         scene.incoming(job).was_reset |= errno != Errno::PIPE || scene.plan.has(Preset::Require);
     });
     true
@@ -150,7 +154,10 @@ pub fn receive(id: JobId, blocks: bool) -> bool {
     tell!(Detail::Calls, "received {got:?}");
     let is_over = got.map_or_else(|errno| is_fatal(&job, errno), |len| len == 0);
     scene(|scene| {
-        assert!(!(is_due && scene.is_prompt() && got == Err(Errno::AGAIN)), "bytes wait unseen");
+        assert!(
+            !(is_due && scene.is_prompt(&job) && got == Err(Errno::AGAIN)),
+            "bytes wait unseen"
+        );
         let len = got.unwrap_or(0);
         scene.incoming(&job).end_read(receipt, &buffer[..len]);
         scene.incoming(&job).has_ended |= got == Ok(0);
@@ -179,8 +186,9 @@ pub fn check_options(job: &Job) {
     }
     let lingers = libc.option(job.fd, libc::SOL_SOCKET, libc::SO_LINGER) != 0;
     // A relay sets one on the real socket, which a holder may still have.
-    let is_excused =
-        scene(|scene| scene.was_struck || scene.excuse.is_some() || scene.has_had_relay());
+    let is_excused = scene(|scene| {
+        scene.was_struck || scene.has_excuse(job.connection) || scene.has_had_relay()
+    });
     assert!(!lingers || is_excused, "the library's linger shows");
 }
 
@@ -193,7 +201,7 @@ pub fn look(job: &Job) {
     });
     tell!(Detail::Calls, "looks at fd {}, and sees {seen:?}", job.fd);
     let _ = seen.map_err(|errno| is_fatal(job, errno));
-    let is_due = is_due && scene(|scene| scene.is_prompt());
+    let is_due = is_due && scene(|scene| scene.is_prompt(job));
     assert!(!is_due || seen.is_ok_and(|len| len > 0), "bytes wait unseen");
 }
 

@@ -1,18 +1,22 @@
 //! The first process of each side, which makes the connections.
 
+use std::cell::Cell;
 use std::os::fd::RawFd;
+use std::rc::Rc;
 
 use libc::MSG_DONTWAIT;
 use rsrust_os::Tcp;
 use rsrust_os::time::{MICROSECOND, NEVER};
 
 use super::calls::random;
-use super::task::{pause, start, start_partner};
+use super::task::{Task, pause, start, start_partner};
+use super::upheavals;
+use super::waiter::Waiter;
 use crate::hooks::{Libc, Preset};
 use crate::kernel::{CLIENT_PORT, Nat, Pid, REDIRECTED_PORT, SERVER_PORT};
-use crate::machine::{self, Detail, tell};
+use crate::machine::{self, Detail, kernel, tell};
 use crate::os::Sim;
-use crate::scene::{Job, JobId, Side, scene};
+use crate::scene::{Excuse, Job, JobId, Side, scene};
 
 /// What is sent on a connection whose port is used again. Half of it makes the server busy.
 const PREDECESSORS_BYTES: [u8; 40] = [b'p'; 40];
@@ -22,6 +26,11 @@ pub fn start_side(process: Pid, side: Side, preset: Option<Preset>) {
     machine::spawn(process, "main", move || {
         let (libc, count) = (Libc::load(preset), scene(|scene| scene.ledgers.len()));
         let open = if side == Side::Client { connect } else { accept };
+        if let Some(spawners) = scene(|scene| scene.plan.storm) {
+            return converse_in_turn(side, spawners[side as usize], |connection| {
+                open(libc, connection)
+            });
+        }
         let sockets: Vec<_> = (0..count).map(|connection| open(libc, connection)).collect();
         let jobs = sockets.into_iter().enumerate().map(|(at, fd)| add_job(process, side, at, fd));
         let jobs: Vec<_> = jobs.collect();
@@ -41,6 +50,33 @@ pub fn start_side(process: Pid, side: Side, preset: Option<Preset>) {
             [id, reader].into_iter().for_each(|id| start(process, vec![id]));
         }
     });
+}
+
+/// Each connection takes the last one's number, while other threads keep starting programs.
+fn converse_in_turn(side: Side, spawners: u32, open: impl Fn(usize) -> RawFd) {
+    let (process, is_over) = (machine::current_process(), Rc::new(Cell::new(false)));
+    let leave = || Task { jobs: Vec::new(), waiter: Waiter::Poll }.run();
+    for is_over in std::iter::repeat_n(Rc::clone(&is_over), spawners as usize) {
+        machine::spawn(process, "spawner", move || {
+            for _ in (0..12).take_while(|_| !is_over.get()) {
+                if random(3) == 0 {
+                    upheavals::fork_and_run_true()
+                } else {
+                    upheavals::run_true(side)
+                }
+                pause(random(300) as u64 * MICROSECOND);
+            }
+            leave();
+        });
+    }
+    for connection in 0..scene(|scene| scene.ledgers.len()) {
+        let job = add_job(process, side, connection, open(connection));
+        start(process, vec![job]);
+        machine::wait_for(NEVER, || scene(|scene| scene.jobs_of(process).is_empty()).then_some(()));
+    }
+    is_over.set(true);
+    scene(|scene| scene.connecting -= 1);
+    leave();
 }
 
 fn connect(libc: Libc, connection: usize) -> RawFd {
@@ -68,8 +104,8 @@ fn connect(libc: Libc, connection: usize) -> RawFd {
 
 fn accept(libc: Libc, connection: usize) -> RawFd {
     let listener = libc.socket();
-    // A stock peer's listener outlives ours for a moment.
-    if !scene(|scene| scene.plan.has(Preset::StockRsocket)) {
+    // A stock peer's listener outlives ours for a moment, and so does a child's copy.
+    if !scene(|scene| scene.plan.has(Preset::StockRsocket) || scene.plan.storm.is_some()) {
         libc.bind(listener, SERVER_PORT);
     }
     let address = libc.listen(listener);
@@ -99,7 +135,16 @@ fn read_half_of_predecessor(libc: Libc, fd: RawFd, flags: i32) {
 }
 
 fn add_job(process: Pid, side: Side, connection: usize, fd: RawFd) -> JobId {
+    let (file, is_short) = kernel(|kernel| {
+        let own = kernel.process(process);
+        let is_short = own.is_out_of_memory || own.is_out_of_descriptors;
+        (kernel.file(process, fd).expect("it is open"), is_short)
+    });
     scene(|scene| {
+        scene.sockets.insert(file.0, connection);
+        if is_short {
+            scene.excuse(process, Excuse::Shortage);
+        }
         let writer = scene.ledgers[connection][side as usize].new_writer();
         scene.add(Job {
             connection,

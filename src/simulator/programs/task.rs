@@ -160,8 +160,8 @@ impl Task {
         }
         let is_put_off = machine::this_thread(|thread| thread.was_crowded_out)
             && entries.iter().any(|entry| entry.revents != 0);
-        let is_strict = !is_edge && !is_put_off && scene(|scene| scene.is_prompt());
         for ((entry, &(id, job)), is_due) in entries.iter().zip(owners).zip(are_due) {
+            let is_strict = !is_edge && !is_put_off && scene(|scene| scene.is_prompt(&job));
             assert!(!(is_due && is_strict) || entry.revents & POLLIN != 0, "a wait missed bytes");
             if entry.revents & POLLIN != 0 {
                 if random(8) == 0 {
@@ -226,7 +226,8 @@ impl Task {
         }
         // A bridge serves whichever process still has its socket.
         let may_keep = scene(|scene| {
-            let has_heirs = scene.plan.has(Preset::StockRsocket) && scene.excuse.is_some();
+            let has_heirs = scene.plan.has(Preset::StockRsocket)
+                && (0..scene.ledgers.len()).any(|it| scene.has_excuse(it));
             has_heirs || scene.confined.contains(&process)
         });
         if random(2) == 0 && !may_keep {

@@ -2,7 +2,7 @@
 
 use std::os::fd::RawFd;
 
-use rsrust_os::time::MILLISECOND;
+use rsrust_os::time::{MICROSECOND, MILLISECOND};
 
 use super::calls::{self, libc_of, random};
 use super::task::{self, Task};
@@ -10,7 +10,7 @@ use super::waiter::Waiter;
 use crate::hooks::{Libc, Preset};
 use crate::kernel::Pid;
 use crate::machine::{self, Detail, kernel, tell, world};
-use crate::scene::{Job, JobId, scene};
+use crate::scene::{Excuse, Job, JobId, Side, scene};
 
 pub fn strike(task: &mut Task) {
     if !scene(|scene| {
@@ -20,7 +20,7 @@ pub fn strike(task: &mut Task) {
     }
     let (libc, job) = (Libc::current(), task.snapshot()[0]);
     if scene(|scene| scene.plan.has(Preset::StockRsocket)) {
-        scene(|scene| scene.excuse = Some("a bridge ends with its process's service thread"));
+        scene(|scene| scene.excuse(job.process, Excuse::BridgeEnded));
     }
     match random(25) {
         0..3 => fork(task, Child::TakesOver),
@@ -31,17 +31,14 @@ pub fn strike(task: &mut Task) {
             if random(3) == 0 {
                 task.snapshot().iter().for_each(|job| libc.set_close_on_exec(job.fd, true));
             }
-            tell!(Detail::Calls, "runs /bin/true without a fork");
-            libc.run_true(random(2) == 0, |child| {
-                scene(|scene| _ = (scene.spared.insert(child), scene.sides.insert(child, job.side)))
-            });
+            run_true(job.side);
         }
         10 => pass(task),
         11 => use_stdio(task),
         12 => renumber(task),
         13 => {
             tell!(Detail::Calls, "changes its credentials");
-            libc.change_credentials();
+            libc.change_credentials(random(2) == 0);
         }
         14 => exec_in_place(task),
         16 => calls::check_options(&job),
@@ -73,6 +70,21 @@ pub fn strike(task: &mut Task) {
             libc.set_blocking(job.fd, is_nonblocking, timeout);
         }
     }
+}
+
+/// Starts a child that inherits the process's sockets, and never uses them.
+pub fn run_true(side: Side) {
+    let delay = [0, 0, 50 * MICROSECOND, 2 * MILLISECOND][random(4)];
+    scene(|scene| scene.note_progress(delay));
+    tell!(Detail::Calls, "runs /bin/true without a fork");
+    Libc::current().run_true(random(2) == 0, delay, |child| {
+        scene(|scene| _ = (scene.spared.insert(child), scene.sides.insert(child, side)))
+    });
+}
+
+/// As [`run_true`], by a fork.
+pub fn fork_and_run_true() {
+    fork(&mut Task { jobs: Vec::new(), waiter: Waiter::Poll }, Child::RunsTrue);
 }
 
 /// Ends a job, and closes its descriptor if no other job uses it.
@@ -132,10 +144,10 @@ fn fork(task: &mut Task, role: Child) {
     }
     let (jobs, is_set_given) = (task.jobs.clone(), inherited.is_some());
     // A lane that came after a fork that the library missed would have no defence.
-    let is_seen = is_set_given || random(8) > 0 || !libc.has_only_lanes();
+    let is_seen = is_set_given || task.jobs.is_empty() || random(8) > 0 || !libc.has_only_lanes();
     if !is_seen {
         tell!(Detail::Calls, "makes that fork by a call that has no hook");
-        scene(|scene| scene.excuse = Some("the library missed a fork"));
+        scene(|scene| scene.excuse(parent, Excuse::UnseenFork));
     }
     libc.fork(is_seen, |child| {
         let duties = if takes_over { hand_duties(&jobs, child) } else { Vec::new() };

@@ -10,7 +10,7 @@ use super::calls::{cancellable, random, timed};
 use super::monitor;
 use crate::hooks::Libc;
 use crate::kernel::Kind;
-use crate::machine::{Detail, tell, this_thread};
+use crate::machine::{Detail, current_process, tell, this_thread};
 use crate::scene::scene;
 
 #[derive(Clone, Debug)]
@@ -80,7 +80,8 @@ impl Waiter {
         tell!(Detail::Calls, "woke with {outcome:?}: {:?}", shown(entries));
         assert!(outcome.err().is_none_or(|errno| errno == rsrust_os::Errno::INTR), "a wait failed");
         for entry in entries.iter_mut().filter(|entry| entry.revents & (POLLERR | POLLHUP) != 0) {
-            let is_false = entry.revents & POLLHUP == 0 && scene(|scene| scene.excuse.is_none());
+            let is_false =
+                entry.revents & POLLHUP == 0 && !scene(|scene| scene.has_excuse_at(entry.fd));
             assert!(!is_false, "a wait showed an error on a sound connection");
             entry.revents = entry.events;
         }
@@ -110,21 +111,22 @@ impl Set {
         span: Nanos,
     ) -> rsrust_os::Result<usize> {
         entries.iter().for_each(|entry| self.arm(libc, entry));
-        let mut events = [epoll_event { events: 0, u64: 0 }; 4];
+        let mut events = [epoll_event { events: 0, u64: 0 }; 16];
+        let events = &mut events[..entries.len().max(2) * 2];
         let is_monitored = self.trigger == 0 && !self.is_nested && span > 0 && random(3) == 0;
         let count = timed(span == 0, || {
             if is_monitored {
                 // The monitor may have taken a doorbell's event, and not have acted on it yet.
                 this_thread(|thread| thread.was_crowded_out = true);
-                let wait = || libc.epoll_wait(self.fd, &mut events, span);
+                let wait = || libc.epoll_wait(self.fd, events, span);
                 return monitor::beside(libc, self.fd, wait);
             }
             cancellable(|| {
                 let mut outer = [pollfd { fd: self.fd, events: POLLIN, revents: 0 }];
                 match self.is_nested {
                     true if libc.poll(&mut outer, span)? == 0 => Ok(0),
-                    true => libc.epoll_wait(self.fd, &mut events, 0),
-                    false => libc.epoll_wait(self.fd, &mut events, span),
+                    true => libc.epoll_wait(self.fd, events, 0),
+                    false => libc.epoll_wait(self.fd, events, span),
                 }
             })
         })?;
@@ -141,11 +143,11 @@ impl Set {
             let entry = entry.expect("it was asked for");
             // A holder that could not follow a relay has its entry beside the stand-in's.
             let may_repeat =
-                self.shares_data || scene(|it| it.excuse.is_some() && it.has_had_relay());
+                self.shares_data || scene(|it| it.has_excuse_at(*fd) && it.has_had_relay());
             assert!(entry.revents == 0 || may_repeat, "one wait reported a socket twice");
             entry.revents |= event.events as i16;
             // With no descriptor to spare, room on the socket wakes the set, and is then filtered out.
-            if self.shares_data && scene(|scene| scene.excuse.is_some()) {
+            if self.shares_data && scene(|scene| scene.was_short(current_process())) {
                 entry.revents &= *armed | POLLERR | POLLHUP;
             }
             assert!(

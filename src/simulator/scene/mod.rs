@@ -1,10 +1,12 @@
 //! What a run is about, and what the programs have seen. The library cannot look here.
 
+mod excuse;
 mod ledger;
 mod order;
 mod plan;
 mod state;
 
+pub use self::excuse::Excuse;
 pub use self::ledger::{HANDLER, WriterId};
 pub use self::plan::{Crowd, Fault, Plan, Side};
 pub use self::state::{Job, JobId, Scene, begin, scene};

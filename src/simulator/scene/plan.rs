@@ -1,5 +1,7 @@
 //! Everything about a run that is chosen before it starts.
 
+use std::ops::Range;
+
 use fastrand::Rng;
 use rsrust_os::time::{MICROSECOND, MILLISECOND};
 
@@ -64,6 +66,8 @@ pub struct Plan {
     pub conversations: Vec<Conversation>,
     /// The first connection has the addresses of one that was reset, and whose server still reads.
     pub reuses_port: bool,
+    /// The connections come one after another, while this many threads of each side start programs.
+    pub storm: Option<[u32; 2]>,
     /// How many forks, execs and the like the programs may make.
     pub upheavals: u32,
     /// Each comes this many steps after the one before.
@@ -82,8 +86,8 @@ impl Conversation {
         Self { messages, crowds: [Crowd::Neither; 2], takes_turns: false, closer: None }
     }
 
-    fn random(rng: &mut Rng) -> Self {
-        let (count, largest) = (rng.usize(3..11), one_of(rng, &[3, 60, 700, 3000]));
+    fn random(rng: &mut Rng, counts: Range<usize>) -> Self {
+        let (count, largest) = (rng.usize(counts), one_of(rng, &[3, 60, 700, 3000]));
         let mut messages = || {
             let sizes = (0..count).map(|_| rng.usize(1..=largest));
             sizes.scan(0, |end, size| (*end += size, Some(*end)).1).collect()
@@ -122,7 +126,16 @@ impl Plan {
             _ => Nat::Redirect,
         };
         let has_twins = matches!(nat, Nat::Swap | Nat::Redirect);
-        let conversations = if has_twins { 2 } else { one_of(rng, &[1, 1, 1, 2]) };
+        let (has_defaults, is_storm) = (rng.u8(..20) < 7, !has_twins && rng.u8(..40) == 0);
+        let conversations = match rng.u8(..40) {
+            _ if has_twins => 2,
+            _ if is_storm => rng.usize(2..5),
+            0 => rng.usize(3..9),
+            1..10 => 2,
+            _ => 1,
+        };
+        // By default a connection needs sixteen calls before it tries for a lane.
+        let counts = if has_defaults && !is_storm { 8..18 } else { 3..11 };
         let faults = rng.usize(..5);
         let mut plan = Self {
             is_on_one_host,
@@ -140,17 +153,25 @@ impl Plan {
             },
             reuses_port: !has_twins && rng.u8(..10) == 0,
             patience: one_of(rng, &[2, 8, 40, 200]),
-            settings: [(); 2].map(|()| preset(rng)),
-            conversations: (0..conversations).map(|_| Conversation::random(rng)).collect(),
+            settings: [(); 2]
+                .map(|()| if has_defaults { Some(Preset::Defaults) } else { preset(rng) }),
+            storm: is_storm.then(|| [rng.u32(1..3), rng.u32(..3)]),
+            conversations: (0..conversations)
+                .map(|_| Conversation::random(rng, counts.clone()))
+                .collect(),
             upheavals: rng.u32(..5),
             faults: (0..faults).map(|_| fault(rng)).collect(),
         };
         match rng.u16(..600) {
+            _ if is_storm => {
+                (plan.upheavals, plan.reuses_port) = (0, false);
+                plan.faults.retain(|(_, fault)| matches!(fault, Stop | Stall | Signal | CutLink));
+            }
             0 => {
                 (plan.settings, plan.network.buffer) = ([Some(Preset::Defaults); 2], 280_000);
                 plan.conversations = vec![Conversation::bulk(rng)];
             }
-            1..40 if has_rdma => {
+            1..60 if has_rdma && !has_defaults => {
                 plan.settings = [Some(Preset::StockRsocket); 2];
                 // There is no TCP connection to translate, or to go on with.
                 plan.network.nat = Nat::None;

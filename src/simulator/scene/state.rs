@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
 
+use rsrust_os::Errno;
 use rsrust_os::time::Nanos;
 
+use super::excuse::Excuse;
 use super::ledger::{Ledger, WriterId};
 use super::plan::{Crowd, Plan, Side};
 use crate::hooks::Preset;
@@ -45,8 +47,10 @@ pub struct Scene {
     pub jobs: BTreeMap<JobId, Job>,
     /// For each connection, by the side that sends.
     pub ledgers: Vec<[Ledger; 2]>,
-    /// Why a connection may fail without the library being at fault.
-    pub excuse: Option<&'static str>,
+    /// For each connection.
+    excuses: Vec<BTreeSet<Excuse>>,
+    /// The connection of each of the programs' sockets.
+    pub sockets: BTreeMap<usize, usize>,
     /// The side of each process of the programs. Any other process is a relay.
     pub sides: BTreeMap<Pid, Side>,
     /// Processes that are in the midst of starting or ending, and so can be given no new thread.
@@ -73,6 +77,8 @@ pub struct Scene {
     pub was_relay_struck: bool,
     /// Processes in which the library has stood down, and keeps what it had.
     pub confined: BTreeSet<Pid>,
+    /// Processes that have been out of memory or descriptors.
+    pub short: BTreeSet<Pid>,
     next_job: JobId,
 }
 
@@ -84,7 +90,11 @@ pub fn begin(plan: Plan) {
     SCENE.set(Some(Scene {
         jobs: BTreeMap::new(),
         ledgers: plan.conversations.iter().map(|_| Default::default()).collect(),
-        excuse: plan.has(Preset::Require).then_some("a lane is required"),
+        excuses: vec![
+            BTreeSet::from_iter(plan.has(Preset::Require).then_some(Excuse::LaneRequired));
+            plan.conversations.len()
+        ],
+        sockets: BTreeMap::new(),
         sides: BTreeMap::new(),
         unsettled: BTreeSet::new(),
         spared: BTreeSet::new(),
@@ -98,6 +108,7 @@ pub fn begin(plan: Plan) {
         was_struck: false,
         was_relay_struck: false,
         confined: BTreeSet::new(),
+        short: BTreeSet::new(),
         next_job: 0,
         plan,
     }));
@@ -109,9 +120,42 @@ pub fn scene<T>(work: impl FnOnce(&mut Scene) -> T) -> T {
 }
 
 impl Scene {
-    /// Whether bytes that have been sent must be readable at once. A relay takes its time.
-    pub fn is_prompt(&self) -> bool {
-        self.was_prompt && self.excuse.is_none() && !self.has_had_relay()
+    /// Whether the job's bytes must be readable as soon as they are sent. A relay takes its time.
+    pub fn is_prompt(&self, job: &Job) -> bool {
+        self.was_prompt && !self.has_excuse(job.connection) && !self.has_had_relay()
+    }
+
+    /// For each connection that the process holds.
+    pub fn excuse(&mut self, process: Pid, excuse: Excuse) {
+        // A bridge outlives its program's descriptor.
+        if self.plan.has(Preset::StockRsocket) {
+            return self.excuses.iter_mut().for_each(|all| _ = all.insert(excuse));
+        }
+        let files = kernel(|kernel| kernel.process(process).descriptors.clone());
+        let held = files.values().filter_map(|it| self.sockets.get(&it.file.0).copied());
+        let in_jobs = self.jobs.values().filter(|job| job.process == process);
+        for connection in held.chain(in_jobs.map(|job| job.connection)) {
+            self.excuses[connection].insert(excuse);
+        }
+    }
+
+    pub fn has_excuse(&self, connection: usize) -> bool {
+        !self.excuses[connection].is_empty()
+    }
+
+    pub fn is_excused(&self, connection: usize, errno: Errno) -> bool {
+        self.excuses[connection].iter().any(|excuse| excuse.covers(errno))
+    }
+
+    /// Whether the connection that the calling process has at `fd` has any excuse.
+    pub fn has_excuse_at(&self, fd: RawFd) -> bool {
+        let process = crate::machine::current_process();
+        let mut jobs = self.jobs.values().filter(|job| (job.process, job.fd) == (process, fd));
+        jobs.any(|job| self.has_excuse(job.connection))
+    }
+
+    pub fn was_short(&self, process: Pid) -> bool {
+        self.short.contains(&process)
     }
 
     pub fn has_had_relay(&self) -> bool {

@@ -9,6 +9,8 @@
 #[derive(Clone, Copy)]
 pub struct Reads {
     pub ring: u64,
+    /// Differs for each lane, so that a claim on an earlier one, made outside a step, cannot succeed.
+    pub mask: u64,
     pub tcp: TcpWord,
     pub progress: Progress,
     /// The lane must outlast the receive, so that no relative's read falls between its parts.
@@ -16,6 +18,18 @@ pub struct Reads {
 }
 
 impl Reads {
+    /// Before the words have been read.
+    pub fn new(generation: u32) -> Self {
+        let mask = u64::from(generation).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        Self {
+            ring: 0,
+            mask,
+            tcp: TcpWord::ENDED,
+            progress: Progress::Overtaken,
+            is_receiving: false,
+        }
+    }
+
     pub fn is_current(&self) -> bool {
         self.progress == Progress::Current
     }

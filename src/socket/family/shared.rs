@@ -159,6 +159,18 @@ impl<O: Os> Shared<O> {
         self.has_news || self.has_other_users()
     }
 
+    /// Whether we have a shared-memory lane, and no relative has been there since our last step. A send
+    /// or a receive that touches only the ring then needs no step: the gate and the claim guard it.
+    #[inline(always)]
+    pub fn is_undisturbed_owner(&self) -> bool {
+        self.reads.is_some()
+            && self.seen.kind() == Kind::Open
+            && self.seen.users() == 0
+            && self.is_holder
+            && !self.has_news()
+            && self.has_relatives()
+    }
+
     #[inline(always)]
     pub fn is_in_step(&self) -> bool {
         self.is_in_step
@@ -194,10 +206,12 @@ impl<O: Os> Shared<O> {
         self.seen
     }
 
+    #[inline(always)]
     pub fn ownership(&self) -> Ownership {
         Ownership(self.load(Word::Ownership))
     }
 
+    #[inline(always)]
     pub fn has_news(&self) -> bool {
         self.has_news || self.ownership() != self.seen
     }
@@ -284,6 +298,7 @@ impl<O: Os> Shared<O> {
     #[inline(always)]
     pub fn claim_ring(&mut self, to: u64) -> bool {
         self.advance_reads(|shared, reads| {
+            let to = to ^ reads.mask;
             let from = std::mem::replace(&mut reads.ring, to);
             from == to || shared.replace(Word::RingRead, from, to)
         })

@@ -184,6 +184,9 @@ impl<O: Os> Promoter<'_, O> {
         if common.uncounted.contains(&true) && !common.stream.has_lane() {
             common.uncounted = common.stream.recount_where::<O>(common.uncounted);
         }
+        if common.stream.has_stray_byte() {
+            self.stream.pin(Reason::Shared);
+        }
         let matches = self.stream.state().check_counts::<O>();
         self.stream.common.unchecked = matches.map(|known| known.is_none());
         self.stream.common.unchecked[0] |= !self.stream.is_read_through_hooks();

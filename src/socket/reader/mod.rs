@@ -284,6 +284,17 @@ impl<O: Os> Reader<'_, O> {
             && self.stream.progress() != Progress::HeldUp
     }
 
+    /// Changes whenever this process or a relative is found to have read more.
+    pub fn place(&self) -> (u32, u64, u64) {
+        let cursor = self.cursor();
+        (self.stream.state().generation(), cursor.to_word(), cursor.tcp.read)
+    }
+
+    /// The receive must end although there may be more, as a relative has had the next bytes.
+    pub fn end_early(&mut self) {
+        self.stream.repeat_edges();
+    }
+
     /// FIONREAD.
     pub fn unread(&mut self) -> usize {
         let mut counted = Buffers::counting(i32::MAX as usize);

@@ -86,7 +86,7 @@ impl<O: Os> Stream<O> {
         let is_relayed = shared.relayer != 0 || self.common.must_swap();
         let is_held = shared.held.is_some_and(is_current) && !is_relayed;
         if !is_held || ownership.kind() == Kind::Closed {
-            self.common.uncounted = [true; 2];
+            (self.common.uncounted, self.common.sending.used_lane) = ([true; 2], false);
         }
         if is_held {
             match ownership.kind() {
@@ -144,6 +144,7 @@ impl<O: Os> Stream<O> {
         }
         if self.slot.is_remote() {
             self.leave_lane_to_relative();
+            self.repeat_edges();
         }
         kind == Kind::NoLane || self.close_relatives_lane(owner)
     }
@@ -269,7 +270,7 @@ impl<O: Os> Stream<O> {
             lane.abandon();
             lane
         }));
-        self.repeat_edges();
+        self.effects().look_again = true;
     }
 }
 

@@ -43,10 +43,11 @@ impl<O: Os> Stream<O> {
     pub(super) fn begin_reads(&mut self) {
         let (Some(shared), Some(_)) = (&mut self.shared, self.slot.rings()) else { return };
         let cursor = Cursor::of(&self.common.stream);
-        let (ring, tcp) = (cursor.to_word(), TcpWord::at(cursor.tcp.read));
+        let reads = Reads::new(shared.next_generation());
+        let (ring, tcp) = (cursor.to_word() ^ reads.mask, TcpWord::at(cursor.tcp.read));
         shared.store(Word::RecordEnd, self.common.stream.record_end());
         shared.store_all(Word::RingRead, &[ring, tcp.0]);
-        shared.reads = Some(Reads { ring, tcp, progress: Progress::Current, is_receiving: false });
+        shared.reads = Some(Reads { ring, tcp, progress: Progress::Current, ..reads });
     }
 
     /// For a relative that has taken a lane over.
@@ -54,8 +55,7 @@ impl<O: Os> Stream<O> {
         // The kernel has the high bits of the count.
         self.common.stream.recount::<O>();
         if let Some(shared) = &mut self.shared {
-            let (ring, tcp, progress) = (SEIZED, TcpWord::ENDED, Progress::Overtaken);
-            shared.reads = Some(Reads { ring, tcp, progress, is_receiving: false });
+            shared.reads = shared.held.map(Reads::new);
         }
         self.follow_reads();
     }
@@ -84,12 +84,9 @@ impl<O: Os> Stream<O> {
             if let Some(reads) = self.reads_mut() {
                 *reads = Reads { ring, tcp, progress, ..old };
             }
-            if old.progress == Progress::HeldUp && progress == Progress::Current {
-                self.repeat_edges();
-            }
             let state = &mut self.common.stream;
             state.follow_tcp(tcp.count_near(state.tcp().read), record_end);
-            if self.slot.follow_reader(ring, state) == Err(Corrupt) {
+            if self.slot.follow_reader(ring ^ old.mask, state) == Err(Corrupt) {
                 self.reset(Reason::Protocol, Errno::CONNRESET);
             }
             return;
@@ -164,8 +161,9 @@ impl<O: Os> Stream<O> {
         }
         let Some(shared) = &mut self.shared else { return true };
         // Relatives must see the lane until they can see the relay.
-        (shared.held, shared.reads) = (None, None);
-        let ring = shared.update(Word::RingRead, |_| SEIZED);
+        shared.held = None;
+        let Some(reads) = shared.reads.take() else { return true };
+        let ring = shared.update(Word::RingRead, |_| SEIZED ^ reads.mask) ^ reads.mask;
         if self.slot.follow_reader(ring, &mut self.common.stream) == Err(Corrupt) {
             self.reset(Reason::Protocol, Errno::CONNRESET);
         }

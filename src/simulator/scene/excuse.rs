@@ -1,0 +1,32 @@
+//! Why one connection may fail without the library being at fault, and with which errors.
+
+use rsrust_os::Errno;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Excuse {
+    /// Every process on one side was killed, which on TCP can be a reset too.
+    PeerKilled,
+    /// A relay, the owner of an RDMA lane, or a process that was starting a relay, was killed.
+    KeeperKilled,
+    /// One of the last two was stopped for so long that its relatives gave up.
+    KeeperStopped,
+    /// A holder had no memory or no descriptor with which to pass bytes on.
+    Shortage,
+    /// The library missed a fork.
+    UnseenFork,
+    /// A stock peer's bridge ends with its process's service thread.
+    BridgeEnded,
+    /// It may get no lane in `require` mode, and then fails with the errno of the step that did.
+    LaneRequired,
+}
+
+impl Excuse {
+    /// After a reset, a send gives EPIPE. After one by the library, a call may find no connection.
+    pub fn covers(self, errno: Errno) -> bool {
+        match (self, errno) {
+            (Self::LaneRequired, _) | (_, Errno::CONNRESET | Errno::PIPE) => true,
+            (excuse, Errno::NOTCONN) => excuse != Self::PeerKilled,
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! What the holder of a stand-in can ask of its relay. Showing the stand-in proves that it holds that.
+
+use std::net::SocketAddr;
+use std::os::fd::{AsRawFd, RawFd};
+
+use libc::{POLLIN, pollfd};
+use rsrust_lanes::{address_from_words, address_to_words};
+use rsrust_os::time::{MILLISECOND, Nanos, SECOND};
+use rsrust_os::{Buffers, Errno, Exposed, Os, Result};
+use rsrust_status::{Reason, Role};
+
+/// How long a relay has to pass on what we have sent, and to offer the real socket.
+const OFFER_WITHIN: Nanos = 30 * MILLISECOND;
+/// How long it has for what it needs no peer for.
+const ANSWER_WITHIN: Nanos = 5 * SECOND;
+/// How long a holder that is leaving waits for a peer to make room. The first process of a container
+/// is certain to take the relay with it, and waits longer.
+const FLUSH_WITHIN: Nanos = SECOND;
+const LAST_FLUSH_WITHIN: Nanos = 60 * SECOND;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Request {
+    /// For the real socket, once all that the holder has sent is passed on.
+    Recall,
+    /// For the real socket's addresses.
+    Addresses,
+    /// To hang up once all that the holder has sent is passed on. The relay may not outlive that holder
+    /// for long, as in a container.
+    Flush,
+}
+
+impl Request {
+    pub fn from_label(label: u64) -> Option<Self> {
+        [Self::Recall, Self::Addresses, Self::Flush].into_iter().find(|it| *it as u64 == label)
+    }
+}
+
+pub fn encode_addresses(local: SocketAddr, peer: SocketAddr) -> Vec<u8> {
+    [local, peer].into_iter().flat_map(address_to_words).flat_map(u64::to_ne_bytes).collect()
+}
+
+pub(crate) struct Call<O: Os> {
+    socket: Exposed<O, O::Transient>,
+    stand_in: RawFd,
+}
+
+impl<O: Os> Call<O> {
+    /// Fails with ENOENT if it is certain that `stand_in` leads to no relay.
+    pub fn dial(stand_in: RawFd) -> Result<Self> {
+        let (local, peer) = O::addresses(stand_in)?;
+        match O::dial(peer, local) {
+            Ok(socket) if O::is_from_maker(socket.as_raw_fd(), stand_in) => {
+                Ok(Self { socket, stand_in })
+            }
+            Err(failure) if failure.reason == Reason::PlainPeer => Err(Errno::NOENT),
+            _ => Err(Errno::AGAIN),
+        }
+    }
+
+    fn ask(&self, request: Request, patience: Nanos) -> Option<RawFd> {
+        let (call, deadline) = (self.socket.as_raw_fd(), O::after(patience));
+        O::send_descriptor(call, request as u64, self.stand_in).ok()?;
+        while O::poll(&mut [readable(call)], O::until(deadline)) == Err(Errno::INTR) {}
+        Some(call)
+    }
+
+    pub fn addresses(&self) -> Option<(SocketAddr, SocketAddr)> {
+        let mut bytes = [0; 48];
+        let len = O::peek(self.ask(Request::Addresses, ANSWER_WITHIN)?, &mut bytes).ok()?;
+        let words = bytes.as_chunks().0;
+        let [local, peer] =
+            [0, 3].map(|at| std::array::from_fn(|it| u64::from_ne_bytes(words[at + it])));
+        (len == bytes.len()).then(|| (address_from_words(local), address_from_words(peer)))
+    }
+
+    pub fn flush(&self) {
+        self.ask(
+            Request::Flush,
+            if O::process_id() == 1 { LAST_FLUSH_WITHIN } else { FLUSH_WITHIN },
+        );
+    }
+
+    /// The relay goes on with it until [`Self::accept_offer`].
+    pub fn ask_for_socket(&self) -> Option<(O::Transient, Role)> {
+        let (_, real) =
+            O::receive_descriptor(self.ask(Request::Recall, OFFER_WITHIN)?, false).ok()?;
+        O::established_as(real.as_raw_fd()).map(|role| (real, role))
+    }
+
+    pub fn accept_offer(&self) -> bool {
+        O::put(self.socket.as_raw_fd(), &[0]).is_ok()
+    }
+
+    /// What was on its way from the real socket when the relay gave that back.
+    pub fn last_bytes(&self) -> Result<Vec<u8>> {
+        const PIECE: usize = 64 << 10;
+        let (fd, mut bytes, deadline) = (self.stand_in, Vec::new(), O::after(ANSWER_WITHIN));
+        loop {
+            let start = bytes.len();
+            bytes.try_reserve(PIECE).or(Err(Errno::NOMEM))?;
+            bytes.resize(start + PIECE, 0);
+            let taken = Buffers::over(&mut bytes[start..], |into| O::take(fd, into, PIECE));
+            bytes.truncate(start + taken.unwrap_or(0));
+            match taken {
+                Ok(0) => return Ok(bytes),
+                Err(Errno::AGAIN) if O::until(deadline) > 0 => {
+                    let _ = O::poll(&mut [readable(fd)], O::until(deadline));
+                }
+                taken => _ = taken?,
+            }
+        }
+    }
+}
+
+fn readable(fd: RawFd) -> pollfd {
+    pollfd { fd, events: POLLIN, revents: 0 }
+}
