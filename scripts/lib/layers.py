@@ -8,7 +8,7 @@ from pathlib import Path
 
 SOURCES = Path(__file__).resolve().parents[2] / "src"
 # From the top, as in docs/architecture.md.
-LAYERS = ["preload", "go", "process", "readiness", "socket", "lanes", "os", "fabrics", "protocol", "support"]
+LAYERS = ["preload", "go", "process", "readiness", "registry", "socket", "lanes", "os", "fabrics", "protocol", "support"]
 
 Module = tuple[str, ...]
 Graph = dict[Module, set[Module]]

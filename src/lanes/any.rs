@@ -1,93 +1,85 @@
 //! A lane of any kind. It is an enum, so that the data path stays inlined.
 
-use rsrust_lane::ring::Stamp;
 use rsrust_lane::{Corrupt, Next};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Buffers, Os};
 use rsrust_status::{Path, Reason};
 
-use crate::lane::{Carried, Claim, Cursor, Effects, Lane, NextVisit, Waiters, Wake};
+use crate::lane::{Carried, Claim, Cursor, Effects, Lane, Waiters, Wake};
 use crate::rdma::RdmaLane;
-use crate::remote::RemoteLane;
 use crate::shm::ShmLane;
 use crate::state::StreamState;
+use crate::timers::RELATIVE_CHECK;
 
 pub enum AnyLane<O: Os> {
     Shm(Box<ShmLane<O>>),
     Rdma(Box<RdmaLane<O>>),
-    Remote(Box<RemoteLane>),
+    /// The stream's next bytes are in a relative's hands. Nothing moves until that has let go.
+    Remote(Box<Option<Effects>>),
 }
 
-/// A method marked `verbs` may enter the RDMA libraries, whose use of the stack has no bound.
+impl<O: Os> AnyLane<O> {
+    #[inline(always)]
+    pub fn shm(&self) -> Option<&ShmLane<O>> {
+        if let Self::Shm(lane) = self { Some(lane) } else { None }
+    }
+
+    #[inline(always)]
+    pub fn rdma(&self) -> Option<&RdmaLane<O>> {
+        if let Self::Rdma(lane) = self { Some(lane) } else { None }
+    }
+}
+
+/// Each method ends in its answer for [`AnyLane::Remote`]. One marked `verbs` may enter the RDMA
+/// libraries, whose use of the stack has no bound.
 macro_rules! forward {
     (@rdma $call:expr) => { $call };
     (@rdma $call:expr, verbs) => { O::on_spare_stack(|| $call) };
-    ($($(#[$mark:ident])? fn $name:ident([$($borrow:tt)*] $(, $arg:ident: $type:ty)*) $(-> $output:ty)?;)*) => {$(
+    ($($(#[$mark:ident])? fn $name:ident([$($borrow:tt)*] $(, $arg:ident: $type:ty)*) $(-> $output:ty)? $(= $remote:expr)?;)*) => {$(
         #[inline(always)]
         fn $name(self: $($borrow)* Self $(, $arg: $type)*) $(-> $output)? {
             match self {
                 Self::Shm(lane) => lane.$name($($arg),*),
                 Self::Rdma(lane) => forward!(@rdma lane.$name($($arg),*) $(, $mark)?),
-                Self::Remote(lane) => lane.$name($($arg),*),
+                Self::Remote(_) => { $($remote)? }
             }
         }
     )*};
 }
 
 impl<O: Os> Lane for AnyLane<O> {
+    #[inline(always)]
+    fn effects(&mut self) -> &mut Option<Effects> {
+        match self {
+            Self::Shm(lane) => lane.effects(),
+            Self::Rdma(lane) => lane.effects(),
+            Self::Remote(effects) => effects,
+        }
+    }
+
     forward! {
-        fn path([&]) -> Path;
-        fn ring_size([&]) -> usize;
-        fn device([&]) -> &str;
-        fn is_taken([&]) -> bool;
-        fn has_effects([&]) -> bool;
-        fn take_effects([&mut]) -> Option<Effects>;
-        #[verbs] fn refresh([&mut], state: &mut StreamState) -> bool;
-        fn cursor([&], state: &StreamState) -> Cursor;
-        fn next([&], state: &StreamState, cursor: &mut Cursor) -> Result<Next, Corrupt>;
+        fn path([&]) -> Path = Path::Tcp;
+        fn ring_size([&]) -> usize = 1 << 10;
+        #[verbs] fn refresh([&mut], state: &mut StreamState) -> bool = true;
+        #[verbs] fn receive_at_once([&mut], state: &mut StreamState, into: &mut Buffers<'_>, claim: Claim<'_>) -> bool = false;
+        fn next([&], state: &StreamState, cursor: &mut Cursor) -> Result<Next, Corrupt> = Ok(Next::Nothing);
         fn copy([&], cursor: &mut Cursor, into: &mut Buffers<'_>, len: usize);
         #[verbs] fn consume([&mut], cursor: &Cursor);
-        fn has_known_backlog([&], state: &StreamState) -> bool;
-        fn has_backlog([&], state: &StreamState) -> bool;
-        fn arrivals([&]) -> u64;
-        fn stamp([&], state: &StreamState) -> Option<Stamp>;
-        fn heard_lately([&], now: Nanos) -> Option<Nanos>;
-        #[verbs] fn receive_at_once([&mut], state: &mut StreamState, into: &mut Buffers<'_>, claim: Claim<'_>) -> bool;
-        fn is_silent([&], state: &StreamState) -> bool;
-        fn shares_cache_lines([&]) -> bool;
-        fn check_peer_if_due([&mut], state: &mut StreamState, now: Nanos, sending: bool);
-        fn window([&], state: &StreamState) -> usize;
-        #[verbs] fn room([&mut], state: &mut StreamState, wanted: usize) -> Option<usize>;
-        #[verbs] fn send_at_once([&mut], state: &mut StreamState, from: &mut Buffers<'_>, now: Nanos) -> Carried;
-        #[verbs] fn send([&mut], state: &mut StreamState, from: &mut Buffers<'_>, room: usize, now: Nanos) -> Carried;
-        fn owes_nonce([&], state: &StreamState) -> bool;
-        #[verbs] fn send_nonce([&mut], state: &mut StreamState, from: &mut Buffers<'_>) -> usize;
-        #[verbs] fn yield_to_tcp([&mut], state: &mut StreamState) -> bool;
-        fn announce([&], state: &StreamState);
-        #[verbs] fn push([&mut]);
-        fn reader_progress([&], state: &StreamState) -> Option<(u64, Nanos)>;
-        fn widen([&mut], state: &mut StreamState) -> bool;
-        fn unacknowledged([&mut], state: &mut StreamState) -> usize;
+        fn has_backlog([&], state: &StreamState) -> bool = false;
+        fn arrivals([&]) -> u64 = 0;
+        #[verbs] fn send_at_once([&mut], state: &mut StreamState, from: &mut Buffers<'_>, now: Nanos) -> Carried = Carried::default();
+        #[verbs] fn room([&mut], state: &mut StreamState, wanted: usize) -> Option<usize> = Some(0);
+        #[verbs] fn send([&mut], state: &mut StreamState, from: &mut Buffers<'_>, room: usize, now: Nanos) -> Carried = Carried::default();
+        fn reader_progress([&], state: &StreamState) -> Option<(u64, Nanos)> = None;
+        #[verbs] fn yield_to_tcp([&mut], state: &mut StreamState) -> bool = false;
+        fn owes_nonce([&], state: &StreamState) -> bool = false;
+        #[verbs] fn send_nonce([&mut], state: &mut StreamState, from: &mut Buffers<'_>) -> usize = 0;
         fn invite([&mut], state: &mut StreamState, waiters: Waiters);
-        fn can_wake_socket([&]) -> bool;
-        fn signals_room([&]) -> bool;
-        #[verbs] fn arm([&mut], state: &mut StreamState) -> Wake;
-        fn add_watcher([&mut]);
-        fn remove_watcher([&mut]);
-        fn channel_fired([&mut]);
-        fn heard_from_peer([&mut], now: Nanos);
-        fn check_options([&mut], state: &mut StreamState);
+        #[verbs] fn arm([&mut], state: &mut StreamState) -> Wake = Wake::After(RELATIVE_CHECK);
         fn check_peer([&mut], state: &mut StreamState);
         #[verbs] fn saw_end([&mut], state: &mut StreamState, by_reset: bool);
         fn retire([&mut], state: &mut StreamState, reason: Reason);
-        fn settle([&mut], state: &mut StreamState);
-        fn stop([&mut], state: &mut StreamState);
+        fn is_drained([&], state: &StreamState) -> bool = false;
         fn close([&mut], state: &mut StreamState, leaving: bool);
-        fn shed([&mut], state: &mut StreamState);
-        fn abandon([&mut]);
-        fn is_drained([&], state: &StreamState) -> bool;
-        fn sweep([&mut], state: &mut StreamState);
-        fn attend([&mut], urgent: bool);
-        fn service([&mut], state: &mut StreamState, now: Nanos, shared: bool, watched: bool) -> NextVisit;
     }
 }

@@ -7,7 +7,6 @@ use rsrust_status::{Failure, Role};
 
 use crate::any::AnyLane;
 use crate::challenge::Challenge;
-use crate::lane::Lane;
 use crate::resources::Resources;
 use crate::shm::setup::{Prepared, Unoffered};
 use crate::state::StreamState;
@@ -71,6 +70,8 @@ impl<O: Os> Candidate<O> {
 
 impl<O: Os> Drop for Candidate<O> {
     fn drop(&mut self) {
-        self.new.iter_mut().for_each(|new| new.lane.abandon());
+        if let Some(NewLane { lane: AnyLane::Shm(lane), .. }) = &mut self.new {
+            lane.abandon();
+        }
     }
 }

@@ -4,17 +4,14 @@
 //! order, the lane's later ones wait for it: if TCP does not get through, the stream stalls, times
 //! out or resumes as the kernel decides. A connection that sends nothing has no heartbeat.
 
-use rsrust_os::time::{MILLISECOND, Nanos, SECOND};
+use rsrust_os::time::{MILLISECOND, Nanos};
 
-/// One costs as much as several messages, which a quiet connection would notice.
-pub const SHORTEST: Nanos = SECOND;
-const LONGEST: Nanos = 1500 * MILLISECOND;
-/// There each costs two round trips, to end a segment and to start the next.
-pub const ON_RDMA: Nanos = SECOND;
+use crate::timers::{LONGEST_HEARTBEAT, SHORTEST_HEARTBEAT};
+
 /// Up to this size a send goes whole there, so that its reader does not get it in two parts.
 pub const LARGEST: usize = 2 << 10;
 
 /// A process with this many lanes sends about a thousand a second, or as few as it may.
 pub fn on_shared_memory(lanes: usize) -> Nanos {
-    (lanes as Nanos * MILLISECOND).clamp(SHORTEST, LONGEST)
+    (lanes as Nanos * MILLISECOND).clamp(SHORTEST_HEARTBEAT, LONGEST_HEARTBEAT)
 }

@@ -7,9 +7,10 @@ use rsrust_status::Failure;
 
 use rsrust_os::time::{Nanos, SECOND};
 
+use crate::timers::SILENCE_REMEMBERED;
+
 /// How long a host is left alone after one, two, and more silences in a row. One may be bad luck.
 const PAUSES: [Nanos; 3] = [0, 5 * SECOND, 60 * SECOND];
-const REMEMBERED: Nanos = 600 * SECOND;
 
 enum Finding {
     /// The last dial gave a lane, so the next needs no probe.
@@ -58,7 +59,7 @@ impl Hosts {
 
     fn note(&mut self, host: IpAddr, finding: Finding, now: Nanos) {
         if self.0.insert(host, (finding, now)).is_none() {
-            self.0.retain(|_, (_, at)| now < *at + REMEMBERED);
+            self.0.retain(|_, (_, at)| now < *at + SILENCE_REMEMBERED);
         }
     }
 }

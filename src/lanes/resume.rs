@@ -5,13 +5,14 @@ use std::os::fd::RawFd;
 
 use rsrust_lane::Corrupt;
 use rsrust_lane::resume::{self, Expected, Found, HEADER, Token};
-use rsrust_os::time::{Nanos, SECOND};
+use rsrust_os::time::Nanos;
 use rsrust_os::{Buffers, Errno, Os};
 
+use crate::timers::HEADER_PATIENCE;
+
 /// Up to this many bytes may begin like a header by chance. They are the program's own if no more
-/// follow in the time below.
+/// follow soon.
 const CHANCE_MATCH: usize = 3;
-const HEADER_PATIENCE: Nanos = 2 * SECOND;
 
 /// Plain data, so that a relative or a relay can take the search over.
 #[derive(Clone, Copy)]

@@ -11,29 +11,29 @@ use rsrust_status::{Failure, Role};
 
 use crate::any::AnyLane;
 use crate::candidate::NewLane;
-use crate::heartbeat;
 use crate::lane::{Effects, Lane};
 use crate::options::Overridden;
 use crate::resources::Resources;
 use crate::resume::AwaitedResume;
 use crate::shm::ShmLane;
 use crate::state::{Description, RingState, StreamState};
+use crate::timers::SHORTEST_HEARTBEAT;
 
 /// The lane has been read to its end, or both ends of the connection will get an error.
 #[must_use]
 pub struct Proof(());
 
-pub struct Slot<O: Os> {
+pub struct LaneSlot<O: Os> {
     lane: Option<AnyLane<O>>,
 }
 
-impl<O: Os> Default for Slot<O> {
+impl<O: Os> Default for LaneSlot<O> {
     fn default() -> Self {
         Self { lane: None }
     }
 }
 
-impl<O: Os> Slot<O> {
+impl<O: Os> LaneSlot<O> {
     #[inline(always)]
     pub fn get(&self) -> Option<&AnyLane<O>> {
         self.lane.as_ref()
@@ -47,11 +47,11 @@ impl<O: Os> Slot<O> {
         step: impl FnOnce(&mut AnyLane<O>, &mut StreamState) -> T,
     ) -> Option<(T, bool)> {
         let lane = self.lane.as_mut()?;
-        Some((step(lane, state), lane.has_effects()))
+        Some((step(lane, state), lane.effects().is_some()))
     }
 
     pub fn take_effects(&mut self) -> Option<Effects> {
-        self.lane.as_mut()?.take_effects()
+        self.lane.as_mut()?.effects().take()
     }
 
     /// The connection must have no lane.
@@ -59,7 +59,7 @@ impl<O: Os> Slot<O> {
         debug_assert!(!state.has_lane());
         state.overridden.get_or_insert_with(|| Overridden::begin::<O>(state.fd));
         state.read_options::<O>();
-        (state.retiring, state.heartbeat_due) = (None, O::after(heartbeat::SHORTEST));
+        (state.retiring, state.heartbeat_due) = (None, O::after(SHORTEST_HEARTBEAT));
         self.replace(Some(lane), state);
         state.challenge = challenge;
     }
@@ -100,7 +100,9 @@ impl<O: Os> Slot<O> {
             O::disconnect(state.fd);
             state.error = errno;
         }
-        self.lane.iter_mut().for_each(Lane::abandon);
+        if let Some(AnyLane::Shm(lane)) = &mut self.lane {
+            lane.abandon();
+        }
         Proof(())
     }
 

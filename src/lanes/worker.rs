@@ -4,7 +4,7 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 use libc::{POLLIN, pollfd};
-use rsrust_os::time::{MILLISECOND, NEVER, Nanos, SECOND};
+use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
 use rsrust_os::{Os, Stream};
 use rsrust_proof::Password;
 use rsrust_rdma::CmId;
@@ -17,13 +17,7 @@ use crate::rdma::setup::{News, Setup};
 use crate::resources::Resources;
 use crate::rsocket::Proxy;
 use crate::service::{Command, Order, SocketId, Timetable};
-
-/// The thread stays this long after its last work, because starting again is slow.
-const LINGER: Nanos = 2 * SECOND;
-/// How long a closed lane's last mark may take.
-const FINISH: Nanos = SECOND;
-/// How often it looks whether the program's last thread has ended.
-const LONELY_CHECK: Nanos = SECOND;
+use crate::timers::{LAST_MARK, LAST_THREAD_CHECK, THREAD_LINGER};
 
 pub enum Task<O: Os> {
     Install(SocketId, Candidate<O>),
@@ -63,7 +57,7 @@ impl<O: Os> Worker<O> {
             ending: None,
             due: NEVER,
             last_work: O::now(),
-            lonely_check: O::after(LONELY_CHECK),
+            lonely_check: O::after(LAST_THREAD_CHECK),
         }
     }
 
@@ -78,7 +72,7 @@ impl<O: Os> Worker<O> {
             // A lane that came up while the others were being retired.
             self.lanes.cut_all(libc::ECANCELED);
         } else if now >= self.lonely_check {
-            self.lonely_check = now + LONELY_CHECK;
+            self.lonely_check = now + LAST_THREAD_CHECK;
             if O::is_last_thread() {
                 self.ending = Some((Reason::Idle, now));
                 tasks.push(Task::RetireAll);
@@ -118,7 +112,7 @@ impl<O: Os> Worker<O> {
         let leave_at = match self.ending {
             _ if !self.finishing.is_empty() => now + MILLISECOND,
             Some((reason, since)) => self.proxy.wind_up(reason, since, now).unwrap_or(now),
-            None => self.last_work + LINGER,
+            None => self.last_work + THREAD_LINGER,
         };
         if now >= leave_at {
             self.setup.close();
@@ -153,7 +147,7 @@ impl<O: Os> Worker<O> {
             Command::HangUp(cm_id, stream) => self.hang_up(cm_id, stream),
             Command::Finish(cm_id, stream) => {
                 self.lanes.stop_watching(cm_id);
-                self.finishing.push((cm_id, stream, O::after(FINISH)));
+                self.finishing.push((cm_id, stream, O::after(LAST_MARK)));
             }
             Command::Rsocket(Order::Unserve(_)) if self.setup.fds().is_empty() => {}
             Command::Rsocket(order) => match self.setup.manager() {

@@ -5,7 +5,8 @@ use std::os::fd::RawFd;
 
 use rsrust_lanes::rsocket::Dialled;
 use rsrust_os::{Os, Result};
-use rsrust_readiness::{Locked, blocking, service};
+use rsrust_readiness::blocking;
+use rsrust_registry::{Locked, service};
 use rsrust_socket::SocketId;
 use rsrust_status::Role;
 

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use rsrust_lanes::rsocket::Listener;
 use rsrust_os::Os;
-use rsrust_readiness::{Entry, Guard, Locked, blocking, epoll, service};
+use rsrust_readiness::{blocking, epoll};
+use rsrust_registry::{Entry, Guard, Locked, service};
 use rsrust_socket::SocketId;
 use rsrust_status::Reason;
 
@@ -66,7 +67,7 @@ pub fn add_listener<O: Os>(process: &Process<O>, fd: RawFd) {
 }
 
 /// The epoll sets that hold `fd`, each with its data there.
-fn watched_as<O: Os>(process: &Process<O>, fd: RawFd) -> Vec<(Arc<rsrust_readiness::Set<O>>, u64)> {
+fn watched_as<O: Os>(process: &Process<O>, fd: RawFd) -> Vec<(Arc<rsrust_registry::Set<O>>, u64)> {
     let sets = if process.table().is_tracked(fd) { process.sets() } else { Vec::new() };
     let socket = process.table().socket(fd);
     sets.into_iter().filter_map(|set| set.data_of(fd, socket).map(|data| (set, data))).collect()

@@ -5,7 +5,8 @@
 use std::os::fd::RawFd;
 
 use rsrust_os::Os;
-use rsrust_readiness::{Locked, epoll, service};
+use rsrust_readiness::epoll;
+use rsrust_registry::{Locked, service};
 use rsrust_socket::{Lending, SocketId};
 use rsrust_status::Reason;
 

@@ -1,7 +1,7 @@
 //! The end of a process, or of its program.
 
 use rsrust_os::Os;
-use rsrust_readiness::service;
+use rsrust_registry::service;
 use rsrust_status::Reason;
 
 use crate::Process;

@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use rsrust_lanes::rsocket::Listener;
 use rsrust_os::Os;
-use rsrust_readiness::{Connection, Entry, MemberSnapshot, Set, epoll};
+use rsrust_readiness::epoll;
+use rsrust_registry::{Connection, Entry, MemberSnapshot, Set};
 use rsrust_socket::{Child, Context, NewGroup, Snapshot, SocketId};
 
 use crate::Process;

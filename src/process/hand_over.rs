@@ -3,18 +3,15 @@
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
-use rsrust_os::time::{MILLISECOND, Nanos, SECOND};
+use rsrust_lanes::timers::{OWNER_PATIENCE, SLEEPER_PATIENCE};
+use rsrust_os::time::MILLISECOND;
 use rsrust_os::{Errno, Os};
-use rsrust_readiness::{Guard, epoll, service};
+use rsrust_readiness::epoll;
+use rsrust_registry::{Guard, service};
 use rsrust_socket::SocketId;
 use rsrust_status::Reason;
 
 use crate::{Process, relay};
-
-/// How long we wait for a relative to let go of its lane, when nothing can go on without it.
-const OWNER_PATIENCE: Nanos = 15 * SECOND;
-/// How long a sleeping reader gets to wake and take a backlog, before a relay does.
-const SLEEPER_PATIENCE: Nanos = 100 * MILLISECOND;
 
 /// Makes the kernel's socket tell the whole truth from now on, or puts one in its place that does.
 pub fn socket<O: Os>(process: &Process<O>, id: SocketId, reason: Reason) {

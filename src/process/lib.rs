@@ -22,7 +22,7 @@ use rsrust_settings::Settings;
 use rsrust_socket::Context;
 
 /// All that we know of one process.
-pub type Process<O> = rsrust_readiness::Registry<O>;
+pub type Process<O> = rsrust_registry::Registry<O>;
 
 /// For a program that has just started. A forked child [takes over](fork::adopt) instead.
 pub fn start<O: Os>(settings: &'static Settings) -> Arc<Process<O>> {

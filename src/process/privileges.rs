@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use rsrust_os::Os;
-use rsrust_readiness::service;
+use rsrust_registry::service;
 use rsrust_socket::{ForkGroup, SocketId};
 use rsrust_status::Reason;
 

@@ -4,9 +4,8 @@ use std::cell::Cell;
 use std::os::fd::RawFd;
 
 use rsrust_os::Os;
+use rsrust_registry::{Patience, Registry};
 
-use crate::patience::Patience;
-use crate::registry::Registry;
 use crate::spin::{Habit, Spinner};
 
 /// What a thread has learnt about waiting. Each has its own.

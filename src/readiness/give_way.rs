@@ -1,17 +1,15 @@
 //! With no spare core, a bulk transfer on TCP starves the very set-up that would take it off TCP.
 //! So it pauses, in a call that may block, and well within that call's time-out.
 
-use rsrust_os::time::{MILLISECOND, Nanos};
+use rsrust_lanes::timers::LONGEST_GIVING_WAY;
+use rsrust_os::time::Nanos;
 use rsrust_os::{Os, Result};
-
-use crate::registry::Registry;
-
-const LONGEST_PAUSE: Nanos = 200 * MILLISECOND;
+use rsrust_registry::Registry;
 
 #[cold]
 pub fn pause<O: Os>(registry: &Registry<O>, deadline: Nanos) {
     let mailbox = registry.context().resources().mailbox();
-    let limit = LONGEST_PAUSE.min(O::until(deadline) / 2);
+    let limit = LONGEST_GIVING_WAY.min(O::until(deadline) / 2);
     O::wait_until(limit, || !mailbox.is_setting_up() || O::signal_is_deferred());
 }
 

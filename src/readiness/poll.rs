@@ -5,13 +5,12 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use libc::{POLLERR, POLLHUP, POLLIN, POLLOUT, POLLRDNORM, POLLWRNORM, pollfd};
 use rsrust_os::time::{NEVER, Nanos};
 use rsrust_os::{Errno, Mask, Os, Result};
+use rsrust_registry::{Locked, Registry, survey};
 use rsrust_socket::{SocketId, Watch, Writable};
 use smallvec::SmallVec;
 
 use crate::caller::Caller;
-use crate::registry::{Locked, Registry};
 use crate::spin::Turn;
-use crate::survey::survey;
 use crate::{epoll, give_way};
 
 const READ: i16 = POLLIN | POLLRDNORM;

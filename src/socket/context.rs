@@ -26,7 +26,7 @@ pub struct Context<O: Os> {
     /// A listener does not keep SYNs for us, as one for MPTCP cannot.
     lacks_syns: AtomicBool,
     /// A sender has waited in vain for its reader, and none will wait before this time.
-    discouraged_until: AtomicU64,
+    pacing_stopped_until: AtomicU64,
     /// No search for the holders of a lent socket begins before this time.
     next_search: AtomicU64,
     board: OnceLock<Arc<Board>>,
@@ -50,7 +50,7 @@ impl<O: Os> Context<O> {
             vforks: AtomicU32::new(0),
             execs: AtomicU32::new(0),
             owes_review: AtomicBool::new(false),
-            discouraged_until: AtomicU64::new(0),
+            pacing_stopped_until: AtomicU64::new(0),
             next_search: AtomicU64::new(0),
             board: OnceLock::new(),
             board_file: Mutex::<O, _>::new(None),
@@ -161,12 +161,12 @@ impl<O: Os> Context<O> {
         self.is_forking() || self.is_vforking() || self.execs.load(SeqCst) > 0
     }
 
-    pub fn discourage_until(&self, time: Nanos) {
-        self.discouraged_until.store(time, Relaxed);
+    pub fn stop_pacing_until(&self, time: Nanos) {
+        self.pacing_stopped_until.store(time, Relaxed);
     }
 
-    pub fn is_discouraged(&self) -> bool {
-        O::now() < self.discouraged_until.load(Relaxed)
+    pub fn is_pacing_stopped(&self) -> bool {
+        O::now() < self.pacing_stopped_until.load(Relaxed)
     }
 
     pub(crate) fn may_search(&self, now: Nanos) -> bool {

@@ -10,7 +10,7 @@ use rsrust_status::{Reason, Role};
 
 use crate::common::{StandIn, Standing};
 use crate::loan::Loan;
-use crate::relay::Call;
+use crate::relay::RelayCall;
 use crate::stream::Stream;
 
 pub struct Lending<'a, O: Os> {
@@ -43,7 +43,7 @@ impl<O: Os> Lending<'_, O> {
     /// Every stand-in is a client's socket.
     fn learn_of_relay(&mut self) {
         let fd = self.stream.fd();
-        if let Some(addresses) = Call::<O>::dial(fd).ok().and_then(|call| call.addresses())
+        if let Some(addresses) = RelayCall::<O>::dial(fd).ok().and_then(|call| call.addresses())
             && let Ok(inode) = O::inode(fd)
         {
             self.stream.common.stand_in = StandIn::Relay { addresses, inode, is_swapped: true };
@@ -57,7 +57,7 @@ impl<O: Os> Lending<'_, O> {
         if self.stream.common.is_swapped()
             && self.stream.state().tcp_sent() > 0
             && (leaving || !Blocking::of::<O>(fd).nonblocking)
-            && let Ok(call) = Call::<O>::dial(fd)
+            && let Ok(call) = RelayCall::<O>::dial(fd)
         {
             call.flush();
         }
@@ -128,7 +128,7 @@ impl<O: Os> Lending<'_, O> {
     }
 
     /// Whether every other program has let go. This process has the socket under `numbers` numbers.
-    pub fn is_repaid(&self, numbers: usize) -> bool {
+    pub fn have_others_let_go(&self, numbers: usize) -> bool {
         let Standing::Lent(loan) = self.stream.common.standing else { return false };
         let (own, shared) = (self.stream.context.process_id(), &self.stream.shared);
         let is_known =
@@ -142,14 +142,14 @@ impl<O: Os> Lending<'_, O> {
                 .with_census(|census| O::is_sole_holder(fd, numbers, is_known, (census, since)))
         };
         // A borrower's FIN would pass for a byte with us, and for our death with the peer.
-        loan.is_repaid::<O>(fd, is_known, is_sole_holder)
+        loan.have_others_let_go::<O>(fd, is_known, is_sole_holder)
             && (state.is_write_shut() || O::established_as(fd).is_some())
     }
 
-    /// Ends a loan that is repaid. Only the kernel knows what the borrowers moved.
+    /// Ends a loan whose borrowers have let go. Only the kernel knows what the borrowers moved.
     pub fn end(&mut self) {
-        let repaid = self.stream.common.standing;
-        self.stream.change_standing(|now| if now == repaid { Standing::Eligible } else { now });
+        let checked = self.stream.common.standing;
+        self.stream.change_standing(|now| if now == checked { Standing::Eligible } else { now });
         let common = &mut self.stream.common;
         common.uncounted = common.stream.recount_where::<O>([true; 2]);
     }
@@ -157,7 +157,7 @@ impl<O: Os> Lending<'_, O> {
     /// Asks a relay for the real socket. `is_alone` says that nobody else is using the stand-in.
     pub fn recall(&mut self, is_alone: bool, numbers: usize) -> Recall<O> {
         let (fd, common) = (self.stream.fd(), &self.stream.common);
-        let call = match Call::<O>::dial(fd) {
+        let call = match RelayCall::<O>::dial(fd) {
             Ok(call) => call,
             Err(Errno::NOENT) if !self.is_relayed() => return Recall::NoRelay,
             Err(_) => return Recall::NotNow,

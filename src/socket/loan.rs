@@ -52,7 +52,7 @@ impl Loan {
     }
 
     /// Whether no process can hold the socket but this one, and those that `is_known` vouches for.
-    pub fn is_repaid<O: Os>(
+    pub fn have_others_let_go<O: Os>(
         &self,
         fd: RawFd,
         is_known: impl Fn(i32) -> bool,

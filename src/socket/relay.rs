@@ -4,19 +4,11 @@ use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
 
 use libc::{POLLIN, pollfd};
+use rsrust_lanes::timers::{LAST_RELAY_FLUSH, RELAY_ANSWER, RELAY_FLUSH, RELAY_OFFER};
 use rsrust_lanes::{address_from_words, address_to_words};
-use rsrust_os::time::{MILLISECOND, Nanos, SECOND};
+use rsrust_os::time::Nanos;
 use rsrust_os::{Buffers, Errno, Exposed, Os, Result};
 use rsrust_status::{Reason, Role};
-
-/// How long a relay has to pass on what we have sent, and to offer the real socket.
-const OFFER_WITHIN: Nanos = 30 * MILLISECOND;
-/// How long it has for what it needs no peer for.
-const ANSWER_WITHIN: Nanos = 5 * SECOND;
-/// How long a holder that is leaving waits for a peer to make room. The first process of a container
-/// is certain to take the relay with it, and waits longer.
-const FLUSH_WITHIN: Nanos = SECOND;
-const LAST_FLUSH_WITHIN: Nanos = 60 * SECOND;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Request {
@@ -39,12 +31,12 @@ pub fn encode_addresses(local: SocketAddr, peer: SocketAddr) -> Vec<u8> {
     [local, peer].into_iter().flat_map(address_to_words).flat_map(u64::to_ne_bytes).collect()
 }
 
-pub(crate) struct Call<O: Os> {
+pub(crate) struct RelayCall<O: Os> {
     socket: Exposed<O, O::Transient>,
     stand_in: RawFd,
 }
 
-impl<O: Os> Call<O> {
+impl<O: Os> RelayCall<O> {
     /// Fails with ENOENT if it is certain that `stand_in` leads to no relay.
     pub fn dial(stand_in: RawFd) -> Result<Self> {
         let (local, peer) = O::addresses(stand_in)?;
@@ -66,7 +58,7 @@ impl<O: Os> Call<O> {
 
     pub fn addresses(&self) -> Option<(SocketAddr, SocketAddr)> {
         let mut bytes = [0; 48];
-        let len = O::peek(self.ask(Request::Addresses, ANSWER_WITHIN)?, &mut bytes).ok()?;
+        let len = O::peek(self.ask(Request::Addresses, RELAY_ANSWER)?, &mut bytes).ok()?;
         let words = bytes.as_chunks().0;
         let [local, peer] =
             [0, 3].map(|at| std::array::from_fn(|it| u64::from_ne_bytes(words[at + it])));
@@ -74,16 +66,13 @@ impl<O: Os> Call<O> {
     }
 
     pub fn flush(&self) {
-        self.ask(
-            Request::Flush,
-            if O::process_id() == 1 { LAST_FLUSH_WITHIN } else { FLUSH_WITHIN },
-        );
+        self.ask(Request::Flush, if O::process_id() == 1 { LAST_RELAY_FLUSH } else { RELAY_FLUSH });
     }
 
     /// The relay goes on with it until [`Self::accept_offer`].
     pub fn ask_for_socket(&self) -> Option<(O::Transient, Role)> {
         let (_, real) =
-            O::receive_descriptor(self.ask(Request::Recall, OFFER_WITHIN)?, false).ok()?;
+            O::receive_descriptor(self.ask(Request::Recall, RELAY_OFFER)?, false).ok()?;
         O::established_as(real.as_raw_fd()).map(|role| (real, role))
     }
 
@@ -94,7 +83,7 @@ impl<O: Os> Call<O> {
     /// What was on its way from the real socket when the relay gave that back.
     pub fn last_bytes(&self) -> Result<Vec<u8>> {
         const PIECE: usize = 64 << 10;
-        let (fd, mut bytes, deadline) = (self.stand_in, Vec::new(), O::after(ANSWER_WITHIN));
+        let (fd, mut bytes, deadline) = (self.stand_in, Vec::new(), O::after(RELAY_ANSWER));
         loop {
             let start = bytes.len();
             bytes.try_reserve(PIECE).or(Err(Errno::NOMEM))?;

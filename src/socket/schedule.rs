@@ -1,7 +1,11 @@
 //! When to try for a lane. Short connections never pay, and plain peers cost less and less.
 
+use rsrust_lanes::timers::{
+    ATTEMPT_GAP, FIRST_PAUSE, LONGEST_PAUSE, LONGEST_PAUSE_AFTER_BREAK, LONGEST_PAUSE_AFTER_LANE,
+    STEADY_LIFE,
+};
 use rsrust_os::Os;
-use rsrust_os::time::{MILLISECOND, Nanos, SECOND};
+use rsrust_os::time::{Nanos, SECOND};
 use rsrust_settings::{Mode, Settings};
 use rsrust_status::Reason;
 
@@ -13,18 +17,6 @@ const BUSY: u64 = 16;
 const LONGEST_STEP: u64 = 4096;
 /// An eager connection tries at each of its first calls.
 const EAGER_ATTEMPTS: u32 = 64;
-/// A slow connection tries this often. It must be less than a listener's life.
-const RETRY: Nanos = 250 * MILLISECOND;
-const FIRST_PAUSE: Nanos = 10 * MILLISECOND;
-/// Less than an RDMA listener's life.
-const LONGEST_PAUSE: Nanos = 8 * SECOND;
-/// For a peer that has had a lane, and so is known to have the library.
-const LONGEST_PAUSE_AFTER_LANE: Nanos = 2 * SECOND;
-/// A link that has worked is expected back.
-const LONGEST_PAUSE_AFTER_BREAK: Nanos = SECOND / 2;
-/// Each break stalls the stream for seconds. So a lane that breaks again before it has lived this
-/// long is left for twice as long each time.
-const STEADY: Nanos = 60 * SECOND;
 const MOST_DOUBLINGS: u32 = 6;
 
 pub struct Schedule {
@@ -102,7 +94,7 @@ impl Schedule {
             u64::from(self.attempts).pow(2) / 4
         };
         self.next_work = self.work + 1 + step.min(LONGEST_STEP);
-        self.next_time = now + RETRY;
+        self.next_time = now + ATTEMPT_GAP;
         self.attempts
     }
 
@@ -127,7 +119,7 @@ impl Schedule {
         if lived > SECOND {
             self.setbacks = 0;
         }
-        if lived > STEADY {
+        if lived > STEADY_LIFE {
             self.breaks = 0;
         }
         self.longest_pause = match reason {

@@ -4,7 +4,6 @@ use std::net::SocketAddr;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
-use rsrust_lanes::Lane;
 use rsrust_os::time::MILLISECOND;
 use rsrust_os::{Errno, Os, Result, Rings};
 use rsrust_status::Reason;
@@ -103,7 +102,7 @@ impl<O: Os> Sharing<'_, O> {
                 }
             }
         }
-        self.stream.step(|lane, _| lane.attend(false));
+        self.stream.step_rdma(|lane, _| lane.attend(false));
     }
 
     fn begin_sharing(&mut self, mut shared: Box<Shared<O>>) {
@@ -293,7 +292,7 @@ impl<O: Os> Sharing<'_, O> {
     pub fn awaits_lane(&mut self, borrowed: bool) -> bool {
         if borrowed && self.stream.slot.is_private() {
             self.stream.common.stream.ask_for_lane();
-            self.stream.step(|lane, _| lane.attend(true));
+            self.stream.step_rdma(|lane, _| lane.attend(true));
             return true;
         }
         self.stream.slot.is_remote()

@@ -182,13 +182,13 @@ impl<O: Os> Socket<O> {
     /// When the oldest unread bytes on the lane were sent, if that is known.
     #[inline]
     pub fn stamp(&self) -> Option<Stamp> {
-        self.stream.lane()?.stamp(self.state())
+        self.stream.shm()?.stamp(self.state())
     }
 
     /// The program has run out of descriptors.
     pub fn shed(&mut self) {
         self.promoter().postpone();
-        self.stream.step(|lane, state| lane.shed(state));
+        self.stream.step_shm(|lane, state| lane.shed(state));
     }
 
     /// For a receive that is about to give EAGAIN, on a socket in no epoll set of ours. The program may
@@ -230,7 +230,7 @@ impl<O: Os> Socket<O> {
     }
 
     pub fn heard_from_peer(&mut self) {
-        self.stream.step(|lane, _| lane.heard_from_peer(O::now()));
+        self.stream.step_shm(|lane, _| lane.heard_from_peer(O::now()));
     }
 
     /// The socket has connected, or begun to.
@@ -306,12 +306,13 @@ impl<O: Os> Socket<O> {
     /// Call before the real shutdown, whose FIN must follow every lane byte.
     pub fn prepare_shutdown(&mut self, read: bool, write: bool) {
         if write {
-            self.stream.step(|lane, state| lane.settle(state));
+            self.stream.step_rdma(|lane, state| lane.settle(state));
+            self.stream.give_up_on_relative();
             self.stream.audit_writes();
         }
         self.stream.common.stream.shut(read, write);
         self.stream.publish();
-        self.stream.step(|lane, state| lane.announce(state));
+        self.stream.step_shm(|lane, state| lane.announce(state));
         if read {
             // Only the kernel knows what becomes of bytes that arrive now.
             self.promoter().cancel();
@@ -356,7 +357,7 @@ impl<O: Os> Socket<O> {
     /// Retires a lane that has carried nothing since the last sweep.
     pub fn sweep(&mut self) {
         self.stream.leftover = None;
-        self.stream.step(|lane, state| lane.sweep(state));
+        self.stream.step_shm(|lane, state| lane.sweep(state));
         self.stream.remove_if_drained();
     }
 
@@ -364,7 +365,8 @@ impl<O: Os> Socket<O> {
     pub fn service(&mut self, now: Nanos, watched: bool) -> NextVisit {
         let shared = self.sharing().has_relatives();
         self.stream.refresh();
-        let tending = self.stream.step(|lane, state| lane.service(state, now, shared, watched));
+        let tending =
+            self.stream.step_rdma(|lane, state| lane.service(state, now, shared, watched));
         if matches!(tending, Some(NextVisit::HandOver)) {
             self.stream.spill();
         }

@@ -6,17 +6,15 @@
 use std::os::fd::RawFd;
 
 use libc::{POLLIN, pollfd};
-use rsrust_lanes::{Lane, RELATIVE_CHECK, Waiters, Wake};
+use rsrust_lanes::timers::{RELATIVE_CHECK, RELAY_CHECK};
+use rsrust_lanes::{Lane, Waiters, Wake};
 use rsrust_os::Os;
-use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
+use rsrust_os::time::{NEVER, Nanos};
 
 use crate::common::Evidence;
 use crate::family::Word;
 use crate::sleep_set::SleepSet;
 use crate::stream::Stream;
-
-/// A lane that is slow to end may go to a relay, which wakes nobody who sleeps on the real socket.
-const RELAY_CHECK: Nanos = 200 * MILLISECOND;
 
 /// One waiter's claim on a socket.
 #[derive(Clone, Copy)]
@@ -109,7 +107,7 @@ impl<O: Os> Waiting<'_, O> {
         let with_channel = reading && takes_doorbell || self.needs_channel();
         let watch = self.begin(if reading { Kind::Reader } else { Kind::Other }, with_channel);
         if watch.channel.is_some() {
-            self.stream.step(|lane, _| lane.add_watcher());
+            self.stream.step_rdma(|lane, _| lane.add_watcher());
         }
         self.stream.refresh();
         watch
@@ -169,7 +167,7 @@ impl<O: Os> Waiting<'_, O> {
                 self.return_sleep_set(channel_fired);
             }
         } else if watch.channel.is_some() && watch.generation == self.stream.state().generation() {
-            self.stream.step(|lane, _| {
+            self.stream.step_rdma(|lane, _| {
                 if watch.kind != Kind::Member {
                     lane.remove_watcher();
                 }
@@ -208,24 +206,24 @@ impl<O: Os> Waiting<'_, O> {
     }
 
     pub fn channel_fired(&mut self) {
-        self.stream.step(|lane, _| lane.channel_fired());
+        self.stream.step_rdma(|lane, _| lane.channel_fired());
     }
 
     /// Whether a waiter must watch the lane's channel, or look by itself, to learn of new bytes.
     #[inline]
     pub fn needs_channel(&self) -> bool {
-        self.stream.lane().is_some_and(|lane| !lane.can_wake_socket())
+        self.stream.needs_channel()
     }
 
     /// Has the service thread look at the lane, at once if `urgent`.
     pub fn attend(&mut self, urgent: bool) {
-        self.stream.step(|lane, _| lane.attend(urgent));
+        self.stream.step_rdma(|lane, _| lane.attend(urgent));
     }
 
     /// The program has nothing more to say for now, so sends that were being joined must go.
     #[inline]
     pub fn before_waiting(&mut self) {
-        self.stream.step(|lane, _| lane.push());
+        self.stream.step_rdma(|lane, _| lane.push());
     }
 
     #[inline]

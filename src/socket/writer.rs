@@ -72,7 +72,7 @@ impl<O: Os> Writer<'_, O> {
 
     #[inline(never)]
     fn send_by_steps(&mut self, from: &mut Buffers<'_>, now: Nanos) -> Sent {
-        self.stream.step(|lane, state| lane.check_peer_if_due(state, now, true));
+        self.stream.step_shm(|lane, state| lane.check_peer_if_due(state, now, true));
         while from.left() > 0 {
             let Some(room) = self.room(from.left()) else { return self.leave_lane() };
             if room < from.left() && room < self.least_room() {
@@ -95,9 +95,8 @@ impl<O: Os> Writer<'_, O> {
     }
 
     pub fn writable(&mut self) -> Writable {
-        let state = self.stream.state();
-        let window = self.stream.lane().map(|lane| lane.window(state));
-        let Some(window) = window.filter(|_| !self.stream.common.sending.kernel_was_full) else {
+        let Some(window) = self.window().filter(|_| !self.stream.common.sending.kernel_was_full)
+        else {
             return Writable::AskKernel;
         };
         // As on TCP, a third must be free. Two programs that each follow a poll with a blocking
@@ -108,7 +107,7 @@ impl<O: Os> Writer<'_, O> {
             Some(room) if room >= enough => Writable::Yes,
             Some(_) => {
                 let now = O::now();
-                self.stream.step(|lane, state| lane.check_peer_if_due(state, now, false));
+                self.stream.step_shm(|lane, state| lane.check_peer_if_due(state, now, false));
                 match self.stall_ends(now).saturating_sub(now) {
                     0 if self.widen() => Writable::Yes,
                     0 => Writable::AskKernel,
@@ -160,7 +159,7 @@ impl<O: Os> Writer<'_, O> {
                 self.stream.publish();
                 self.stream.common.stream.probe::<O>(from, flags)
             };
-            self.stream.step(|lane, state| lane.announce(state));
+            self.stream.step_shm(|lane, state| lane.announce(state));
             self.stream.report.sent(Path::Tcp, sent);
             self.stream.common.sending.kernel_was_full &= sent == 0;
             sent > 0
@@ -171,7 +170,7 @@ impl<O: Os> Writer<'_, O> {
     fn announce_probe(&mut self) {
         let mut sending = *self.stream.state();
         sending.begin_raw_write();
-        self.stream.step(|lane, _| lane.announce(&sending));
+        self.stream.step_shm(|lane, _| lane.announce(&sending));
     }
 
     /// The sender is going to wait for the lane, and not for TCP.
@@ -182,7 +181,7 @@ impl<O: Os> Writer<'_, O> {
     /// Call around a real send, once TCP may be used.
     pub fn begin_raw(&mut self) {
         self.stream.common.stream.begin_raw_write();
-        self.stream.step(|lane, state| lane.announce(state));
+        self.stream.step_shm(|lane, state| lane.announce(state));
     }
 
     pub fn end_raw(&mut self, bytes: usize, offered: usize) {
@@ -190,18 +189,24 @@ impl<O: Os> Writer<'_, O> {
         self.stream.common.sending.kernel_was_full = bytes < offered;
         self.stream.common.stream.collect_looped::<O>();
         self.stream.check_late(1);
-        self.stream.step(|lane, state| lane.announce(state));
+        self.stream.step_shm(|lane, state| lane.announce(state));
         self.stream.report.sent(self.stream.kernel_path(), bytes);
     }
 
     /// Lane bytes for SIOCOUTQ.
     pub fn unacknowledged(&mut self) -> usize {
-        self.stream.step(|lane, state| lane.unacknowledged(state)).unwrap_or(0)
+        self.stream.step_rdma(|lane, state| lane.unacknowledged(state)).unwrap_or(0)
+    }
+
+    /// The most that may wait in the lane.
+    fn window(&self) -> Option<usize> {
+        let lane = self.stream.lane()?;
+        Some(lane.shm().map_or_else(|| lane.ring_size(), |lane| lane.window(self.stream.state())))
     }
 
     fn least_room(&self) -> usize {
         let Some(lane) = self.stream.lane() else { return 0 };
-        WHOLE.min(lane.ring_size() / 4).min(lane.window(self.stream.state()) / 2)
+        WHOLE.min(lane.ring_size() / 4).min(self.window().unwrap_or(0) / 2)
     }
 
     /// `None` if there is more room now.
@@ -216,7 +221,7 @@ impl<O: Os> Writer<'_, O> {
 
     /// The reader has stalled. Returns false if the sender must turn to TCP.
     fn widen(&mut self) -> bool {
-        self.stream.step(|lane, state| lane.widen(state)).unwrap_or(false)
+        self.stream.step_shm(|lane, state| lane.widen(state)).unwrap_or(false)
     }
 
     /// The lane is full. When will its reader count as stalled?
@@ -231,7 +236,7 @@ impl<O: Os> Writer<'_, O> {
     }
 
     fn nap(&self, now: Nanos) -> Nanos {
-        if self.stream.lane().is_some_and(Lane::signals_room) {
+        if self.stream.rdma().is_some_and(|lane| lane.signals_room()) {
             return 10 * MILLISECOND;
         }
         let full_since = self.stream.common.sending.full_since;

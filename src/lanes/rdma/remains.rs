@@ -1,14 +1,11 @@
 //! What is left of a stream that has stopped: unread bytes, and bytes that TCP must carry instead.
 
 use rsrust_lane::resume::HEADER;
-use rsrust_os::time::{MILLISECOND, Nanos};
+use rsrust_os::time::Nanos;
 use rsrust_os::{Errno, Os, Stream};
 
 use crate::state::StreamState;
-
-/// A stream also stops when the peer is killed, and a record sent then would turn its clean end
-/// of file into a reset. So one that carries nothing waits this long for the FIN.
-const NOTICE_DELAY: Nanos = 200 * MILLISECOND;
+use crate::timers::NOTICE_DELAY;
 
 /// `None` if there is no memory for it.
 pub fn concatenate(parts: &[&[u8]]) -> Option<Vec<u8>> {

@@ -5,20 +5,16 @@
 
 use std::net::SocketAddr;
 
-use rsrust_os::time::{Nanos, SECOND};
 use rsrust_os::{Errno, Os, Result, Words};
 
 use crate::address::{address_from_words, address_to_words};
 use crate::service::{Arrivals, Ends};
+use crate::timers::STOCK_ARRIVAL;
 
 const ENTRIES: usize = 32;
 const ENTRY: usize = 16;
 pub const WORDS: usize = ENTRIES * ENTRY;
 const WHOLE: u64 = 1;
-
-/// An arrival that has not been accepted in this time may lose its place to a new one: whoever
-/// accepted it may not have had the library.
-const PATIENCE: Nanos = 2 * SECOND;
 
 /// Each entry's state and first word.
 fn states<O: Os>(arrivals: &Arrivals<O>) -> impl Iterator<Item = (u64, usize)> {
@@ -27,7 +23,7 @@ fn states<O: Os>(arrivals: &Arrivals<O>) -> impl Iterator<Item = (u64, usize)> {
 
 pub fn announce<O: Os>(arrivals: &Arrivals<O>, source: SocketAddr, ends: Ends) -> Result<()> {
     let now = O::now();
-    let is_free = |(state, _): &(u64, usize)| *state == 0 || now >= state / 2 + PATIENCE;
+    let is_free = |(state, _): &(u64, usize)| *state == 0 || now >= state / 2 + STOCK_ARRIVAL;
     let (state, at) = states::<O>(arrivals).min().filter(is_free).ok_or(Errno::NOBUFS)?;
     if !arrivals.replace(at, state, 2 * now) {
         return Err(Errno::NOBUFS);

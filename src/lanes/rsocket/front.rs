@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 
 use log::info;
-use rsrust_os::time::{Nanos, SECOND};
+use rsrust_os::time::SECOND;
 use rsrust_os::{Errno, Os};
 use rsrust_status::{Failure, Role, Step};
 
@@ -14,9 +14,7 @@ use super::{arrivals, bridge};
 use crate::address::{spelled, unmapped};
 use crate::resources::Resources;
 use crate::service::{Arrivals, Command, Order, Reply};
-
-/// How long listen and connect wait for the service thread.
-const PATIENCE: Nanos = 8 * SECOND;
+use crate::timers::STOCK_SETUP;
 
 /// A listener that takes stock clients too, for as long as any descriptor names it.
 pub struct Listener<O: Os> {
@@ -111,6 +109,6 @@ fn ask<O: Os, T: Copy>(
     resources.mailbox.submit(Command::Rsocket(order(Arc::clone(&reply))))?;
     start();
     // In pieces, so that time in which the process was stopped hardly counts.
-    (0..PATIENCE / SECOND).any(|_| O::wait_until(SECOND, || reply.get().is_some()));
+    (0..STOCK_SETUP / SECOND).any(|_| O::wait_until(SECOND, || reply.get().is_some()));
     *reply.get_or_init(|| Err(Failure::new(Step::Connect, libc::ETIMEDOUT)))
 }

@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 use libc::pollfd;
-use rsrust_os::time::{MILLISECOND, NEVER, Nanos, SECOND};
+use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
 use rsrust_os::{CmEvent, ConnectionManager, Errno, Os, Stream};
 use rsrust_rdma::{CmId, Event, ListenerId, Sizes, Space};
 use rsrust_status::{Reason, Role};
@@ -15,12 +15,9 @@ use super::arrivals;
 use super::bridge::{self, Bridge};
 use crate::resources::Resources;
 use crate::service::{Arrivals, Ends, Order, Reply};
+use crate::timers::{BRIDGE_QUIET, BRIDGE_STUCK};
 
 const TURN: Nanos = 10 * MILLISECOND;
-/// When the process leaves: how long a connection that is still open must be quiet, and how long
-/// a peer may take nothing before we stop waiting for it.
-const QUIET: Nanos = 100 * MILLISECOND;
-const STUCK: Nanos = 10 * SECOND;
 
 enum Pending<O: Os> {
     Dialled(Reply<(CmId, Ends)>),
@@ -154,7 +151,7 @@ impl<O: Os> Proxy<O> {
         let open = self.bridges.values_mut().map(Bridge::wind_up).filter(|open| *open).count();
         let flushed = open == self.bridges.len() && self.bridges.values().all(Bridge::is_flushed);
         let still = now.saturating_sub(self.progress.1.max(since));
-        if !self.bridges.is_empty() && still < if flushed { QUIET } else { STUCK } {
+        if !self.bridges.is_empty() && still < if flushed { BRIDGE_QUIET } else { BRIDGE_STUCK } {
             return Some(now + TURN);
         }
         if !self.bridges.is_empty() {

@@ -5,18 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use rsrust_os::time::{MILLISECOND, Nanos, SECOND};
 use rsrust_os::{Errno, Mutex, Os};
 use rsrust_status::{Failure, Reason, Step};
 
 use super::command::{Command, SocketId};
-
-/// How long a fork and the thread wait for each other. Loading the RDMA libraries on a busy host
-/// takes seconds, but a signal handler may have interrupted the very malloc that the thread needs.
-const FORK_PATIENCE: Nanos = 10 * SECOND;
-const HANDLER_PATIENCE: Nanos = SECOND;
-/// How long a process that is leaving waits for its last marks to be delivered.
-const FINISH_PATIENCE: Nanos = 200 * MILLISECOND;
+use crate::timers::{FORK_PATIENCE, HANDLER_PATIENCE, LAST_MARKS_AT_EXIT};
 
 pub struct Mailbox<O: Os> {
     queue: Mutex<O, Queue<O>>,
@@ -163,7 +156,7 @@ impl<O: Os> Mailbox<O> {
 
     /// Waits briefly, so that peers can tell our leaving from a broken link.
     pub fn await_finished(&self) {
-        O::wait_until(FINISH_PATIENCE, || self.finishing.load(Acquire) == 0);
+        O::wait_until(LAST_MARKS_AT_EXIT, || self.finishing.load(Acquire) == 0);
     }
 
     /// Whether there may be a thread.

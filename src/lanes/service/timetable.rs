@@ -8,15 +8,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLLIN, epoll_event};
 use rsrust_os::Os;
-use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
+use rsrust_os::time::{NEVER, Nanos};
 use rsrust_rdma::CmId;
 
 use super::SocketId;
 use crate::lane::NextVisit;
-
-/// How long to stay away from a connection whose lock the program has: at first, and at most.
-const FIRST_RETRY: Nanos = MILLISECOND;
-const LONGEST_RETRY: Nanos = 20 * MILLISECOND;
+use crate::timers::{FIRST_LOCK_RETRY, LONGEST_LOCK_RETRY};
 
 struct ServicedLane {
     cm_id: CmId,
@@ -47,7 +44,7 @@ impl<O: Os> Timetable<O> {
         self.remove(socket);
         // Now, as part of the set-up: for an instant it takes the program's lowest free number.
         self.channels = self.channels.take().or_else(|| O::epoll().ok());
-        let (due, retry) = (NEVER, FIRST_RETRY);
+        let (due, retry) = (NEVER, FIRST_LOCK_RETRY);
         self.lanes
             .insert(socket, ServicedLane { cm_id, due, retry, channel: None, fired: false, cut });
         self.by_cm_id.insert(cm_id, socket);
@@ -79,16 +76,16 @@ impl<O: Os> Timetable<O> {
         match outcome {
             None => {
                 let due = O::after(lane.retry);
-                (lane.fired, lane.retry) = (fired, (2 * lane.retry).min(LONGEST_RETRY));
+                (lane.fired, lane.retry) = (fired, (2 * lane.retry).min(LONGEST_LOCK_RETRY));
                 self.watch(socket, None);
                 self.schedule(socket, due);
             }
             Some(NextVisit::At(due, channel)) => {
-                lane.retry = FIRST_RETRY;
+                lane.retry = FIRST_LOCK_RETRY;
                 let is_watched = self.watch(socket, channel) == channel;
                 self.schedule(
                     socket,
-                    if is_watched { due } else { due.min(O::after(LONGEST_RETRY)) },
+                    if is_watched { due } else { due.min(O::after(LONGEST_LOCK_RETRY)) },
                 );
             }
             Some(NextVisit::HandOver | NextVisit::Done) => self.remove(socket),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rsrust_lane::gate::Gate;
 use rsrust_lane::ring::{Commit, Memory, Sender, Span, Stamp, Waking, Word};
 use rsrust_lane::{Next, VERSION};
-use rsrust_os::time::{MILLISECOND, Nanos};
+use rsrust_os::time::Nanos;
 use rsrust_os::{Buffers, Errno, Os, Result, RingBytes, Rings};
 use rsrust_status::Role;
 
@@ -13,6 +13,7 @@ use super::doorbells::Doorbells;
 use crate::challenge::{Challenge, Grounds};
 use crate::lane::{Carried, Claim, Waiters};
 use crate::state::StreamState;
+use crate::timers::WAKE_BYTE_PATIENCE;
 
 /// Set in [`Word::TcpSent`] while no TCP send is under way, so that the count is exact.
 const EXACT: u64 = 1 << 63;
@@ -20,8 +21,6 @@ const EXACT: u64 = 1 << 63;
 pub const PIECE: usize = 64 << 10;
 /// How far ahead of its small records a sender asks for cache lines. The commit waits for them.
 const LEAD: u64 = 192;
-/// A relative that is running sends its wake byte well within this time.
-const WAKE_BYTE_PATIENCE: Nanos = 25 * MILLISECOND;
 
 pub struct End<O: Os> {
     rings: Arc<O::Rings>,

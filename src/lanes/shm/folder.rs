@@ -16,10 +16,11 @@ use rsrust_status::{Failure, Reason, Role};
 
 use super::call::Call;
 use super::namespace::Addresses;
-use super::setup::{self, LISTENER_LIFE, NO_ANSWER, Prepared};
+use super::setup::{self, NO_ANSWER, Prepared};
 use crate::challenge::Challenge;
 use crate::identity::Identity;
 use crate::resources::Resources;
+use crate::timers::SHM_LISTENER_LIFE;
 
 pub struct Pairing<O: Os> {
     folder: &'static Path,
@@ -84,7 +85,9 @@ impl<O: Os> Pairing<O> {
             found => found,
         };
         let found = match found {
-            Ok(None) if now - *self.since.get_or_insert(now) <= LISTENER_LIFE => return Ok(None),
+            Ok(None) if now - *self.since.get_or_insert(now) <= SHM_LISTENER_LIFE => {
+                return Ok(None);
+            }
             Ok(None) => Err(self.refusal.unwrap_or(NO_ANSWER)),
             found => found,
         };

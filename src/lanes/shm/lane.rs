@@ -4,7 +4,7 @@
 use rsrust_lane::gate::Gate;
 use rsrust_lane::ring::{Memory, Stamp, Waking, Word};
 use rsrust_lane::{Corrupt, Next};
-use rsrust_os::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
+use rsrust_os::time::Nanos;
 use rsrust_os::{Buffers, Errno, Os, RingBytes, Rings};
 use rsrust_status::{Path, Reason};
 use rustix::net::Shutdown;
@@ -12,18 +12,9 @@ use rustix::net::Shutdown;
 use super::allowance::{Allowance, is_beyond_bound};
 use super::end::{End, PIECE};
 use crate::heartbeat;
-use crate::lane::{
-    Carried, Claim, Cursor, Effects, Lane, PEER_CHECK, Waiters, Wake, begin_retiring,
-};
+use crate::lane::{Carried, Claim, Cursor, Effects, Lane, Waiters, Wake, begin_retiring};
 use crate::state::StreamState;
-
-/// A reader that takes nothing for this long has stalled.
-const STALL: Nanos = 25 * MILLISECOND;
-/// One that takes nothing for this long has paused, and its ring may be widened.
-const PAUSE: Nanos = 200 * MICROSECOND;
-const OFFER_LIFE: Nanos = SECOND;
-/// A peer that is alive does not show that the connection is, so the kernel is asked this often.
-const KERNEL_CHECK: Nanos = 20 * MILLISECOND;
+use crate::timers::{KERNEL_CHECK, OFFER_LIFE, PEER_CHECK, READER_PAUSE, SHM_STALL};
 
 pub struct ShmLane<O: Os> {
     pub(crate) end: End<O>,
@@ -77,17 +68,9 @@ impl<O: Os> Lane for ShmLane<O> {
         self.end.rings().capacity()
     }
 
-    fn is_taken(&self) -> bool {
-        self.offered.is_none()
-    }
-
-    #[inline]
-    fn has_effects(&self) -> bool {
-        self.effects.is_some()
-    }
-
-    fn take_effects(&mut self) -> Option<Effects> {
-        self.effects.take()
+    #[inline(always)]
+    fn effects(&mut self) -> &mut Option<Effects> {
+        &mut self.effects
     }
 
     #[inline]
@@ -127,11 +110,6 @@ impl<O: Os> Lane for ShmLane<O> {
     }
 
     #[inline]
-    fn has_known_backlog(&self, state: &StreamState) -> bool {
-        state.ring.receiver.has_known_backlog()
-    }
-
-    #[inline]
     fn has_backlog(&self, state: &StreamState) -> bool {
         state.is_proven() && state.ring.receiver.has_backlog(&self.end.incoming())
     }
@@ -139,17 +117,6 @@ impl<O: Os> Lane for ShmLane<O> {
     #[inline]
     fn arrivals(&self) -> u64 {
         self.end.incoming().gate().tail()
-    }
-
-    #[inline]
-    fn stamp(&self, state: &StreamState) -> Option<Stamp> {
-        state.ring.receiver.stamp(&self.end.incoming())
-    }
-
-    #[inline]
-    fn heard_lately(&self, now: Nanos) -> Option<Nanos> {
-        let sent_at = self.end.incoming().load(Word::SentAt);
-        (now.abs_diff(sent_at) < PEER_CHECK).then_some(sent_at.min(now))
     }
 
     #[inline(always)]
@@ -164,47 +131,6 @@ impl<O: Os> Lane for ShmLane<O> {
             && state.resume.is_none()
             && state.is_proven();
         is_plain && self.end.receive(state, into, claim)
-    }
-
-    #[inline(always)]
-    fn is_silent(&self, state: &StreamState) -> bool {
-        let gate = self.end.incoming().gate();
-        gate.tail() <= state.ring.receiver.position()
-            && gate.admits()
-            && self.offered.is_none()
-            && state.is_proven()
-            && self.end.peer_tcp_sent() == (state.tcp.read, true)
-    }
-
-    #[inline]
-    fn shares_cache_lines(&self) -> bool {
-        true
-    }
-
-    #[inline]
-    fn check_peer_if_due(&mut self, state: &mut StreamState, now: Nanos, sending: bool) {
-        if now.saturating_sub(self.checked) < PEER_CHECK {
-            return;
-        } else if let Some(time) = self.heard_lately(now)
-            && now < self.asked + KERNEL_CHECK
-        {
-            return self.checked = time;
-        }
-        // A wake byte finds out by itself whether the peer is alive.
-        let sends_byte = self.end.waking().sends_byte(self.end.outgoing().gate());
-        if !(sending && self.offered.is_none() && sends_byte) {
-            (self.checked, self.asked) = (now, now);
-            // Only a byte on TCP can find out that a peer died after its FIN.
-            if sending && self.end.peer_has_finished() {
-                state.heartbeat_due = now;
-            }
-            self.check_peer(state);
-        }
-    }
-
-    #[inline]
-    fn window(&self, state: &StreamState) -> usize {
-        self.allowance.reach_for(state).max(state.ring.sender.extent()).min(state.bounds.outgoing)
     }
 
     #[inline(always)]
@@ -272,13 +198,6 @@ impl<O: Os> Lane for ShmLane<O> {
         carried
     }
 
-    fn widen(&mut self, state: &mut StreamState) -> bool {
-        let widened = self.allowance.can_widen(state)
-            && state.ring.sender.grow(&self.end.outgoing(), self.allowance.reach());
-        self.allowance.pay_for(state.ring.sender.extent());
-        widened
-    }
-
     #[inline]
     fn owes_nonce(&self, state: &StreamState) -> bool {
         self.needs_nonce(state)
@@ -292,20 +211,8 @@ impl<O: Os> Lane for ShmLane<O> {
         !self.end.awaits_former_owner(state)
     }
 
-    #[inline]
-    fn announce(&self, state: &StreamState) {
-        // First, since the count may be what tells the peer that we have come.
-        if let Some(challenge) = &state.challenge {
-            self.state_standing(challenge);
-        }
-        if state.write_shut {
-            self.end.outgoing().store(Word::Finished, 1);
-        }
-        self.end.publish_tcp_sent(state.tcp_sent, state.raw_writers == 0);
-    }
-
     fn reader_progress(&self, state: &StreamState) -> Option<(u64, Nanos)> {
-        let patience = if self.allowance.can_widen(state) { PAUSE } else { STALL };
+        let patience = if self.allowance.can_widen(state) { READER_PAUSE } else { SHM_STALL };
         state
             .ring
             .former_owner
@@ -322,11 +229,6 @@ impl<O: Os> Lane for ShmLane<O> {
     }
 
     #[inline]
-    fn can_wake_socket(&self) -> bool {
-        true
-    }
-
-    #[inline]
     fn arm(&mut self, state: &mut StreamState) -> Wake {
         let is_in_use = self.offered.is_none() && state.retiring.is_none();
         let Some(doorbells) = self.end.doorbells().filter(|_| is_in_use) else {
@@ -337,14 +239,6 @@ impl<O: Os> Lane for ShmLane<O> {
             self.end.incoming().set_terms(state.ring.terms);
         }
         Wake::Doorbell(doorbells.own())
-    }
-
-    #[inline]
-    fn heard_from_peer(&mut self, now: Nanos) {
-        // After its FIN, the death of a peer makes no event.
-        if !self.end.peer_has_finished() {
-            (self.checked, self.asked) = (self.checked.max(now), self.asked.max(now));
-        }
     }
 
     fn check_peer(&mut self, state: &mut StreamState) {
@@ -395,23 +289,122 @@ impl<O: Os> Lane for ShmLane<O> {
         }
     }
 
+    fn is_drained(&self, state: &StreamState) -> bool {
+        !self.has_backlog(state) && state.ring.former_owner.is_none()
+    }
+}
+
+/// What only a lane in shared memory does.
+impl<O: Os> ShmLane<O> {
+    /// False while it has only been offered.
+    pub fn is_taken(&self) -> bool {
+        self.offered.is_none()
+    }
+
+    /// Whether there are unread bytes that we know of without touching the sender's cache line.
+    #[inline]
+    pub fn has_known_backlog(&self, state: &StreamState) -> bool {
+        state.ring.receiver.has_known_backlog()
+    }
+
+    /// When the oldest unread bytes were sent, if that is known.
+    #[inline]
+    pub fn stamp(&self, state: &StreamState) -> Option<Stamp> {
+        state.ring.receiver.stamp(&self.end.incoming())
+    }
+
+    /// Whether a receive that found nothing is certain to find nothing again.
+    #[inline(always)]
+    pub fn is_silent(&self, state: &StreamState) -> bool {
+        let gate = self.end.incoming().gate();
+        gate.tail() <= state.ring.receiver.position()
+            && gate.admits()
+            && self.offered.is_none()
+            && state.is_proven()
+            && self.end.peer_tcp_sent() == (state.tcp.read, true)
+    }
+
+    /// When the peer is last known to have been alive, if that is within [`PEER_CHECK`].
+    #[inline]
+    pub fn heard_lately(&self, now: Nanos) -> Option<Nanos> {
+        let sent_at = self.end.incoming().load(Word::SentAt);
+        (now.abs_diff(sent_at) < PEER_CHECK).then_some(sent_at.min(now))
+    }
+
+    /// A sleep has shown that the peer is alive.
+    #[inline]
+    pub fn heard_from_peer(&mut self, now: Nanos) {
+        // After its FIN, the death of a peer makes no event.
+        if !self.end.peer_has_finished() {
+            (self.checked, self.asked) = (self.checked.max(now), self.asked.max(now));
+        }
+    }
+
+    /// Notices a dead peer, if the time has come to ask.
+    #[inline]
+    pub fn check_peer_if_due(&mut self, state: &mut StreamState, now: Nanos, sending: bool) {
+        if now.saturating_sub(self.checked) < PEER_CHECK {
+            return;
+        } else if let Some(time) = self.heard_lately(now)
+            && now < self.asked + KERNEL_CHECK
+        {
+            return self.checked = time;
+        }
+        // A wake byte finds out by itself whether the peer is alive.
+        let sends_byte = self.end.waking().sends_byte(self.end.outgoing().gate());
+        if !(sending && self.offered.is_none() && sends_byte) {
+            (self.checked, self.asked) = (now, now);
+            // Only a byte on TCP can find out that a peer died after its FIN.
+            if sending && self.end.peer_has_finished() {
+                state.heartbeat_due = now;
+            }
+            self.check_peer(state);
+        }
+    }
+
+    /// The most that may wait in the lane.
+    #[inline]
+    pub fn window(&self, state: &StreamState) -> usize {
+        self.allowance.reach_for(state).max(state.ring.sender.extent()).min(state.bounds.outgoing)
+    }
+
+    /// For a lane whose reader has stalled. Returns whether it made more room.
+    pub fn widen(&mut self, state: &mut StreamState) -> bool {
+        let widened = self.allowance.can_widen(state)
+            && state.ring.sender.grow(&self.end.outgoing(), self.allowance.reach());
+        self.allowance.pay_for(state.ring.sender.extent());
+        widened
+    }
+
+    /// Tells the peer what we have put on TCP, whether a FIN is ours, and how our challenge stands.
+    #[inline]
+    pub fn announce(&self, state: &StreamState) {
+        // First, since the count may be what tells the peer that we have come.
+        if let Some(challenge) = &state.challenge {
+            self.state_standing(challenge);
+        }
+        if state.write_shut {
+            self.end.outgoing().store(Word::Finished, 1);
+        }
+        self.end.publish_tcp_sent(state.tcp_sent, state.raw_writers == 0);
+    }
+
+    /// The program has run out of descriptors.
     /// The next lane comes without doorbells.
-    fn shed(&mut self, state: &mut StreamState) {
+    pub fn shed(&mut self, state: &mut StreamState) {
         self.allowance.budget().note_lack_of_descriptors();
         if self.end.doorbells().is_some() {
             self.retire(state, Reason::Descriptors);
         }
     }
 
-    fn abandon(&mut self) {
+    /// The connection is gone, and whatever the lane holds goes with it.
+    pub fn abandon(&mut self) {
         self.end.close();
     }
 
-    fn is_drained(&self, state: &StreamState) -> bool {
-        !self.has_backlog(state) && state.ring.former_owner.is_none()
-    }
-
-    fn sweep(&mut self, state: &mut StreamState) {
+    /// Retires the lane if it has carried nothing since the last sweep.
+    pub fn sweep(&mut self, state: &mut StreamState) {
         let traffic = self.arrivals().wrapping_add(self.end.outgoing().gate().tail());
         if self.swept_at.replace(traffic) == Some(traffic) {
             self.retire(state, Reason::Idle);

@@ -11,12 +11,13 @@ use rsrust_os::time::Nanos;
 use rsrust_os::{Caller, Exposed, Os};
 use rsrust_status::Failure;
 
-use super::setup::{self, LISTENER_LIFE, NO_ANSWER, Prepared};
+use super::setup::{self, NO_ANSWER, Prepared};
 use crate::budget::Budget;
 use crate::challenge::{Challenge, Evidence, Grounds};
 use crate::greeting::{self, OTHER_VERSION, UNTRUSTED};
 use crate::identity::{CROSSED, NO_HEADERS, Sender, UNPROVEN};
 use crate::state::StreamState;
+use crate::timers::SHM_LISTENER_LIFE;
 
 /// A connection, as one end sees it.
 #[derive(Clone, Copy)]
@@ -53,7 +54,7 @@ impl<O: Os> Listener<O> {
         let (call, mut message) = (self.call.as_ref().map(AsRawFd::as_raw_fd), [0; claim::LONGEST]);
         let peeked = call.map(|call| O::peek_call(call, &mut message)).transpose()?.flatten();
         let Some((call, (len, _))) = call.zip(peeked) else {
-            return if now - self.since > LISTENER_LIFE { Err(NO_ANSWER) } else { Ok(None) };
+            return if now - self.since > SHM_LISTENER_LIFE { Err(NO_ANSWER) } else { Ok(None) };
         };
 
         let (claim, Addresses { local, peer, meant }) = (Claim::decode(&message[..len]), addresses);
@@ -69,7 +70,7 @@ impl<O: Os> Listener<O> {
                 Some(true) => {}
                 Some(false) => return Err(UNTRUSTED),
                 None if !state.identity.can_probe() => return Err(NO_HEADERS),
-                None if now - self.since > LISTENER_LIFE => return Err(UNPROVEN),
+                None if now - self.since > SHM_LISTENER_LIFE => return Err(UNPROVEN),
                 None => {
                     state.identity.ask_for_probe();
                     return Ok(None);

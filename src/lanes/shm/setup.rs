@@ -3,7 +3,7 @@
 use std::os::fd::AsRawFd;
 
 use rsrust_lane::claim::Claim;
-use rsrust_os::time::{Nanos, SECOND};
+use rsrust_os::time::Nanos;
 use rsrust_os::{Offer, Os, Rings};
 use rsrust_status::{Failure, Reason, Role, Step};
 
@@ -14,7 +14,6 @@ use super::end::End;
 use crate::budget::Budget;
 use crate::challenge::Challenge;
 
-pub const LISTENER_LIFE: Nanos = 2 * SECOND;
 pub const NO_ANSWER: Failure =
     Failure::new(Step::Accept, libc::ETIMEDOUT).because(Reason::PlainPeer);
 

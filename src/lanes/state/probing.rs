@@ -3,14 +3,12 @@
 use std::ffi::c_int;
 
 use libc::{POLLERR, POLLHUP};
-use rsrust_os::time::{Nanos, SECOND};
+use rsrust_os::time::Nanos;
 use rsrust_os::{Buffers, Os, Result};
 
 use super::StreamState;
 use crate::identity::WHOLE;
-
-/// Long enough for a lost packet to be sent again.
-const ACKNOWLEDGEMENT: Nanos = SECOND;
+use crate::timers::PROBE_ACKNOWLEDGEMENT;
 
 impl StreamState {
     #[inline]
@@ -60,7 +58,7 @@ impl StreamState {
     /// Waits for the acknowledgement of a probe, as nobody may be left to take its packet.
     pub fn finish_probing<O: Os>(&mut self) {
         if self.identity.awaits_acknowledgement() {
-            O::wait_until(ACKNOWLEDGEMENT, || {
+            O::wait_until(PROBE_ACKNOWLEDGEMENT, || {
                 !self.is_probing::<O>() || O::poll_now(self.fd, 0) & POLLHUP != 0
             });
         }

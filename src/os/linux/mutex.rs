@@ -1,5 +1,6 @@
 //! A lock that needs no memory, calls no libc, and costs one atomic instruction.
 
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
@@ -8,8 +9,11 @@ use rustix::thread::futex::{self, Flags, Timespec};
 /// An unlock is a plain store, so in theory it can miss a waiter that has only just come.
 const BACKSTOP: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
 const SPINS: u32 = 64;
-/// After this many of those, a waiter asks whether the holder can still come back.
-const ORPHAN_CHECK: u32 = 1000;
+/// In backstops.
+const LONG_WAIT: u32 = 1000;
+
+/// Called by a waiter after each long wait, to ask whether the holder can still come back.
+pub(super) static AFTER_LONG_WAIT: OnceLock<fn()> = OnceLock::new();
 
 /// All zeroes is unlocked.
 pub struct RawMutex {
@@ -58,8 +62,10 @@ impl RawMutex {
         while !take() {
             let slept = futex::wait(&self.locked, Flags::PRIVATE, 1, Some(&BACKSTOP));
             time_outs = time_outs.wrapping_add(slept.is_err().into());
-            if time_outs % ORPHAN_CHECK == ORPHAN_CHECK - 1 {
-                super::wiped::end_if_orphaned();
+            if time_outs % LONG_WAIT == LONG_WAIT - 1
+                && let Some(check) = AFTER_LONG_WAIT.get()
+            {
+                check();
             }
         }
         self.waiters.fetch_sub(1, Relaxed);

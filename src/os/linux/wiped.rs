@@ -11,7 +11,7 @@ use rustix::mm::{self, Advice};
 use rustix::process::Pid;
 
 use super::gate::Gate;
-use super::mutex::RawMutex;
+use super::mutex::{self, RawMutex};
 use super::{arch, raw};
 
 /// Room for the allocator's own state.
@@ -53,6 +53,7 @@ pub fn page() -> &'static Page {
 pub fn start() {
     // SAFETY: whole pages of our own, whose zeroing is what they are for.
     let _ = unsafe { mm::madvise(PAGE.0.get().cast(), size_of::<Page>(), Advice::LinuxWipeOnFork) };
+    let _ = mutex::AFTER_LONG_WAIT.set(end_if_orphaned);
     owner();
 }
 
@@ -75,7 +76,7 @@ pub fn owner() -> i32 {
 
 /// For a thread that has waited long for a lock. If it is a child of vfork whose parent was killed in
 /// the midst of a step, that lock is never let go and what it guards is spoilt. So it dies too.
-pub(super) fn end_if_orphaned() {
+fn end_if_orphaned() {
     let (owner, own) = (page().process.load(Relaxed), rustix::process::getpid());
     let is_gone = |id| rustix::process::test_kill_process(id) == Err(crate::Errno::SRCH);
     // The parent is out of sight of a child in a new PID namespace.

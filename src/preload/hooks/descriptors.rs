@@ -162,7 +162,7 @@ fn vacate(process: &Process, fd: c_int) {
         mailbox.end_fork();
         process.each().for_each(drop);
     } else {
-        rsrust_readiness::service::stop(process, rsrust_status::Reason::Descriptors);
+        rsrust_registry::service::stop(process, rsrust_status::Reason::Descriptors);
     }
 }
 

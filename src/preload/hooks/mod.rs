@@ -115,7 +115,7 @@ impl rsrust_process::calls::Library for Preloaded {
 
     #[inline]
     fn with<T>(self, work: impl FnOnce(&Process) -> T) -> Option<T> {
-        out_of_line(|| with_process(|process| work(process)))
+        out_of_line(|| with_process(work))
     }
 
     #[inline]

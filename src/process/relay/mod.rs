@@ -14,7 +14,7 @@ use log::info;
 use rsrust_lanes::AwaitedResume;
 use rsrust_os::time::MILLISECOND;
 use rsrust_os::{Errno, Os, RelayJob, Result};
-use rsrust_readiness::Connection;
+use rsrust_registry::Connection;
 use rustix::net::Shutdown;
 
 pub use self::run::run;

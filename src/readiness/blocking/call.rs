@@ -7,13 +7,12 @@ use libc::{MSG_DONTWAIT, POLLIN, POLLOUT, pollfd};
 use rsrust_lanes::Blocking;
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
 use rsrust_os::{Errno, Os, Result};
+use rsrust_registry::{Connection, Guard};
 use rsrust_socket::{SleepSet, Socket, SocketId, Watch, Writable};
 use rsrust_status::Reason;
 
 use super::held::Hold;
 use crate::caller::Caller;
-use crate::connection::Connection;
-use crate::registry::Guard;
 
 /// A call that would wait for ever moves no more than this on TCP at a time while a lane may come,
 /// so that the lane can start in the midst of it.

@@ -3,10 +3,8 @@
 use std::os::fd::{AsRawFd, RawFd};
 
 use rsrust_os::{Errno, Os, Result};
+use rsrust_registry::{Entry, HeldFile, Registry};
 use rsrust_socket::SocketId;
-
-use crate::registry::{HeldFile, Registry};
-use crate::table::Entry;
 
 /// One call's place among the held files.
 #[derive(Clone, Copy)]

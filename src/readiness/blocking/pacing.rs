@@ -3,19 +3,17 @@
 //! In `require` mode a connection gets a lane before its first byte, or fails. Otherwise only a bulk
 //! transfer waits, so as not to outrun its set-up, and only in a call that may block.
 
-use rsrust_os::time::{MILLISECOND, NEVER, Nanos, SECOND};
+use rsrust_lanes::timers::{REQUIRED_GREETING, REQUIRED_WITHIN};
+use rsrust_os::time::{NEVER, Nanos};
 use rsrust_os::{Os, Result};
+use rsrust_registry::{Registry, service};
 use rsrust_socket::SocketId;
 
 use super::call::Call;
-use crate::registry::Registry;
-use crate::{give_way, service};
+use crate::give_way;
 
-const REQUIRED_WITHIN: Nanos = 5 * SECOND;
-/// How long an accept waits for the client, whose connect has only just returned, to listen.
-const GREETING: Nanos = 100 * MILLISECOND;
 /// After waiting in vain, the whole process does not wait for this many times as long.
-const DISCOURAGEMENT: Nanos = 400;
+const PACING_BACK_OFF: Nanos = 400;
 
 /// Call before each send or receive on a socket without a lane. Fails only in `require` mode.
 #[inline(never)]
@@ -46,7 +44,7 @@ fn start_service<O: Os>(call: &mut Call<'_, O>) {
 /// The client will send nothing before it has a lane, so a server in `require` mode cannot wait for
 /// a reason to make its next call.
 pub fn greet<O: Os>(registry: &Registry<O>, id: SocketId) {
-    O::wait_until(GREETING, || {
+    O::wait_until(REQUIRED_GREETING, || {
         registry.claim(id).is_none_or(|mut conn| {
             let mut promoter = conn.socket().promoter();
             promoter.insist() || promoter.is_in_background()
@@ -112,7 +110,7 @@ fn catch_up<O: Os>(call: &mut Call<'_, O>, patience: Nanos) -> Result<bool> {
         !ahead || O::signal_is_deferred()
     });
     if !caught_up {
-        call.caller.registry.context().discourage_until(O::after(DISCOURAGEMENT * patience));
+        call.caller.registry.context().stop_pacing_until(O::after(PACING_BACK_OFF * patience));
     }
     call.socket()?.promoter().note_waited(O::now() - start + 1);
     Ok(true)

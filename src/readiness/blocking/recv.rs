@@ -5,14 +5,13 @@ use std::ffi::c_int;
 use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL};
 use rsrust_os::time::{MILLISECOND, NEVER};
 use rsrust_os::{Buffers, Errno, Os, Result};
+use rsrust_registry::{Connection, Guard, Locked};
 use rsrust_socket::Direction::Received;
 use rsrust_socket::{Receive, SocketId};
 
 use super::call::{Awaited, Call, Direction, TCP_PIECE, UNKNOWN};
 use super::{pacing, young};
 use crate::caller::Caller;
-use crate::connection::Connection;
-use crate::registry::{Guard, Locked};
 use crate::spin::Turn;
 
 type Real<'a> = Option<&'a dyn Fn() -> Result<usize>>;

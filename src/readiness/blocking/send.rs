@@ -5,13 +5,12 @@ use std::ffi::c_int;
 use libc::{MSG_DONTWAIT, MSG_NOSIGNAL};
 use rsrust_os::time::{MILLISECOND, NEVER};
 use rsrust_os::{Buffers, Errno, Os, Result};
+use rsrust_registry::{Connection, Locked};
 use rsrust_socket::{Sent, SocketId};
 
 use super::call::{Awaited, Call, Direction, TCP_PIECE, UNKNOWN};
 use super::{pacing, young};
 use crate::caller::Caller;
-use crate::connection::Connection;
-use crate::registry::Locked;
 use crate::spin::Turn;
 
 type Real<'a> = Option<&'a dyn Fn() -> Result<usize>>;

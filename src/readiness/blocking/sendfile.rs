@@ -5,6 +5,7 @@ use std::os::fd::RawFd;
 
 use libc::MSG_NOSIGNAL;
 use rsrust_os::{Errno, Os, Result};
+use rsrust_registry::Locked;
 use rsrust_socket::Direction::Sent;
 use rsrust_socket::SocketId;
 use rsrust_status::Reason;
@@ -15,7 +16,6 @@ use super::send::{send_in, tcp_piece};
 use super::splice::{PAGE, resize};
 use super::{pacing, young};
 use crate::caller::Caller;
-use crate::registry::Locked;
 
 const BUFFER: usize = 64 << 10;
 /// The kernel moves no more than this in one call.

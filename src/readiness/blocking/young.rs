@@ -1,11 +1,11 @@
 //! A young socket's sends and receives, each of which is the program's own call.
 
 use rsrust_os::{Os, Result};
+use rsrust_registry::{Locked, YoungGuard};
 use rsrust_socket::Direction::{Received, Sent};
 
 use super::call::{Call, Direction, abandon_read, abandon_write};
 use crate::caller::Caller;
-use crate::registry::{Locked, YoungGuard};
 
 /// The socket has [begun](rsrust_socket::Young::begin) the call. It may mature before that ends.
 #[inline(never)]

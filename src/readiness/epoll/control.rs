@@ -4,11 +4,8 @@ use std::os::fd::RawFd;
 
 use libc::epoll_event;
 use rsrust_os::{Os, Result};
+use rsrust_registry::{Control, Entry, Guard, Locked, Owner, Registry, Set, SocketIds};
 use rsrust_status::Reason;
-
-use crate::registry::{Guard, Locked, Registry};
-use crate::sets::{Control, Owner, Set, SocketIds};
-use crate::table::Entry;
 
 /// `real` makes the program's call. Nothing is done, and `None` returned, for a set that we did not
 /// see being made.

@@ -6,4 +6,4 @@ mod wait;
 
 pub use self::control::{close, control, expose, forget_other, name_other};
 pub use self::wait::{Request, wait};
-pub use crate::sets::Control;
+pub use rsrust_registry::Control;

@@ -5,14 +5,13 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use libc::{POLLIN, epoll_event, pollfd};
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
 use rsrust_os::{Errno, Mask, Os, Result};
+use rsrust_registry::{Membership, OwnEvent, Registry, Round, Set, SocketIds};
 use rsrust_socket::SocketId;
 use smallvec::SmallVec;
 
 use super::order::{self, Arrivals};
 use crate::caller::Caller;
 use crate::give_way;
-use crate::registry::Registry;
-use crate::sets::{Membership, OwnEvent, Round, Set, SocketIds};
 use crate::spin::Turn;
 
 /// To park this many active members costs more than to look at them again after a nap, which lasts

@@ -14,7 +14,8 @@ use std::os::fd::RawFd;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use rsrust_readiness::{Caller, Habits, service};
+use rsrust_readiness::{Caller, Habits};
+use rsrust_registry::service;
 use rsrust_socket::SocketId;
 
 pub use self::settings::Preset;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use rsrust_os::time::{NEVER, Nanos};
 use rsrust_process::{adoption, calls, exec, exit, fork, hand_over};
-use rsrust_readiness::Guard;
+use rsrust_registry::Guard;
 use rsrust_status::Reason;
 
 use super::descriptors::is_unseen;

@@ -73,7 +73,7 @@ impl<O: Os> Options<'_, O> {
         seen.receive_buffer |= level == SOL_SOCKET && RECEIVE_BUFFER.contains(&name);
         seen.key |= level == IPPROTO_TCP && KEYS.contains(&name);
         self.may_have_changed();
-        self.stream.step(|lane, state| lane.check_options(state));
+        self.stream.step_rdma(|lane, state| lane.check_options(state));
         if decide(level, name) != Decision::Served {
             self.leave_lane_if_needed();
         }

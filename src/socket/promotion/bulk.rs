@@ -30,7 +30,7 @@ impl<O: Os> Promoter<'_, O> {
         // A probe must not wait behind other bytes.
         let lead = if state.wants_probe() { 1 } else { BULK };
         let is_ahead = O::queued(state.fd(), Queue::Unsent).is_ok_and(|bytes| bytes as u64 >= lead);
-        (is_ahead && !self.stream.context.is_discouraged()).then_some(left)
+        (is_ahead && !self.stream.context.is_pacing_stopped()).then_some(left)
     }
 
     pub fn note_waited(&mut self, span: Nanos) {

@@ -1,21 +1,20 @@
 //! Empties a stopped lane for a relay.
 
 use rsrust_lanes::AwaitedResume;
-use rsrust_os::time::{MICROSECOND, Nanos, SECOND};
+use rsrust_lanes::timers::BACKLOG_IN_FLIGHT;
+use rsrust_os::time::MICROSECOND;
 use rsrust_os::{Buffers, Errno, Os, Result};
 
 use super::{Reader, Receive};
 
 /// More than the largest ring and TCP's buffers hold: the peer has reopened a closed gate.
 const MOST_BACKLOG: usize = 128 << 20;
-/// How long TCP bytes that a backlog is waiting for may be on their way.
-const IN_FLIGHT: Nanos = 5 * SECOND;
 
 impl<O: Os> Reader<'_, O> {
     /// Reads a stopped lane to its end, and all TCP bytes that come before that.
     pub fn take_backlog(&mut self) -> Result<(Vec<u8>, Option<AwaitedResume>)> {
         const PIECE: usize = 64 << 10;
-        let (mut backlog, deadline) = (Vec::new(), O::after(IN_FLIGHT));
+        let (mut backlog, deadline) = (Vec::new(), O::after(BACKLOG_IN_FLIGHT));
         while self.stream.lane().is_some() {
             let start = backlog.len();
             if start > MOST_BACKLOG || backlog.try_reserve(PIECE).is_err() {

@@ -12,7 +12,7 @@ impl<O: Os> Reader<'_, O> {
     #[inline(always)]
     pub(super) fn cursor(&self) -> Cursor {
         let state = self.stream.state();
-        self.stream.lane().map_or_else(|| Cursor::of(state), |lane| lane.cursor(state))
+        self.stream.rdma().map_or_else(|| Cursor::of(state), |lane| lane.cursor(state))
     }
 
     #[inline(always)]

@@ -4,7 +4,8 @@ mod backlog;
 mod merge;
 
 use rsrust_lane::{Corrupt, Next};
-use rsrust_lanes::{AnyLane, Lane, PEER_CHECK};
+use rsrust_lanes::Lane;
+use rsrust_lanes::timers::PEER_CHECK;
 use rsrust_os::time::{MICROSECOND, Nanos};
 use rsrust_os::{Buffers, Errno, Os, Result};
 
@@ -159,7 +160,7 @@ impl<O: Os> Reader<'_, O> {
     #[inline(always)]
     pub fn is_silent(&self) -> bool {
         self.stream.common.waiters.evidence >= Evidence::Spinning
-            && self.stream.lane().is_some_and(|lane| lane.is_silent(self.stream.state()))
+            && self.stream.shm().is_some_and(|lane| lane.is_silent(self.stream.state()))
     }
 
     /// As [`Self::fill`]. It starts again if a relative reads first, unless it has taken bytes.
@@ -198,7 +199,10 @@ impl<O: Os> Reader<'_, O> {
             return self.fill_with_kernel(into, how);
         }
         if how == Receive::Take
-            && self.stream.lane().is_some_and(|lane| lane.has_known_backlog(state))
+            && self
+                .stream
+                .shm()
+                .map_or_else(|| self.stream.has_backlog(), |lane| lane.has_known_backlog(state))
         {
             self.gather(into, how);
             if into.left() == 0 {
@@ -329,7 +333,7 @@ impl<O: Os> Reader<'_, O> {
     pub fn note_peer_alive(&mut self, time: Nanos) {
         if time > self.habits.checked {
             self.habits.checked = time;
-            self.stream.step(|lane, _| lane.heard_from_peer(time));
+            self.stream.step_shm(|lane, _| lane.heard_from_peer(time));
         }
     }
 
@@ -358,9 +362,10 @@ impl<O: Os> Reader<'_, O> {
     fn keep_distance(&self, wanted: usize) {
         let streaming = self.habits.streak >= STREAM && self.habits.empty_reads == 0;
         let state = self.stream.state();
-        let has_caught_up =
-            |lane: &AnyLane<O>| lane.shares_cache_lines() && !lane.has_known_backlog(state);
-        if streaming && wanted <= SMALL && self.stream.slot.get().is_some_and(has_caught_up) {
+        if streaming
+            && wanted <= SMALL
+            && self.stream.shm().is_some_and(|lane| !lane.has_known_backlog(state))
+        {
             pause::<O>();
         }
     }
@@ -374,7 +379,7 @@ impl<O: Os> Reader<'_, O> {
         if now.saturating_sub(self.habits.checked) < PEER_CHECK {
             return false;
         }
-        let heard = self.stream.lane().and_then(|lane| lane.heard_lately(now));
+        let heard = self.stream.shm().and_then(|lane| lane.heard_lately(now));
         self.habits.checked = heard.unwrap_or(now);
         heard.is_none()
     }

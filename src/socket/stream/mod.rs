@@ -9,8 +9,12 @@ use std::os::fd::RawFd;
 use std::sync::Arc;
 
 use log::info;
-use rsrust_lanes::{self as lanes, AnyLane, Lane, NewLane, Proof, Slot, SocketId, StreamState};
-use rsrust_os::time::{MILLISECOND, Nanos};
+use rsrust_lanes::timers::LAST_ACKNOWLEDGEMENT;
+use rsrust_lanes::{
+    self as lanes, AnyLane, Lane, LaneSlot, NewLane, Proof, RdmaLane, ShmLane, SocketId,
+    StreamState,
+};
+use rsrust_os::time::Nanos;
 use rsrust_os::{Buffers, Errno, Os, Queue};
 use rsrust_status::{Failure, Path, Reason, Step};
 use rustix::net::Shutdown;
@@ -22,8 +26,6 @@ use crate::family::{Kind, Progress, Shared, TcpWord, Word};
 use crate::report::Report;
 use crate::sleep_set::SleepSet;
 use crate::young::Young;
-
-const LAST_ACKNOWLEDGEMENT: Nanos = 200 * MILLISECOND;
 
 /// What those who wait on a socket must be told.
 pub struct Effects<O: Os> {
@@ -48,7 +50,7 @@ pub struct Stream<O: Os> {
     pub(crate) context: Arc<Context<O>>,
     pub(crate) id: SocketId,
     pub(crate) common: Common,
-    pub(crate) slot: Slot<O>,
+    pub(crate) slot: LaneSlot<O>,
     /// Present while forked relatives may hold the socket too.
     pub(crate) shared: Option<Box<Shared<O>>>,
     pub(crate) report: Report,
@@ -72,7 +74,7 @@ impl<O: Os> Stream<O> {
         let report = young.report(&context);
         let Young { id, fd, .. } = young;
         common.stream.set_fd(fd);
-        let slot = Slot::default();
+        let slot = LaneSlot::default();
         let (shared, effects, failure, life) = (None, None, None, (0, None));
         Self {
             context,
@@ -102,8 +104,24 @@ impl<O: Os> Stream<O> {
     }
 
     #[inline(always)]
-    pub fn lane(&self) -> Option<&impl Lane> {
+    pub fn lane(&self) -> Option<&AnyLane<O>> {
         self.slot.get()
+    }
+
+    #[inline(always)]
+    pub fn shm(&self) -> Option<&ShmLane<O>> {
+        self.lane()?.shm()
+    }
+
+    #[inline(always)]
+    pub fn rdma(&self) -> Option<&RdmaLane<O>> {
+        self.lane()?.rdma()
+    }
+
+    /// Whether the kernel's socket cannot be made to show that bytes have come.
+    #[inline]
+    pub fn needs_channel(&self) -> bool {
+        self.lane().is_some_and(|lane| lane.shm().is_none())
     }
 
     /// Runs one step of the lane, if there is one, and carries out its effects.
@@ -117,6 +135,31 @@ impl<O: Os> Stream<O> {
             self.apply_effects();
         }
         Some(result)
+    }
+
+    /// As [`Self::step`], for a lane in shared memory.
+    #[inline(always)]
+    pub fn step_shm<T>(
+        &mut self,
+        step: impl FnOnce(&mut ShmLane<O>, &mut StreamState) -> T,
+    ) -> Option<T> {
+        self.step(
+            |lane, state| {
+                if let AnyLane::Shm(lane) = lane { Some(step(lane, state)) } else { None }
+            },
+        )?
+    }
+
+    #[inline(always)]
+    pub fn step_rdma<T>(
+        &mut self,
+        step: impl FnOnce(&mut RdmaLane<O>, &mut StreamState) -> T,
+    ) -> Option<T> {
+        self.step(
+            |lane, state| {
+                if let AnyLane::Rdma(lane) = lane { Some(step(lane, state)) } else { None }
+            },
+        )?
     }
 
     /// As [`Self::step`], for [`Lane::receive_at_once`]. Also returns the lane's path.
@@ -171,7 +214,7 @@ impl<O: Os> Stream<O> {
         }
         if effects.challenged {
             self.describe_lane();
-            self.step(|lane, state| lane.announce(state));
+            self.step_shm(|lane, state| lane.announce(state));
         }
         self.report_path();
         if let Some(failure) = effects.failure {
@@ -258,9 +301,9 @@ impl<O: Os> Stream<O> {
             return false;
         }
         self.report_path();
-        self.step(|lane, state| lane.announce(state));
-        self.step(|lane, state| lane.check_options(state));
-        self.effects().look_again |= self.lane().is_some_and(|lane| !lane.can_wake_socket());
+        self.step_shm(|lane, state| lane.announce(state));
+        self.step_rdma(|lane, state| lane.check_options(state));
+        self.effects().look_again |= self.needs_channel();
         true
     }
 
@@ -279,8 +322,16 @@ impl<O: Os> Stream<O> {
     pub fn stop(&mut self, reason: Reason) {
         self.common.stream.finish_probing::<O>();
         self.retire(reason);
-        self.step(|lane, state| lane.stop(state));
+        self.step_rdma(|lane, state| lane.stop(state));
+        self.give_up_on_relative();
         self.remove_if_drained();
+    }
+
+    /// For a call that cannot go on while a relative has the stream's next bytes, and has waited.
+    pub fn give_up_on_relative(&mut self) {
+        if self.slot.is_remote() {
+            self.reset(Reason::Shared, Errno::CONNRESET);
+        }
     }
 
     /// The socket is closing after its lane broke. The peer's resume record would make the kernel

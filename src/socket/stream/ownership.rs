@@ -2,7 +2,7 @@
 
 use std::os::fd::RawFd;
 
-use rsrust_lanes::{Facts, Lane};
+use rsrust_lanes::Facts;
 use rsrust_os::time::MILLISECOND;
 use rsrust_os::{Errno, Os, Result};
 use rsrust_status::Reason;
@@ -265,11 +265,9 @@ impl<O: Os> Stream<O> {
 
     fn leave_lane_to_relative(&mut self) {
         self.note_ending();
+        self.step_shm(|lane, _| lane.abandon());
         let lane = self.slot.leave_to_relative(&mut self.common.stream);
-        self.discard(lane.map(|mut lane| {
-            lane.abandon();
-            lane
-        }));
+        self.discard(lane);
         self.effects().look_again = true;
     }
 }

@@ -1,7 +1,7 @@
 //! What a stream tells the status board of its path, and of why it has no lane.
 
 use log::{debug, info};
-use rsrust_lanes::Lane;
+use rsrust_lanes::{Lane, RdmaLane, ShmLane};
 use rsrust_os::Os;
 use rsrust_status::{Failure, Path, Reason};
 
@@ -19,19 +19,24 @@ impl<O: Os> Stream<O> {
     }
 
     pub fn report_path(&mut self) {
-        let is_up = self.state().is_proven() && self.lane().is_some_and(Lane::is_taken);
+        let is_up = self.state().is_proven()
+            && (self.rdma().is_some() || self.shm().is_some_and(ShmLane::is_taken));
         if let Some(lane) =
             self.lane().filter(|_| is_up && !self.is_up && self.state().retiring().is_none())
         {
             info!("fd {}: lane up: {}", self.fd(), lane.path().name());
             self.is_up = true;
         }
-        let on =
-            |lane: &dyn Lane| self.report.on_lane(lane.path(), lane.ring_size(), lane.device());
         match (&self.common.stand_in, self.pinned().or(self.state().retiring()), self.lane()) {
-            (StandIn::Rsocket(lane), ..) => on(lane),
+            (StandIn::Rsocket(lane), ..) => {
+                self.report.on_lane(Path::Rdma, lane.ring_size(), lane.device())
+            }
             (_, Some(reason), _) => self.report.on_tcp(reason),
-            (_, None, Some(lane)) if is_up => on(lane),
+            (_, None, Some(lane)) if is_up => self.report.on_lane(
+                lane.path(),
+                lane.ring_size(),
+                lane.rdma().map_or("", RdmaLane::device),
+            ),
             (_, None, Some(_)) => self.report.on_tcp(Reason::Connecting),
             (_, None, None) => {}
         }
@@ -40,7 +45,7 @@ impl<O: Os> Stream<O> {
     /// The path of bytes that pass through the kernel's socket.
     #[inline]
     pub fn kernel_path(&self) -> Path {
-        if let StandIn::Rsocket(lane) = &self.common.stand_in { lane.path() } else { Path::Tcp }
+        if let StandIn::Rsocket(_) = &self.common.stand_in { Path::Rdma } else { Path::Tcp }
     }
 
     pub fn failure(&self) -> Option<Failure> {

@@ -1,19 +1,13 @@
 //! The waits with which a lane ends. None lasts long for a dead link or a stopped peer.
 
-use rsrust_os::time::{MILLISECOND, NEVER, Nanos, SECOND};
+use rsrust_os::time::{NEVER, Nanos};
 use rsrust_os::{Os, Stream};
 use rsrust_status::Reason;
 
 use super::RdmaLane;
 use crate::rdma::link::Link;
 use crate::state::StreamState;
-
-/// How long the peer's adapter may confirm nothing, and how long its process may take to answer,
-/// while a call waits. Giving up loses nothing: the rest goes over TCP.
-const ACKNOWLEDGEMENT: Nanos = SECOND;
-const ANSWER: Nanos = 200 * MILLISECOND;
-/// How long the kernel may refuse bytes that nobody will be left to send.
-const KERNEL_PATIENCE: Nanos = 5 * SECOND;
+use crate::timers::{KERNEL_PATIENCE, LAST_ANSWER, LAST_CONFIRMATION};
 
 impl<O: Os> RdmaLane<O> {
     /// Stops a stream whose orderly end is taking too long.
@@ -23,9 +17,9 @@ impl<O: Os> RdmaLane<O> {
         let unchanged = self.ending_since.filter(|(_, then)| *then == confirmed);
         let waited =
             now - self.ending_since.insert(unchanged.unwrap_or((now, confirmed))).0.min(now);
-        if settled && waited >= ANSWER && state.retiring.is_some() {
+        if settled && waited >= LAST_ANSWER && state.retiring.is_some() {
             self.link.stop(state, None);
-        } else if waited >= ACKNOWLEDGEMENT {
+        } else if waited >= LAST_CONFIRMATION {
             self.link.give_up(state, libc::ETIMEDOUT);
         }
     }

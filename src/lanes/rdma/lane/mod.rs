@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicI32;
 use rsrust_lane::resume::Token;
 use rsrust_lane::switch::Mark;
 use rsrust_lane::{Corrupt, Next};
-use rsrust_os::time::{MILLISECOND, Nanos};
+use rsrust_os::time::Nanos;
 use rsrust_os::{Buffers, Os, Stream};
 use rsrust_rdma::{CmId, PathOptions};
 use rsrust_status::{Path, Reason};
@@ -24,9 +24,7 @@ use crate::path::PathSource;
 use crate::protection;
 use crate::service::{Mailbox, Request};
 use crate::state::StreamState;
-
-/// A reader that takes nothing for this long has stalled.
-const STALL: Nanos = 250 * MILLISECOND;
+use crate::timers::{RDMA_HEARTBEAT, RDMA_STALL};
 
 pub struct RdmaLane<O: Os> {
     link: Link<O>,
@@ -102,27 +100,14 @@ impl<O: Os> Lane for RdmaLane<O> {
         self.ring_size
     }
 
-    fn device(&self) -> &str {
-        &self.device
-    }
-
-    #[inline]
-    fn has_effects(&self) -> bool {
-        self.link.effects.is_some()
-    }
-
-    fn take_effects(&mut self) -> Option<Effects> {
-        self.link.effects.take()
+    #[inline(always)]
+    fn effects(&mut self) -> &mut Option<Effects> {
+        &mut self.link.effects
     }
 
     #[inline(never)]
     fn refresh(&mut self, state: &mut StreamState) -> bool {
         self.link.pump(state)
-    }
-
-    #[inline]
-    fn cursor(&self, state: &StreamState) -> Cursor {
-        Cursor { position: self.link.position(), ..Cursor::of(state) }
     }
 
     #[inline(never)]
@@ -139,11 +124,6 @@ impl<O: Os> Lane for RdmaLane<O> {
     #[inline(never)]
     fn consume(&mut self, cursor: &Cursor) {
         self.link.consume_to(cursor.position);
-    }
-
-    #[inline]
-    fn has_known_backlog(&self, state: &StreamState) -> bool {
-        self.has_backlog(state)
     }
 
     #[inline]
@@ -199,7 +179,7 @@ impl<O: Os> Lane for RdmaLane<O> {
         let len = room.min(from.left()).min(heartbeat::LARGEST);
         let beats = now >= state.heartbeat_due && self.link.begin_heartbeat(len);
         if beats {
-            state.heartbeat_due = now + heartbeat::ON_RDMA;
+            state.heartbeat_due = now + RDMA_HEARTBEAT;
         }
         let (is_behind_nonce, len) =
             (!state.may_use_lane(), self.link.send(state, from, room, now));
@@ -230,21 +210,10 @@ impl<O: Os> Lane for RdmaLane<O> {
         self.link.is_on_tcp()
     }
 
-    #[inline]
-    fn push(&mut self) {
-        self.link.live_mut().into_iter().for_each(Stream::push);
-    }
-
     fn reader_progress(&self, _: &StreamState) -> Option<(u64, Nanos)> {
         let stream =
             self.link.live().filter(|_| !self.link.owes_tcp() && !self.link.is_switching())?;
-        Some((stream.sent() + stream.send_room() as u64, STALL))
-    }
-
-    fn unacknowledged(&mut self, state: &mut StreamState) -> usize {
-        self.link.pump(state);
-        self.link.live_mut().into_iter().for_each(Stream::flush);
-        self.link.unconfirmed()
+        Some((stream.sent() + stream.send_room() as u64, RDMA_STALL))
     }
 
     /// There is no wake byte here: every sleeper must be one that we can wake.
@@ -255,10 +224,6 @@ impl<O: Os> Lane for RdmaLane<O> {
             self.admitted = true;
             O::on_spare_stack(|| self.link.mark(Mark::Admit));
         }
-    }
-
-    fn signals_room(&self) -> bool {
-        self.link.live().is_some() && !self.link.owes_tcp()
     }
 
     fn arm(&mut self, state: &mut StreamState) -> Wake {
@@ -283,31 +248,6 @@ impl<O: Os> Lane for RdmaLane<O> {
         self.link.live().map_or(Wake::SocketSuffices, |stream| Wake::Channel(stream.channel()))
     }
 
-    fn add_watcher(&mut self) {
-        self.watchers += 1;
-    }
-
-    fn remove_watcher(&mut self) {
-        self.watchers = self.watchers.saturating_sub(1);
-    }
-
-    fn channel_fired(&mut self) {
-        self.fired = true;
-    }
-
-    /// A queue pair keeps its path and its rings, so the next lane must take the new ones. IPsec that
-    /// has come since shows in the MTU.
-    fn check_options(&mut self, state: &mut StreamState) {
-        let Some(sizes) = self.link.live().map(Stream::sizes) else { return };
-        let fits =
-            sizes.send_ring <= state.bounds.outgoing && sizes.recv_ring <= state.bounds.incoming;
-        if protection::is_signed::<O>(state) {
-            self.retire(state, Reason::Protected);
-        } else if !fits || self.source.read::<O>(state.fd) != self.path {
-            self.retire(state, Reason::Unsupported);
-        }
-    }
-
     /// A reset may come over TCP long before a cut link is given up.
     fn check_peer(&mut self, state: &mut StreamState) {
         if !state.write_shut && O::poll_now(state.fd, 0) & libc::POLLHUP != 0 {
@@ -327,17 +267,6 @@ impl<O: Os> Lane for RdmaLane<O> {
         self.limit_ending(state, O::now());
     }
 
-    fn settle(&mut self, state: &mut StreamState) {
-        self.link.head_for_tcp();
-        self.pump_until(state, |link| link.is_on_tcp() || link.owes_tcp());
-        self.flush_to_kernel(state);
-    }
-
-    fn stop(&mut self, state: &mut StreamState) {
-        self.pump_until(state, |_| false);
-        self.flush_to_kernel(state);
-    }
-
     fn close(&mut self, state: &mut StreamState, leaving: bool) {
         self.pump_until(state, |link| link.unconfirmed() == 0);
         self.link.mark(Mark::leave(self.link.received()));
@@ -355,12 +284,84 @@ impl<O: Os> Lane for RdmaLane<O> {
     fn is_drained(&self, state: &StreamState) -> bool {
         !self.has_backlog(state) && self.link.is_over()
     }
+}
 
-    fn attend(&mut self, urgent: bool) {
+/// What only an RDMA lane does.
+impl<O: Os> RdmaLane<O> {
+    pub fn device(&self) -> &str {
+        &self.device
+    }
+
+    #[inline]
+    pub fn cursor(&self, state: &StreamState) -> Cursor {
+        Cursor { position: self.link.position(), ..Cursor::of(state) }
+    }
+
+    /// The program has nothing more to say for now, so sends that were being joined must go.
+    #[inline]
+    pub fn push(&mut self) {
+        O::on_spare_stack(|| self.link.live_mut().map(Stream::push));
+    }
+
+    /// Bytes for SIOCOUTQ.
+    pub fn unacknowledged(&mut self, state: &mut StreamState) -> usize {
+        self.link.pump(state);
+        self.link.live_mut().into_iter().for_each(Stream::flush);
+        self.link.unconfirmed()
+    }
+
+    /// Whether the channel also fires when there is room again.
+    pub fn signals_room(&self) -> bool {
+        self.link.live().is_some() && !self.link.owes_tcp()
+    }
+
+    /// Counts the threads that sleep on the channel.
+    pub fn add_watcher(&mut self) {
+        self.watchers += 1;
+    }
+
+    pub fn remove_watcher(&mut self) {
+        self.watchers = self.watchers.saturating_sub(1);
+    }
+
+    pub fn channel_fired(&mut self) {
+        self.fired = true;
+    }
+
+    /// Retires the lane if it cannot do as the socket's options now say.
+    /// A queue pair keeps its path and its rings, so the next lane must take the new ones. IPsec that
+    /// has come since shows in the MTU.
+    pub fn check_options(&mut self, state: &mut StreamState) {
+        let Some(sizes) = self.link.live().map(Stream::sizes) else { return };
+        let fits =
+            sizes.send_ring <= state.bounds.outgoing && sizes.recv_ring <= state.bounds.incoming;
+        if protection::is_signed::<O>(state) {
+            self.retire(state, Reason::Protected);
+        } else if !fits || self.source.read::<O>(state.fd) != self.path {
+            self.retire(state, Reason::Unsupported);
+        }
+    }
+
+    /// Waits until every byte that we accepted is with the peer or with the kernel.
+    pub fn settle(&mut self, state: &mut StreamState) {
+        self.link.head_for_tcp();
+        self.pump_until(state, |link| link.is_on_tcp() || link.owes_tcp());
+        self.flush_to_kernel(state);
+    }
+
+    /// Waits until a retiring lane is settled and no more bytes can come by it.
+    pub fn stop(&mut self, state: &mut StreamState) {
+        self.pump_until(state, |_| false);
+        self.flush_to_kernel(state);
+    }
+
+    /// Has the service thread look at the lane, at once if `urgent`.
+    pub fn attend(&mut self, urgent: bool) {
         if urgent { self.link.activity.call_now() } else { self.link.activity.note_movement() }
     }
 
-    fn service(
+    /// The service thread's visit. If `watched`, it must also wake for whatever arrives.
+    pub fn service(
         &mut self,
         state: &mut StreamState,
         now: Nanos,

@@ -1,25 +1,16 @@
 //! The service thread's visits to a lane.
 
-use rsrust_os::time::{MILLISECOND, NEVER, Nanos, SECOND};
+use rsrust_os::time::{NEVER, Nanos};
 use rsrust_os::{Os, Stream};
 use rsrust_status::Reason;
 
 use super::RdmaLane;
 use super::ending::enlarge_send_buffer;
-use crate::lane::{IDLE_PERIOD, Lane, NextVisit, Wake};
+use crate::lane::{Lane, NextVisit, Wake};
 use crate::rdma::activity::Summary;
 use crate::rdma::link::is_prompt;
 use crate::state::StreamState;
-
-/// The times between the service thread's visits.
-const HURRIED_TURN: Nanos = MILLISECOND;
-const TURN: Nanos = 20 * MILLISECOND;
-const SLOW_TURN: Nanos = 100 * MILLISECOND;
-/// A queue pair that confirms nothing for this long is given up. A dead link fails by itself a
-/// little sooner, but a peer that posts no receives, or a stuck device, never does.
-const SILENCE: Nanos = 3 * SECOND;
-/// A reader whose waits we may not see, and that leaves bytes unread for this long, is woken by TCP.
-const NEGLECT: Nanos = 250 * MILLISECOND;
+use crate::timers::{HURRIED_VISIT, IDLE_PERIOD, LINK_SILENCE, READER_NEGLECT, SLOW_VISIT, VISIT};
 
 /// A wait for a count to move.
 #[derive(Clone, Copy)]
@@ -32,7 +23,7 @@ pub struct Silence {
 impl Silence {
     /// Time in which this process was stopped does not count.
     fn after(earlier: Option<Self>, count: u64, now: Nanos) -> Self {
-        let so_far = |it: Self| it.length + now.saturating_sub(it.last_visit).min(SLOW_TURN);
+        let so_far = |it: Self| it.length + now.saturating_sub(it.last_visit).min(SLOW_VISIT);
         let length = earlier.filter(|it| it.count == count).map_or(0, so_far);
         Self { count, length, last_visit: now }
     }
@@ -64,7 +55,7 @@ impl<O: Os> RdmaLane<O> {
 
         let Summary { moved, sent, hurried, last_moved } = self.link.activity.visit(now);
         if sent && now >= self.next_check {
-            self.next_check = now + SLOW_TURN;
+            self.next_check = now + SLOW_VISIT;
             self.check_peer(state);
             self.check_options(state);
         }
@@ -78,18 +69,18 @@ impl<O: Os> RdmaLane<O> {
 
         let (idle_at, retiring) = (last_moved + IDLE_PERIOD, state.retiring.is_some());
         let turn = match () {
-            () if owes_tcp || hurried || retiring && now < last_moved + SLOW_TURN => HURRIED_TURN,
-            () if shared => TURN,
-            () if !live => SLOW_TURN,
+            () if owes_tcp || hurried || retiring && now < last_moved + SLOW_VISIT => HURRIED_VISIT,
+            () if shared => VISIT,
+            () if !live => SLOW_VISIT,
             () if now >= idle_at && !retiring => {
                 self.retire(state, Reason::Idle);
-                HURRIED_TURN
+                HURRIED_VISIT
             }
-            () if moved || sent || in_flight || retiring || is_neglected => TURN,
+            () if moved || sent || in_flight || retiring || is_neglected => VISIT,
             () => return self.rest(state, now, idle_at),
         };
         let is_done = self.link.is_over() && self.watchers == 0 && state.resume.is_none();
-        if turn == SLOW_TURN && is_done && self.link.activity.leave_unattended() {
+        if turn == SLOW_VISIT && is_done && self.link.activity.leave_unattended() {
             return NextVisit::At(NEVER, None);
         } else if shared && !retiring && now >= idle_at {
             self.retire(state, Reason::Idle);
@@ -97,7 +88,7 @@ impl<O: Os> RdmaLane<O> {
         // Bytes that wait for a completion then go when it comes, and not at the next turn.
         match (watched || hurried && is_prompt(state)).then(|| self.arm(state)) {
             Some(Wake::Channel(channel)) => NextVisit::At(now + turn, Some(channel)),
-            Some(Wake::After(_)) => NextVisit::At(now + HURRIED_TURN, None),
+            Some(Wake::After(_)) => NextVisit::At(now + HURRIED_VISIT, None),
             _ => NextVisit::At(now + turn, None),
         }
     }
@@ -108,12 +99,12 @@ impl<O: Os> RdmaLane<O> {
         let silence = Silence::after(self.silence.take(), stream.confirmed(), now);
         stream.push();
         // A sender that has paused needs its confirmations before its death can be a clean one.
-        if !sent || silence.length >= SLOW_TURN {
+        if !sent || silence.length >= SLOW_VISIT {
             stream.flush();
         }
         if stream.is_settled() {
             return false;
-        } else if silence.length >= SILENCE {
+        } else if silence.length >= LINK_SILENCE {
             self.link.give_up(state, libc::ETIMEDOUT);
         }
         self.silence = Some(silence);
@@ -127,7 +118,7 @@ impl<O: Os> RdmaLane<O> {
             return false;
         }
         let neglect = Silence::after(earlier, self.link.position(), now);
-        if neglect.length < NEGLECT {
+        if neglect.length < READER_NEGLECT {
             self.neglect = Some(neglect);
         } else if O::poll_now(state.fd, libc::POLLIN) == 0 {
             self.link.wake_reader_by_tcp(state);
@@ -141,7 +132,7 @@ impl<O: Os> RdmaLane<O> {
             Wake::Channel(channel) if self.link.activity.leave_unattended() => {
                 NextVisit::At(idle_at, Some(channel))
             }
-            _ => NextVisit::At(now + TURN, None),
+            _ => NextVisit::At(now + VISIT, None),
         }
     }
 }

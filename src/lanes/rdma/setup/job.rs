@@ -1,7 +1,7 @@
 //! One connection's way from a request to a link.
 
 use rsrust_lane::greeting::Greeting;
-use rsrust_os::time::{MILLISECOND, Nanos, SECOND};
+use rsrust_os::time::{MILLISECOND, Nanos};
 use rsrust_os::{ConnectionManager, Os};
 use rsrust_rdma::{CmId, Space};
 use rsrust_status::{Failure, Reason, Role, Step};
@@ -15,19 +15,11 @@ use crate::identity::UNPROVEN;
 use crate::rdma::lane::RdmaLane;
 use crate::resources::Resources;
 use crate::service::Request;
+use crate::timers::{DIAL_LIFE, PROMPT_ANSWER, RDMA_LISTENER_LIFE, REQUIRED_LIFE, REQUIRED_RETRY};
 
-const LISTENER_LIFE: Nanos = 10 * SECOND;
 /// The milliseconds between dials to a client that may be about to listen. Each is about twice all
 /// before it, so a client is found within twice the time that it took to start listening.
 const RETRIES: [Nanos; 6] = [2, 8, 32, 96, 256, 600];
-/// A connection that would fail without a lane dials this often, for this long.
-const REQUIRED_RETRY: Nanos = 64 * MILLISECOND;
-const REQUIRED_LIFE: Nanos = 4 * SECOND;
-/// The kernel resends a lost packet within 6.1 s. It would go on for more than a minute with a
-/// host that has no RDMA device.
-const ATTEMPT_LIFE: Nanos = 7 * SECOND;
-/// An answer takes less than this, even on an emulated host.
-const PROMPT: Nanos = SECOND;
 const LONGEST_LOOK: Nanos = 50 * MILLISECOND;
 
 /// A lane whose handshake is done.
@@ -73,7 +65,7 @@ impl<O: Os> Job<O> {
             request,
             phase,
             created: now,
-            dial_due: now + (2 * (now - asked)).min(PROMPT),
+            dial_due: now + (2 * (now - asked)).min(PROMPT_ANSWER),
             began: now,
             retry_at: now,
             ask_at: now,
@@ -112,7 +104,9 @@ impl<O: Os> Job<O> {
         let waits_for_program =
             matches!(&self.phase, Phase::Proving(_, _, it) if it.handshake.needs_password());
         let is_imminent = self.expects_dial(now) || self.refusals == 0 && self.wants_to_dial(now);
-        (self.cm_id().is_some() || is_imminent) && now < self.began + PROMPT && !waits_for_program
+        (self.cm_id().is_some() || is_imminent)
+            && now < self.began + PROMPT_ANSWER
+            && !waits_for_program
     }
 
     pub fn asks_for_password(&mut self, now: Nanos) -> bool {
@@ -134,12 +128,14 @@ impl<O: Os> Job<O> {
     pub fn due(&self, now: Nanos) -> Nanos {
         match &self.phase {
             _ if self.expects_dial(now) => self.dial_due,
-            Phase::Waiting if self.request.role == Role::Client => self.created + LISTENER_LIFE,
+            Phase::Waiting if self.request.role == Role::Client => {
+                self.created + RDMA_LISTENER_LIFE
+            }
             Phase::Waiting if self.retry_at > now => self.retry_at,
             // It waits for a free dial, and the end of another job runs every job's step.
             Phase::Waiting => now + 10 * MILLISECOND,
-            _ if self.is_dialling() && self.is_under_way(now) => self.began + PROMPT,
-            _ if self.is_dialling() => self.began + ATTEMPT_LIFE,
+            _ if self.is_dialling() && self.is_under_way(now) => self.began + PROMPT_ANSWER,
+            _ if self.is_dialling() => self.began + DIAL_LIFE,
             // Nothing wakes us for the program's traffic, or for a write that stands for a lost packet.
             _ => now + ((now - self.began) / 32).clamp(MILLISECOND, LONGEST_LOOK),
         }
@@ -148,10 +144,10 @@ impl<O: Os> Job<O> {
     /// Yields the link once the connection is established and any proof has come.
     pub fn step(&mut self, now: Nanos) -> Result<Option<Proved<O>>, Failure> {
         let silence = |step, reason| Err(Failure::new(step, libc::ETIMEDOUT).because(reason));
-        let is_late = now >= self.began + ATTEMPT_LIFE;
+        let is_late = now >= self.began + DIAL_LIFE;
         let tokens = match &mut self.phase {
             Phase::Waiting if self.request.role == Role::Client => {
-                let is_over = now >= self.created + LISTENER_LIFE;
+                let is_over = now >= self.created + RDMA_LISTENER_LIFE;
                 return if is_over { silence(Step::Accept, Reason::PlainPeer) } else { Ok(None) };
             }
             Phase::Proving(_, _, proving) => match proving.advance()? {

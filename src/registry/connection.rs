@@ -89,7 +89,7 @@ impl<O: Os> Connection<O> {
 
     /// Visits its places in `set`.
     #[inline(always)]
-    pub(crate) fn each_in(&mut self, set: &Set<O>, visit: impl FnMut(&mut Membership<'_, O>)) {
+    pub fn each_in(&mut self, set: &Set<O>, visit: impl FnMut(&mut Membership<'_, O>)) {
         self.members.each(&mut self.socket, Some(set), visit);
     }
 
@@ -127,11 +127,11 @@ impl<O: Os> Connection<O> {
     }
 
     /// `number` if that is one of its descriptors, and otherwise any.
-    pub(crate) fn descriptor_like(&self, number: RawFd) -> RawFd {
+    pub fn descriptor_like(&self, number: RawFd) -> RawFd {
         if self.aliases.contains(&number) { number } else { self.socket.fd() }
     }
 
-    pub(crate) fn has_copy(&self) -> bool {
+    pub fn has_copy(&self) -> bool {
         self.copy.is_some()
     }
 
@@ -179,12 +179,12 @@ impl<O: Os> Connection<O> {
     }
 
     #[inline]
-    pub(crate) fn begin_call(&mut self) {
+    pub fn begin_call(&mut self) {
         self.calls += 1;
     }
 
     #[inline]
-    pub(crate) fn end_call(&mut self, context: &Context<O>) {
+    pub fn end_call(&mut self, context: &Context<O>) {
         self.calls = self.calls.saturating_sub(1);
         if self.calls > 0 || self.copy.is_none() {
             return;
@@ -233,10 +233,10 @@ impl<O: Os> Connection<O> {
 
     /// The same, for a caller that is itself `own_calls` of the calls under way.
     #[cold]
-    pub(crate) fn end_loan_beside(&mut self, own_calls: u32) {
+    pub fn end_loan_beside(&mut self, own_calls: u32) {
         let numbers = self.numbers().len();
         let (is_alone, mut lending) = (self.calls == own_calls, self.socket.lending());
-        if lending.is_repaid(numbers) {
+        if lending.have_others_let_go(numbers) {
             match if lending.may_be_relayed() {
                 lending.recall(is_alone, numbers)
             } else {

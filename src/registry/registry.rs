@@ -1,30 +1,21 @@
 //! A process's connections and epoll sets, and the lock on each connection.
 
-mod held_files;
-mod slot;
-
 use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Weak};
 
-use rsrust_lanes::IDLE_PERIOD;
+use rsrust_lanes::timers::{IDLE_PERIOD, RELATIVE_PATIENCE};
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
 use rsrust_os::{Chunks, Mutex, Os};
 use rsrust_socket::{Context, Socket, SocketId, Young};
 
-pub(crate) use self::held_files::HeldFile;
-use self::held_files::HeldFiles;
-pub use self::slot::{Guard, Locked, YoungGuard};
-use self::slot::{Held, Slot};
 use crate::connection::Connection;
+use crate::held_files::HeldFiles;
+use crate::locked::{ConnectionSlot, Guard, Held, Locked, YoungGuard};
 use crate::sets::{Set, Waker};
 use crate::table::Table;
 use crate::young::YoungConnection;
-
-/// How long the first call on a socket waits for a relative to let go of its lane. After that it
-/// waits only as it would for data or for room.
-const RELATIVE_PATIENCE: Nanos = 500 * MILLISECOND;
 
 /// Threads that use different sockets must not share a cache line.
 #[derive(Default)]
@@ -36,13 +27,13 @@ pub struct Registry<O: Os> {
     context: Arc<Context<O>>,
     table: Table<O>,
     /// They are reused but never freed, so finding one needs no lock.
-    slots: Chunks<OwnLines<Mutex<O, Slot<O>>>, 2048, 512>,
+    slots: Chunks<OwnLines<Mutex<O, ConnectionSlot<O>>>, 2048, 512>,
     /// Slots that have ever been used.
     used: AtomicU32,
     /// Indices to use again, and the last serial number.
     free: Mutex<O, (Vec<u32>, u32)>,
     sets: Mutex<O, Vec<Weak<Set<O>>>>,
-    pub(crate) held_files: HeldFiles<O>,
+    pub held_files: HeldFiles<O>,
     waker: Arc<Waker<O>>,
     next_sweep: AtomicU64,
 }
@@ -72,7 +63,7 @@ impl<O: Os> Registry<O> {
         &self.context
     }
 
-    fn shared_context(&self) -> &Arc<Context<O>> {
+    pub(crate) fn shared_context(&self) -> &Arc<Context<O>> {
         &self.context
     }
 
@@ -118,7 +109,7 @@ impl<O: Os> Registry<O> {
     }
 
     #[inline]
-    fn reuse(&self, index: u32) {
+    pub(crate) fn reuse(&self, index: u32) {
         self.free.lock().0.push(index);
     }
 
@@ -133,7 +124,7 @@ impl<O: Os> Registry<O> {
 
     /// As [`Self::find`], for a caller that may get by without a step among the relatives.
     #[inline(always)]
-    pub(crate) fn find_before_step(&self, id: SocketId) -> Option<Locked<'_, O>> {
+    pub fn find_before_step(&self, id: SocketId) -> Option<Locked<'_, O>> {
         Locked::new(self, self.slots.get(id.index as usize)?.0.lock(), id)
     }
 
@@ -259,7 +250,7 @@ impl<O: Os> Registry<O> {
     }
 
     /// `None` unless a mature connection has this index.
-    pub(crate) fn lock_index(&self, index: u32) -> Option<Guard<'_, O>> {
+    pub fn lock_index(&self, index: u32) -> Option<Guard<'_, O>> {
         Guard::new(self, self.slots.get(index as usize)?.0.lock())
     }
 
@@ -296,7 +287,7 @@ impl<O: Os> Registry<O> {
     /// Takes back the memory of lanes that nobody uses, if it is time. There is no timer: waiting
     /// threads do it. Returns how long the caller may sleep. No lock may be held.
     #[inline]
-    pub(crate) fn sweep(&self) -> Nanos {
+    pub fn sweep(&self) -> Nanos {
         if self.context.resources().has_lanes() { self.sweep_if_due() } else { NEVER }
     }
 

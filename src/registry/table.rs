@@ -10,7 +10,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release, SeqCst};
 
 use dashmap::DashMap;
 use rsrust_lanes::rsocket::Listener;
-use rsrust_os::time::{MICROSECOND, Nanos, SECOND};
+use rsrust_lanes::timers::CLOSE_PATIENCE;
+use rsrust_os::time::MICROSECOND;
 use rsrust_os::{Chunks, Os};
 use rsrust_socket::SocketId;
 use rustc_hash::FxBuildHasher;
@@ -28,9 +29,6 @@ const CLOSING: u64 = 1 << 31;
 const SOCKETS: u64 = 1 << 32;
 /// A flag in a socket's code, above any index.
 const YOUNG: u64 = 1 << 31;
-
-/// A close takes no longer, unless its thread was cancelled, or an RDMA link is dead.
-const CLOSE_PATIENCE: Nanos = SECOND;
 
 pub enum Entry<O: Os> {
     Socket(SocketId),

@@ -6,25 +6,25 @@ use rsrust_os::{MutexGuard, Os};
 use rsrust_socket::SocketId;
 use rsrust_status::{Failure, Step};
 
-use super::Registry;
 use crate::connection::Connection;
+use crate::registry::Registry;
 use crate::young::YoungConnection;
 
-pub(super) type Held<'a, O> = MutexGuard<'a, O, Slot<O>>;
+pub(crate) type Held<'a, O> = MutexGuard<'a, O, ConnectionSlot<O>>;
 
 /// At most one is there.
-pub(super) struct Slot<O: Os> {
+pub(crate) struct ConnectionSlot<O: Os> {
     pub mature: Option<Box<Connection<O>>>,
     pub young: Option<YoungConnection<O>>,
 }
 
-impl<O: Os> Default for Slot<O> {
+impl<O: Os> Default for ConnectionSlot<O> {
     fn default() -> Self {
         Self { mature: None, young: None }
     }
 }
 
-impl<O: Os> Slot<O> {
+impl<O: Os> ConnectionSlot<O> {
     pub fn id(&mut self) -> Option<SocketId> {
         let young = self.young.as_mut().map(|conn| conn.socket().id());
         young.or_else(|| Some(self.mature.as_mut()?.socket().id()))
@@ -39,7 +39,7 @@ pub enum Locked<'a, O: Os> {
 impl<'a, O: Os> Locked<'a, O> {
     /// `None` unless the slot holds that connection. Its step has yet to [begin](Guard::begin).
     #[inline(always)]
-    pub(super) fn new(
+    pub(crate) fn new(
         registry: &'a Registry<O>,
         mut slot: Held<'a, O>,
         id: SocketId,
@@ -79,7 +79,7 @@ pub struct YoungGuard<'a, O: Os> {
 
 impl<'a, O: Os> YoungGuard<'a, O> {
     #[inline]
-    pub(super) fn new(
+    pub(crate) fn new(
         registry: &'a Registry<O>,
         mut slot: Held<'a, O>,
         conn: YoungConnection<O>,
@@ -150,7 +150,7 @@ pub struct Guard<'a, O: Os> {
 impl<'a, O: Os> Guard<'a, O> {
     /// `None` unless the slot holds a mature connection.
     #[inline(always)]
-    pub(super) fn new(registry: &'a Registry<O>, slot: Held<'a, O>) -> Option<Self> {
+    pub(crate) fn new(registry: &'a Registry<O>, slot: Held<'a, O>) -> Option<Self> {
         slot.mature.is_some().then(|| Self { registry, slot }.begin())
     }
 

@@ -29,7 +29,7 @@ impl<O: Os> YoungConnection<O> {
 
     /// An epoll_ctl, which `real` makes. `None` if the connection must mature first.
     #[inline]
-    pub(crate) fn control(
+    pub fn control(
         &mut self,
         table: &Table<O>,
         Control { set, operation, event, .. }: Control,
