@@ -263,8 +263,9 @@ impl Identity {
         let first = O::take_looped(fd).ok();
         if first.is_some() {
             while O::take_looped(fd).is_ok() {}
-            self.note_looped::<O>();
         }
+        // If none is there, a relative may have taken it.
+        self.note_looped::<O>();
         if let Some(segment) = first.flatten().filter(|_| !probe.is_answered) {
             self.seen = Some([segment.source, segment.destination].map(plain));
             (probe.is_answered, self.misses) = (true, 0);

@@ -158,7 +158,9 @@ impl AwaitedResume {
                 let now = O::now();
                 let since = partial_since.unwrap_or(now);
                 self.stage = Stage::Looking { partial_since: Some(since) };
-                let by_chance = len <= CHANCE_MATCH && ended & libc::POLLERR == 0;
+                // A nonce has been announced, so no byte of the program's can be in its place.
+                let by_chance =
+                    len <= CHANCE_MATCH && ended & libc::POLLERR == 0 && !self.is_for_nonce();
                 match (by_chance, ended != 0) {
                     (false, true) => return Err(Corrupt),
                     (true, true) => Ok(Stage::Done),

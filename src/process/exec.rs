@@ -47,8 +47,10 @@ pub fn after_failed_exec<O: Os>(process: &Process<O>) {
     if process.context().is_active() && !process.context().in_borrowed_memory() {
         let mut groups = Vec::new();
         for mut conn in process.each() {
-            conn.socket().sharing().rejoin();
-            groups.extend(conn.socket().sharing().group().cloned());
+            let (socket, members) = conn.parts();
+            socket.sharing().rejoin();
+            members.come_back(socket);
+            groups.extend(socket.sharing().group().cloned());
         }
         for group in groups {
             group.set_leaving(false);

@@ -102,6 +102,10 @@ pub(crate) fn stop_lane<O: Os>(
 ) -> Option<Guard<'_, O>> {
     let mut conn = claim_wholly(process, id)?;
     let (socket, members) = conn.parts();
+    let fd = socket.fd();
+    if process.context().in_memory_that_we_lent() && !socket.sharing().is_named_by(fd) {
+        return None;
+    }
     socket.stop(reason);
     members.restore(socket);
     Some(conn)

@@ -21,6 +21,8 @@ pub struct Connection<O: Os> {
     copy: Option<O::Hidden>,
     /// The socket's own number, while a child of vfork uses another in its place.
     parents_number: Option<RawFd>,
+    /// A relative has not let go of the lane in time, so later calls do not wait for it.
+    pub(crate) has_waited_in_vain: bool,
     life: Life,
 }
 
@@ -41,6 +43,7 @@ impl<O: Os> Connection<O> {
             calls: 0,
             copy: None,
             parents_number: None,
+            has_waited_in_vain: false,
             life: Life::Open,
         }
     }

@@ -203,11 +203,11 @@ impl<O: Os> Registry<O> {
 
     #[inline(never)]
     fn claim_shared<'a>(&'a self, mut conn: Guard<'a, O>) -> Option<Guard<'a, O>> {
-        let was_waiting = conn.socket().awaits_relative();
         self.take_over(&mut conn);
-        if conn.socket().sharing().awaits_lane(false) && !was_waiting {
-            return self.await_lane(conn, RELATIVE_PATIENCE, false);
+        if conn.socket().sharing().awaits_lane(false) && !conn.has_waited_in_vain {
+            conn = self.await_lane(conn, RELATIVE_PATIENCE, false)?;
         }
+        conn.has_waited_in_vain = conn.socket().sharing().awaits_lane(false);
         Some(conn)
     }
 

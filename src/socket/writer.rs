@@ -154,6 +154,10 @@ impl<O: Os> Writer<'_, O> {
             let sent = if self.owes_nonce() {
                 self.stream.step(|lane, state| lane.send_nonce(state, from)).unwrap_or(0)
             } else {
+                if self.stream.context.is_vforking() {
+                    // The child must not look for the packet on an older socket with our number.
+                    self.stream.common.inode = O::inode(self.stream.fd()).ok();
+                }
                 self.stream.common.stream.identity().prepare_probe();
                 self.announce_probe();
                 self.stream.publish();

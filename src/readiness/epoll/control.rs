@@ -3,7 +3,7 @@
 use std::os::fd::RawFd;
 
 use libc::epoll_event;
-use rsrust_os::{Os, Result};
+use rsrust_os::{Errno, Os, Result};
 use rsrust_registry::{Control, Entry, Guard, Locked, Owner, Registry, Set, SocketIds};
 use rsrust_status::Reason;
 
@@ -42,7 +42,7 @@ pub fn control<O: Os>(
 fn change<O: Os>(
     registry: &Registry<O>,
     Control { set, fd, event, .. }: Control,
-    real: impl FnOnce() -> Result<usize>,
+    real: impl Fn() -> Result<usize>,
 ) -> Option<Result<usize>> {
     let (table, set) = (registry.table(), registry.table().epoll(set)?);
     // A member whose deletion was deferred still has its data in the kernel's set.
@@ -54,8 +54,17 @@ fn change<O: Os>(
         return Some(change_other(registry, &set, fd, event, real));
     };
     let (socket, members) = conn.parts();
-    let (outcome, ambiguous) = members.control(socket, (&set, fd), event, real);
+    let (mut outcome, mut ambiguous) = members.control(socket, (&set, fd), event, &real);
+    let (id, is_shared) = (socket.id(), socket.sharing().is_shared());
     drop(conn);
+    // A relative that has just started a relay has moved the entry to a socket that we must now get.
+    if outcome == Err(Errno::NOENT)
+        && is_shared
+        && let Some(mut conn) = registry.claim(id)
+    {
+        let (socket, members) = conn.parts();
+        (outcome, ambiguous) = members.control(socket, (&set, fd), event, &real);
+    }
     pin(registry, &ambiguous);
     Some(outcome)
 }
@@ -102,13 +111,18 @@ pub fn forget_other<O: Os>(registry: &Registry<O>, fd: RawFd) {
 /// The set is waited on from outside, so from now on the kernel must always know when it is ready.
 pub fn expose<O: Os>(registry: &Registry<O>, set: &Set<O>) {
     if set.expose() {
-        for mut conn in set.members().into_iter().filter_map(|id| registry.claim_if_mature(id)) {
-            conn.each_in(set, |it| {
-                if it.catch_up() {
-                    it.reconsider();
-                }
-            });
-        }
+        reconsider_all(registry, set);
+    }
+}
+
+#[cold]
+pub(super) fn reconsider_all<O: Os>(registry: &Registry<O>, set: &Set<O>) {
+    for mut conn in set.members().into_iter().filter_map(|id| registry.claim_if_mature(id)) {
+        conn.each_in(set, |it| {
+            if it.catch_up() {
+                it.reconsider();
+            }
+        });
     }
 }
 

@@ -9,6 +9,7 @@ use rsrust_registry::{Membership, OwnEvent, Registry, Round, Set, SocketIds};
 use rsrust_socket::SocketId;
 use smallvec::SmallVec;
 
+use super::control::reconsider_all;
 use super::order::{self, Arrivals};
 use crate::caller::Caller;
 use crate::give_way;
@@ -126,6 +127,9 @@ fn gather<O: Os>(
     let registry = caller.registry;
     let mut wait = Wait { registry, set, out, members, pending, arrivals, took_kick };
     if set.wake_if_dormant() {
+        if set.is_exposed() {
+            reconsider_all(registry, set);
+        }
         activate_all(registry, set, set.is_forked());
     }
     let (mut spinner, mut deadline) = (caller.spinner(), begun.map(|it| it.deadline));

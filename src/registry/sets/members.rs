@@ -235,14 +235,19 @@ impl<O: Os> Members<O> {
         }
     }
 
-    /// This process is leaving, and must not hold up a relative. If it stays after all, its next
-    /// wait looks at these members again.
+    /// This process is leaving, and must not hold up a relative.
     pub fn depart(&mut self, socket: &mut Socket<O>) {
         self.each(socket, None, |it| {
             it.member.remove_channel();
-            if it.unwatch() {
-                it.look_again();
-                it.member.set.expose_again_later();
+            it.unwatch();
+        });
+    }
+
+    /// It stays after all.
+    pub fn come_back(&mut self, socket: &mut Socket<O>) {
+        self.each(socket, None, |it| {
+            if !it.member.set.is_dormant() && it.catch_up() {
+                it.reconsider();
             }
         });
     }

@@ -202,9 +202,10 @@ impl<O: Os> Membership<'_, O> {
         watch
     }
 
-    /// Returns whether it was watching.
-    pub(super) fn unwatch(&mut self) -> bool {
-        self.member.watch.take().map(|watch| self.socket.waiting().unwatch(watch, false)).is_some()
+    pub(super) fn unwatch(&mut self) {
+        if let Some(watch) = self.member.watch.take() {
+            self.socket.waiting().unwatch(watch, false);
+        }
     }
 
     /// Returns whether that emptied the active list.

@@ -136,12 +136,6 @@ impl<O: Os> Set<O> {
         self.exposed.store(true, Relaxed);
     }
 
-    #[inline]
-    /// If it is exposed, its members must be told so again before the next wait.
-    pub(super) fn expose_again_later(&self) {
-        self.dormant.fetch_or(self.is_exposed(), Relaxed);
-    }
-
     pub fn is_forked(&self) -> bool {
         self.forked.load(Relaxed)
     }
