@@ -68,6 +68,10 @@ const ALONE_IN_THE_LAB: &[&str] =
 fn main() -> ExitCode {
     let list = Command::new(built("probe")).arg("--list").output().expect("run the probe").stdout;
     let list = String::from_utf8(list).expect("names in UTF-8");
+    for start in [IN_THE_LAB_BY_DEFAULT, IN_AUTO_MODE, ON_ONE_HOST_ONLY, ALONE_IN_THE_LAB].concat()
+    {
+        assert!(list.lines().any(|case| case.starts_with(start)), "no case is named {start}");
+    }
     let mut trials = Vec::new();
     for case in list.lines() {
         let mode = if is_among(case, IN_AUTO_MODE) { "auto" } else { "eager" };

@@ -112,6 +112,8 @@ pub const RELAY_CHECK: Nanos = 200 * MILLISECOND;
 pub const BACKLOG_IN_FLIGHT: Nanos = 5 * SECOND;
 /// How long a relay has to pass on what we have sent, and to offer the real socket.
 pub const RELAY_OFFER: Nanos = 30 * MILLISECOND;
+/// The same within a call that must not wait. A later call asks again.
+pub const PROMPT_RELAY_OFFER: Nanos = MILLISECOND;
 /// How long it has for what it needs no peer for.
 pub const RELAY_ANSWER: Nanos = 5 * SECOND;
 /// How long a holder that is leaving waits for the relay's peer to make room.

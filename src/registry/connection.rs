@@ -2,6 +2,8 @@
 
 use std::os::fd::{AsRawFd, RawFd};
 
+use rsrust_lanes::timers::RELAY_OFFER;
+use rsrust_os::time::Nanos;
 use rsrust_os::{Errno, Os, Result};
 use rsrust_socket::{Context, Recall, Socket};
 use rsrust_status::{Reason, Role};
@@ -231,20 +233,16 @@ impl<O: Os> Connection<O> {
     /// Makes a lent socket fit for a lane again, if every other program has let go of it.
     #[cold]
     pub fn end_loan(&mut self) {
-        self.end_loan_beside(0);
+        self.end_loan_beside(0, RELAY_OFFER);
     }
 
     /// The same, for a caller that is itself `own_calls` of the calls under way.
     #[cold]
-    pub fn end_loan_beside(&mut self, own_calls: u32) {
+    pub fn end_loan_beside(&mut self, own_calls: u32, relay_patience: Nanos) {
         let numbers = self.numbers().len();
         let (is_alone, mut lending) = (self.calls == own_calls, self.socket.lending());
         if lending.have_others_let_go(numbers) {
-            match if lending.may_be_relayed() {
-                lending.recall(is_alone, numbers)
-            } else {
-                Recall::NoRelay
-            } {
+            match lending.recall(is_alone, numbers, relay_patience) {
                 Recall::NoRelay => lending.end(),
                 Recall::NotNow => {}
                 Recall::Done(real, role, unread) => self.take_back(real.as_raw_fd(), role, &unread),

@@ -113,14 +113,9 @@ fn check_that_nothing_is_owed() {
             return;
         }
         for job in readers.iter().filter(|job| !is_stopped(job.process)) {
-            // A backlog for a relay may end in a record whose wake byte a stopped peer still owes.
-            let awaits_peer = scene
-                .sides
-                .iter()
-                .any(|(id, side)| *side == job.side && faults::is_starting_relay(*id));
             let ledger = scene.incoming(job);
             let owed = ledger.total_accepted().saturating_sub(ledger.received);
-            let is_owed = owed >= ledger.needed.max(1) && !ledger.may_have_gaps && !awaits_peer;
+            let is_owed = owed >= ledger.needed.max(1) && !ledger.may_have_gaps;
             assert!(!is_owed, "a reader sleeps through {owed} bytes: {job:?}");
         }
     });

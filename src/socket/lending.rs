@@ -4,7 +4,7 @@ use std::os::fd::AsRawFd;
 
 use log::info;
 use rsrust_lanes::{Blocking, Candidate};
-use rsrust_os::time::NEVER;
+use rsrust_os::time::{NEVER, Nanos};
 use rsrust_os::{Errno, Os};
 use rsrust_status::{Reason, Role};
 
@@ -121,7 +121,7 @@ impl<O: Os> Lending<'_, O> {
     }
 
     /// Whether the kernel's socket is, or for all we know may be, a stand-in.
-    pub fn may_be_relayed(&self) -> bool {
+    fn may_be_relayed(&self) -> bool {
         let is_foreign =
             matches!(self.stream.common.standing, Standing::Lent(it) if it.is_foreign());
         self.is_relayed() || is_foreign && self.stream.state().role() == Some(Role::Client)
@@ -155,7 +155,10 @@ impl<O: Os> Lending<'_, O> {
     }
 
     /// Asks a relay for the real socket. `is_alone` says that nobody else is using the stand-in.
-    pub fn recall(&mut self, is_alone: bool, numbers: usize) -> Recall<O> {
+    pub fn recall(&mut self, is_alone: bool, numbers: usize, patience: Nanos) -> Recall<O> {
+        if !self.may_be_relayed() {
+            return Recall::NoRelay;
+        }
         let (fd, common) = (self.stream.fd(), &self.stream.common);
         let call = match RelayCall::<O>::dial(fd) {
             Ok(call) => call,
@@ -164,7 +167,8 @@ impl<O: Os> Lending<'_, O> {
         };
         let is_idle =
             common.stream.is_idle() && common.waiters.threads == 0 && self.stream.shared.is_none();
-        let Some((real, role)) = (is_alone && is_idle).then(|| call.ask_for_socket()).flatten()
+        let Some((real, role)) =
+            (is_alone && is_idle).then(|| call.ask_for_socket(patience)).flatten()
         else {
             return Recall::NotNow;
         };

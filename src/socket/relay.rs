@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
 
 use libc::{POLLIN, pollfd};
-use rsrust_lanes::timers::{LAST_RELAY_FLUSH, RELAY_ANSWER, RELAY_FLUSH, RELAY_OFFER};
+use rsrust_lanes::timers::{LAST_RELAY_FLUSH, RELAY_ANSWER, RELAY_FLUSH};
 use rsrust_lanes::{address_from_words, address_to_words};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Buffers, Errno, Exposed, Os, Result};
@@ -70,9 +70,8 @@ impl<O: Os> RelayCall<O> {
     }
 
     /// The relay goes on with it until [`Self::accept_offer`].
-    pub fn ask_for_socket(&self) -> Option<(O::Transient, Role)> {
-        let (_, real) =
-            O::receive_descriptor(self.ask(Request::Recall, RELAY_OFFER)?, false).ok()?;
+    pub fn ask_for_socket(&self, patience: Nanos) -> Option<(O::Transient, Role)> {
+        let (_, real) = O::receive_descriptor(self.ask(Request::Recall, patience)?, false).ok()?;
         O::established_as(real.as_raw_fd()).map(|role| (real, role))
     }
 

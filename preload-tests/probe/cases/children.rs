@@ -13,6 +13,9 @@ pub const CASES: &[Case] = cases![
     system,
     popen,
     system_and_then_an_idle_worker,
+    vforks_that_overlap,
+    lane_returns_after_a_child_has_had_a_copy,
+    lane_is_never_left_for_a_child_that_does_not_get_it,
     holder_that_cannot_be_inspected,
     one_shot_is_spent_for_the_whole_family,
     one_shot_gives_a_socket_to_one_thread_after_a_fork
@@ -100,6 +103,58 @@ fn system_and_then_an_idle_worker(pair: &Pair) {
     let worker = in_child(|| drop(reader.read(1)));
     pair.prove_lane(socket);
     note!(worker.kill_and_wait());
+}
+
+/// One thread's child has gone on to exec while another's still has the memory.
+fn vforks_that_overlap(pair: &Pair) {
+    let socket = pair.lane();
+    let ([announced, announcer], [gate, opener]) = (new_pipe(), new_pipe());
+    let slow = thread::spawn(move || vfork_slowly(announcer, gate).wait());
+    note!(announced.read(1), vfork_closing(c"exec /bin/true", Fd(-1)).wait());
+    let newer = pair.connection();
+    for _ in 0..5 {
+        pair.trade_messages(socket);
+        pair.trade_messages(newer);
+    }
+    pair.deliver_to_a(newer, b"unread");
+    note!(opener.write(b"x"), slow.join().unwrap());
+    pair.a(|| note!(newer.recv_exactly(6)));
+    pair.prove_lane(socket);
+    pair.prove_lane(newer);
+}
+
+fn lane_returns_after_a_child_has_had_a_copy(pair: &Pair) {
+    for start in [spawn_shell, vfork_passing] {
+        let socket = pair.lane();
+        socket.fcntl(F_SETFD, FD_CLOEXEC).unwrap();
+        pair.at_once(
+            || note!(start(c"echo child", socket).wait()),
+            || note!(socket.recv_exactly(6)),
+        );
+        pair.prove_lane(socket);
+    }
+}
+
+fn lane_is_never_left_for_a_child_that_does_not_get_it(pair: &Pair) {
+    const LENGTH: usize = 4 * KIB;
+    let socket = pair.lane();
+    socket.fcntl(F_SETFD, FD_CLOEXEC).unwrap();
+    let starts: [fn(); 3] = [
+        || exec_true_after(|| ()),
+        || note!(vfork_closing(c"exec /bin/true", Fd(-1)).wait()),
+        || note!(spawn_shell(c"exec /bin/true", Fd(2)).wait()),
+    ];
+    for start in starts {
+        pair.both(start);
+        let receive = || note!(socket.recv_exactly(LENGTH).is_pattern());
+        pair.at_once(
+            || pair.receive_by_lane(socket, LENGTH, receive),
+            || {
+                pause();
+                socket.send_all(&pattern(LENGTH));
+            },
+        );
+    }
 }
 
 /// Nobody but root may list the descriptors of a program whose file cannot be read.

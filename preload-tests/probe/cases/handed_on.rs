@@ -6,6 +6,7 @@ use super::prelude::*;
 
 pub const CASES: &[Case] = cases![
     passed_when_new,
+    passed_by_the_dozen,
     passed_with_unread_bytes,
     passed_in_the_midst_of_a_stream,
     passed_while_the_sender_keeps_a_copy,
@@ -33,6 +34,13 @@ fn pass_and_close(socket: Fd) -> Fd {
 
 fn passed_when_new(pair: &Pair) {
     pair.prove_lane(pass_and_close(pair.connection()));
+}
+
+fn passed_by_the_dozen(pair: &Pair) {
+    for socket in [(); 12].map(|()| pass_and_close(pair.connection())) {
+        pair.prove_lane(socket);
+        note!(socket.close());
+    }
 }
 
 fn passed_with_unread_bytes(pair: &Pair) {

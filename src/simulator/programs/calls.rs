@@ -13,10 +13,6 @@ use crate::scene::{Crowd, HANDLER, Job, JobId, WriterId, scene};
 const NO_WAIT: Nanos = 2 * MILLISECOND;
 /// A known deviation: a call waits up to this long for a relative to give up an RDMA lane.
 const HAND_OVER: Nanos = 1100 * MILLISECOND;
-/// Another: it waits this long for a relay to give the real socket back.
-const RECALL: Nanos = 35 * MILLISECOND;
-/// And this long for a relay that is stopped, or out of descriptors, as it starts.
-const RELAY_START: Nanos = 105 * MILLISECOND;
 
 pub fn libc_of(job: &Job) -> Libc {
     if job.is_unseen { Libc::PLAIN } else { Libc::current() }
@@ -40,10 +36,6 @@ pub fn timed<T>(must_not: bool, call: impl FnOnce() -> T) -> T {
             scene.held_until.get(&process).is_some_and(|until| *until >= start)
                 || scene.plan.has(Preset::Require)
                 || scene.plan.network.has_rdma && has_relatives && slept < lanes * HAND_OVER
-                || scene.has_had_relay() && slept < RECALL
-                || scene.was_relay_struck && slept < RELAY_START
-                // Another thread's hand-over may have waited for a stopped peer.
-                || scene.has_had_relay() && scene.held_until.values().any(|until| *until >= start)
         });
         assert!(is_excused, "a non-blocking call waited for {} ms", slept / MILLISECOND);
     }

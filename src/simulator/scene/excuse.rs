@@ -21,12 +21,10 @@ pub enum Excuse {
 }
 
 impl Excuse {
-    /// After a reset, a send gives EPIPE. After one by the library, a call may find no connection.
+    /// A reset shows once. A send then gives EPIPE, and a receive that the library does not see gives
+    /// ENOTCONN if the library has had the error from the kernel.
     pub fn covers(self, errno: Errno) -> bool {
-        match (self, errno) {
-            (Self::LaneRequired, _) | (_, Errno::CONNRESET | Errno::PIPE) => true,
-            (excuse, Errno::NOTCONN) => excuse != Self::PeerKilled,
-            _ => false,
-        }
+        self == Self::LaneRequired
+            || [Errno::CONNRESET, Errno::PIPE, Errno::NOTCONN].contains(&errno)
     }
 }

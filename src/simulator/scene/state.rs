@@ -73,8 +73,6 @@ pub struct Scene {
     pub connecting: usize,
     /// A process has been killed or stopped.
     pub was_struck: bool,
-    /// A relay has been stopped, or has run out of descriptors.
-    pub was_relay_struck: bool,
     /// Processes in which the library has stood down, and keeps what it had.
     pub confined: BTreeSet<Pid>,
     /// Processes that have been out of memory or descriptors.
@@ -106,7 +104,6 @@ pub fn begin(plan: Plan) {
         is_predecessor_busy: false,
         connecting: 2,
         was_struck: false,
-        was_relay_struck: false,
         confined: BTreeSet::new(),
         short: BTreeSet::new(),
         next_job: 0,

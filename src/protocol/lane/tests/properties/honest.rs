@@ -65,6 +65,10 @@ impl Run {
         match self.sender.commit(ring, span, (self.tcp_sent, Stamp::at(self.sent)), waking) {
             Commit::Done | Commit::RingDoorbell => self.sent += len,
             Commit::SendWakeByte if self.rng.u8(..5) == 0 => Sender::revoke(ring, span),
+            Commit::SendWakeByte if len > 1 && self.rng.u8(..5) == 0 => {
+                Sender::cut_short(ring, span);
+                self.sent += len - 1;
+            }
             Commit::SendWakeByte => {
                 self.sent += len - 1;
                 self.send_on_tcp(1);
@@ -76,6 +80,10 @@ impl Run {
     /// Returns whether anything was there.
     fn receive(&mut self) -> bool {
         let limit = self.size() as u64;
+        if self.rng.u8(..10) == 0 {
+            // A relative goes on.
+            self.receiver = Receiver::from_word(self.receiver.to_word(), &self.ring).unwrap();
+        }
         match self.receiver.next(&self.ring, self.view).unwrap() {
             Next::Lane(waiting) => {
                 let (position, len) = (self.receiver.position(), limit.min(waiting as u64));
