@@ -69,7 +69,7 @@ fn is_fatal(job: &Job, errno: Errno) -> bool {
     scene(|scene| {
         if !scene.is_excused(job.connection, errno) {
             // Wrong bytes are the worse fault, so they are named first.
-            assert_eq!(scene.incoming(job).audit(), Ok(()));
+            scene.incoming(job).audit().unwrap_or_else(|wrong| panic!("{wrong}"));
             panic!("a call failed with {errno:?}, where on TCP it would not");
         }
         scene.incoming(job).was_reset |= errno != Errno::PIPE || scene.plan.has(Preset::Require);
