@@ -199,6 +199,11 @@ impl Identity {
         self.follow_probe(i64::MAX);
     }
 
+    /// Undoes [`Self::prepare_probe`].
+    pub fn cancel_probe(&mut self) {
+        (self.probe, self.probe_end) = (None, 0);
+    }
+
     #[inline(always)]
     pub(crate) fn probe_end(&self) -> i64 {
         self.probe_end
@@ -223,7 +228,7 @@ impl Identity {
         from: &Buffers<'_>,
         flags: c_int,
     ) -> Result<usize> {
-        (self.probe, self.probe_end) = (None, 0);
+        self.cancel_probe();
         if O::int_option(fd, libc::SOL_SOCKET, libc::SO_TIMESTAMPING) != 0 {
             self.give_up_probing();
             return Ok(0);

@@ -102,6 +102,8 @@ pub const RELATIVE_CHECK: Nanos = 5 * MILLISECOND;
 pub const RELATIVE_PATIENCE: Nanos = 500 * MILLISECOND;
 /// The same when nothing can go on without it.
 pub const OWNER_PATIENCE: Nanos = 15 * SECOND;
+/// A relative that is running ends a step within this time, unless it is inside a call that blocks.
+pub const STEP_PATIENCE: Nanos = MILLISECOND;
 /// A relative that is running sends its wake byte well within this time.
 pub const WAKE_BYTE_PATIENCE: Nanos = 25 * MILLISECOND;
 /// How long a sleeping reader gets to wake and take a backlog, before a relay does.
@@ -110,10 +112,13 @@ pub const SLEEPER_PATIENCE: Nanos = 100 * MILLISECOND;
 pub const RELAY_CHECK: Nanos = 200 * MILLISECOND;
 /// How long TCP bytes that a backlog is waiting for may be on their way.
 pub const BACKLOG_IN_FLIGHT: Nanos = 5 * SECOND;
-/// How long a relay has to pass on what we have sent, and to offer the real socket.
-pub const RELAY_OFFER: Nanos = 30 * MILLISECOND;
-/// The same within a call that must not wait. A later call asks again.
-pub const PROMPT_RELAY_OFFER: Nanos = MILLISECOND;
+/// How long a new relay and its starter wait for each other.
+pub const RELAY_START: Nanos = 100 * MILLISECOND;
+/// How long a relay has to pass on what we have sent, and to offer the real socket. The connection's
+/// lock is held meanwhile, so a later call asks again instead.
+pub const RELAY_OFFER: Nanos = MILLISECOND;
+/// How long it is asked again and again where there will be no later chance.
+pub const LAST_RELAY_OFFER: Nanos = 30 * MILLISECOND;
 /// How long it has for what it needs no peer for.
 pub const RELAY_ANSWER: Nanos = 5 * SECOND;
 /// How long a holder that is leaving waits for the relay's peer to make room.

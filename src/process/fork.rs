@@ -11,7 +11,7 @@ use std::sync::Arc;
 use rsrust_lanes::rsocket::Listener;
 use rsrust_os::Os;
 use rsrust_readiness::epoll;
-use rsrust_registry::{Connection, Entry, MemberSnapshot, Set};
+use rsrust_registry::{Connection, Entry, Guard, MemberSnapshot, Set};
 use rsrust_socket::{Child, Context, NewGroup, Snapshot, SocketId};
 
 use crate::Process;
@@ -49,12 +49,8 @@ pub fn prepare<O: Os>(process: &Process<O>) -> Plan<O> {
     sets.iter().for_each(|set| set.note_fork());
     let (mut sockets, mut listening) = (BTreeMap::new(), Vec::new());
     let mut group = NewGroup::new(process.ids().count());
-    for mut conn in process.ids().filter_map(|id| process.lock(id)) {
-        process.reclaim(&mut conn);
-        // A relay gives the real socket back only to a sole holder.
-        if conn.socket().lending().is_relayed() && !conn.socket().sharing().must_swap() {
-            conn.end_loan();
-        }
+    for id in process.ids() {
+        let Some(mut conn) = lock_for_fork(process, id) else { continue };
         // A listener left with the idle relative would swallow the busy one's offer.
         conn.socket().promoter().interrupt();
         share(&mut conn, &mut group, &mut listening);
@@ -72,6 +68,18 @@ pub fn prepare<O: Os>(process: &Process<O>) -> Plan<O> {
     let listeners = listeners.filter_map(|fd| Some((fd, table.rsocket_listener(fd)?))).collect();
     process.context().resources().mailbox().begin_fork();
     Plan { sockets, sets: sets.iter().map(plan_set).collect(), listeners }
+}
+
+/// A relay gives the real socket back only to a sole holder, which this process is about to stop being.
+fn lock_for_fork<O: Os>(process: &Process<O>, id: SocketId) -> Option<Guard<'_, O>> {
+    let mut conn = process.lock(id)?;
+    process.reclaim(&mut conn);
+    if !conn.socket().lending().is_relayed() || conn.socket().sharing().must_swap() {
+        return Some(conn);
+    }
+    drop(conn);
+    process.end_loan_now(id);
+    process.lock(id)
 }
 
 pub fn finish<O: Os>(process: &Process<O>, _: Plan<O>) {

@@ -23,10 +23,8 @@ pub fn before_change<O: Os>(process: &Process<O>) {
         let is_lent = |id: &_| {
             process.lock_if_mature(*id).is_some_and(|mut conn| conn.socket().lending().is_lent())
         };
-        for mut conn in
-            process.ids().filter(is_lent).take(MOST_LOANS).filter_map(|id| process.claim(id))
-        {
-            conn.end_loan();
+        for id in process.ids().filter(is_lent).take(MOST_LOANS) {
+            process.end_loan_now(id);
         }
     }
 }

@@ -2,8 +2,6 @@
 
 use std::os::fd::{AsRawFd, RawFd};
 
-use rsrust_lanes::timers::RELAY_OFFER;
-use rsrust_os::time::Nanos;
 use rsrust_os::{Errno, Os, Result};
 use rsrust_socket::{Context, Recall, Socket};
 use rsrust_status::{Reason, Role};
@@ -230,25 +228,22 @@ impl<O: Os> Connection<O> {
         self.members.across_swap(&mut self.socket, swap)
     }
 
-    /// Makes a lent socket fit for a lane again, if every other program has let go of it.
+    /// Makes a lent socket fit for a lane again, if every other program has let go of it. The caller
+    /// is itself `own_calls` of the calls under way. Returns false if a relay has not answered yet.
     #[cold]
-    pub fn end_loan(&mut self) {
-        self.end_loan_beside(0, RELAY_OFFER);
-    }
-
-    /// The same, for a caller that is itself `own_calls` of the calls under way.
-    #[cold]
-    pub fn end_loan_beside(&mut self, own_calls: u32, relay_patience: Nanos) {
+    pub fn end_loan(&mut self, own_calls: u32) -> bool {
         let numbers = self.numbers().len();
         let (is_alone, mut lending) = (self.calls == own_calls, self.socket.lending());
         if lending.have_others_let_go(numbers) {
-            match lending.recall(is_alone, numbers, relay_patience) {
+            match lending.recall(is_alone, numbers) {
                 Recall::NoRelay => lending.end(),
                 Recall::NotNow => {}
+                Recall::Unanswered => return false,
                 Recall::Done(real, role, unread) => self.take_back(real.as_raw_fd(), role, &unread),
                 Recall::Lost => self.socket.reset(Reason::Exec),
             }
         }
+        true
     }
 
     fn take_back(&mut self, real: RawFd, role: Role, unread: &[u8]) {

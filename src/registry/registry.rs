@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Weak};
 
-use rsrust_lanes::timers::{IDLE_PERIOD, RELATIVE_PATIENCE};
+use rsrust_lanes::timers::{IDLE_PERIOD, LAST_RELAY_OFFER, RELATIVE_PATIENCE, STEP_PATIENCE};
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
 use rsrust_os::{Chunks, Mutex, Os};
 use rsrust_socket::{Context, Socket, SocketId, Young};
@@ -205,7 +205,9 @@ impl<O: Os> Registry<O> {
     fn claim_shared<'a>(&'a self, mut conn: Guard<'a, O>) -> Option<Guard<'a, O>> {
         self.take_over(&mut conn);
         if conn.socket().sharing().awaits_lane(false) && !conn.has_waited_in_vain {
-            conn = self.await_lane(conn, RELATIVE_PATIENCE, false)?;
+            let is_relaying = conn.socket().sharing().awaits_relay();
+            let patience = if is_relaying { STEP_PATIENCE } else { RELATIVE_PATIENCE };
+            conn = self.await_lane(conn, patience, false)?;
         }
         conn.has_waited_in_vain = conn.socket().sharing().awaits_lane(false);
         Some(conn)
@@ -229,6 +231,11 @@ impl<O: Os> Registry<O> {
         if conn.socket().sharing().is_last_holder() {
             self.take_over(conn);
         }
+    }
+
+    /// As [`Connection::end_loan`], where there will be no later chance.
+    pub fn end_loan_now(&self, id: SocketId) {
+        O::wait_until(LAST_RELAY_OFFER, || self.claim(id).is_none_or(|mut conn| conn.end_loan(0)));
     }
 
     /// Waits, without the lock, for a relative to let go of the connection's lane.

@@ -36,7 +36,6 @@ pub fn inflict(fault: Fault) -> Option<(Nanos, Repair)> {
     });
     let process = one_of(&running).filter(|id| !scene(|scene| scene.spared.contains(id)))?;
     let until = now.saturating_add(one_of(&[MILLISECOND, 40 * MILLISECOND, SECOND, NEVER])?);
-    if matches!(fault, Fault::Stop | Fault::NoDescriptors) {}
     match fault {
         Fault::Kill if scene(|scene| scene.connecting) > 0 => {}
         Fault::Kill => kill(process),
@@ -91,7 +90,7 @@ pub fn inflict(fault: Fault) -> Option<(Nanos, Repair)> {
     None
 }
 
-fn is_starting_relay(process: Pid) -> bool {
+pub fn is_starting_relay(process: Pid) -> bool {
     world(|world| world.threads_of(process).iter().any(|id| world.threads[*id].is_starting_relay))
 }
 

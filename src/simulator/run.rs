@@ -103,7 +103,12 @@ fn check_that_nothing_is_owed() {
     scene(|scene| {
         let is_stopped = |id| kernel(|kernel| kernel.life(id)) == Life::Stopped;
         let living = kernel(|kernel| kernel.living());
-        let may_be_in_the_way = |id| scene.plan.network.has_rdma || !scene.sides.contains_key(&id);
+        // It may own an RDMA lane, be a relay, or have taken the unread bytes for one.
+        let may_be_in_the_way = |id| {
+            scene.plan.network.has_rdma
+                || !scene.sides.contains_key(&id)
+                || faults::is_starting_relay(id)
+        };
         if living.into_iter().any(|id| is_stopped(id) && may_be_in_the_way(id)) {
             return;
         }

@@ -4,7 +4,7 @@ use std::os::fd::AsRawFd;
 
 use log::info;
 use rsrust_lanes::{Blocking, Candidate};
-use rsrust_os::time::{NEVER, Nanos};
+use rsrust_os::time::NEVER;
 use rsrust_os::{Errno, Os};
 use rsrust_status::{Reason, Role};
 
@@ -21,6 +21,7 @@ pub struct Lending<'a, O: Os> {
 pub enum Recall<O: Os> {
     NoRelay,
     NotNow,
+    Unanswered,
     /// The relay has ended. This is the real socket, and what was on its way from there.
     Done(O::Transient, Role, Vec<u8>),
     Lost,
@@ -155,7 +156,7 @@ impl<O: Os> Lending<'_, O> {
     }
 
     /// Asks a relay for the real socket. `is_alone` says that nobody else is using the stand-in.
-    pub fn recall(&mut self, is_alone: bool, numbers: usize, patience: Nanos) -> Recall<O> {
+    pub fn recall(&mut self, is_alone: bool, numbers: usize) -> Recall<O> {
         if !self.may_be_relayed() {
             return Recall::NoRelay;
         }
@@ -167,10 +168,10 @@ impl<O: Os> Lending<'_, O> {
         };
         let is_idle =
             common.stream.is_idle() && common.waiters.threads == 0 && self.stream.shared.is_none();
-        let Some((real, role)) =
-            (is_alone && is_idle).then(|| call.ask_for_socket(patience)).flatten()
-        else {
-            return Recall::NotNow;
+        let (real, role) = match (is_alone && is_idle).then(|| call.ask_for_socket()) {
+            Some(Ok(offer)) => offer,
+            Some(Err(Errno::AGAIN)) => return Recall::Unanswered,
+            _ => return Recall::NotNow,
         };
         // Only now is it certain that nobody has the real socket, and so may yet take the stand-in.
         let census = (&mut O::Census::default(), NEVER);

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
 
 use libc::{POLLIN, pollfd};
-use rsrust_lanes::timers::{LAST_RELAY_FLUSH, RELAY_ANSWER, RELAY_FLUSH};
+use rsrust_lanes::timers::{LAST_RELAY_FLUSH, RELAY_ANSWER, RELAY_FLUSH, RELAY_OFFER};
 use rsrust_lanes::{address_from_words, address_to_words};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Buffers, Errno, Exposed, Os, Result};
@@ -69,10 +69,11 @@ impl<O: Os> RelayCall<O> {
         self.ask(Request::Flush, if O::process_id() == 1 { LAST_RELAY_FLUSH } else { RELAY_FLUSH });
     }
 
-    /// The relay goes on with it until [`Self::accept_offer`].
-    pub fn ask_for_socket(&self, patience: Nanos) -> Option<(O::Transient, Role)> {
-        let (_, real) = O::receive_descriptor(self.ask(Request::Recall, patience)?, false).ok()?;
-        O::established_as(real.as_raw_fd()).map(|role| (real, role))
+    /// The relay goes on with it until [`Self::accept_offer`]. Fails with EAGAIN if it has not answered.
+    pub fn ask_for_socket(&self) -> Result<(O::Transient, Role)> {
+        let call = self.ask(Request::Recall, RELAY_OFFER).ok_or(Errno::PIPE)?;
+        let (_, real) = O::receive_descriptor(call, false)?;
+        O::established_as(real.as_raw_fd()).map(|role| (real, role)).ok_or(Errno::NOTCONN)
     }
 
     pub fn accept_offer(&self) -> bool {

@@ -298,6 +298,11 @@ impl<O: Os> Sharing<'_, O> {
         self.stream.slot.is_remote()
     }
 
+    /// Whether a relative is starting a relay.
+    pub fn awaits_relay(&self) -> bool {
+        self.stream.shared.as_ref().is_some_and(|shared| shared.relayer != 0)
+    }
+
     /// This process gives the socket up, and leaves any unread bytes to its relatives. If it is
     /// `leaving` by an exec or its exit, it may yet come back. Returns whether it was the last holder.
     pub fn depart(&mut self, leaving: bool) -> bool {

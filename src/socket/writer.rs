@@ -161,7 +161,12 @@ impl<O: Os> Writer<'_, O> {
                 self.stream.common.stream.identity().prepare_probe();
                 self.announce_probe();
                 self.stream.publish();
-                self.stream.common.stream.probe::<O>(from, flags)
+                if self.stream.was_handed_on_meanwhile() {
+                    self.stream.common.stream.identity().cancel_probe();
+                    0
+                } else {
+                    self.stream.common.stream.probe::<O>(from, flags)
+                }
             };
             self.stream.step_shm(|lane, state| lane.announce(state));
             self.stream.report.sent(Path::Tcp, sent);

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
 
 use libc::{POLLIN, pollfd};
+use rsrust_lanes::timers::RELAY_START;
 use rsrust_os::time::{NEVER, Nanos, SECOND};
 use rsrust_os::{Errno, Exposed, Os};
 use rsrust_socket::relay::{Request, encode_addresses};
@@ -31,6 +32,8 @@ impl<O: Os> Calls<O> {
     pub fn open([real, inner]: [RawFd; 2]) -> Option<Self> {
         let addresses = O::addresses(inner).ok()?;
         let listener = O::listen(addresses.0, addresses.1).ok()?;
+        // Its starter calls to see that it listens, and could not tell a relay that had ended already.
+        wait::<O>(listener.as_raw_fd(), RELAY_START);
         Some(Self { real, inner, addresses, listener, waiting: None, is_sole_holder: false })
     }
 
@@ -95,7 +98,7 @@ impl<O: Os> Calls<O> {
 pub fn await_listener<O: Os>(stand_in: RawFd) {
     let Ok((theirs, ours)) = O::addresses(stand_in) else { return };
     let is_absent = || O::dial(ours, theirs).is_err_and(|it| it.reason == Reason::PlainPeer);
-    O::wait_until(SECOND / 10, || O::poll_now(stand_in, libc::POLLRDHUP) != 0 || !is_absent());
+    O::wait_until(RELAY_START, || O::poll_now(stand_in, libc::POLLRDHUP) != 0 || !is_absent());
 }
 
 fn readable(fd: RawFd) -> pollfd {

@@ -355,6 +355,8 @@ fn watch<O: Os>(socket: &mut Socket<O>, awaited: Awaited) -> Option<(Watch, i16,
         Awaited::KernelRoom => (POLLOUT, NEVER),
         Awaited::LaneRoom => match socket.writer().writable() {
             Writable::NotFor(nap) => (0, nap),
+            // TCP has yet to take what the lane owes it.
+            Writable::AskKernel if !socket.writer().yield_to_tcp() => (0, MILLISECOND),
             _ => (0, 0),
         },
     };

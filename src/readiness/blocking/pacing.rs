@@ -3,7 +3,7 @@
 //! In `require` mode a connection gets a lane before its first byte, or fails. Otherwise only a bulk
 //! transfer waits, so as not to outrun its set-up, and only in a call that may block.
 
-use rsrust_lanes::timers::{PROMPT_RELAY_OFFER, RELAY_OFFER, REQUIRED_GREETING, REQUIRED_WITHIN};
+use rsrust_lanes::timers::{REQUIRED_GREETING, REQUIRED_WITHIN};
 use rsrust_os::time::{NEVER, Nanos};
 use rsrust_os::{Os, Result};
 use rsrust_registry::{Registry, service};
@@ -23,9 +23,8 @@ pub fn advance<O: Os>(call: &mut Call<'_, O>) -> Result<()> {
     let (overdue, in_background) = (promoter.is_overdue(), promoter.is_in_background());
     if promoter.take_loan_check() {
         let own_calls = u32::from(call.is_counted());
-        let patience = if call.timeout()?.is_some() { RELAY_OFFER } else { PROMPT_RELAY_OFFER };
         let (conn, start) = (call.conn()?, O::now());
-        O::on_spare_stack(|| conn.end_loan_beside(own_calls, patience));
+        O::on_spare_stack(|| conn.end_loan(own_calls));
         conn.socket().promoter().note_loan_check(O::now() - start);
     }
     if in_background {

@@ -74,7 +74,7 @@ pub fn strike(task: &mut Task) {
 
 /// Starts a child that inherits the process's sockets, and never uses them.
 pub fn run_true(side: Side) {
-    let delay = [0, 0, 50 * MICROSECOND, 2 * MILLISECOND][random(4)];
+    let delay = random([1, 100, 1000, 3000][random(4)]) as u64 * MICROSECOND;
     scene(|scene| scene.note_progress(delay));
     tell!(Detail::Calls, "runs /bin/true without a fork");
     Libc::current().run_true(random(2) == 0, delay, |child| {

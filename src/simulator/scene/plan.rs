@@ -126,7 +126,7 @@ impl Plan {
             _ => Nat::Redirect,
         };
         let has_twins = matches!(nat, Nat::Swap | Nat::Redirect);
-        let (has_defaults, is_storm) = (rng.u8(..20) < 7, !has_twins && rng.u8(..40) == 0);
+        let (has_defaults, is_storm) = (rng.u8(..20) < 7, !has_twins && rng.u8(..20) == 0);
         let conversations = match rng.u8(..40) {
             _ if has_twins => 2,
             _ if is_storm => rng.usize(2..5),

@@ -303,6 +303,9 @@ impl<O: Os> Reader<'_, O> {
     pub fn unread(&mut self) -> usize {
         let mut counted = Buffers::counting(i32::MAX as usize);
         match self.stream.refresh() {
+            _ if self.stream.shares_reads() => {
+                self.fill_beside_relatives(&mut counted, Receive::Peek, true);
+            }
             true => self.gather(&mut counted, Receive::Peek),
             false => _ = self.fill_with_kernel(&mut counted, Receive::Peek),
         }

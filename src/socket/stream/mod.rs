@@ -320,6 +320,7 @@ impl<O: Os> Stream<O> {
     /// Retires the lane, and waits until the kernel's socket can be written directly and only a
     /// backlog is left.
     pub fn stop(&mut self, reason: Reason) {
+        self.await_relatives_probe();
         self.common.stream.finish_probing::<O>();
         self.retire(reason);
         self.step_rdma(|lane, state| lane.stop(state));

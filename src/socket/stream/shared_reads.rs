@@ -3,7 +3,7 @@
 
 use rsrust_lane::Corrupt;
 use rsrust_lanes::Cursor;
-use rsrust_os::time::MILLISECOND;
+use rsrust_lanes::timers::STEP_PATIENCE;
 use rsrust_os::{Errno, Os};
 use rsrust_status::Reason;
 
@@ -98,7 +98,7 @@ impl<O: Os> Stream<O> {
     fn settle_for(&self, taker: i32, word: TcpWord, may_wait: bool) -> bool {
         let Some(shared) = &self.shared else { return false };
         let has_changed = || shared.load(Word::TcpRead) != word.0;
-        if may_wait && O::wait_until(MILLISECOND, has_changed) {
+        if may_wait && O::wait_until(STEP_PATIENCE, has_changed) {
             return true;
         }
         // Asked first: a process that has ended takes nothing after the count is known.

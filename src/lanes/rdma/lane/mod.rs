@@ -220,7 +220,9 @@ impl<O: Os> Lane for RdmaLane<O> {
     #[inline]
     fn invite(&mut self, state: &mut StreamState, waiters: Waiters) {
         self.may_be_unseen = waiters.may_be_unseen;
-        if !self.admitted && waiters.all_reachable && state.raw_readers == 0 {
+        // A lane that is ending may have wrong counts, by which its bytes would be misplaced.
+        let may_admit = state.raw_readers == 0 && state.retiring.is_none();
+        if !self.admitted && waiters.all_reachable && may_admit {
             self.admitted = true;
             O::on_spare_stack(|| self.link.mark(Mark::Admit));
         }
