@@ -53,6 +53,10 @@ pub fn prepare<O: Os>(process: &Process<O>) -> Plan<O> {
         let Some(mut conn) = lock_for_fork(process, id) else { continue };
         // A listener left with the idle relative would swallow the busy one's offer.
         conn.socket().promoter().interrupt();
+        // A child of vfork lacks the new group's descriptors, so it could not take a relative's lane.
+        if process.context().is_vforking() && !conn.socket().sharing().is_shared() {
+            conn.socket().lending().lend(Some(process.context().process_id()), false);
+        }
         share(&mut conn, &mut group, &mut listening);
         let (socket, members) = conn.parts();
         let plan =

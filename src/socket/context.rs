@@ -116,7 +116,7 @@ impl<O: Os> Context<O> {
     }
 
     #[inline(always)]
-    pub(crate) fn is_vforking(&self) -> bool {
+    pub fn is_vforking(&self) -> bool {
         self.vforks.load(SeqCst) > 0
     }
 

@@ -14,7 +14,7 @@ use rustix::net::{
 };
 
 use crate::fd_passing::{self, Message};
-use crate::owner::is_unmapped;
+use crate::owner::{is_holder, is_unmapped};
 use crate::{Mapping, doorbell, failed, owner_of_peer, sys};
 
 pub(crate) const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
@@ -30,7 +30,7 @@ pub struct Offer<Fd> {
 pub enum Caller {
     /// Our own user or root, who could read our memory anyway.
     Trusted,
-    /// Another user, who owns the socket in question.
+    /// Another user, who owns or holds the socket in question.
     Owner,
 }
 
@@ -61,7 +61,7 @@ pub fn dial(client: SocketAddr, server: SocketAddr) -> Result<OwnedFd, Failure> 
 
 /// Checks the caller against the owner of the socket that is connected from `peer` to `local`.
 pub fn vouch(call: impl AsFd, local: SocketAddr, peer: SocketAddr) -> Result<Caller, Failure> {
-    let caller = sys::peer_user(call).map_err(failed(Step::CheckOwner))?;
+    let (process, caller) = sys::peer(call).map_err(failed(Step::CheckOwner))?;
     if caller == 0 {
         return Ok(Caller::Trusted);
     }
@@ -69,6 +69,7 @@ pub fn vouch(call: impl AsFd, local: SocketAddr, peer: SocketAddr) -> Result<Cal
     match owner_of_peer(local, peer) {
         Ok(owner) if owner == caller && is_trusted(caller) => Ok(Caller::Trusted),
         Ok(owner) if owner == caller => Ok(Caller::Owner),
+        Ok(_) if is_holder((process, caller), local, peer) == Ok(true) => Ok(Caller::Owner),
         Ok(_) => refuse(Errno::PERM, Reason::Untrusted),
         Err(Errno::OVERFLOW) => refuse(Errno::OVERFLOW, Reason::UnmappedUser),
         Err(errno) => Err(failed(Step::CheckOwner)(errno)),

@@ -14,13 +14,17 @@ fn option(socket: impl AsFd, level: c_int, name: c_int, value: &mut [u8]) -> Res
     Ok(value.len().min(length as usize))
 }
 
-/// The user at the other end of a Unix socket. A process in a PID namespace that we cannot see
-/// has the id 0, which rustix's `UCred` must not hold.
-pub fn peer_user(socket: impl AsFd) -> Result<u32, Errno> {
+/// The process and the user at the other end of a Unix socket. A process in a PID namespace that we
+/// cannot see has the id 0, which rustix's `UCred` must not hold.
+pub fn peer(socket: impl AsFd) -> Result<(u32, u32), Errno> {
     let mut credentials = [[0; 4]; 3];
     option(socket, libc::SOL_SOCKET, libc::SO_PEERCRED, credentials.as_flattened_mut())?;
-    let [_process, user, _group] = credentials;
-    Ok(u32::from_ne_bytes(user))
+    let [process, user, _group] = credentials.map(u32::from_ne_bytes);
+    Ok((process, user))
+}
+
+pub fn peer_user(socket: impl AsFd) -> Result<u32, Errno> {
+    peer(socket).map(|(_, user)| user)
 }
 
 fn check(result: c_int) -> Result<(), Errno> {

@@ -205,7 +205,9 @@ impl<O: Os> Promoter<'_, O> {
     }
 
     fn install(&mut self, mut candidate: Candidate<O>) {
-        if !self.stream.may_own_lane() {
+        // A child of vfork could not hand on a lane that was not shared before it began.
+        let escapes_vfork = self.stream.context.is_vforking() && self.stream.shared.is_none();
+        if escapes_vfork || !self.stream.may_own_lane() {
             return self.fail(IN_USE);
         } else if !self.is_eligible() {
             return self.own.schedule.set_back(O::now());

@@ -16,14 +16,14 @@ impl<O: Os> Stream<O> {
     #[inline]
     pub fn check_late(&mut self, direction: usize) {
         if self.common.unchecked[direction] && self.state().has_lane() {
-            if self.common.uncounted[direction] {
-                let stale = [direction == 0, direction == 1];
-                self.common.uncounted[direction] =
-                    self.common.stream.recount_where::<O>(stale)[direction];
-            }
             let matches = self.state().check_counts::<O>()[direction];
             self.common.unchecked[direction] = matches.is_none();
-            if matches == Some(false) && !self.is_taken_over() {
+            if matches != Some(false) || self.is_taken_over() {
+                return;
+            } else if self.common.uncounted[direction] {
+                // A relative moved those bytes, and the next lane will have the kernel's count.
+                self.retire(Reason::Shared);
+            } else {
                 self.pin(Reason::UnseenIo);
             }
         }

@@ -74,6 +74,7 @@ impl<O: Os> Stream<O> {
         common.spent_in = shared.load(Word::Spent);
         if let (StandIn::No, Some((addresses, inode))) = (common.stand_in, shared.relay()) {
             common.stand_in = StandIn::Relay { addresses, inode, is_swapped: false };
+            common.stream.identity().cancel_probe();
         }
         common.control_data = None;
         common.stream.options_may_have_changed::<O>();

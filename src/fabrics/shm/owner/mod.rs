@@ -5,13 +5,15 @@ mod table;
 
 use std::net::SocketAddr;
 
-use rustix::fs::{Mode, OFlags, open};
+use rustix::fs::{Dir, DirEntry, Mode, OFlags, open, openat, readlinkat};
 use rustix::io::Errno;
 
 /// ESTABLISHED, FIN_WAIT1, FIN_WAIT2 and CLOSE_WAIT: at least one direction still flows.
 const LIVE_STATES: [u8; 4] = [1, 4, 5, 8];
 /// ESTABLISHED, SYN_RECV and CLOSE_WAIT, in which a socket with no inode waits to be accepted.
 const UNACCEPTED_STATES: [u8; 3] = [1, 3, 8];
+/// A stranger can make us look at this many of its own.
+const MOST_DESCRIPTORS: usize = 256;
 /// What every unmapped user reads as inside a user namespace.
 const OVERFLOW_UID: u32 = 65534;
 
@@ -27,6 +29,33 @@ pub fn owner_of_peer(local: SocketAddr, peer: SocketAddr) -> Result<u32, Errno> 
         _ if is_unmapped(user) => Err(Errno::OVERFLOW),
         _ => Ok(user),
     }
+}
+
+/// Whether `process` is `user`'s, and holds the socket connected from `peer` to `local`. It may have
+/// changed its user since it accepted that. Only root can see this of such a process.
+pub(crate) fn is_holder(
+    (process, user): (u32, u32),
+    local: SocketAddr,
+    peer: SocketAddr,
+) -> Result<bool, Errno> {
+    let (_, inode, _) = look_up(peer, local)?;
+    // Both answers come through one folder, as the id may pass to another process.
+    let folder = open(format!("/proc/{process}"), OFlags::CLOEXEC, Mode::empty())?;
+    let open_in = |name| openat(&folder, name, OFlags::CLOEXEC, Mode::empty());
+    let mut status = [0; 512];
+    let len = rustix::io::read(open_in(c"status")?, &mut status)?;
+    let status = String::from_utf8_lossy(&status[..len]);
+    let users = status.lines().find_map(|line| line.strip_prefix("Uid:"));
+    let effective_user = users.and_then(|users| users.split_whitespace().nth(1)?.parse().ok());
+    if effective_user != Some(user) || is_unmapped(user) {
+        return Ok(false);
+    }
+    let (descriptors, link) = (open_in(c"fd")?, format!("socket:[{inode}]"));
+    let names_it = |entry: DirEntry| {
+        readlinkat(&descriptors, entry.file_name(), Vec::new())
+            .is_ok_and(|it| it.to_str() == Ok(&link))
+    };
+    Ok(Dir::read_from(&descriptors)?.take(MOST_DESCRIPTORS).map_while(Result::ok).any(names_it))
 }
 
 /// Whether a peer in this network namespace has closed its socket, and not just shut it down. Its FIN

@@ -233,7 +233,7 @@ impl<O: Os> Lane for RdmaLane<O> {
         if self.fired && self.watchers > 0 {
             // Word of an event can come after another thread has taken it.
             let has_event = |stream: &O::Stream| O::poll_now(stream.channel(), libc::POLLIN) != 0;
-            if self.link.live().is_none_or(has_event) {
+            if self.link.live().is_some_and(has_event) {
                 O::yield_now();
                 return Wake::After(0);
             }

@@ -87,8 +87,8 @@ fn write_and_take<O: Os>(call: &mut Call<'_, O>, waiting: usize) -> Result<usize
     Ok(moved)
 }
 
-/// A relative takes the lock from a process that is stopped, and would read again what that had only
-/// peeked at. So this takes what is certain to fit: all of an empty pipe, or a page.
+/// A relative could read again what we had only peeked at.
+/// So this takes what is certain to fit: all of an empty pipe, or a page.
 fn take_and_write<O: Os>(call: &mut Call<'_, O>, waiting: usize) -> Result<usize> {
     let pipe = call.file()?;
     if O::poll_now(pipe, POLLOUT) != POLLOUT {
