@@ -28,6 +28,9 @@ pub const RDMA_STALL: Nanos = 250 * MILLISECOND;
 pub const LINK_SILENCE: Nanos = 3 * SECOND;
 /// A reader whose waits we may not see, and that leaves bytes unread for this long, is woken by TCP.
 pub const READER_NEGLECT: Nanos = 250 * MILLISECOND;
+/// A thread sleeps this long while another wakes for the same event. It must really sleep, since the
+/// other needs the connection's lock.
+pub const WATCHERS_TURN: Nanos = MICROSECOND;
 
 // Set-up
 

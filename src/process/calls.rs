@@ -102,8 +102,7 @@ pub fn get_option<T>(
 ) -> (T, Option<([c_int; 2], usize)>) {
     let own = || {
         let id = library.mature_socket(fd)?;
-        library
-            .with(|process| process.with_socket(id, |socket| socket.options().get(level, name)))?
+        library.with(|process| options::get(process, id, (level, name)))?
     };
     let (before, result) = (own(), real());
     // A socket that was young may have got a lane meanwhile, whose value the kernel has shown.

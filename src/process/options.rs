@@ -1,12 +1,28 @@
-//! setsockopt, and the status flags of a socket.
+//! Socket options, and the status flags of a socket.
 
 use std::ffi::c_int;
 
 use rsrust_os::{Errno, Os, Result};
-use rsrust_socket::{Decision, SocketId, TCP_ULP, TLS, decide};
+use rsrust_socket::{Decision, Socket, SocketId, TCP_ULP, TLS, decide};
 use rsrust_status::Reason;
 
 use crate::{Process, hand_over};
+
+/// The answer to a getsockopt, where it is not the kernel's: the ints, and their count.
+pub fn get<O: Os>(
+    process: &Process<O>,
+    id: SocketId,
+    option: (c_int, c_int),
+) -> Option<Option<([c_int; 2], usize)>> {
+    let ask = |socket: &mut Socket<O>| socket.options().get(option.0, option.1);
+    let (answer, is_overtaken) =
+        process.with_socket(id, |socket| (ask(socket), socket.sharing().has_unmet_relay()))?;
+    // A relay puts its own linger on the real socket. The program's is on the stand-in.
+    if is_overtaken && option == (libc::SOL_SOCKET, libc::SO_LINGER) {
+        return process.with_claimed(id, ask);
+    }
+    Some(answer)
+}
 
 /// A setsockopt whose first int is `value`, if it has one. `real` makes the program's call, unless
 /// this returns `None`.

@@ -303,6 +303,12 @@ impl<O: Os> Sharing<'_, O> {
         self.stream.shared.as_ref().is_some_and(|shared| shared.relayer != 0)
     }
 
+    /// Whether a relative is starting a relay, or has started one, by the very latest news.
+    pub fn has_unmet_relay(&self) -> bool {
+        let has_relay = |it: &Shared<O>| it.load(Word::Relayer) != 0 || it.relay().is_some();
+        !self.stream.common.is_swapped() && self.stream.shared.as_deref().is_some_and(has_relay)
+    }
+
     /// This process gives the socket up, and leaves any unread bytes to its relatives. If it is
     /// `leaving` by an exec or its exit, it may yet come back. Returns whether it was the last holder.
     pub fn depart(&mut self, leaving: bool) -> bool {

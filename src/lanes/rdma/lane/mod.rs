@@ -24,7 +24,7 @@ use crate::path::PathSource;
 use crate::protection;
 use crate::service::{Mailbox, Request};
 use crate::state::StreamState;
-use crate::timers::{RDMA_HEARTBEAT, RDMA_STALL};
+use crate::timers::{RDMA_HEARTBEAT, RDMA_STALL, WATCHERS_TURN};
 
 pub struct RdmaLane<O: Os> {
     link: Link<O>,
@@ -229,13 +229,12 @@ impl<O: Os> Lane for RdmaLane<O> {
     }
 
     fn arm(&mut self, state: &mut StreamState) -> Wake {
-        // Draining the event now could leave that thread asleep with work to do.
+        // Draining the event now could leave another watcher asleep with work to do.
         if self.fired && self.watchers > 0 {
             // Word of an event can come after another thread has taken it.
             let has_event = |stream: &O::Stream| O::poll_now(stream.channel(), libc::POLLIN) != 0;
             if self.link.live().is_some_and(has_event) {
-                O::yield_now();
-                return Wake::After(0);
+                return Wake::After(WATCHERS_TURN);
             }
             self.fired = false;
         }
