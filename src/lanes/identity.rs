@@ -46,7 +46,7 @@ pub struct Identity {
     /// The client took its addresses over from a socket in TIME_WAIT, whose holder knows the number.
     is_foreseeable: bool,
     guesses: u8,
-    /// The source and the destination of a probe's packet, past NAT.
+    /// The source and the destination of our packets, past NAT.
     seen: Option<[(IpAddr, u16); 2]>,
     /// When a client connected, if we saw that.
     connected_at: Option<Nanos>,
@@ -130,9 +130,14 @@ impl Identity {
         self.guesses > 0
     }
 
-    /// Whether our packets leave with this source and destination. `None` until a probe has shown.
+    /// Whether our packets leave with this source and destination. `None` until that is shown.
     pub(crate) fn leaves_with(&self, addresses: [SocketAddr; 2]) -> Option<bool> {
         self.seen.map(|seen| seen == addresses.map(plain))
+    }
+
+    /// A trusted peer has shown what a probe would.
+    pub(crate) fn note_addresses(&mut self, addresses: [SocketAddr; 2]) {
+        self.seen.get_or_insert(addresses.map(plain));
     }
 
     pub(crate) fn syn_timestamp<O: Os>(&mut self, fd: RawFd) -> Option<u32> {

@@ -353,6 +353,10 @@ impl<O: Os> Setup<O> {
         self.finish();
     }
 
+    pub fn is_for_rdma(&self) -> bool {
+        matches!(self.stage, Stage::Rdma { .. })
+    }
+
     /// The longest that a bulk sender should wait, in all, for its reader to come to the lane.
     pub fn patience(&self, has_lane: bool) -> Nanos {
         match self.stage {

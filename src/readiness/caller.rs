@@ -5,6 +5,7 @@ use std::os::fd::RawFd;
 
 use rsrust_os::Os;
 use rsrust_registry::{Patience, Registry};
+use rsrust_socket::SocketId;
 
 use crate::spin::{Habit, Spinner};
 
@@ -12,11 +13,17 @@ use crate::spin::{Habit, Spinner};
 pub struct Habits {
     spin: Cell<Habit>,
     pub(crate) patience: Cell<Patience>,
+    /// A non-blocking send on this socket has left its pause to the next wait.
+    pub(crate) ahead_of_reader: Cell<Option<SocketId>>,
 }
 
 impl Habits {
     pub const fn new() -> Self {
-        Self { spin: Cell::new(Habit::NEW), patience: Cell::new(Patience::NEW) }
+        Self {
+            spin: Cell::new(Habit::NEW),
+            patience: Cell::new(Patience::NEW),
+            ahead_of_reader: Cell::new(None),
+        }
     }
 }
 

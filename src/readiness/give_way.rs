@@ -1,10 +1,16 @@
-//! With no spare core, a bulk transfer on TCP starves the very set-up that would take it off TCP.
-//! So it pauses, in a call that may block, and well within that call's time-out.
+//! A bulk transfer on TCP can outrun the very set-up that would take it off TCP, or starve it of a
+//! core. So it pauses, in a call that may block, and well within that call's time-out.
 
 use rsrust_lanes::timers::LONGEST_GIVING_WAY;
 use rsrust_os::time::Nanos;
 use rsrust_os::{Os, Result};
 use rsrust_registry::Registry;
+use rsrust_socket::{Socket, SocketId};
+
+use crate::caller::Caller;
+
+/// After waiting in vain, the whole process does not wait for this many times as long.
+const PACING_BACK_OFF: Nanos = 400;
 
 #[cold]
 pub fn pause<O: Os>(registry: &Registry<O>, deadline: Nanos) {
@@ -13,18 +19,51 @@ pub fn pause<O: Os>(registry: &Registry<O>, deadline: Nanos) {
     O::wait_until(limit, || !mailbox.is_setting_up() || O::signal_is_deferred());
 }
 
+/// Drives the socket's set-up. Returns whether its sender should go on waiting for its reader.
+pub fn is_still_ahead<O: Os>(socket: &mut Socket<O>) -> bool {
+    socket.promoter().promote_if_due();
+    socket.writer().room(1).is_none() && socket.promoter().lead_over_reader().is_some()
+}
+
+/// Waits until `is_ahead` says no more. Returns how long that took, which is never 0.
+pub fn await_reader<O: Os>(
+    registry: &Registry<O>,
+    patience: Nanos,
+    mut is_ahead: impl FnMut() -> bool,
+) -> Nanos {
+    let start = O::now();
+    if !O::wait_until(patience, || !is_ahead() || O::signal_is_deferred()) {
+        registry.context().stop_pacing_until(O::after(PACING_BACK_OFF * patience));
+    }
+    O::now() - start + 1
+}
+
 /// Runs a wait for readiness, and then makes the pause that a non-blocking call had to leave out.
 #[inline]
 pub fn after<O: Os>(
-    registry: &Registry<O>,
+    Caller { registry, habits, .. }: Caller<'_, O>,
     span: Nanos,
     wait: impl FnOnce() -> Result<usize>,
 ) -> Result<usize> {
     let is_owed = span > 0 && registry.context().resources().mailbox().take_outrun();
-    let deadline = is_owed.then(|| O::after(span));
+    let ahead = if span > 0 { habits.ahead_of_reader.take() } else { None };
+    let deadline = (is_owed || ahead.is_some()).then(|| O::after(span));
     let ready = wait();
     if let (Some(deadline), Ok(1..)) = (deadline, ready) {
-        pause(registry, deadline);
+        match ahead {
+            Some(id) => pause_for_reader(registry, id, deadline),
+            None => pause(registry, deadline),
+        }
     }
     ready
+}
+
+#[cold]
+fn pause_for_reader<O: Os>(registry: &Registry<O>, id: SocketId, deadline: Nanos) {
+    let lead = registry.with_socket(id, |socket| socket.promoter().lead_over_reader());
+    let Some(patience) = lead.flatten() else { return };
+    let waited = await_reader(registry, patience.min(O::until(deadline) / 2), || {
+        registry.with_claimed(id, is_still_ahead) == Some(true)
+    });
+    registry.with_socket(id, |socket| socket.promoter().note_waited(waited));
 }

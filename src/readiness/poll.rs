@@ -39,7 +39,7 @@ pub fn poll<O: Os>(
     mask: Mask<'_>,
     real: Real<'_>,
 ) -> Result<usize> {
-    give_way::after(caller.registry, span, || match ask_kernel_alone(caller, entries, span, real) {
+    give_way::after(caller, span, || match ask_kernel_alone(caller, entries, span, real) {
         Break(answer) => answer,
         Continue(span) => with_lanes(caller, entries, span, mask),
     })

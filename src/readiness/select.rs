@@ -64,7 +64,7 @@ pub fn select<O: Os>(
     mask: Mask<'_>,
     real: &dyn Fn() -> Result<usize>,
 ) -> Result<usize> {
-    give_way::after(caller.registry, span, || wait(caller, sets, span, mask, real))
+    give_way::after(caller, span, || wait(caller, sets, span, mask, real))
 }
 
 #[inline]

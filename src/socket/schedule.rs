@@ -17,6 +17,9 @@ const BUSY: u64 = 16;
 const LONGEST_STEP: u64 = 4096;
 /// An eager connection tries at each of its first calls.
 const EAGER_ATTEMPTS: u32 = 64;
+/// Relatives may each use a socket as they sort out whose it is. Only more lanes than this that end
+/// young, here or at the peer, are a sign that the next one will.
+const FREE_HAND_OVERS: u32 = 2;
 const MOST_DOUBLINGS: u32 = 6;
 
 pub struct Schedule {
@@ -27,6 +30,7 @@ pub struct Schedule {
     longest_pause: Nanos,
     attempts: u32,
     setbacks: u32,
+    hand_overs: u32,
     /// Of lanes that were not steady, in a row.
     breaks: u32,
 }
@@ -52,6 +56,7 @@ impl Schedule {
             longest_pause: LONGEST_PAUSE,
             attempts: 0,
             setbacks: 0,
+            hand_overs: 0,
             breaks: 0,
         }
     }
@@ -117,7 +122,7 @@ impl Schedule {
 
     pub fn lane_ended(&mut self, reason: Reason, lived: Nanos, now: Nanos) {
         if lived > SECOND {
-            self.setbacks = 0;
+            (self.setbacks, self.hand_overs) = (0, 0);
         }
         if lived > STEADY_LIFE {
             self.breaks = 0;
@@ -126,6 +131,13 @@ impl Schedule {
             Reason::LinkFailed => LONGEST_PAUSE_AFTER_BREAK,
             _ => self.longest_pause.min(LONGEST_PAUSE_AFTER_LANE),
         };
+        if matches!(reason, Reason::Shared | Reason::PeerLeft) && self.hand_overs < FREE_HAND_OVERS
+        {
+            // The peer may have left in order to close, so the connection must first be busy again.
+            self.hand_overs += 1;
+            (self.attempts, self.work, self.next_work) = (0, 0, BUSY);
+            return;
+        }
         self.set_back(now);
         if reason == Reason::LinkFailed {
             if let Some(doublings) = self.breaks.checked_sub(1) {

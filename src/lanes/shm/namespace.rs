@@ -84,6 +84,10 @@ impl<O: Os> Listener<O> {
             Sender::Alike if O::timestamps_cover_ports() => Evidence::Hearsay,
             _ => Evidence::None,
         };
+        if is_trusted && evidence == Evidence::Hearsay {
+            // A later lane's peer may have dropped its privileges, and a bulk sender cannot probe.
+            state.identity.note_addresses([local, server]);
+        }
         let challenge =
             challenge::<O>(Grounds::Owner { addresses: [local, server], is_trusted, evidence })?;
         setup::accept_offer(O::take_offer(call)?, challenge, budget).map(Some)

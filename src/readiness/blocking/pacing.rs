@@ -12,9 +12,6 @@ use rsrust_socket::SocketId;
 use super::call::Call;
 use crate::give_way;
 
-/// After waiting in vain, the whole process does not wait for this many times as long.
-const PACING_BACK_OFF: Nanos = 400;
-
 /// Call before each send or receive on a socket without a lane. Fails only in `require` mode.
 #[inline(never)]
 pub fn advance<O: Os>(call: &mut Call<'_, O>) -> Result<()> {
@@ -96,22 +93,20 @@ pub fn let_reader_catch_up<O: Os>(call: &mut Call<'_, O>) -> Result<bool> {
 
 #[cold]
 fn catch_up<O: Os>(call: &mut Call<'_, O>, patience: Nanos) -> Result<bool> {
-    if call.timeout()? != Some(NEVER) || call.socket()?.writer().room(1).is_some() {
+    let (caller, timeout, socket) = (call.caller, call.timeout()?, call.socket()?);
+    // A pause in a wait holds up the program's other sockets too, so the peer must be worth it.
+    if timeout.is_none() && socket.promoter().expects_local_lane() {
+        caller.habits.ahead_of_reader.set(Some(socket.id()));
+    }
+    if timeout != Some(NEVER) || socket.writer().room(1).is_some() {
         return Ok(false);
     }
-    let start = O::now();
-    let caught_up = O::wait_until(patience, || {
-        let ahead = call.socket().is_ok_and(|socket| {
-            socket.promoter().promote_if_due();
-            socket.writer().room(1).is_none() && socket.promoter().lead_over_reader().is_some()
-        });
+    let waited = give_way::await_reader(caller.registry, patience, || {
+        let is_ahead = call.socket().is_ok_and(give_way::is_still_ahead);
         call.unlock();
         start_service(call);
-        !ahead || O::signal_is_deferred()
+        is_ahead
     });
-    if !caught_up {
-        call.caller.registry.context().stop_pacing_until(O::after(PACING_BACK_OFF * patience));
-    }
-    call.socket()?.promoter().note_waited(O::now() - start + 1);
+    call.socket()?.promoter().note_waited(waited);
     Ok(true)
 }

@@ -82,7 +82,7 @@ pub fn wait<O: Os>(
         Some(Continue(begun)) => begun,
         None => None,
     };
-    give_way::after(registry, request.span, || gather(caller, set, out, request, begun))
+    give_way::after(caller, request.span, || gather(caller, set, out, request, begun))
 }
 
 /// A set with no mature member is the kernel's alone, unless one comes during the call.

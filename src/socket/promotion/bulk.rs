@@ -33,6 +33,12 @@ impl<O: Os> Promoter<'_, O> {
         (is_ahead && !self.stream.context.is_pacing_stopped()).then_some(left)
     }
 
+    /// Whether the peer is on this host, and has shown that it has the library.
+    pub fn expects_local_lane(&self) -> bool {
+        let is_local = self.own.setup.as_ref().is_some_and(|setup| !setup.is_for_rdma());
+        is_local && self.stream.state().has_had_lane()
+    }
+
     pub fn note_waited(&mut self, span: Nanos) {
         self.own.waited += span;
     }
