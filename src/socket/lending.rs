@@ -55,9 +55,20 @@ impl<O: Os> Lending<'_, O> {
     /// socket would have, or where it has no later chance.
     pub(crate) fn flush_relay(&self, leaving: bool) {
         let fd = self.stream.fd();
+        // After a flush the relay's death is a clean end of file, so nobody must be left to send.
+        // The first process of a container takes all the others with it.
+        let is_last = || {
+            leaving && O::process_id() == 1
+                || O::is_sole_holder(
+                    fd,
+                    1..=usize::MAX,
+                    &|_| false,
+                    (&mut Default::default(), NEVER),
+                )
+        };
         if self.stream.common.is_swapped()
-            && self.stream.state().tcp_sent() > 0
             && (leaving || !Blocking::of::<O>(fd).nonblocking)
+            && is_last()
             && let Ok(call) = RelayCall::<O>::dial(fd)
         {
             call.flush();
@@ -138,9 +149,9 @@ impl<O: Os> Lending<'_, O> {
         // A relative may have handed it on at any time.
         let since = if shared.is_some() { NEVER } else { self.stream.common.handed_on_at };
         let is_sole_holder = |is_known: &dyn Fn(i32) -> bool| {
-            self.stream
-                .context
-                .with_census(|census| O::is_sole_holder(fd, numbers, is_known, (census, since)))
+            self.stream.context.with_census(|census| {
+                O::is_sole_holder(fd, numbers..=numbers, is_known, (census, since))
+            })
         };
         // A borrower's FIN would pass for a byte with us, and for our death with the peer.
         loan.have_others_let_go::<O>(fd, is_known, is_sole_holder)
@@ -175,7 +186,7 @@ impl<O: Os> Lending<'_, O> {
         };
         // Only now is it certain that nobody has the real socket, and so may yet take the stand-in.
         let census = (&mut O::Census::default(), NEVER);
-        if !O::is_sole_holder(fd, numbers, &|_| false, census) || !call.accept_offer() {
+        if !O::is_sole_holder(fd, numbers..=numbers, &|_| false, census) || !call.accept_offer() {
             return Recall::NotNow;
         }
         match call.last_bytes().and_then(|bytes| O::imitate(fd, real.as_raw_fd()).map(|()| bytes)) {

@@ -41,6 +41,10 @@ fn handler_sees_the_true_addresses() {
 fn first_process_loses_no_reply_at_its_exit() {
     const LENGTH: usize = 3_000_000;
     let script = format!("import sys; input(); sys.stdout.write('x' * {LENGTH})");
-    let reply = reply_of(&format!("exec front_end python3 -c {}", quote(&script)), "10.1.0.3");
-    assert_eq!(reply.len(), LENGTH);
+    let handler = format!("python3 -c {}", quote(&script));
+    let by_shell = format!("sh -c {}", quote(&format!("{handler}; true")));
+    for command in [handler, by_shell] {
+        let reply = reply_of(&format!("exec front_end {command}"), "10.1.0.3");
+        assert_eq!(reply.len(), LENGTH, "{command}");
+    }
 }

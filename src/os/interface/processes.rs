@@ -1,5 +1,6 @@
 //! Other processes, and what a forked child takes over from its parent.
 
+use std::ops::RangeInclusive;
 use std::os::fd::RawFd;
 use std::path::Path;
 
@@ -28,11 +29,11 @@ pub trait Processes: SharedMemory {
     fn latest_process() -> Option<i32>;
     /// Whether a process whose id is `chosen` holds, or for all we can tell may hold, this socket.
     fn any_may_hold(inode: u64, chosen: &dyn Fn(i32) -> bool) -> bool;
-    /// Whether we have this socket under just so many `numbers`, and for sure no other process has it
+    /// Whether we have this socket under so many `numbers`, and for sure no other process has it
     /// that is not known. A `census` that was taken `since` then may say so; any other is replaced.
     fn is_sole_holder(
         fd: RawFd,
-        numbers: usize,
+        numbers: RangeInclusive<usize>,
         is_known: &dyn Fn(i32) -> bool,
         census: (&mut Self::Census, Nanos),
     ) -> bool;

@@ -1,5 +1,6 @@
 //! Which processes hold a socket. A process that cannot be looked at is taken to.
 
+use std::ops::RangeInclusive;
 use std::os::fd::RawFd;
 
 use rustix::fs::Mode;
@@ -84,7 +85,7 @@ pub(super) fn note_many(fd: RawFd) {
 /// we may not look at is taken only to start programs, and never to use their sockets.
 pub(super) fn is_sole(
     fd: RawFd,
-    numbers: usize,
+    numbers: RangeInclusive<usize>,
     is_known: &dyn Fn(i32) -> bool,
     census: &mut Census,
     since: Nanos,
@@ -98,7 +99,7 @@ pub(super) fn is_sole(
         id == 1 || maker != 0 && user.is_some_and(|user| user != maker) || is_known(id)
     };
     let shows_it = |census: &Census| {
-        census.holders(inode).filter(|id| *id == own).count() == numbers
+        numbers.contains(&census.holders(inode).filter(|id| *id == own).count())
             && census.holders(inode).all(|id| id == own || is_known(id))
             && census.forbidden.iter().all(is_harmless)
     };

@@ -1,6 +1,7 @@
 //! Other processes, and what a forked child takes over.
 
 use std::ffi::c_int;
+use std::ops::RangeInclusive;
 use std::os::fd::{AsRawFd, RawFd};
 use std::path::Path;
 
@@ -47,7 +48,7 @@ impl Processes for Linux {
 
     fn is_sole_holder(
         fd: RawFd,
-        numbers: usize,
+        numbers: RangeInclusive<usize>,
         is_known: &dyn Fn(i32) -> bool,
         (census, since): (&mut Self::Census, Nanos),
     ) -> bool {

@@ -85,7 +85,7 @@ impl<O: Os> Calls<O> {
         // A relative of the first holder may not have taken the stand-in yet.
         let census = (&mut O::Census::default(), NEVER);
         self.is_sole_holder =
-            self.is_sole_holder || O::is_sole_holder(self.real, 1, &|_| false, census);
+            self.is_sole_holder || O::is_sole_holder(self.real, 1..=1, &|_| false, census);
         if !self.is_sole_holder || O::send_descriptor(call, 0, self.real).is_err() {
             return false;
         }

@@ -43,7 +43,7 @@ fn relay<O: Os>([real, inner]: [RawFd; 2], orders: &[u8]) -> Result<Ending> {
     let resume = Some(AwaitedResume::decode(resume)).filter(|resume| !resume.is_done());
     let mut flows = [Flow::new(real, inner, backlog, resume), Flow::new(inner, real, &[], None)];
     let mut calls = Calls::<O>::open([real, inner]);
-    // A holder has left with all its bytes passed on, so our death would cut nothing short.
+    // The last holder has left with all its bytes passed on, so our death would cut nothing short.
     let mut is_flushed = false;
     while flows.iter().any(|flow| !flow.ended) {
         let call = calls.as_ref().map_or(pollfd { fd: -1, events: 0, revents: 0 }, Calls::awaits);

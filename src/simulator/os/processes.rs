@@ -1,6 +1,7 @@
 //! Other processes, the relay, and what a child takes over.
 
 use std::cell::RefCell;
+use std::ops::RangeInclusive;
 use std::os::fd::{AsRawFd, RawFd};
 use std::path::Path;
 
@@ -42,7 +43,7 @@ impl Processes for Sim {
 
     fn is_sole_holder(
         fd: RawFd,
-        numbers: usize,
+        numbers: RangeInclusive<usize>,
         is_known: &dyn Fn(i32) -> bool,
         _: (&mut (), Nanos),
     ) -> bool {
@@ -50,7 +51,7 @@ impl Processes for Sim {
         let count = kernel(|kernel| {
             kernel.process(own).descriptors.values().filter(|it| it.file.0 as u64 == inode).count()
         });
-        count == numbers && !Self::any_may_hold(inode, &|id| id != own && !is_known(id))
+        numbers.contains(&count) && !Self::any_may_hold(inode, &|id| id != own && !is_known(id))
     }
 
     fn set_enrolled(roll: RawFd, enrolled: bool) {
