@@ -5,8 +5,8 @@ use std::ffi::c_int;
 use std::mem::ManuallyDrop;
 use std::os::fd::RawFd;
 
-use rsrust_os::{Os, Result};
-use rsrust_socket::{Decision, SocketId, decide};
+use rsrust_os::{Os, Queue, Result, Tcp};
+use rsrust_socket::{Decision, Socket, SocketId, decide};
 use rsrust_status::Reason;
 
 use crate::descriptors::{self, IsUnseen};
@@ -107,6 +107,24 @@ pub fn get_option<T>(
     let (before, result) = (own(), real());
     // A socket that was young may have got a lane meanwhile, whose value the kernel has shown.
     (result, before.or_else(own).flatten())
+}
+
+/// FIONREAD, where the kernel's answer is not the whole of it.
+pub fn unread<L: Library>(library: L, fd: RawFd) -> Option<usize> {
+    let id = library.mature_socket(fd)?;
+    library.with(|process| {
+        let count =
+            |socket: &mut Socket<L::Os>| socket.has_lane().then(|| socket.reader().unread());
+        let (first, is_overtaken) = process
+            .with_claimed(id, |socket| (count(socket), socket.sharing().has_unmet_relay()))?;
+        if !is_overtaken {
+            return first;
+        }
+        // A relative has taken the bytes meanwhile, and will put them in the stand-in.
+        process.with_claimed(id, |socket| {
+            count(socket).or_else(|| L::Os::queued(socket.fd(), Queue::Unread).ok())
+        })?
+    })?
 }
 
 /// A change of the socket's file status flags. With `signals` it asks for SIGIO, which only the kernel

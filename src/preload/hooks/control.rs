@@ -98,12 +98,11 @@ hooks! {
         if result == 0 && [libc::FIONREAD, libc::TIOCOUTQ, SIOCATMARK].contains(&request) {
             // SAFETY: the kernel has just written this int.
             let answer = unsafe { &mut *argument };
-            with_lane(fd, |socket| match request {
-                libc::FIONREAD if socket.has_lane() => *answer = socket.reader().unread() as c_int,
-                libc::TIOCOUTQ => *answer += socket.writer().unacknowledged() as c_int,
-                SIOCATMARK => *answer &= c_int::from(!socket.has_backlog()),
-                _ => {}
-            });
+            *answer = match request {
+                libc::FIONREAD => calls::unread(Preloaded, fd).map_or(*answer, |count| count as c_int),
+                libc::TIOCOUTQ => *answer + with_lane(fd, |socket| socket.writer().unacknowledged()).unwrap_or(0) as c_int,
+                _ => *answer & c_int::from(with_lane(fd, |socket| socket.has_backlog()) != Some(true)),
+            };
         }
         result
     }

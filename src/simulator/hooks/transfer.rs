@@ -5,6 +5,7 @@ use std::ffi::c_int;
 use std::os::fd::RawFd;
 
 use rsrust_os::{Buffers, Files, Queue, Result, Tcp};
+use rsrust_process::calls;
 use rsrust_readiness::Caller;
 use rsrust_readiness::blocking::splice::Splice;
 use rsrust_readiness::blocking::{self, splice};
@@ -63,11 +64,7 @@ impl Libc {
 
     /// FIONREAD
     pub fn unread(self, fd: RawFd) -> Result<usize> {
-        let on_lane = self.note(|process| {
-            let mut conn = process.claim_if_mature(process.table().socket(fd)?)?;
-            conn.socket().has_lane().then(|| conn.socket().reader().unread())
-        });
-        on_lane.flatten().map_or_else(|| Sim::queued(fd, Queue::Unread), Ok)
+        calls::unread(self, fd).map_or_else(|| Sim::queued(fd, Queue::Unread), Ok)
     }
 
     pub fn sendfile(self, fd: RawFd, bytes: &[u8]) -> Result<usize> {

@@ -43,6 +43,13 @@ impl<O: Os> Reader<'_, O> {
                     self.peek_past_record(cursor.tcp, into);
                     break false;
                 }
+                // With the lane gone, a relative's receive could come between two takes of ours.
+                (Ok(Next::Tcp(_)), None)
+                    if how == Receive::Take && into.done() > 0 && self.stream.shared.is_some() =>
+                {
+                    self.stream.repeat_edges();
+                    break false;
+                }
                 (Ok(Next::Tcp(waiting)), _) => into.left().min(waiting as usize),
                 _ => break next.is_err(),
             };
