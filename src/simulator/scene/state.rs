@@ -13,7 +13,7 @@ use super::ledger::{Ledger, WriterId};
 use super::plan::{Crowd, Plan, Side};
 use crate::hooks::Preset;
 use crate::kernel::Pid;
-use crate::machine::{ThreadId, kernel};
+use crate::machine::{ThreadId, kernel, world};
 
 pub type JobId = usize;
 
@@ -117,9 +117,17 @@ pub fn scene<T>(work: impl FnOnce(&mut Scene) -> T) -> T {
 }
 
 impl Scene {
-    /// Whether the job's bytes must be readable as soon as they are sent. A relay takes its time.
+    /// Whether the job's bytes must be readable as soon as they are sent. A relay takes its time,
+    /// and so does a thread that loses its core while it starts one.
     pub fn is_prompt(&self, job: &Job) -> bool {
-        self.was_prompt && !self.has_excuse(job.connection) && !self.has_had_relay()
+        let now = kernel(|kernel| kernel.now());
+        let awaits_starter = world(|world| {
+            world.threads.iter().any(|it| it.is_starting_relay && it.stalled_until > now)
+        });
+        self.was_prompt
+            && !self.has_excuse(job.connection)
+            && !self.has_had_relay()
+            && !awaits_starter
     }
 
     /// For each connection that the process holds.
