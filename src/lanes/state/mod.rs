@@ -311,6 +311,13 @@ impl StreamState {
         stale
     }
 
+    /// Whether our count of the reads (0) or the writes (1) is certain to be the kernel's.
+    pub fn has_exact_count<O: Os>(&self, direction: usize) -> bool {
+        let (mut kernels, counts) = (*self, |state: &Self| [state.tcp.read, state.tcp_sent]);
+        let is_known = !kernels.recount_where::<O>([true; 2])[direction];
+        is_known && counts(&kernels)[direction] == counts(self)[direction]
+    }
+
     /// How many of TCP's bytes all holders together have taken.
     pub fn read_by_kernel<O: Os>(&self) -> Option<u64> {
         self.exact_counts::<O>().as_ref().map(bytes_read)

@@ -108,6 +108,10 @@ impl<O: Os> Promoter<'_, O> {
                 self.cancel();
                 self.fail(NEEDS_KERNEL);
             } else {
+                // The service thread may find a call under way whenever it has a lane ready.
+                if self.is_in_background() {
+                    self.stream.count_relatives_bytes();
+                }
                 self.step(now, count);
             }
         })
@@ -180,11 +184,8 @@ impl<O: Os> Promoter<'_, O> {
 
     /// The last check before a lane comes up: only a socket that is wholly seen may have one.
     fn is_eligible(&mut self) -> bool {
-        let common = &mut self.stream.common;
-        if common.uncounted.contains(&true) && !common.stream.has_lane() {
-            common.uncounted = common.stream.recount_where::<O>(common.uncounted);
-        }
-        if common.stream.has_stray_byte() {
+        self.stream.count_relatives_bytes();
+        if self.stream.state().has_stray_byte() {
             self.stream.pin(Reason::Shared);
         }
         let matches = self.stream.state().check_counts::<O>();

@@ -18,14 +18,24 @@ impl<O: Os> Stream<O> {
         if self.common.unchecked[direction] && self.state().has_lane() {
             let matches = self.state().check_counts::<O>()[direction];
             self.common.unchecked[direction] = matches.is_none();
-            if matches != Some(false) || self.is_taken_over() {
+            if matches.is_none() || self.is_taken_over() {
                 return;
             } else if self.common.uncounted[direction] {
-                // A relative moved those bytes, and the next lane will have the kernel's count.
-                self.retire(Reason::Shared);
-            } else {
+                // While bytes arrive, a count that lacks a relative's bytes can pass for a match.
+                if matches == Some(false) || !self.state().has_exact_count::<O>(direction) {
+                    self.retire(Reason::Shared);
+                }
+            } else if matches == Some(false) {
                 self.pin(Reason::UnseenIo);
             }
+        }
+    }
+
+    /// Takes the kernel's word for what relatives have moved, where no call of ours is under way.
+    pub fn count_relatives_bytes(&mut self) {
+        let common = &mut self.common;
+        if common.uncounted.contains(&true) && !common.stream.has_lane() {
+            common.uncounted = common.stream.recount_where::<O>(common.uncounted);
         }
     }
 
