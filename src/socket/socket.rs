@@ -338,7 +338,7 @@ impl<O: Os> Socket<O> {
             // The bridge must see the end of the stream while it can still pass it on.
             let _ = O::shutdown(self.fd(), Shutdown::Write);
         }
-        self.stream.enter();
+        self.stream.enter_afresh();
         self.stream.take_over();
         self.stream.audit_writes();
         self.stream.step(|lane, state| lane.close(state, leaving));

@@ -27,6 +27,14 @@ impl<O: Os> Stream<O> {
         }
     }
 
+    /// As [`Self::enter`], and takes in what relatives have done since this step began, too.
+    pub fn enter_afresh(&mut self) {
+        self.enter();
+        if self.shared.as_ref().is_some_and(|shared| shared.has_news()) {
+            self.catch_up();
+        }
+    }
+
     #[inline(always)]
     pub fn leave(&mut self) {
         if self.shared.as_ref().is_some_and(|shared| shared.is_in_step()) {
@@ -194,10 +202,7 @@ impl<O: Os> Stream<O> {
     /// Whether a lane that came now would be ours alone. If so, [`Self::install`] fails should a
     /// relative come in between.
     pub fn may_own_lane(&mut self) -> bool {
-        self.enter();
-        if self.shared.as_ref().is_some_and(|shared| shared.has_news()) {
-            self.catch_up();
-        }
+        self.enter_afresh();
         self.shared.as_ref().is_none_or(|shared| {
             !shared.has_other_users() && shared.seen().kind() == Kind::NoLane && shared.is_holder()
         })
