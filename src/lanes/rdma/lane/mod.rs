@@ -176,7 +176,7 @@ impl<O: Os> Lane for RdmaLane<O> {
     ) -> Carried {
         // Until the next quiet moment, our death must not look like a clean end of file.
         state.reset_on_close::<O>(true);
-        let len = room.min(from.left()).min(heartbeat::LARGEST);
+        let len = heartbeat::part_of(room.min(from.left()));
         let beats = now >= state.heartbeat_due && self.link.begin_heartbeat(len);
         if beats {
             state.heartbeat_due = now + RDMA_HEARTBEAT;
