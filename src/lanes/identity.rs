@@ -172,9 +172,10 @@ impl Identity {
         self.wants_probe = true;
     }
 
+    /// One at a time, as we could not tell when an earlier one's packet can come back no more.
     #[inline]
     pub fn wants_probe(&self) -> bool {
-        self.wants_probe && self.can_probe()
+        self.wants_probe && self.can_probe() && !self.awaits_acknowledgement()
     }
 
     #[inline]
@@ -238,7 +239,9 @@ impl Identity {
             self.give_up_probing();
             return Ok(0);
         }
-        let (wanted, window) = (piece::<O>(fd, from.left()), O::send_window(fd));
+        // The packet that comes back is charged to the receive buffer, with its overhead.
+        let room = O::int_option(fd, libc::SOL_SOCKET, libc::SO_RCVBUF).max(0) as usize / 4;
+        let (wanted, window) = (piece::<O>(fd, from.left()), O::send_window(fd).min(room));
         // With nothing in flight, the window may never be wider.
         let fits = wanted <= window || window > 0 && O::queued(fd, Queue::Unacknowledged) == Ok(0);
         if !fits || O::queued(fd, Queue::Unsent) != Ok(0) || !O::has_send_room(fd) {

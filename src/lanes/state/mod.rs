@@ -10,7 +10,7 @@ use std::os::fd::RawFd;
 use rsrust_lane::TcpView;
 use rsrust_lane::ring::{Receiver, Sender};
 use rsrust_os::time::Nanos;
-use rsrust_os::{Counts, Errno, Os, Result};
+use rsrust_os::{Counts, Errno, Os};
 use rsrust_status::{Reason, Role};
 
 pub use self::relatives::{Description, Facts};
@@ -300,7 +300,7 @@ impl StreamState {
     /// The same for the reads, the writes or both. Returns those that had to be left, as when a call
     /// is under way.
     pub fn recount_where<O: Os>(&mut self, mut stale: [bool; 2]) -> [bool; 2] {
-        let Some(kernel) = self.exact_counts::<O>() else { return stale };
+        let Some(kernel) = O::exact_counts(self.fd) else { return stale };
         if self.raw_readers == 0 && std::mem::take(&mut stale[0]) {
             self.tcp.read = self.tcp.read.max(bytes_read(&kernel));
         }
@@ -320,15 +320,7 @@ impl StreamState {
 
     /// How many of TCP's bytes all holders together have taken.
     pub fn read_by_kernel<O: Os>(&self) -> Option<u64> {
-        self.exact_counts::<O>().as_ref().map(bytes_read)
-    }
-
-    fn exact_counts<O: Os>(&self) -> Option<Counts> {
-        let is_exact = |Counts { written, read, .. }: &Counts| {
-            written.start() == written.end() && read.start() == read.end()
-        };
-        let answers = std::iter::repeat_with(|| O::counts(self.fd)).take(16);
-        answers.map_while(Result::ok).find(is_exact)
+        O::exact_counts(self.fd).as_ref().map(bytes_read)
     }
 
     /// The SYN and FIN that the kernel counts among what was written.

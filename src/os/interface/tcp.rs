@@ -101,6 +101,15 @@ pub trait Tcp: Descriptors {
     /// Gives `copy` the time-outs, flags and options by which a program would tell it from `model`.
     fn imitate(model: RawFd, copy: RawFd) -> Result<()>;
 
+    /// As [`Self::counts`], asked again while bytes move between its steps.
+    fn exact_counts(fd: RawFd) -> Option<Counts> {
+        let is_exact = |Counts { written, read, .. }: &Counts| {
+            written.start() == written.end() && read.start() == read.end()
+        };
+        let answers = std::iter::repeat_with(|| Self::counts(fd)).take(16);
+        answers.map_while(Result::ok).find(is_exact)
+    }
+
     /// 0 if the option cannot be read.
     fn int_option(fd: RawFd, level: c_int, name: c_int) -> c_int {
         Self::option(fd, level, name).map_or(0, |[value]| value)

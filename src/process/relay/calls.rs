@@ -63,8 +63,11 @@ impl<O: Os> Calls<O> {
         if O::addresses(shown.as_raw_fd()) != Ok((theirs, ours)) {
             return None;
         }
+        // Too high a count would never be reached.
+        let shown = shown.as_raw_fd();
+        let counts = O::exact_counts(shown).or_else(|| O::counts(shown).ok())?;
         // Less its SYN.
-        let sent = O::counts(shown.as_raw_fd()).ok()?.written.end() - 1;
+        let sent = counts.written.end() - 1;
         Some(Waiting { call, request: Request::from_label(label)?, sent })
     }
 

@@ -131,6 +131,10 @@ impl<O: Os> Reader<'_, O> {
             Receive::Take => O::take(fd, into, limit),
             Receive::Peek => peek_past::<O>(fd, skip, into, limit),
         };
+        if copied == Ok(0) && how == Receive::Take {
+            // A real receive has had those bytes, and no new edge will come for the end behind them.
+            self.stream.repeat_edges();
+        }
         copied.unwrap_or_else(|errno| {
             match errno {
                 Errno::FAULT => into.note_fault(),
