@@ -23,6 +23,11 @@ impl StreamState {
         self.resume.take().map(|(_, awaited)| awaited)
     }
 
+    /// Whether TCP holds a record that has not been dropped, or may yet bring one.
+    pub fn may_get_record(&self) -> bool {
+        self.resume.is_some() || self.challenge.is_some_and(|it| it.heard.is_none())
+    }
+
     /// The peer says where its nonce record may be, or with `None` that it has sent none after all.
     pub(crate) fn expect_nonce(&mut self, offset: Option<u64>) {
         let Some(challenge) = self.challenge.filter(|it| it.heard.is_none()) else { return };

@@ -253,9 +253,10 @@ impl<O: Os> Stream<O> {
 
     /// The last holder has closed the socket, though one whose exec fails may yet come back for it.
     pub fn note_last_close(&mut self, leaving: bool) {
-        let has_backlog = self.has_backlog();
+        // A child that we never saw would take a record on TCP for the program's bytes.
+        let spoils_stream = self.has_backlog() || self.state().may_get_record();
         let Some(shared) = self.shared.as_mut().filter(|_| !leaving) else { return };
-        if has_backlog {
+        if spoils_stream {
             shared.store(Word::Error, libc::ECONNRESET as u64);
             if shared.seen().is_stored() {
                 shared.withdraw(shared.seen().generation());
