@@ -20,7 +20,8 @@ impl<O: Os> Stream<O> {
             self.common.unchecked[direction] = matches.is_none();
             if matches.is_none() || self.is_taken_over() {
                 return;
-            } else if self.common.uncounted[direction] {
+            }
+            if self.common.uncounted[direction] {
                 // While bytes arrive, a count that lacks a relative's bytes can pass for a match.
                 if matches == Some(false) || !self.state().has_exact_count::<O>(direction) {
                     self.retire(Reason::Shared);
