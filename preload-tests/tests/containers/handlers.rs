@@ -48,3 +48,13 @@ fn first_process_loses_no_reply_at_its_exit() {
         assert_eq!(reply.len(), LENGTH, "{command}");
     }
 }
+
+#[test]
+fn first_process_loses_no_reply_that_it_closed_under_an_outer_proc() {
+    const LENGTH: usize = 3_000_000;
+    let script = format!(
+        "import os, sys; input(); print('x' * {LENGTH}, end='', flush=True); os.closerange(0, 2)"
+    );
+    let command = format!("exec unshare --pid --fork front_end python3 -c {}", quote(&script));
+    assert_eq!(reply_of(&command, "10.1.0.3").len(), LENGTH);
+}

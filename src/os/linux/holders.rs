@@ -17,6 +17,8 @@ const BUDGET: u32 = 20_000;
 #[derive(Default)]
 pub struct Census {
     began: Nanos,
+    /// This process, by the ids of /proc. That may belong to an outer PID namespace.
+    own: i32,
     /// An inode and a process for each descriptor, in order.
     sockets: Vec<(u64, i32)>,
     /// Processes that we may not look at, each with its user.
@@ -25,16 +27,13 @@ pub struct Census {
 
 impl Census {
     fn take(chosen: &dyn Fn(i32) -> bool) -> Option<Self> {
-        // /proc may be that of another PID namespace.
-        let own = rustix::fs::readlink(c"/proc/self", Vec::new()).ok()?;
-        if own.to_str() != Ok(&raw::process_id().to_string()) {
-            return None;
-        }
-        let (mut census, mut budget) = (Self { began: Linux::now(), ..Self::default() }, BUDGET);
+        let mut census = Self { began: Linux::now(), own: id_in_proc()?, ..Self::default() };
+        let mut budget = BUDGET;
         for id in proc::numbered_entries(c"/proc").ok()?.filter(|id| chosen(*id)) {
             match census.add(id, &mut budget) {
-                Ok(()) => {}
-                Err(_) if proc::has_ended(id) || proc::is_kernel_thread(id) => {}
+                Ok(()) | Err(Errno::NOENT) => {}
+                Err(_) if census.has_our_ids() && proc::has_ended(id) => {}
+                Err(_) if proc::is_kernel_thread(id) => {}
                 Err(Errno::ACCESS | Errno::PERM) => {
                     census.forbidden.push((id, proc::real_user(id)))
                 }
@@ -43,6 +42,10 @@ impl Census {
         }
         census.sockets.sort_unstable();
         Some(census)
+    }
+
+    fn has_our_ids(&self) -> bool {
+        self.own == raw::process_id()
     }
 
     fn add(&mut self, id: i32, budget: &mut u32) -> crate::Result<()> {
@@ -67,13 +70,18 @@ impl Census {
     }
 }
 
+fn id_in_proc() -> Option<i32> {
+    rustix::fs::readlink(c"/proc/self", Vec::new()).ok()?.to_str().ok()?.parse().ok()
+}
+
 fn socket_inode(link: &str) -> Option<u64> {
     link.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
 }
 
 pub(super) fn any_may_hold(inode: u64, chosen: &dyn Fn(i32) -> bool) -> bool {
-    Census::take(chosen)
-        .is_none_or(|census| !census.forbidden.is_empty() || census.holders(inode).next().is_some())
+    let may_hold =
+        |census: Census| !census.forbidden.is_empty() || census.holders(inode).next().is_some();
+    id_in_proc() != Some(raw::process_id()) || Census::take(chosen).is_none_or(may_hold)
 }
 
 /// The mark is a bit of the socket's mode that means nothing there.
@@ -94,11 +102,13 @@ pub(super) fn is_sole(
     if Mode::from_raw_mode(status.st_mode).contains(Mode::SVTX) {
         return false;
     }
-    let (inode, own, maker) = (status.st_ino, raw::process_id(), status.st_uid);
-    let is_harmless = |&(id, user): &(i32, Option<u32>)| {
-        id == 1 || maker != 0 && user.is_some_and(|user| user != maker) || is_known(id)
-    };
+    let (inode, maker) = (status.st_ino, status.st_uid);
     let shows_it = |census: &Census| {
+        let (own, has_our_ids) = (census.own, census.has_our_ids());
+        let is_known = |id| has_our_ids && is_known(id);
+        let is_harmless = |&(id, user): &(i32, Option<u32>)| {
+            id == 1 || maker != 0 && user.is_some_and(|user| user != maker) || is_known(id)
+        };
         numbers.contains(&census.holders(inode).filter(|id| *id == own).count())
             && census.holders(inode).all(|id| id == own || is_known(id))
             && census.forbidden.iter().all(is_harmless)
