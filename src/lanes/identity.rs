@@ -205,20 +205,22 @@ impl Identity {
         self.follow_probe(i64::MAX);
     }
 
-    /// Undoes [`Self::prepare_probe`].
+    /// Undoes [`Self::prepare_probe`]. The last probe's end stays, for a relative that has yet to see it.
     pub fn cancel_probe(&mut self) {
-        (self.probe, self.probe_end) = (None, 0);
+        self.probe = None;
     }
 
     #[inline(always)]
     pub(crate) fn probe_end(&self) -> i64 {
-        self.probe_end
+        if self.is_probing() && !self.awaits_acknowledgement() { i64::MAX } else { self.probe_end }
     }
 
     /// A packet that tells us nothing may come back until this much has been acknowledged.
     pub(crate) fn follow_probe(&mut self, written: i64) {
         self.probe = Some(Probe { written, is_answered: true, ..Probe::default() });
-        self.probe_end = written;
+        if self.awaits_acknowledgement() {
+            self.probe_end = written;
+        }
     }
 
     /// The socket's error queue is the program's from now on.

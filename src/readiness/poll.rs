@@ -166,7 +166,9 @@ pub(crate) fn with_lanes<O: Os>(
             () if found.lanes == 0 || expired => Some(Turn::Stop),
             () => Some(spinner.turn::<O>(caller.spin_limit())),
         };
-        let lanes_suffice = found.ready || found.lanes == poll.asked.len();
+        // Only the kernel knows of the bytes of a connection that has no lane.
+        let lanes_suffice =
+            found.ready && found.lanes == poll.sockets.len() || found.lanes == poll.asked.len();
         match turn {
             Some(Turn::Stop) => poll.sleep(deadline, mask)?,
             Some(Turn::Again) if !found.ask_kernel => continue,

@@ -355,6 +355,11 @@ impl<O: Os> Sharing<'_, O> {
         names::<O>(&self.stream.common, fd)
     }
 
+    /// Whether the caller is a child of vfork, whose other numbers we cannot check.
+    pub fn is_in_vfork_child(&self) -> bool {
+        self.stream.context.in_memory_that_we_lent()
+    }
+
     /// Takes the backlog away from the relatives, who wait until [`Self::note_relayed`] or a reset.
     /// Fails with ERESTART if one of them is in the way.
     pub fn begin_relay(&mut self) -> Result<()> {

@@ -158,7 +158,9 @@ impl<O: Os> Writer<'_, O> {
                     // The child must not look for the packet on an older socket with our number.
                     self.stream.common.inode = O::inode(self.stream.fd()).ok();
                 }
-                self.stream.common.stream.identity().prepare_probe();
+                if !self.stream.claim_probe() {
+                    return false;
+                }
                 self.announce_probe();
                 self.stream.publish();
                 if self.stream.was_handed_on_meanwhile() {
@@ -250,7 +252,8 @@ impl<O: Os> Writer<'_, O> {
         }
         let full_since = self.stream.common.sending.full_since;
         let waited = full_since.map_or(MILLISECOND, |(since, _)| now.saturating_sub(since));
-        (waited / 2).clamp(20 * MICROSECOND, MILLISECOND)
+        let pause = self.stream.rdma().map_or(0, |lane| lane.pause_for_tcp());
+        (waited / 2).clamp(20 * MICROSECOND, MILLISECOND).max(pause)
     }
 
     #[inline(never)]

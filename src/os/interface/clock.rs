@@ -26,13 +26,17 @@ pub trait Clock {
 
     /// Tries `done` until it holds or `limit` has passed, at first eagerly. Returns whether it held.
     fn wait_until(limit: Nanos, mut done: impl FnMut() -> bool) -> bool {
-        let start = Self::now();
+        let (start, mut waited) = (Self::now(), 0);
         while !done() {
-            match Self::now() - start {
-                waited if waited >= limit => return false,
-                waited if waited < 50 * MICROSECOND => Self::yield_now(),
-                waited => Self::nap((waited / 4).min(2 * MILLISECOND)),
+            if waited >= limit {
+                return false;
+            } else if waited < 50 * MICROSECOND {
+                Self::yield_now();
+            } else {
+                Self::nap((waited / 4).min(2 * MILLISECOND));
             }
+            // Before the next try, so that a thread which was stopped never gives up on an old answer.
+            waited = Self::now() - start;
         }
         true
     }

@@ -151,16 +151,19 @@ fn from_lane<O: Os>(call: &mut Call<'_, O>, into: &mut Buffers<'_>, flags: c_int
             return Ok(false);
         }
         socket.waiting().before_waiting();
-        if socket.awaits_relative() {
-            // The kernel's socket may show bytes that cannot be had yet, so no wait would sleep.
-            call.unlock();
-            O::nap(MILLISECOND);
-        }
+        let naps = socket.awaits_relative();
         if !blocks {
             let (socket, members) = call.conn()?.parts();
             if members.is_empty() && socket.prepare_for_unseen_wait() {
                 continue;
             }
+        }
+        if naps {
+            // The kernel's socket may show bytes that cannot be had yet, so no wait would sleep.
+            call.unlock();
+            O::nap(MILLISECOND);
+        }
+        if !blocks {
             return Err(Errno::AGAIN);
         }
         call.deadline()?;

@@ -252,6 +252,10 @@ impl<O: Os> Membership<'_, O> {
 
     /// Tells the kernel what was deferred. Returns false if that removed the member.
     pub fn catch_up(&mut self) -> bool {
+        // The child may lack the set. The member is still active, so its parent will see to it.
+        if self.member.lag != Lag::None && self.socket.sharing().is_in_vfork_child() {
+            return self.member.lag == Lag::Changed;
+        }
         match std::mem::replace(&mut self.member.lag, Lag::None) {
             Lag::None => {}
             Lag::Changed => self.member.register(self.member.events),

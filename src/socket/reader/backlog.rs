@@ -36,6 +36,10 @@ impl<O: Os> Reader<'_, O> {
                 if self.stream.has_backlog() && (ended || O::until(deadline) == 0) {
                     return Err(Errno::CONNRESET);
                 }
+                // Nor will a record that the peer has announced further on.
+                if ended && self.stream.state().may_get_record() {
+                    return Err(Errno::CONNRESET);
+                }
                 O::nap(100 * MICROSECOND);
             }
         }

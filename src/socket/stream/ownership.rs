@@ -172,6 +172,19 @@ impl<O: Os> Stream<O> {
         true
     }
 
+    /// Tells the relatives that a probe is coming. Fails if one of them has just done so, since they
+    /// can follow only one.
+    pub fn claim_probe(&mut self) -> bool {
+        if let Some(shared) = &mut self.shared {
+            if !shared.replace(Word::Probe, shared.facts.probe, i64::MAX as u64) {
+                return false;
+            }
+            shared.facts.probe = i64::MAX as u64;
+        }
+        self.common.stream.identity().prepare_probe();
+        true
+    }
+
     /// A relative may be about to send a probe, which we must see the end of.
     pub(super) fn await_relatives_probe(&mut self) {
         let is_coming = |stream: &Self| {

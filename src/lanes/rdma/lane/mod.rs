@@ -38,6 +38,8 @@ pub struct RdmaLane<O: Os> {
     /// The reader may be asleep where nothing of ours can wake it.
     may_be_unseen: bool,
     neglect: Option<Silence>,
+    /// TCP takes none of the bytes that it is owed.
+    refusal: Option<Silence>,
     /// As it was at set-up.
     path: PathOptions,
     source: PathSource,
@@ -64,6 +66,7 @@ impl<O: Os> RdmaLane<O> {
             silence: None,
             may_be_unseen: false,
             neglect: None,
+            refusal: None,
             path: request.path,
             source: request.source,
             next_check: 0,

@@ -62,6 +62,7 @@ impl<O: Os> RdmaLane<O> {
         let is_neglected = self.watch_reader(state, now);
         let in_flight = self.await_confirmation(state, now, sent) || self.link.unconfirmed() > 0;
         let (live, owes_tcp) = (self.link.live().is_some(), self.link.owes_tcp());
+        self.refusal = owes_tcp.then(|| Silence::after(self.refusal, state.tcp_sent, now));
         // A link that has stopped needs no reset for old sends, and its process may be about to exit.
         state.reset_on_close::<O>(
             in_flight || owes_tcp || live && (sent || self.has_backlog(state)),
@@ -69,7 +70,8 @@ impl<O: Os> RdmaLane<O> {
 
         let (idle_at, retiring) = (last_moved + IDLE_PERIOD, state.retiring.is_some());
         let turn = match () {
-            () if owes_tcp || hurried || retiring && now < last_moved + SLOW_VISIT => HURRIED_VISIT,
+            () if owes_tcp => self.pause_for_tcp().max(HURRIED_VISIT),
+            () if hurried || retiring && now < last_moved + SLOW_VISIT => HURRIED_VISIT,
             () if shared => VISIT,
             () if !live => SLOW_VISIT,
             () if now >= idle_at && !retiring => {
@@ -91,6 +93,13 @@ impl<O: Os> RdmaLane<O> {
             Some(Wake::After(_)) => NextVisit::At(now + HURRIED_VISIT, None),
             _ => NextVisit::At(now + turn, None),
         }
+    }
+
+    /// Between offers of what TCP is owed. It grows while TCP takes none, as the peer may not read
+    /// for hours.
+    pub fn pause_for_tcp(&self) -> Nanos {
+        let refusal = self.refusal.filter(|_| self.link.owes_tcp());
+        refusal.map_or(0, |refusal| (refusal.length / 8).min(VISIT))
     }
 
     /// Returns whether anything is unconfirmed.
