@@ -31,9 +31,8 @@ impl Census {
         let mut budget = BUDGET;
         for id in proc::numbered_entries(c"/proc").ok()?.filter(|id| chosen(*id)) {
             match census.add(id, &mut budget) {
-                Ok(()) | Err(Errno::NOENT) => {}
-                Err(_) if census.has_our_ids() && proc::has_ended(id) => {}
-                Err(_) if proc::is_kernel_thread(id) => {}
+                Ok(()) => {}
+                Err(_) if census.has_ended(id) || proc::is_kernel_thread(id) => {}
                 Err(Errno::ACCESS | Errno::PERM) => {
                     census.forbidden.push((id, proc::real_user(id)))
                 }
@@ -46,6 +45,13 @@ impl Census {
 
     fn has_our_ids(&self) -> bool {
         self.own == raw::process_id()
+    }
+
+    fn has_ended(&self, id: i32) -> bool {
+        if self.has_our_ids() {
+            return proc::has_ended(id);
+        }
+        rustix::fs::stat(format!("/proc/{id}")).err() == Some(Errno::NOENT)
     }
 
     fn add(&mut self, id: i32, budget: &mut u32) -> crate::Result<()> {
