@@ -3,7 +3,7 @@
 use std::os::fd::RawFd;
 use std::rc::Rc;
 
-use rsrust_os::time::{NEVER, Nanos};
+use rsrust_os::time::NEVER;
 use rsrust_process::{adoption, calls, exec, exit, fork, hand_over};
 use rsrust_registry::Guard;
 use rsrust_status::Reason;
@@ -44,16 +44,21 @@ impl Libc {
         }
     }
 
-    /// By vfork, or else by posix_spawn. `announce` gets the child's id. The child takes `delay` to
-    /// get to its exec.
-    pub fn run_true(self, by_vfork: bool, delay: Nanos, announce: impl FnOnce(Pid)) {
+    /// By vfork, or else by posix_spawn. `announce` gets the child's id. The child runs `delay`
+    /// before its exec.
+    pub fn run_true(
+        self,
+        by_vfork: bool,
+        delay: impl FnOnce() + 'static,
+        announce: impl FnOnce(Pid),
+    ) {
         let real = || {
             let (parent, child) = (machine::current_process(), real_fork());
             announce(child);
             kernel(|kernel| kernel.process(child).memory = parent);
             (if by_vfork { self } else { Self::PLAIN }).give_to(child);
             machine::spawn(child, "true", move || {
-                machine::sleep_until(kernel(|kernel| kernel.now()) + delay);
+                delay();
                 Self::current().exec(false);
                 Self::current().exit();
             });

@@ -59,10 +59,10 @@ fn converse_in_turn(side: Side, spawners: u32, open: impl Fn(usize) -> RawFd) {
     for is_over in std::iter::repeat_n(Rc::clone(&is_over), spawners as usize) {
         machine::spawn(process, "spawner", move || {
             for _ in (0..12).take_while(|_| !is_over.get()) {
-                if random(3) == 0 {
-                    upheavals::fork_and_run_true()
-                } else {
-                    upheavals::run_true(side)
+                match random(4) {
+                    0 => upheavals::fork_and_run_true(),
+                    1 => upheavals::run_true(side),
+                    _ => upheavals::run_true_late(side),
                 }
                 pause(random(300) as u64 * MICROSECOND);
             }

@@ -2,7 +2,7 @@
 
 use std::os::fd::RawFd;
 
-use rsrust_os::time::{MICROSECOND, MILLISECOND};
+use rsrust_os::time::{MICROSECOND, MILLISECOND, Nanos};
 
 use super::calls::{self, libc_of, random};
 use super::task::{self, Task};
@@ -10,7 +10,9 @@ use super::waiter::Waiter;
 use crate::hooks::{Libc, Preset};
 use crate::kernel::Pid;
 use crate::machine::{self, Detail, kernel, tell, world};
-use crate::scene::{Excuse, Job, JobId, Side, scene};
+use crate::scene::{Excuse, Job, JobId, Scene, Side, scene};
+
+const LONGEST_START: Nanos = 50 * MILLISECOND;
 
 pub fn strike(task: &mut Task) {
     if !scene(|scene| {
@@ -76,6 +78,27 @@ pub fn strike(task: &mut Task) {
 pub fn run_true(side: Side) {
     let delay = random([1, 100, 1000, 3000][random(4)]) as u64 * MICROSECOND;
     scene(|scene| scene.note_progress(delay));
+    run_true_after(side, move || machine::sleep_until(kernel(|kernel| kernel.now()) + delay));
+}
+
+/// As [`run_true`], with a child so slow that its numbers are out of date: it gets to its exec only
+/// when the next connection is in mid-conversation.
+pub fn run_true_late(side: Side) {
+    let deadline = kernel(|kernel| kernel.now()) + LONGEST_START;
+    let (next, sends) = scene(|scene| {
+        scene.note_progress(LONGEST_START);
+        let begun = scene.ledgers.iter().filter(|its| !its[side as usize].sends.is_empty());
+        (begun.count(), 2 + random(8))
+    });
+    let has_spoken = move |scene: &mut Scene| {
+        scene.ledgers.get(next).is_none_or(|its| its[side as usize].sends.len() >= sends)
+    };
+    run_true_after(side, move || {
+        _ = machine::wait_for(deadline, || scene(has_spoken).then_some(()))
+    });
+}
+
+fn run_true_after(side: Side, delay: impl FnOnce() + 'static) {
     tell!(Detail::Calls, "runs /bin/true without a fork");
     Libc::current().run_true(random(2) == 0, delay, |child| {
         scene(|scene| _ = (scene.spared.insert(child), scene.sides.insert(child, side)))
