@@ -22,15 +22,16 @@ fn one_of<T: Copy>(choices: &[T]) -> Option<T> {
     kernel(|kernel| kernel.rng.choice(choices).copied())
 }
 
-/// Returns how and when it ends. [`NEVER`] means once nothing else can happen.
-pub fn inflict(fault: Fault) -> Option<(Nanos, Repair)> {
+/// On the `victim`, or else on any process. Returns how and when it ends. [`NEVER`] means once nothing
+/// else can happen.
+pub fn inflict(fault: Fault, victim: Option<Pid>) -> Option<(Nanos, Repair)> {
     let (now, running) = kernel(|kernel| {
         (
             kernel.now(),
             kernel
                 .living()
                 .into_iter()
-                .filter(|id| kernel.life(*id) == Life::Running)
+                .filter(|id| kernel.life(*id) == Life::Running && victim.is_none_or(|it| it == *id))
                 .collect::<Vec<_>>(),
         )
     });

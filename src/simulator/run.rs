@@ -4,9 +4,9 @@ use fastrand::Rng;
 use rsrust_os::time::{NEVER, Nanos, SECOND};
 
 use crate::faults::{self, Repair};
-use crate::kernel::{HOSTS, Kernel, Life};
+use crate::kernel::{HOSTS, Kernel, Life, Pid};
 use crate::machine::{self, Detail, Pause, kernel, tell, world};
-use crate::scene::{self, Plan, Side, scene};
+use crate::scene::{self, Fault, Plan, Side, scene};
 use crate::{hooks, programs};
 
 /// More than any run needs, even one that spins through a long stop.
@@ -65,6 +65,9 @@ fn supervise(plan: &Plan) {
     let (mut faults, mut repairs) = (plan.faults.iter(), Vec::<(Nanos, Repair)>::new());
     let mut next_fault = |now: u64| faults.next().map(|(steps, fault)| (now + steps, *fault));
     let mut fault = next_fault(0);
+    if let Some((writes, _)) = plan.watched_fault {
+        machine::watch(writes);
+    }
     loop {
         repairs.sort_by_key(|(time, _)| *time);
         let stalled_at = || scene(|scene| scene.last_progress) + patience;
@@ -73,15 +76,12 @@ fn supervise(plan: &Plan) {
         match machine::run(step, next_repair.min(stalled_at())) {
             Pause::End => return,
             Pause::Steps => {
-                let repair = faults::inflict(fault.expect("the run never ends").1);
-                if let (true, Some((NEVER, Repair::Continue(id)))) = (plan.network.has_rdma, repair)
-                {
-                    repairs.push((kernel(|it| it.now()) + 14 * SECOND, Repair::Outlast(id)));
-                    repairs.push((kernel(|it| it.now()) + 20 * SECOND, Repair::Continue(id)));
-                } else {
-                    repairs.extend(repair);
-                }
+                repairs.extend(inflict(plan, fault.expect("the run never ends").1, None));
                 fault = next_fault(step);
+            }
+            Pause::Watched(writer) => {
+                let (_, fault) = plan.watched_fault.expect("only it sets the watch");
+                repairs.extend(inflict(plan, fault, Some(writer)));
             }
             Pause::Time if kernel(|kernel| kernel.now()) >= next_repair => {
                 faults::repair(repairs.remove(0).1)
@@ -94,6 +94,20 @@ fn supervise(plan: &Plan) {
             }
             Pause::Time => {}
         }
+    }
+}
+
+/// Returns the fault's repairs, each with its time.
+fn inflict(plan: &Plan, fault: Fault, victim: Option<Pid>) -> Vec<(Nanos, Repair)> {
+    let now = kernel(|kernel| kernel.now());
+    match faults::inflict(fault, victim) {
+        Some((NEVER, Repair::Continue(id))) if plan.network.has_rdma => {
+            vec![
+                (now + 14 * SECOND, Repair::Outlast(id)),
+                (now + 20 * SECOND, Repair::Continue(id)),
+            ]
+        }
+        repair => repair.into_iter().collect(),
     }
 }
 

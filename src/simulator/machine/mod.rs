@@ -8,7 +8,7 @@ mod story;
 mod thread;
 mod world;
 
-pub use self::scheduler::{Pause, run};
+pub use self::scheduler::{Pause, note_shared_write, run, watch};
 pub use self::signals::{Signal, cancel_if_due, guarded, interrupt, step_in, step_out};
 pub(crate) use self::story::tell;
 pub use self::story::{Detail, Story, narrates};

@@ -5,8 +5,8 @@ use std::cell::RefCell;
 use rsrust_os::time::{NEVER, Nanos};
 
 use super::coroutines::Context;
-use super::world::{State, ThreadId, World, world};
-use crate::kernel::Life;
+use super::world::{State, ThreadId, Watch, World, world};
+use crate::kernel::{Life, Pid};
 
 thread_local! {
     static CONTEXTS: RefCell<Vec<Context>> = const { RefCell::new(Vec::new()) };
@@ -16,8 +16,23 @@ thread_local! {
 pub enum Pause {
     Steps,
     Time,
+    /// This process has just made the write that [`watch`] asked for.
+    Watched(Pid),
     /// Every thread has ended.
     End,
+}
+
+/// Makes [`run`] return soon after this many writes to memory that relatives share.
+pub fn watch(writes: u32) {
+    world(|world| world.watch = Watch::Counting(writes));
+}
+
+pub fn note_shared_write() {
+    world(|world| match world.watch {
+        Watch::Counting(1) => world.watch = Watch::Following(world.current()),
+        Watch::Counting(left) => world.watch = Watch::Counting(left - 1),
+        _ => {}
+    });
 }
 
 /// Runs threads until the world has taken `step` steps in all, or its clock says `time`.
@@ -43,6 +58,9 @@ impl World {
         self.current = self.favoured;
         if let Some(id) = self.favoured {
             return Ok(id);
+        } else if let Watch::Hit(process) = self.watch {
+            self.watch = Watch::Off;
+            return Err(Pause::Watched(process));
         }
         loop {
             let now = self.kernel.now();

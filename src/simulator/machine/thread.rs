@@ -6,7 +6,7 @@ use rsrust_os::time::{MICROSECOND, Nanos};
 
 use super::coroutines::suspend;
 use super::story::{Detail, tell};
-use super::world::{State, Thread, ThreadId, this_thread, world};
+use super::world::{State, Thread, ThreadId, Watch, this_thread, world};
 use crate::kernel::{Kernel, Pid};
 
 const STEP: Nanos = 200;
@@ -66,7 +66,12 @@ pub fn step() {
     let gives_way = world(|world| {
         world.steps += 1;
         world.kernel.advance_to(world.kernel.now() + STEP);
-        let is_due = world.steps >= world.pause_at || world.kernel.rng.u32(..world.patience) == 0;
+        let is_hit = world.watch == Watch::Following(world.current()) && world.kernel.rng.bool();
+        if is_hit {
+            world.watch = Watch::Hit(world.current_process());
+        }
+        let is_due =
+            is_hit || world.steps >= world.pause_at || world.kernel.rng.u32(..world.patience) == 0;
         is_due && world.favoured.is_none()
     });
     if gives_way {

@@ -29,6 +29,17 @@ pub enum Signal {
     Cancel,
 }
 
+/// A watchpoint on the memory that relatives share.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Watch {
+    Off,
+    /// For this many more writes.
+    Counting(u32),
+    /// The thread has made the last one, and goes on for a step or a few.
+    Following(ThreadId),
+    Hit(Pid),
+}
+
 pub struct Thread {
     pub name: &'static str,
     pub process: Pid,
@@ -65,6 +76,7 @@ pub struct World {
     pub(super) current: Option<ThreadId>,
     /// The step at which the scheduler must return.
     pub(super) pause_at: u64,
+    pub(super) watch: Watch,
     /// No other thread may run.
     pub(super) favoured: Option<ThreadId>,
     pub(super) starting: Vec<(ThreadId, Box<dyn FnOnce()>)>,
@@ -84,6 +96,7 @@ pub fn begin(kernel: Kernel, patience: u32) {
         patience,
         current: None,
         pause_at: 0,
+        watch: Watch::Off,
         favoured: None,
         starting: Vec::new(),
     };

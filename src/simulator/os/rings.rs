@@ -106,13 +106,16 @@ impl Ring<'_> {
             Word::Token(half) => self.start() + 112 + 8 * half,
         };
         let to = if self.to_server { "server" } else { "client" };
-        let (old, _) = syscall(format_args!("{verb} {word:?} to {to}"), |kernel, _| {
+        let (old, new) = syscall(format_args!("{verb} {word:?} to {to}"), |kernel, _| {
             let bytes = kernel.memory(self.rings.file)[offset..].first_chunk_mut().expect("a word");
             let old = u64::from_ne_bytes(*bytes);
             let new = change(old);
             *bytes = new.to_ne_bytes();
             (old, new)
         });
+        if new != old && self.rings.is_for_children.load(Relaxed) {
+            machine::note_shared_write();
+        }
         old
     }
 

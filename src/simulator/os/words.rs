@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::machine::syscall;
+use crate::machine::{note_shared_write, syscall};
 
 #[derive(Clone)]
 pub struct Words(Arc<[AtomicU64]>);
@@ -16,12 +16,15 @@ impl Words {
 
     /// Returns the word as it was.
     fn change(&self, verb: &str, index: usize, change: impl FnOnce(u64) -> u64) -> u64 {
-        let (old, _) = syscall(format_args!("{verb} word {index}"), |_, _| {
+        let (old, new) = syscall(format_args!("{verb} word {index}"), |_, _| {
             let old = self.0[index].load(Relaxed);
             let new = change(old);
             self.0[index].store(new, Relaxed);
             (old, new)
         });
+        if new != old {
+            note_shared_write();
+        }
         old
     }
 }

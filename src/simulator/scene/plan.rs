@@ -72,6 +72,9 @@ pub struct Plan {
     pub upheavals: u32,
     /// Each comes this many steps after the one before.
     pub faults: Vec<(u64, Fault)>,
+    /// It strikes the writer, after this many writes to what relatives share. Their protocols are
+    /// half done for only a step or two, which the other faults would hardly ever hit.
+    pub watched_fault: Option<(u32, Fault)>,
 }
 
 fn one_of<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -161,6 +164,10 @@ impl Plan {
                 .collect(),
             upheavals: rng.u32(..5),
             faults: (0..faults).map(|_| fault(rng)).collect(),
+            watched_fault: (!is_storm && rng.u8(..3) == 0).then(|| {
+                let writes = one_of(rng, &[30, 100, 300]);
+                (rng.u32(1..writes), one_of(rng, &[Kill, Stop]))
+            }),
         };
         match rng.u16(..600) {
             _ if is_storm => {
