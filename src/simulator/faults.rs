@@ -36,7 +36,8 @@ pub fn inflict(fault: Fault, victim: Option<Pid>) -> Option<(Nanos, Repair)> {
         )
     });
     let process = one_of(&running).filter(|id| !scene(|scene| scene.spared.contains(id)))?;
-    let until = now.saturating_add(one_of(&[MILLISECOND, 40 * MILLISECOND, SECOND, NEVER])?);
+    let spans = [MILLISECOND, 10 * MILLISECOND, 40 * MILLISECOND, SECOND, NEVER];
+    let until = now.saturating_add(one_of(&spans)?);
     match fault {
         Fault::Kill if scene(|scene| scene.connecting) > 0 => {}
         Fault::Kill => kill(process),

@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 
 use libc::{MSG_DONTWAIT, MSG_NOSIGNAL};
+use rsrust_lanes::WHOLE;
 use rsrust_os::time::{MILLISECOND, NEVER};
 use rsrust_os::{Buffers, Errno, Os, Result};
 use rsrust_registry::{Connection, Locked};
@@ -134,10 +135,11 @@ fn drain<O: Os>(
         } else if socket.state().has_error() {
             return if from.done() == 0 { socket.take_error().map_or(Ok(()), Err) } else { Ok(()) };
         } else if sent == Sent::UseTcp {
-            let mut writer = socket.writer();
+            let (is_whole, mut writer) = (from.left() <= WHOLE, socket.writer());
             if from.left() > 0 && writer.is_wanted_for_proof() && writer.send_for_proof(from, flags)
             {
-                if from.left() == 0 {
+                // Only a full socket cuts a whole send short. Going on would let other writers in.
+                if from.left() == 0 || is_whole && call.timeout()?.is_none() {
                     return Ok(());
                 }
             } else if !socket.state().has_error() {

@@ -59,7 +59,8 @@ fn transfer(
         match block(left, may_restart, attempt) {
             // After a stop, the call begins anew.
             Err(Errno::RESTART) => return transfer(fd, (flags, timeout), enough, piece),
-            Ok(moved) if moved > 0 && done + moved < enough => done += moved,
+            // The kernel lets go of the socket's lock only to sleep.
+            Ok(moved) if moved > 0 && done + moved < enough && !is_nonblocking => done += moved,
             Ok(moved) => break Ok(done + moved),
             Err(errno) => break if done > 0 { Ok(done) } else { Err(errno) },
         }

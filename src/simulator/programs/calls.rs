@@ -13,6 +13,8 @@ use crate::scene::{Crowd, HANDLER, Job, JobId, WriterId, scene};
 const NO_WAIT: Nanos = 2 * MILLISECOND;
 /// A known deviation: a call waits up to this long for a relative to give up an RDMA lane.
 const HAND_OVER: Nanos = 1100 * MILLISECOND;
+/// Relatives wait this long for a sender that is held up in mid-call, and may then split its send.
+const SENDER_PATIENCE: Nanos = 25 * MILLISECOND;
 
 pub fn libc_of(job: &Job) -> Libc {
     if job.is_unseen { Libc::PLAIN } else { Libc::current() }
@@ -81,6 +83,7 @@ fn send_as(job: &Job, writer: WriterId, len: usize, flags: i32) -> Result<usize>
     let bytes = scene(|scene| scene.outgoing(job).begin_send(writer, len));
     tell!(Detail::Calls, "sends {len} bytes on fd {} with flags {flags:#x}", job.fd);
     let is_alone = scene(|scene| scene.crowd(job, job.side) != Crowd::Writers);
+    let start = kernel(|kernel| kernel.now());
     let sent = timed(flags & MSG_DONTWAIT != 0, || match random(if is_alone { 12 } else { 4 }) {
         0 if flags == 0 => libc_of(job).sendfile(job.fd, bytes),
         1 if flags == 0 => libc_of(job).splice_to(job.fd, bytes),
@@ -88,6 +91,10 @@ fn send_as(job: &Job, writer: WriterId, len: usize, flags: i32) -> Result<usize>
     });
     tell!(Detail::Calls, "sent {sent:?}");
     scene(|scene| scene.outgoing(job).end_send(writer, sent.unwrap_or(0)));
+    let was_held_up = kernel(|kernel| kernel.now()) >= start + SENDER_PATIENCE;
+    if flags & MSG_DONTWAIT != 0 && !is_alone && !was_held_up {
+        scene(|scene| scene.outgoing(job).note_unbroken(writer, sent.unwrap_or(0)));
+    }
     sent
 }
 

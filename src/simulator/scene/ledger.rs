@@ -1,5 +1,6 @@
 //! One direction of a connection: every call that put bytes in, and every call that took bytes out.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 pub const WRITERS: usize = 4;
@@ -43,6 +44,8 @@ pub struct Ledger {
     pub offered: Tally,
     /// For each send, its writer and all that had been accepted when it began.
     pub sends: Vec<(WriterId, Tally)>,
+    /// The bytes of sends that could not sleep, between which no other writer's can come.
+    pub unbroken: Vec<(WriterId, Range<usize>)>,
     pub reads: Vec<Read>,
     pub received: usize,
     /// How many bytes the latest read needs before it returns.
@@ -85,6 +88,11 @@ impl Ledger {
     pub fn end_send(&mut self, writer: WriterId, len: usize) {
         assert!(len <= self.offered[writer], "a send took more than it was offered");
         (self.offered[writer], self.accepted[writer]) = (0, self.accepted[writer] + len);
+    }
+
+    /// For the writer's latest bytes.
+    pub fn note_unbroken(&mut self, writer: WriterId, len: usize) {
+        self.unbroken.push((writer, self.accepted[writer] - len..self.accepted[writer]));
     }
 
     pub fn begin_read(&mut self, room: usize, waits_for_all: bool) -> Receipt {

@@ -80,7 +80,10 @@ impl Ledger {
             let last = sends.find(|(id, before)| *id == writer && before[writer] < range.end)?;
             taken[writer] = range.end;
             let is_in_turn = taken.iter().zip(last.1).all(|(got, before)| *got >= before);
-            (was_sent && is_in_turn && text(writer)[range] == *run).then_some(())?;
+            let breaks_in = self.unbroken.iter().any(|(id, send)| {
+                *id != writer && send.start < taken[*id] && taken[*id] < send.end
+            });
+            (was_sent && is_in_turn && !breaks_in && text(writer)[range] == *run).then_some(())?;
             *furthest = taken.iter().sum::<usize>().max(*furthest);
         }
         Some(taken)
