@@ -105,11 +105,16 @@ impl<O: Os> Waiting<'_, O> {
     /// For a thread that is about to sleep.
     pub fn watch(&mut self, reading: bool, takes_doorbell: bool) -> Watch {
         let with_channel = reading && takes_doorbell || self.needs_channel();
-        let watch = self.begin(if reading { Kind::Reader } else { Kind::Other }, with_channel);
+        let mut watch = self.begin(if reading { Kind::Reader } else { Kind::Other }, with_channel);
         if watch.channel.is_some() {
             self.stream.step_rdma(|lane, _| lane.add_watcher());
         }
         self.stream.refresh();
+        // Asked last, as a relative may take the lane for a relay before it can see this sleeper.
+        let is_ending = self.stream.state().has_lane() && self.stream.state().retiring().is_some();
+        if reading && (is_ending || self.stream.shares_reads() && self.stream.has_backlog()) {
+            watch.longest_sleep = watch.longest_sleep.min(RELAY_CHECK);
+        }
         watch
     }
 
@@ -128,9 +133,6 @@ impl<O: Os> Waiting<'_, O> {
             Some(Wake::After(span)) => (None, span),
             Some(Wake::SocketSuffices) | None => (None, NEVER),
         };
-        let state = self.stream.state();
-        let is_ending = kind == Kind::Reader && state.has_lane() && state.retiring().is_some();
-        let longest_sleep = longest_sleep.min(if is_ending { RELAY_CHECK } else { NEVER });
         let awaits_relative = self.stream.awaits_relative();
         let longest_sleep = longest_sleep.min(if awaits_relative { RELATIVE_CHECK } else { NEVER });
         let has_doorbell = channel.is_some() && matches!(wake, Some(Wake::Doorbell(_)));

@@ -23,6 +23,14 @@ impl<O: Os> Reader<'_, O> {
         }
     }
 
+    /// Whether a thread may be inside a real receive that began before the lane did. A relative's
+    /// is not known here, but it has returned once the peer has been admitted to the lane.
+    #[inline(always)]
+    pub(super) fn may_meet_real_receive(&self) -> bool {
+        self.stream.state().has_raw_readers()
+            || self.stream.shares_reads() && self.stream.lane().is_some_and(|it| it.arrivals() == 0)
+    }
+
     /// Fills `into` across the boundaries between the paths: programs take a short read to mean
     /// that the socket is drained.
     #[inline]
@@ -65,7 +73,7 @@ impl<O: Os> Reader<'_, O> {
             };
             cursor.tcp.read += copied as u64;
             // A thread inside a real receive may take the next bytes, and leave a hole in ours.
-            if copied == 0 || self.stream.state().has_raw_readers() {
+            if copied == 0 || self.may_meet_real_receive() {
                 break false;
             }
         };

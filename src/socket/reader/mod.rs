@@ -193,7 +193,7 @@ impl<O: Os> Reader<'_, O> {
     #[inline(always)]
     fn fill(&mut self, into: &mut Buffers<'_>, how: Receive, ask: bool) -> bool {
         let (start, state) = (into.done(), self.stream.state());
-        if state.has_raw_readers() {
+        if self.may_meet_real_receive() {
             // Beside a real receive, all must come from one call, so the kernel is asked first.
             self.stream.refresh();
             return self.fill_with_kernel(into, how);
