@@ -113,7 +113,8 @@ impl Ring<'_> {
             *bytes = new.to_ne_bytes();
             (old, new)
         });
-        if new != old && self.rings.is_for_children.load(Relaxed) {
+        // The gate is where a send takes effect.
+        if new != old && matches!(word, Word::Gate) && self.rings.is_for_children.load(Relaxed) {
             machine::note_shared_write();
         }
         old

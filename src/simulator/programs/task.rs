@@ -74,8 +74,8 @@ impl Task {
             // A handler must not use a socket that is being closed or handed over.
             this_thread(|thread| thread.handler = None);
             self.drop_finished_jobs();
-            if !self.jobs.is_empty() && random(12) == 0 {
-                upheavals::strike(&mut self);
+            if !self.jobs.is_empty() {
+                upheavals::strike_now_and_then(&mut self);
             }
         }
         self.leave();

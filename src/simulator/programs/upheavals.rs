@@ -14,10 +14,13 @@ use crate::scene::{Excuse, Job, JobId, Scene, Side, scene};
 
 const LONGEST_START: Nanos = 50 * MILLISECOND;
 
-pub fn strike(task: &mut Task) {
-    if !scene(|scene| {
-        scene.plan.upheavals.checked_sub(1).map(|left| scene.plan.upheavals = left).is_some()
-    }) {
+pub fn strike_now_and_then(task: &mut Task) {
+    let is_about_relatives = scene(|scene| scene.plan.is_about_relatives);
+    if random(if is_about_relatives { 3 } else { 12 }) > 0
+        || !scene(|scene| {
+            scene.plan.upheavals.checked_sub(1).map(|left| scene.plan.upheavals = left).is_some()
+        })
+    {
         return;
     }
     let (libc, job) = (Libc::current(), task.snapshot()[0]);
@@ -25,6 +28,7 @@ pub fn strike(task: &mut Task) {
         scene(|scene| scene.excuse(job.process, Excuse::BridgeEnded));
     }
     match random(25) {
+        _ if is_about_relatives => fork(task, [Child::StandsBy, Child::Joins][random(2)]),
         0..3 => fork(task, Child::TakesOver),
         3..6 => fork(task, Child::StandsBy),
         6 | 7 => fork(task, Child::TakesOverAfterExec),

@@ -70,6 +70,8 @@ pub struct Plan {
     pub storm: Option<[u32; 2]>,
     /// How many forks, execs and the like the programs may make.
     pub upheavals: u32,
+    /// Those are early forks whose children keep the sockets, and every stream has a crowd.
+    pub is_about_relatives: bool,
     /// Each comes this many steps after the one before.
     pub faults: Vec<(u64, Fault)>,
     /// It strikes the writer, after this many writes to what relatives share. Their protocols are
@@ -89,14 +91,14 @@ impl Conversation {
         Self { messages, crowds: [Crowd::Neither; 2], takes_turns: false, closer: None }
     }
 
-    fn random(rng: &mut Rng, counts: Range<usize>) -> Self {
+    fn random(rng: &mut Rng, counts: Range<usize>, is_crowded: bool) -> Self {
         let (count, largest) = (rng.usize(counts), one_of(rng, &[3, 60, 700, 3000]));
         let mut messages = || {
             let sizes = (0..count).map(|_| rng.usize(1..=largest));
             sizes.scan(0, |end, size| (*end += size, Some(*end)).1).collect()
         };
         let messages = [messages(), messages()];
-        if rng.u8(..3) == 0 {
+        if is_crowded || rng.u8(..3) == 0 {
             let crowds = [(); 2].map(|()| one_of(rng, &[Crowd::Writers, Crowd::Readers]));
             return Self { messages, crowds, takes_turns: false, closer: None };
         }
@@ -130,6 +132,7 @@ impl Plan {
         };
         let has_twins = matches!(nat, Nat::Swap | Nat::Redirect);
         let (has_defaults, is_storm) = (rng.u8(..20) < 7, !has_twins && rng.u8(..20) == 0);
+        let is_about_relatives = !is_storm && rng.u8(..10) == 0;
         let conversations = match rng.u8(..40) {
             _ if has_twins => 2,
             _ if is_storm => rng.usize(2..5),
@@ -160,12 +163,13 @@ impl Plan {
                 .map(|()| if has_defaults { Some(Preset::Defaults) } else { preset(rng) }),
             storm: is_storm.then(|| [rng.u32(1..3), rng.u32(..3)]),
             conversations: (0..conversations)
-                .map(|_| Conversation::random(rng, counts.clone()))
+                .map(|_| Conversation::random(rng, counts.clone(), is_about_relatives))
                 .collect(),
-            upheavals: rng.u32(..5),
+            upheavals: rng.u32(if is_about_relatives { 2..5 } else { 0..5 }),
+            is_about_relatives,
             faults: (0..faults).map(|_| fault(rng)).collect(),
-            watched_fault: (!is_storm && rng.u8(..3) == 0).then(|| {
-                let writes = one_of(rng, &[30, 100, 300]);
+            watched_fault: (is_about_relatives || !is_storm && rng.u8(..4) == 0).then(|| {
+                let writes = one_of(rng, &[20, 60, 200]);
                 (rng.u32(1..writes), one_of(rng, &[Kill, Stop]))
             }),
         };
