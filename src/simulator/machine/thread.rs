@@ -127,5 +127,9 @@ fn sleep(deadline: Nanos, wakes_on_changes: bool) {
     });
     suspend();
     let end = world(|world| world.kernel.now()).min(deadline);
-    this_thread(|thread| thread.slept += end.saturating_sub(start));
+    let span = end.saturating_sub(start);
+    this_thread(|thread| thread.slept += span);
+    if this_thread(|thread| thread.locks_held) > 0 {
+        world(|world| world.slept_with_locks += span);
+    }
 }

@@ -69,6 +69,8 @@ pub struct World {
     pub kernel: Kernel,
     pub threads: Vec<Thread>,
     pub steps: u64,
+    /// The time that threads have slept while they held a lock.
+    pub slept_with_locks: Nanos,
     /// Bytes written to shared rings, and to queue pairs.
     pub lane_bytes: [u64; 2],
     /// A thread gives way at one step in this many.
@@ -92,6 +94,7 @@ pub fn begin(kernel: Kernel, patience: u32) {
         kernel,
         threads: Vec::new(),
         steps: 0,
+        slept_with_locks: 0,
         lane_bytes: [0; 2],
         patience,
         current: None,

@@ -57,6 +57,7 @@ unsafe impl lock_api::RawMutex for RawMutex {
         machine::step();
         if !self.take() {
             let slept = this_thread(|thread| thread.slept);
+            let before = world(|world| world.slept_with_locks);
             let is_orphan = || {
                 let process = machine::current_process();
                 kernel(|kernel| {
@@ -72,10 +73,13 @@ unsafe impl lock_api::RawMutex for RawMutex {
                 });
                 machine::end_thread();
             }
-            // A known deviation: the holder may be ending an RDMA lane, which takes round trips.
-            if kernel(|kernel| kernel.network.has_rdma) {
-                this_thread(|thread| thread.slept = slept);
-            }
+            // A holder that only awaits its turn on the core would hold up TCP's callers too.
+            let holders_sleep = match kernel(|kernel| kernel.network.has_rdma) {
+                // A known deviation: it may be ending an RDMA lane, which takes round trips.
+                true => 0,
+                false => world(|world| world.slept_with_locks) - before,
+            };
+            this_thread(|thread| thread.slept = thread.slept.min(slept + holders_sleep));
         }
     }
 
