@@ -100,6 +100,8 @@ pub const CLOSE_PATIENCE: Nanos = SECOND;
 
 /// Nothing wakes a process that waits for a relative, so it looks again this often.
 pub const RELATIVE_CHECK: Nanos = 5 * MILLISECOND;
+/// A call that finds a relative in its way pauses for this long, so that its program does not spin.
+pub const RELATIVE_PAUSE: Nanos = 500 * MICROSECOND;
 /// How long the first call on a socket waits for a relative to let go of an RDMA lane. After that it
 /// waits only as it would for data or for room.
 pub const RELATIVE_PATIENCE: Nanos = 500 * MILLISECOND;

@@ -204,6 +204,22 @@ impl<O: Os> Writer<'_, O> {
         self.stream.report.sent(self.stream.kernel_path(), bytes);
     }
 
+    /// Gives TCP what it takes now of a send's last bytes. As the lock is kept, no other writer comes
+    /// between them and the first. The lane must have yielded to TCP.
+    #[cold]
+    pub fn finish_on_tcp(&mut self, from: &mut Buffers<'_>) {
+        O::on_spare_stack(|| {
+            let rest = from.to_vec(WHOLE);
+            self.begin_raw();
+            let sent = O::put(self.stream.fd(), &rest).unwrap_or_else(|errno| {
+                self.stream.common.stream.keep_error(errno);
+                0
+            });
+            self.end_raw(sent, rest.len());
+            from.advance(sent);
+        })
+    }
+
     /// Lane bytes for SIOCOUTQ.
     pub fn unacknowledged(&mut self) -> usize {
         self.stream.step_rdma(|lane, state| lane.unacknowledged(state)).unwrap_or(0)

@@ -212,8 +212,10 @@ impl<O: Os> End<O> {
             Commit::Refused => return Carried::default(),
             Commit::SendWakeByte => match self.send_wake_byte(state, span) {
                 Ok(()) => 1,
-                Err(Errno::AGAIN) => {
+                // A relative that gave up on us has let the record stand, and the peer may have it.
+                Err(errno) if errno == Errno::AGAIN || Sender::is_cut_short(&ring, span) => {
                     Sender::cut_short(&ring, span);
+                    state.keep_error(errno);
                     state.ring.last_has_wake_byte = false;
                     from.advance(span.len - 1);
                     return Carried { by_lane: span.len - 1, by_tcp: 0 };
@@ -274,6 +276,7 @@ impl<O: Os> End<O> {
             } else if nonce || O::now() < since + WAKE_BYTE_PATIENCE {
                 return true;
             } else {
+                record.inspect(|span| Sender::cut_short(&ring, *span));
                 state.has_stray_byte = true;
             }
         }

@@ -3,7 +3,8 @@
 use std::ffi::c_int;
 
 use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL};
-use rsrust_os::time::{MILLISECOND, NEVER};
+use rsrust_lanes::timers::RELATIVE_PAUSE;
+use rsrust_os::time::NEVER;
 use rsrust_os::{Buffers, Errno, Os, Result};
 use rsrust_registry::{Connection, Guard, Locked};
 use rsrust_socket::Direction::Received;
@@ -161,7 +162,7 @@ fn from_lane<O: Os>(call: &mut Call<'_, O>, into: &mut Buffers<'_>, flags: c_int
         if naps {
             // The kernel's socket may show bytes that cannot be had yet, so no wait would sleep.
             call.unlock();
-            O::nap(MILLISECOND);
+            O::nap(RELATIVE_PAUSE);
         }
         if !blocks {
             return Err(Errno::AGAIN);

@@ -4,7 +4,8 @@ use std::ffi::c_int;
 
 use libc::{MSG_DONTWAIT, MSG_NOSIGNAL};
 use rsrust_lanes::WHOLE;
-use rsrust_os::time::{MILLISECOND, NEVER};
+use rsrust_lanes::timers::RELATIVE_PAUSE;
+use rsrust_os::time::NEVER;
 use rsrust_os::{Buffers, Errno, Os, Result};
 use rsrust_registry::{Connection, Locked};
 use rsrust_socket::{Sent, SocketId};
@@ -161,7 +162,7 @@ fn drain<O: Os>(
             let naps = call.socket()?.awaits_relative();
             call.unlock();
             if naps {
-                O::nap(MILLISECOND);
+                O::nap(RELATIVE_PAUSE);
             }
             if spinner.turn::<O>(call.caller.spin_limit()) == Turn::Stop {
                 call.sleep(Awaited::LaneRoom, from.done() == 0)?;
@@ -185,8 +186,12 @@ fn to_tcp<O: Os>(
         from.advance(sent);
         return Ok(true);
     }
-    // In the midst of a call, a signal ends it as soon as it would wait, and a time-out runs on.
     let (deadline, moved) = (call.deadline()?, from.done() > 0);
+    if moved && deadline == 0 && from.left() <= WHOLE {
+        call.socket()?.writer().finish_on_tcp(from);
+        return Ok(true);
+    }
+    // In the midst of a call, a signal ends it as soon as it would wait, and a time-out runs on.
     let interrupted = moved && (O::signal_is_deferred() || O::handler_ran());
     let hurry = if interrupted || deadline != NEVER { MSG_DONTWAIT } else { 0 };
     // The kernel raises no SIGPIPE from a call that has sent something.

@@ -476,6 +476,7 @@ impl<O: Os> Stream<O> {
         self.enter();
         if reason == Reason::Unsupported {
             // It may be for a send whose outcome will come by the error queue.
+            self.await_relatives_probe();
             self.common.stream.give_up_probing::<O>();
         }
         if self.pinned().is_none() {

@@ -228,6 +228,10 @@ impl Sender {
         ring.store(Word::Record(span.position - 8), span.len as u64 | HAS_WAKE_BYTE | CUT_SHORT);
     }
 
+    pub fn is_cut_short(ring: &impl Memory, span: Span) -> bool {
+        ring.load(Word::Record(span.position - 8)) & CUT_SHORT != 0
+    }
+
     /// The last record, if it was committed and its byte is not among the `tcp_sent`.
     pub fn record_owing_wake_byte(ring: &impl Memory, tcp_sent: u64) -> Option<Span> {
         let start = ring.load(Word::LastWithWakeByte).checked_sub(1)?;
