@@ -9,8 +9,10 @@ use crate::machine::{self, Detail, Pause, kernel, tell, world};
 use crate::scene::{self, Fault, Plan, Side, scene};
 use crate::{hooks, programs};
 
-/// More than any run needs, even one that spins through a long stop.
+/// More than any run needs.
 const MOST_STEPS: u64 = 25_000_000;
+/// Every stop ends by this step, as programs that wait for a stopped relative may keep asking.
+const LAST_STOPPED_STEP: u64 = 5_000_000;
 
 /// What runs have done, to show that they do something.
 #[derive(Default)]
@@ -72,13 +74,19 @@ fn supervise(plan: &Plan) {
         repairs.sort_by_key(|(time, _)| *time);
         let stalled_at = || scene(|scene| scene.last_progress) + patience;
         let next_repair = repairs.first().map_or(NEVER, |(time, _)| *time);
-        let step = fault.map_or(MOST_STEPS, |(step, _)| step);
+        let is_stop = |repair: &Repair| matches!(repair, Repair::Continue(_));
+        let stop = repairs.iter().position(|(_, repair)| is_stop(repair));
+        let last_step = if stop.is_some() { LAST_STOPPED_STEP } else { MOST_STEPS };
+        let step = fault.map_or(last_step, |(step, _)| step);
         match machine::run(step, next_repair.min(stalled_at())) {
             Pause::End => return,
-            Pause::Steps => {
-                repairs.extend(inflict(plan, fault.expect("the run never ends").1, None));
-                fault = next_fault(step);
-            }
+            Pause::Steps => match fault {
+                Some((_, due)) => {
+                    repairs.extend(inflict(plan, due, None));
+                    fault = next_fault(step);
+                }
+                None => faults::repair(repairs.remove(stop.expect("the run never ends")).1),
+            },
             Pause::Watched(writer) => {
                 let (_, fault) = plan.watched_fault.expect("only it sets the watch");
                 repairs.extend(inflict(plan, fault, Some(writer)));
@@ -88,8 +96,6 @@ fn supervise(plan: &Plan) {
             }
             Pause::Time if kernel(|kernel| kernel.now()) >= stalled_at() => {
                 check_that_nothing_is_owed();
-                let stop =
-                    repairs.iter().position(|(_, repair)| matches!(repair, Repair::Continue(_)));
                 faults::repair(repairs.remove(stop.expect("the programs hang")).1);
             }
             Pause::Time => {}

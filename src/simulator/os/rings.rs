@@ -106,17 +106,13 @@ impl Ring<'_> {
             Word::Token(half) => self.start() + 112 + 8 * half,
         };
         let to = if self.to_server { "server" } else { "client" };
-        let (old, new) = syscall(format_args!("{verb} {word:?} to {to}"), |kernel, _| {
+        let (old, _) = syscall(format_args!("{verb} {word:?} to {to}"), |kernel, _| {
             let bytes = kernel.memory(self.rings.file)[offset..].first_chunk_mut().expect("a word");
             let old = u64::from_ne_bytes(*bytes);
             let new = change(old);
             *bytes = new.to_ne_bytes();
             (old, new)
         });
-        // The gate is where a send takes effect.
-        if new != old && matches!(word, Word::Gate) && self.rings.is_for_children.load(Relaxed) {
-            machine::note_shared_write();
-        }
         old
     }
 
@@ -151,6 +147,10 @@ impl Memory for Ring<'_> {
     fn swap_gate(&self, from: Gate, to: Gate) -> std::result::Result<(), Gate> {
         let old =
             Gate(self.update("swap", Word::Gate, |old| if old == from.0 { to.0 } else { old }));
+        // This is where a send takes effect.
+        if self.rings.is_for_children.load(Relaxed) {
+            machine::note_shared_write();
+        }
         if old == from { Ok(()) } else { Err(old) }
     }
 

@@ -16,15 +16,12 @@ impl Words {
 
     /// Returns the word as it was.
     fn change(&self, verb: &str, index: usize, change: impl FnOnce(u64) -> u64) -> u64 {
-        let (old, new) = syscall(format_args!("{verb} word {index}"), |_, _| {
+        let (old, _) = syscall(format_args!("{verb} word {index}"), |_, _| {
             let old = self.0[index].load(Relaxed);
             let new = change(old);
             self.0[index].store(new, Relaxed);
             (old, new)
         });
-        if new != old {
-            note_shared_write();
-        }
         old
     }
 }
@@ -35,14 +32,21 @@ impl rsrust_os::Words for Words {
     }
 
     fn store(&self, index: usize, value: u64) {
-        self.change("store", index, |_| value);
+        if self.change("store", index, |_| value) != value {
+            note_shared_write();
+        }
     }
 
+    /// Not watched, as each lock and unlock makes one.
     fn add(&self, index: usize, amount: u64) -> u64 {
         self.change("add to", index, |old| old.wrapping_add(amount))
     }
 
     fn replace(&self, index: usize, from: u64, to: u64) -> bool {
-        self.change("replace", index, |old| if old == from { to } else { old }) == from
+        let old = self.change("replace", index, |old| if old == from { to } else { old });
+        if old == from && from != to {
+            note_shared_write();
+        }
+        old == from
     }
 }

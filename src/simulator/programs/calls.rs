@@ -92,7 +92,9 @@ fn send_as(job: &Job, writer: WriterId, len: usize, flags: i32) -> Result<usize>
     tell!(Detail::Calls, "sent {sent:?}");
     scene(|scene| scene.outgoing(job).end_send(writer, sent.unwrap_or(0)));
     let was_held_up = kernel(|kernel| kernel.now()) >= start + SENDER_PATIENCE;
-    if flags & MSG_DONTWAIT != 0 && !is_alone && !was_held_up {
+    // A send that was asleep in the real socket when a relay began goes on beside that relay.
+    let may_break = was_held_up || scene(|scene| scene.has_had_relay());
+    if flags & MSG_DONTWAIT != 0 && !is_alone && !may_break {
         scene(|scene| scene.outgoing(job).note_unbroken(writer, sent.unwrap_or(0)));
     }
     sent

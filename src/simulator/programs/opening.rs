@@ -34,7 +34,7 @@ pub fn start_side(process: Pid, side: Side, preset: Option<Preset>) {
         let sockets: Vec<_> = (0..count).map(|connection| open(libc, connection)).collect();
         let jobs = sockets.into_iter().enumerate().map(|(at, fd)| add_job(process, side, at, fd));
         let jobs: Vec<_> = jobs.collect();
-        for id in &jobs {
+        for id in jobs.iter().filter(|_| scene(|scene| !scene.plan.is_about_relatives)) {
             (0..random(3)).for_each(|_| start_partner(*id));
         }
         scene(|scene| (scene.connecting -= 1, scene.note_progress(0)));

@@ -100,6 +100,10 @@ impl Task {
     }
 
     fn stand_by(&mut self) {
+        // Any use would take the lane from its owner, whom a fault should find at work.
+        if scene(|scene| scene.plan.is_about_relatives) && random(4) > 0 {
+            pause([MILLISECOND, 20 * MILLISECOND, 400 * MILLISECOND][random(3)]);
+        }
         for _ in 0..random(6) {
             let jobs = self.snapshot();
             let job = jobs[random(jobs.len())];

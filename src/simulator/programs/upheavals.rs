@@ -16,19 +16,21 @@ const LONGEST_START: Nanos = 50 * MILLISECOND;
 
 pub fn strike_now_and_then(task: &mut Task) {
     let is_about_relatives = scene(|scene| scene.plan.is_about_relatives);
-    if random(if is_about_relatives { 3 } else { 12 }) > 0
-        || !scene(|scene| {
-            scene.plan.upheavals.checked_sub(1).map(|left| scene.plan.upheavals = left).is_some()
-        })
-    {
+    let is_due = match is_about_relatives {
+        true => world(|world| world.lane_bytes != [0; 2]) && random(3) == 0,
+        false => random(12) == 0,
+    };
+    if !is_due || scene(|scene| scene.plan.upheavals) == 0 {
         return;
     }
+    scene(|scene| scene.plan.upheavals -= 1);
     let (libc, job) = (Libc::current(), task.snapshot()[0]);
     if scene(|scene| scene.plan.has(Preset::StockRsocket)) {
         scene(|scene| scene.excuse(job.process, Excuse::BridgeEnded));
     }
     match random(25) {
-        _ if is_about_relatives => fork(task, [Child::StandsBy, Child::Joins][random(2)]),
+        0..7 if is_about_relatives => fork(task, Child::Joins),
+        _ if is_about_relatives => fork(task, Child::StandsBy),
         0..3 => fork(task, Child::TakesOver),
         3..6 => fork(task, Child::StandsBy),
         6 | 7 => fork(task, Child::TakesOverAfterExec),

@@ -70,7 +70,7 @@ pub struct Plan {
     pub storm: Option<[u32; 2]>,
     /// How many forks, execs and the like the programs may make.
     pub upheavals: u32,
-    /// Those are early forks whose children keep the sockets, and every stream has a crowd.
+    /// Those are forks, once a lane is in use, whose children keep the sockets, and every stream has a crowd.
     pub is_about_relatives: bool,
     /// Each comes this many steps after the one before.
     pub faults: Vec<(u64, Fault)>,
@@ -132,7 +132,7 @@ impl Plan {
         };
         let has_twins = matches!(nat, Nat::Swap | Nat::Redirect);
         let (has_defaults, is_storm) = (rng.u8(..20) < 7, !has_twins && rng.u8(..20) == 0);
-        let is_about_relatives = !is_storm && rng.u8(..10) == 0;
+        let is_about_relatives = !has_defaults && !is_storm && rng.u8(..7) == 0;
         let conversations = match rng.u8(..40) {
             _ if has_twins => 2,
             _ if is_storm => rng.usize(2..5),
@@ -141,8 +141,12 @@ impl Plan {
             _ => 1,
         };
         // By default a connection needs sixteen calls before it tries for a lane.
-        let counts = if has_defaults && !is_storm { 8..18 } else { 3..11 };
-        let faults = rng.usize(..5);
+        let counts = match () {
+            () if is_about_relatives => 12..30,
+            () if has_defaults && !is_storm => 8..18,
+            () => 3..11,
+        };
+        let faults = rng.usize(..if is_about_relatives { 2 } else { 5 });
         let mut plan = Self {
             is_on_one_host,
             network: Network {
@@ -169,7 +173,7 @@ impl Plan {
             is_about_relatives,
             faults: (0..faults).map(|_| fault(rng)).collect(),
             watched_fault: (is_about_relatives || !is_storm && rng.u8(..4) == 0).then(|| {
-                let writes = one_of(rng, &[20, 60, 200]);
+                let writes = one_of(rng, &[15, 40, 120]);
                 (rng.u32(1..writes), one_of(rng, &[Kill, Stop]))
             }),
         };
