@@ -15,6 +15,8 @@ const NO_WAIT: Nanos = 2 * MILLISECOND;
 const HAND_OVER: Nanos = 1100 * MILLISECOND;
 /// Relatives wait this long for a sender that is held up in mid-call, and may then split its send.
 const SENDER_PATIENCE: Nanos = 25 * MILLISECOND;
+/// A quarter of the smallest ring. A relative may come between the records of a longer send.
+const ONE_RECORD: usize = 128;
 
 pub fn libc_of(job: &Job) -> Libc {
     if job.is_unseen { Libc::PLAIN } else { Libc::current() }
@@ -32,8 +34,7 @@ pub fn timed<T>(must_not: bool, call: impl FnOnce() -> T) -> T {
     if must_not && slept > NO_WAIT {
         let process = machine::current_process();
         let is_excused = scene(|scene| {
-            let side = scene.sides[&process];
-            let has_relatives = scene.sides.values().filter(|its| **its == side).count() > 1;
+            let has_relatives = scene.has_relatives(scene.sides[&process]);
             let lanes = scene.ledgers.len() as u64;
             scene.held_until.get(&process).is_some_and(|until| *until >= start)
                 || scene.plan.has(Preset::Require)
@@ -91,13 +92,18 @@ fn send_as(job: &Job, writer: WriterId, len: usize, flags: i32) -> Result<usize>
     });
     tell!(Detail::Calls, "sent {sent:?}");
     scene(|scene| scene.outgoing(job).end_send(writer, sent.unwrap_or(0)));
-    let was_held_up = kernel(|kernel| kernel.now()) >= start + SENDER_PATIENCE;
-    // A send that was asleep in the real socket when a relay began goes on beside that relay.
-    let may_break = was_held_up || scene(|scene| scene.has_had_relay());
-    if flags & MSG_DONTWAIT != 0 && !is_alone && !may_break {
+    if flags & MSG_DONTWAIT != 0 && !is_alone && !may_be_broken(job, len, start) {
         scene(|scene| scene.outgoing(job).note_unbroken(writer, sent.unwrap_or(0)));
     }
     sent
+}
+
+/// The known deviations, for a non-blocking send that began at `start`.
+fn may_be_broken(job: &Job, len: usize, start: Nanos) -> bool {
+    let was_held_up = kernel(|kernel| kernel.now()) >= start + SENDER_PATIENCE;
+    // A send that was asleep in the real socket when a relay began goes on beside that relay.
+    was_held_up
+        || scene(|scene| scene.has_had_relay() || len > ONE_RECORD && scene.has_relatives(job.side))
 }
 
 /// Returns false if the socket was full.

@@ -167,6 +167,10 @@ impl Scene {
         kernel(|kernel| kernel.latest_process()) as usize > self.sides.len()
     }
 
+    pub fn has_relatives(&self, side: Side) -> bool {
+        self.sides.values().filter(|its| **its == side).count() > 1
+    }
+
     pub fn add(&mut self, job: Job) -> JobId {
         self.next_job += 1;
         self.jobs.insert(self.next_job, job);
