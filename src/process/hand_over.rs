@@ -1,6 +1,6 @@
 //! Sockets that are about to be used in ways that we do not see.
 
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 
 use rsrust_lanes::timers::{OWNER_PATIENCE, SLEEPER_PATIENCE};
@@ -127,7 +127,11 @@ pub(crate) fn relay_backlog<'a, O: Os>(
             break;
         } else if !is_waking && !socket.awaits_relative() {
             match relay::start(&mut conn, process.context().in_borrowed_memory()) {
-                Ok(()) => break,
+                Ok(stand_in) => {
+                    conn.socket().expose_error();
+                    drop(conn);
+                    return relay::await_listener::<O>(stand_in.as_raw_fd());
+                }
                 Err(Errno::RESTART) => {}
                 Err(_) => break conn.socket().reset(reason),
             }

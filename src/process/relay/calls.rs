@@ -97,7 +97,8 @@ impl<O: Os> Calls<O> {
     }
 }
 
-/// A holder that found nobody there would take the stand-in for an ordinary connection.
+/// Call before the socket is handed on, and without its lock. A new holder that found nobody there
+/// would take the stand-in for an ordinary connection.
 pub fn await_listener<O: Os>(stand_in: RawFd) {
     let Ok((theirs, ours)) = O::addresses(stand_in) else { return };
     let is_absent = || O::dial(ours, theirs).is_err_and(|it| it.reason == Reason::PlainPeer);

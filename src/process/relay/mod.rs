@@ -17,10 +17,12 @@ use rsrust_os::{Errno, Os, RelayJob, Result};
 use rsrust_registry::Connection;
 use rustix::net::Shutdown;
 
+pub(crate) use self::calls::await_listener;
 pub use self::run::run;
 
-/// In `borrowed` memory, only the caller's own descriptors are replaced at once.
-pub(crate) fn start<O: Os>(conn: &mut Connection<O>, borrowed: bool) -> Result<()> {
+/// In `borrowed` memory, only the caller's own descriptors are replaced at once. Returns the stand-in,
+/// for [`await_listener`].
+pub(crate) fn start<O: Os>(conn: &mut Connection<O>, borrowed: bool) -> Result<O::Transient> {
     let real = conn.socket().fd();
     let addresses = O::addresses(real);
     let local = O::local_address(real)?;
@@ -47,11 +49,10 @@ pub(crate) fn start<O: Os>(conn: &mut Connection<O>, borrowed: bool) -> Result<(
     O::start_relay(RelayJob { sockets: [real, ours.as_raw_fd()], orders: &orders }, run::<O>)?;
     // So that the stand-in shows it if the relay has ended already.
     drop(ours);
-    calls::await_listener::<O>(stand_in);
     info!("fd {real}: relaying {} unread bytes", backlog.len());
 
     conn.socket().sharing().note_relayed(addresses.unwrap_or((local, local)), stand_in)?;
-    conn.swap(stand_in, borrowed)
+    conn.swap(stand_in, borrowed).map(|()| theirs)
 }
 
 /// A stand-in and the relay's end of it. A program without the library sees their addresses, and may
