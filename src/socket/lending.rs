@@ -179,7 +179,7 @@ impl<O: Os> Lending<'_, O> {
         };
         let is_idle =
             common.stream.is_idle() && common.waiters.threads == 0 && self.stream.shared.is_none();
-        let (real, role) = match (is_alone && is_idle).then(|| call.ask_for_socket()) {
+        let offer = match (is_alone && is_idle).then(|| call.ask_for_socket()) {
             Some(Ok(offer)) => offer,
             Some(Err(Errno::AGAIN)) => return Recall::Unanswered,
             _ => return Recall::NotNow,
@@ -189,8 +189,9 @@ impl<O: Os> Lending<'_, O> {
         if !O::is_sole_holder(fd, numbers..=numbers, &|_| false, census) || !call.accept_offer() {
             return Recall::NotNow;
         }
-        match call.last_bytes().and_then(|bytes| O::imitate(fd, real.as_raw_fd()).map(|()| bytes)) {
-            Ok(bytes) => Recall::Done(real, role, bytes),
+        let real = offer.real.as_raw_fd();
+        match call.last_bytes(&offer).and_then(|bytes| O::imitate(fd, real).map(|()| bytes)) {
+            Ok(bytes) => Recall::Done(offer.real, offer.role, bytes),
             Err(_) => Recall::Lost,
         }
     }

@@ -12,13 +12,26 @@ use rsrust_status::{Reason, Role};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Request {
-    /// For the real socket, once all that the holder has sent is passed on.
-    Recall,
     /// For the real socket's addresses.
-    Addresses,
+    Addresses = 1,
     /// To hang up once all that the holder has sent is passed on. The relay may not outlive that holder
     /// for long, as in a container.
     Flush,
+    /// For the real socket, once all that the holder has sent is passed on. The answer is that socket,
+    /// labelled with the count of bytes written to the stand-in, and then a message: a zero, and the
+    /// bytes that the relay still has.
+    Recall,
+}
+
+/// The most that a relay holds of one direction, once its backlog has gone.
+pub const BUFFER: usize = 16 << 10;
+
+/// All that a holder needs to go on without its relay.
+pub(crate) struct Offer<O: Os> {
+    pub real: O::Transient,
+    pub role: Role,
+    written: i64,
+    held: Vec<u8>,
 }
 
 impl Request {
@@ -52,7 +65,7 @@ impl<O: Os> RelayCall<O> {
     fn ask(&self, request: Request, patience: Nanos) -> Option<RawFd> {
         let (call, deadline) = (self.socket.as_raw_fd(), O::after(patience));
         O::send_descriptor(call, request as u64, self.stand_in).ok()?;
-        while O::poll(&mut [readable(call)], O::until(deadline)) == Err(Errno::INTR) {}
+        await_bytes::<O>(call, deadline);
         Some(call)
     }
 
@@ -70,37 +83,53 @@ impl<O: Os> RelayCall<O> {
     }
 
     /// The relay goes on with it until [`Self::accept_offer`]. Fails with EAGAIN if it has not answered.
-    pub fn ask_for_socket(&self) -> Result<(O::Transient, Role)> {
+    pub fn ask_for_socket(&self) -> Result<Offer<O>> {
+        let deadline = O::after(RELAY_OFFER);
         let call = self.ask(Request::Recall, RELAY_OFFER).ok_or(Errno::PIPE)?;
-        let (_, real) = O::receive_descriptor(call, false)?;
-        O::established_as(real.as_raw_fd()).map(|role| (real, role)).ok_or(Errno::NOTCONN)
+        let (written, real) = O::receive_descriptor(call, false)?;
+        let role = O::established_as(real.as_raw_fd()).ok_or(Errno::NOTCONN)?;
+        let mut held = Vec::new();
+        held.try_reserve_exact(1 + BUFFER).or(Err(Errno::NOMEM))?;
+        held.resize(1 + BUFFER, 0);
+        await_bytes::<O>(call, deadline);
+        // If it were left unread, our close would show the relay an error in place of our answer.
+        let len = Buffers::over(&mut held, |into| O::take(call, into, 1 + BUFFER))?;
+        let len = len.checked_sub(1).ok_or(Errno::PIPE)?;
+        held.remove(0);
+        held.truncate(len);
+        Ok(Offer { real, role, written: written.cast_signed(), held })
     }
 
     pub fn accept_offer(&self) -> bool {
         O::put(self.socket.as_raw_fd(), &[0]).is_ok()
     }
 
-    /// What was on its way from the real socket when the relay gave that back.
-    pub fn last_bytes(&self) -> Result<Vec<u8>> {
+    /// What was on its way from the real socket when the relay gave that back. Only the kernel is
+    /// waited for, so a relay that is stopped holds nobody up.
+    pub fn last_bytes(&self, offer: &Offer<O>) -> Result<Vec<u8>> {
         const PIECE: usize = 64 << 10;
         let (fd, mut bytes, deadline) = (self.stand_in, Vec::new(), O::after(RELAY_ANSWER));
         loop {
             let start = bytes.len();
             bytes.try_reserve(PIECE).or(Err(Errno::NOMEM))?;
             bytes.resize(start + PIECE, 0);
+            let have_all_come = O::counts(fd)?.received >= offer.written;
             let taken = Buffers::over(&mut bytes[start..], |into| O::take(fd, into, PIECE));
             bytes.truncate(start + taken.unwrap_or(0));
             match taken {
-                Ok(0) => return Ok(bytes),
-                Err(Errno::AGAIN) if O::until(deadline) > 0 => {
-                    let _ = O::poll(&mut [readable(fd)], O::until(deadline));
-                }
+                Ok(0) => break,
+                Err(Errno::AGAIN) if have_all_come => break,
+                Err(Errno::AGAIN) if O::until(deadline) > 0 => await_bytes::<O>(fd, deadline),
                 taken => _ = taken?,
             }
         }
+        // There is room for a piece.
+        bytes.extend_from_slice(&offer.held);
+        Ok(bytes)
     }
 }
 
-fn readable(fd: RawFd) -> pollfd {
-    pollfd { fd, events: POLLIN, revents: 0 }
+fn await_bytes<O: Os>(fd: RawFd, deadline: Nanos) {
+    let mut entry = [pollfd { fd, events: POLLIN, revents: 0 }];
+    while O::poll(&mut entry, O::until(deadline)) == Err(Errno::INTR) {}
 }

@@ -83,17 +83,24 @@ impl<O: Os> Calls<O> {
         Some((waiting.request, waiting.call))
     }
 
-    /// Offers the real socket. The holder takes it with one byte, or hangs up.
-    pub fn give_back(&mut self, call: RawFd) -> bool {
+    /// Offers the real socket, and the bytes from it that are `held` here. The holder takes them with
+    /// one byte, or hangs up.
+    pub fn give_back(&mut self, call: RawFd, held: &[u8]) -> bool {
         // A relative of the first holder may not have taken the stand-in yet.
         let census = (&mut O::Census::default(), NEVER);
         self.is_sole_holder =
             self.is_sole_holder || O::is_sole_holder(self.real, 1..=1, &|_| false, census);
-        if !self.is_sole_holder || O::send_descriptor(call, 0, self.real).is_err() {
+        if !self.is_sole_holder || self.offer(call, held).is_none() {
             return false;
         }
         wait::<O>(call, NEVER);
         O::peek(call, &mut [0]) == Ok(1)
+    }
+
+    fn offer(&self, call: RawFd, held: &[u8]) -> Option<()> {
+        let written = O::exact_counts(self.inner)?.written.end().cast_unsigned();
+        O::send_descriptor(call, written, self.real).ok()?;
+        O::put(call, &[&[0], held].concat()).ok().map(drop)
     }
 }
 

@@ -7,12 +7,10 @@ use libc::{IPPROTO_TCP, POLLIN, POLLOUT, SOL_SOCKET, pollfd};
 use rsrust_lanes::AwaitedResume;
 use rsrust_os::time::{MILLISECOND, NEVER};
 use rsrust_os::{Buffers, Errno, Os, RelayJob, Result};
-use rsrust_socket::relay::Request;
+use rsrust_socket::relay::{BUFFER, Request};
 use rustix::net::Shutdown;
 
 use super::calls::Calls;
-
-const BUFFER: usize = 16 << 10;
 
 /// Both sockets are set to reset on close until all has been passed on.
 pub fn run<O: Os>(RelayJob { sockets, orders }: RelayJob<'_>) {
@@ -60,7 +58,7 @@ fn relay<O: Os>([real, inner]: [RawFd; 2], orders: &[u8]) -> Result<Ending> {
         if entries[2].revents != 0 {
             calls.answer();
         }
-        if inward.ended || outward.ended || inward.resume.is_some() {
+        if inward.ended || outward.ended || inward.resume.is_some() || !inward.backlog.is_empty() {
             calls.refuse_recall();
         }
         match (!outward.has_bytes()).then(|| calls.take_due()).flatten() {
@@ -68,8 +66,8 @@ fn relay<O: Os>([real, inner]: [RawFd; 2], orders: &[u8]) -> Result<Ending> {
                 close_gracefully::<O>(real);
                 is_flushed = true;
             }
-            Some((Request::Recall, call)) if calls.give_back(call.as_raw_fd()) => {
-                return inward.flush::<O>().map(|()| Ending::Recalled);
+            Some((Request::Recall, call)) if calls.give_back(call.as_raw_fd(), inward.held()) => {
+                return Ok(Ending::Recalled);
             }
             _ => {}
         }
@@ -97,12 +95,8 @@ impl<'a> Flow<'a> {
         !self.backlog.is_empty() || !self.pending.is_empty()
     }
 
-    fn flush<O: Os>(&mut self) -> Result<()> {
-        while self.has_bytes() {
-            let _ = O::poll(&mut [self.awaits()], NEVER);
-            self.try_step::<O>()?;
-        }
-        Ok(())
+    fn held(&self) -> &[u8] {
+        &self.buffer[self.pending.clone()]
     }
 
     fn try_step<O: Os>(&mut self) -> Result<()> {
@@ -118,7 +112,7 @@ impl<'a> Flow<'a> {
         if !self.backlog.is_empty() {
             self.backlog = &self.backlog[O::put(self.to, self.backlog)?..];
         } else if !self.pending.is_empty() {
-            self.pending.start += O::put(self.to, &self.buffer[self.pending.clone()])?;
+            self.pending.start += O::put(self.to, self.held())?;
         } else if let Some(resume) = &mut self.resume {
             resume.advance::<O>(self.from, &mut 0).or(Err(Errno::PROTO))??;
             if self.resume.take_if(|resume| resume.is_done()).is_none() {
