@@ -54,8 +54,11 @@ impl<O: Os> Promoter<'_, O> {
             ));
         }
         // EPIPE would say that the peer has merely closed, and that nothing it sent is lost.
-        let errno = Some(Errno::from_raw_os_error(failure.errno)).filter(|it| *it != Errno::PIPE);
-        let errno = errno.unwrap_or(Errno::CONNRESET);
+        // After the other two the program would call again, and find a clean end of file.
+        let errno = match Errno::from_raw_os_error(failure.errno) {
+            Errno::PIPE | Errno::AGAIN | Errno::INTR => Errno::CONNRESET,
+            errno => errno,
+        };
         self.stream.reset(failure.reason, errno);
         self.stream.common.stream.take_error::<O>().unwrap_or(errno)
     }
