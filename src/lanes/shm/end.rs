@@ -269,9 +269,16 @@ impl<O: Os> End<O> {
         let (record, nonce) = owed(state);
         if record.is_some() || nonce {
             if O::has_ended(owner) {
-                // It may have sent the byte just before its end.
-                if let (Some(span), _) = owed(state) {
+                // It may have sent them just before its end, which only an exact count shows.
+                if state.recount_where::<O>([false, true]) != [false; 2] {
+                    return true;
+                }
+                let (record, nonce) = owed(state);
+                if let Some(span) = record {
                     Sender::revoke(&ring, span);
+                }
+                if nonce {
+                    ring.store(Word::NonceAt, 0);
                 }
             } else if nonce || O::now() < since + WAKE_BYTE_PATIENCE {
                 return true;
