@@ -1,6 +1,16 @@
 //! Decides whether TCP could have given the readers what they got.
 
+use std::collections::HashSet;
+
 use super::ledger::{Ledger, Tally, author, text};
+
+#[derive(Default)]
+struct Search {
+    /// The most bytes that any order of the reads has explained.
+    furthest: usize,
+    /// The choices met so far, each as the reads that were left and what had been taken.
+    tried: HashSet<(Vec<usize>, Tally)>,
+}
 
 impl Ledger {
     /// `Err` says what is wrong.
@@ -8,13 +18,13 @@ impl Ledger {
         let has_taken =
             |index: &usize| self.reads[*index].bytes.as_ref().is_none_or(|it| !it.is_empty());
         let reads: Vec<_> = (0..self.reads.len()).filter(has_taken).collect();
-        let mut furthest = 0;
+        let mut search = Search::default();
         let (accepted, received) = (self.total_accepted(), self.received);
-        if !self.can_follow(reads.clone(), Tally::default(), false, &mut furthest) {
-            Err(format!("wrong, repeated or misplaced bytes after the first {furthest}"))
+        if !self.can_follow(reads.clone(), Tally::default(), false, &mut search) {
+            Err(format!("wrong, repeated or misplaced bytes after the first {}", search.furthest))
         } else if self.has_ended
             && !self.was_reset
-            && !self.can_follow(reads, Tally::default(), true, &mut 0)
+            && !self.can_follow(reads, Tally::default(), true, &mut Search::default())
         {
             Err(format!("a clean end of file after {received} of {accepted} bytes"))
         } else {
@@ -28,19 +38,22 @@ impl Ledger {
         mut reads: Vec<usize>,
         mut taken: Tally,
         to_the_end: bool,
-        furthest: &mut usize,
+        search: &mut Search,
     ) -> bool {
         // Where calls do not overlap there is no choice.
         while let [first, rest @ ..] = &reads[..]
             && let Some(bytes) = &self.reads[*first].bytes
             && rest.first().is_none_or(|next| *next >= self.reads[*first].overlaps)
         {
-            let Some(after) = self.take(taken, bytes, furthest) else { return false };
+            let Some(after) = self.take(taken, bytes, &mut search.furthest) else { return false };
             (taken, _) = (after, reads.remove(0));
         }
         let Some(limit) = reads.iter().map(|index| self.reads[*index].overlaps).min() else {
             return !to_the_end || taken.iter().zip(self.accepted).all(|(got, sent)| *got >= sent);
         };
+        if !search.tried.insert((reads.clone(), taken)) {
+            return false;
+        }
         // The reads that returned come first, which nearly always is the way.
         let mut candidates: Vec<_> = reads.iter().copied().filter(|index| *index < limit).collect();
         candidates.sort_by_key(|index| self.reads[*index].bytes.is_none());
@@ -48,15 +61,18 @@ impl Ledger {
             let others: Vec<_> = reads.iter().copied().filter(|other| *other != index).collect();
             match &self.reads[index].bytes {
                 Some(bytes) => self
-                    .take(taken, bytes, furthest)
-                    .is_some_and(|after| self.can_follow(others, after, to_the_end, furthest)),
+                    .take(taken, bytes, &mut search.furthest)
+                    .is_some_and(|after| self.can_follow(others, after, to_the_end, search)),
                 // Such a stream has one writer.
                 None => {
-                    (0..=self.reads[index].room * usize::from(self.may_have_gaps)).any(|lost| {
-                        let mut after = taken;
-                        after[0] += lost;
-                        self.can_follow(others.clone(), after, to_the_end, furthest)
-                    })
+                    let left = self.accepted[0] + self.offered[0] - taken[0];
+                    (0..=self.reads[index].room.min(left) * usize::from(self.may_have_gaps)).any(
+                        |lost| {
+                            let mut after = taken;
+                            after[0] += lost;
+                            self.can_follow(others.clone(), after, to_the_end, search)
+                        },
+                    )
                 }
             }
         })
