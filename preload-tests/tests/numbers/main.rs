@@ -76,6 +76,11 @@ mod one_host {
         }
 
         #[test]
+        fn vacated_numbers_stay_free() {
+            in_each_role(&Site::shm(), "vacated_numbers_stay_free");
+        }
+
+        #[test]
         fn fork_and_look() {
             in_each_role(&Site::shm(), "fork_and_look");
         }

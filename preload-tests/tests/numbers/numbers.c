@@ -23,7 +23,7 @@
 #include <unistd.h>
 
 // The library's own numbers start at three quarters of the limit.
-enum { MOST = 400, MESSAGE = 500, LIMIT = 1024, LIBRARYS_FIRST = 768, NEARBY = 8 };
+enum { MOST = 400, MESSAGE = 500, LIMIT = 1024, LIBRARYS_FIRST = 768, HIGH_NUMBERS = 64, NEARBY = 8 };
 // No lane is set up while a child is being made.
 enum { BETWEEN_CHILDREN_US = 5000 };
 
@@ -123,7 +123,7 @@ static void close_a_stream_twice(void) {
 
 static void take_high_numbers(void) {
     static int next;
-    int fd = LIBRARYS_FIRST + next++ % 64;
+    int fd = LIBRARYS_FIRST + next++ % HIGH_NUMBERS;
     CHECK(dup2(file, fd) == fd);
     holds_the_file(fd);
     CHECK(!close(fd));
@@ -242,6 +242,18 @@ static void after_calls_that_never_end(void) {
 }
 
 #define NAMED(function) {#function, function}
+// A thread that still had one of these numbers would take another of the library's files for its own.
+static void vacated_numbers_stay_free(void) {
+    reach_lanes();
+    for (int index = 0; index < HIGH_NUMBERS; index++)
+        take_high_numbers();
+    for (int index = 0; index < HIGH_NUMBERS; index++) {
+        char path[32];
+        snprintf(path, sizeof path, "/proc/self/fd/%d", LIBRARYS_FIRST + index);
+        CHECK(readlink(path, &(char){0}, 1) == -1 && errno == ENOENT);
+    }
+}
+
 static const struct named {
     const char *name;
     void (*run)(void);
@@ -251,7 +263,8 @@ static const struct named {
     NAMED(vfork_and_dup2), NAMED(reopen_standard_numbers), NAMED(reopen_standard_input), {0},
 }, SCENES[] = {
     NAMED(echo), NAMED(in_a_handler), NAMED(without_standard_numbers),
-    NAMED(with_threads_and_no_standard_numbers), NAMED(after_calls_that_never_end), {0},
+    NAMED(with_threads_and_no_standard_numbers), NAMED(after_calls_that_never_end),
+    NAMED(vacated_numbers_stay_free), {0},
 };
 
 static const struct named *find(const struct named *list, const char *name) {

@@ -20,6 +20,9 @@ static OWNERS: Chunks<AtomicPtr<Number>, 1024, 1024> = Chunks::new();
 /// The owner of those whose numbers the RDMA libraries keep, and which therefore cannot move.
 static FIXED: Number = Number { fd: AtomicI32::new(-1), generation: 0 };
 static COUNT: AtomicUsize = AtomicUsize::new(0);
+/// Above every number that we have vacated. A thread may still be on its way to the kernel with one
+/// of those, and would sleep for ever if it named another of our files by then.
+static UNTOUCHED: AtomicI32 = AtomicI32::new(0);
 
 struct Number {
     fd: AtomicI32,
@@ -170,6 +173,7 @@ pub fn vacate(fd: RawFd) -> bool {
     let moved = with_owner(fd, |owner| {
         let is_movable = !std::ptr::eq(owner, &FIXED);
         if is_movable {
+            UNTOUCHED.fetch_max(fd + 1, Relaxed);
             owner.fd.store(raise(fd).unwrap_or(-1), Relaxed);
             set_owner(owner.fd.load(Relaxed), Some(owner));
             set_owner(fd, None);
@@ -192,7 +196,10 @@ fn raise(fd: RawFd) -> Result<RawFd> {
     let limit = limit();
     // Above what select can name, if the limit allows.
     let floor = (limit - limit / 4).min(libc::FD_SETSIZE as u64) as RawFd;
-    rustix::io::fcntl_dupfd_cloexec(raw::borrow(fd), floor)
+    let copy_from = |lowest| rustix::io::fcntl_dupfd_cloexec(raw::borrow(fd), lowest);
+    let untouched = UNTOUCHED.load(Relaxed);
+    copy_from(floor.max(untouched))
+        .or_else(|errno| if untouched > floor { copy_from(floor) } else { Err(errno) })
         .map(IntoRawFd::into_raw_fd)
         .map_err(|errno| if errno == Errno::INVAL { Errno::MFILE } else { errno })
 }
