@@ -26,6 +26,8 @@ const MISSES: u8 = 3;
 /// Each proof that is shown in vain may have been a stranger's guess. After this many, a connection
 /// stays on TCP.
 const GUESSES: u8 = 8;
+/// The server's hint makes up for this many packets that a client has not counted.
+const HARMLESS_PACKETS: u32 = 3;
 /// A SYN's timestamp is that of the `connect` to within this many milliseconds.
 const PROMPT_SYN: u32 = 100;
 /// No SYN is sent again after this many.
@@ -40,6 +42,8 @@ pub(crate) const CROSSED: Failure = Failure { errno: libc::EADDRNOTAVAIL, ..UNPR
 #[derive(Clone, Copy, Default)]
 pub struct Identity {
     password: Option<Password>,
+    /// Other packets passed between the kernel's counts and the probe, so the password may be wrong.
+    is_rough: bool,
     /// The timestamp in the SYN that a server got.
     syn_timestamp: Option<u32>,
     has_asked_for_syn: bool,
@@ -86,7 +90,7 @@ impl Identity {
         self.connected_at = now;
     }
 
-    /// If the password is not known yet, the next send will probe.
+    /// Until the password is known for certain, the next send will probe.
     pub fn learn<O: Os>(
         &mut self,
         fd: RawFd,
@@ -95,7 +99,7 @@ impl Identity {
         if role == Role::Server {
             self.syn_timestamp::<O>(fd);
         }
-        self.wants_probe = self.password.is_none();
+        self.wants_probe = self.password.is_none() || self.is_rough;
         self.password.ok_or(if self.can_probe() { UNPROVEN } else { NO_HEADERS })
     }
 
@@ -284,7 +288,12 @@ impl Identity {
         if let Some(segment) = first.flatten().filter(|_| !probe.is_answered) {
             self.seen = Some([segment.source, segment.destination].map(plain));
             (probe.is_answered, self.misses) = (true, 0);
-            self.password = self.password.or_else(|| probe.solve::<O>(fd, role, segment));
+            if self.password.is_none() || self.is_rough {
+                self.is_rough = !probe.was_alone::<O>(fd);
+                self.password = Some(probe.solve::<O>(fd, role, segment))
+                    // A client takes the risk, as it may never send again.
+                    .filter(|_| role == Role::Client || !self.is_rough);
+            }
         }
         if !is_acknowledged {
             self.probe = Some(probe);
@@ -295,42 +304,42 @@ impl Identity {
 }
 
 impl Probe {
-    /// Of the kernel's counts, only a client's of what it has written includes a SYN.
-    fn solve<O: Os>(self, fd: RawFd, role: Role, segment: Segment) -> Option<Password> {
-        let end = segment.sequence_number.wrapping_add(segment.payload_len);
-        let own = end.wrapping_sub(self.written as u32);
-        let peers = segment.acknowledgement.wrapping_sub(self.received as u32).wrapping_sub(1);
-        if role == Role::Client {
-            let salt = Some(self.salt_of_syn::<O>(fd, segment));
-            return Some(Password {
-                sequence_number: own,
-                salt,
-                servers_sequence_number: Some(peers),
-            });
-        }
-        // If more has arrived, the packet may have acknowledged that too. A client takes the risk, as
-        // it may never send again and seldom needs the server's number.
-        let is_steady = O::counts(fd).is_ok_and(|counts| counts.received == self.received);
-        let servers_sequence_number = Some(own.wrapping_sub(1));
-        is_steady.then_some(Password {
-            sequence_number: peers,
-            salt: None,
-            servers_sequence_number,
+    /// Whether the kernel's counts still held when its packet left. Every packet that slipped in before
+    /// it has moved IPv4's salt, and every byte that arrived its acknowledgement.
+    fn was_alone<O: Os>(self, fd: RawFd) -> bool {
+        let most = self.len.div_ceil(segment_size::<O>(fd) as u32) + HARMLESS_PACKETS;
+        O::counts(fd).is_ok_and(|now| {
+            now.received == self.received && now.packets_sent.wrapping_sub(self.packets) <= most
         })
     }
 
-    /// IPv4's counts the packets. It is a little off if an acknowledgement has slipped in, or the first
-    /// SYN was lost.
+    /// Of the kernel's counts, only a client's of what it has written includes a SYN.
+    fn solve<O: Os>(self, fd: RawFd, role: Role, segment: Segment) -> Password {
+        let end = segment.sequence_number.wrapping_add(segment.payload_len);
+        let own = end.wrapping_sub(self.written as u32);
+        let peers = segment.acknowledgement.wrapping_sub(self.received as u32).wrapping_sub(1);
+        let (sequence_number, salt, servers) = match role {
+            Role::Client => (own, Some(self.salt_of_syn::<O>(fd, segment)), peers),
+            Role::Server => (peers, None, own.wrapping_sub(1)),
+        };
+        Password { sequence_number, salt, servers_sequence_number: Some(servers) }
+    }
+
+    /// IPv4's counts the packets. It is a little off if the first SYN was lost.
     fn salt_of_syn<O: Os>(self, fd: RawFd, segment: Segment) -> u16 {
         if segment.source.is_ipv6() {
             return segment.salt;
         }
-        // If the send was split, it is the last part that comes back.
-        let earlier_parts = match self.len.saturating_sub(segment.payload_len) {
+        let before = self.packets.wrapping_add(self.earlier_parts::<O>(fd, segment));
+        segment.salt.wrapping_sub(before as u16)
+    }
+
+    /// If the send was split, it is the last part that comes back.
+    fn earlier_parts<O: Os>(self, fd: RawFd, segment: Segment) -> u32 {
+        match self.len.saturating_sub(segment.payload_len) {
             0 => 0,
             bytes => bytes.div_ceil(segment_size::<O>(fd) as u32),
-        };
-        segment.salt.wrapping_sub(self.packets.wrapping_add(earlier_parts) as u16)
+        }
     }
 }
 

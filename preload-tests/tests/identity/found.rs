@@ -44,6 +44,11 @@ fn no_waiter_sees_a_looped_packet(network: Network) {
     play_on_a_lane(network, "watched");
 }
 
+/// Packets that slip in before a probe's spoil what the client works out from it.
+fn after_a_probe_that_left_late(network: Network) {
+    play_on_a_lane(network, "late");
+}
+
 fn between_two_users(network: Network) {
     let [port, published] = network.ports();
     let _nat =
@@ -104,6 +109,7 @@ on_every_network!(
     with_syn_cookies,
     with_no_tcp_timestamps,
     no_waiter_sees_a_looped_packet,
+    after_a_probe_that_left_late,
     between_two_users,
     a_client_that_never_sends,
 );

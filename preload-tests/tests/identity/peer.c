@@ -109,6 +109,21 @@ static void download(void) {
     }
 }
 
+// The client's first bytes leave only after it has acknowledged much of the server's.
+static void open_late(int fd) {
+    enum { MEANWHILE = 64 };
+    if (!is_server()) {
+        assert(setsockopt(fd, IPPROTO_TCP, TCP_CORK, &on, sizeof on) == 0);
+        say(fd, 'l', SMALL);
+    }
+    for (int i = 0; i < MEANWHILE; i++) {
+        usleep(1000);
+        (is_server() ? say : hear)(fd, 'm', MESSAGE / 2);
+    }
+    if (is_server()) return hear(fd, 'l', SMALL);
+    assert(setsockopt(fd, IPPROTO_TCP, TCP_CORK, &(int){0}, sizeof(int)) == 0);
+}
+
 static void *await_error_by_poll(void *fd) {
     poll(&(struct pollfd){.fd = *(int *)fd}, 1, -1);
     abort();
@@ -145,6 +160,7 @@ int main(int argc, char **argv) {
     } else {
         for (int i = 0; i < count; i++) fds[i] = open_connection(i);
         if (is_scene("watched")) watch_for_errors(fds);
+        if (is_scene("late")) open_late(fds[0]);
         converse(fds, count);
         // So it is the client's socket that stays in TIME_WAIT.
         if (is_server()) assert(recv(fds[0], &(char){0}, 1, 0) == 0);
