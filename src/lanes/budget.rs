@@ -17,6 +17,7 @@ pub struct Budget {
 struct Account {
     used: AtomicUsize,
     grants: AtomicUsize,
+    links: AtomicUsize,
     /// The address space of shared rings, most of which is never touched.
     mapped: AtomicUsize,
     lacked_descriptors: AtomicBool,
@@ -37,9 +38,19 @@ impl Budget {
         self.settings.memory_budget
     }
 
+    #[inline]
+    pub fn spare(&self) -> usize {
+        self.limit().saturating_sub(self.used())
+    }
+
     /// How many lanes draw on it.
     pub fn lanes(&self) -> usize {
         self.account.grants.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn links(&self) -> usize {
+        self.account.links.load(Relaxed)
     }
 
     pub fn mapped(&self) -> usize {
@@ -85,7 +96,7 @@ impl Budget {
     pub fn overdraw(&self, bytes: usize) -> Grant {
         self.account.used.fetch_add(bytes, Relaxed);
         self.account.grants.fetch_add(1, Relaxed);
-        Grant { budget: self.clone(), bytes, mapped: 0 }
+        Grant { budget: self.clone(), bytes, mapped: 0, is_link: false }
     }
 }
 
@@ -94,9 +105,17 @@ pub struct Grant {
     budget: Budget,
     bytes: usize,
     mapped: usize,
+    is_link: bool,
 }
 
 impl Grant {
+    #[must_use]
+    pub fn for_link(mut self) -> Self {
+        self.budget.account.links.fetch_add(1, Relaxed);
+        self.is_link = true;
+        self
+    }
+
     pub fn mapping(mut self, bytes: usize) -> Self {
         self.budget.account.mapped.fetch_add(bytes, Relaxed);
         self.mapped += bytes;
@@ -106,6 +125,14 @@ impl Grant {
     #[inline]
     pub fn budget(&self) -> &Budget {
         &self.budget
+    }
+
+    #[inline]
+    pub fn resize(&mut self, bytes: usize) {
+        if bytes != self.bytes {
+            let change = bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes));
+            self.budget.account.used.fetch_add(change, Relaxed);
+        }
     }
 
     pub fn raise_to(&mut self, bytes: usize) {
@@ -119,6 +146,7 @@ impl Drop for Grant {
     fn drop(&mut self) {
         self.budget.account.used.fetch_sub(self.bytes, Relaxed);
         self.budget.account.grants.fetch_sub(1, Relaxed);
+        self.budget.account.links.fetch_sub(self.is_link.into(), Relaxed);
         self.budget.account.mapped.fetch_sub(self.mapped, Relaxed);
     }
 }

@@ -18,6 +18,7 @@ pub fn own<O: Os>(
     Ok(Greeting {
         has_key: settings.secret().is_some(),
         hint,
+        is_quick: false,
         server_port,
         random: random::<O, _>()?,
     })

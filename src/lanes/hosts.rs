@@ -1,11 +1,10 @@
-//! What dials have shown of other hosts.
+//! What attempts at a link have shown of other hosts.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use rsrust_status::Failure;
-
 use rsrust_os::time::{Nanos, SECOND};
+use rsrust_status::Failure;
 
 use crate::timers::SILENCE_REMEMBERED;
 
@@ -13,8 +12,9 @@ use crate::timers::SILENCE_REMEMBERED;
 const PAUSES: [Nanos; 3] = [0, 5 * SECOND, 60 * SECOND];
 
 enum Finding {
-    /// The last dial gave a lane, so the next needs no probe.
-    Lane,
+    Link,
+    /// A connection to it has ended before it found its peer.
+    Miss,
     Silence {
         failure: Failure,
         earlier: usize,
@@ -29,25 +29,38 @@ impl Hosts {
         Self(BTreeMap::new())
     }
 
-    /// Whether a listener is to be expected there. Fails if the host is being left alone.
-    pub fn expect_listener(&self, host: IpAddr, now: Nanos) -> Result<bool, Failure> {
+    /// Fails if the host is being left alone.
+    pub fn check(&self, host: IpAddr, now: Nanos) -> Result<(), Failure> {
         match self.0.get(&host) {
             Some((Finding::Silence { failure, earlier }, at)) if now < at + PAUSES[*earlier] => {
                 Err(*failure)
             }
-            finding => Ok(matches!(finding, Some((Finding::Lane, _)))),
+            _ => Ok(()),
         }
     }
 
-    pub fn note_lane(&mut self, host: IpAddr, now: Nanos) {
-        self.note(host, Finding::Lane, now);
+    pub fn note_link(&mut self, host: IpAddr, now: Nanos) {
+        self.note(host, Finding::Link, now);
+    }
+
+    pub fn has_missed(&self, host: IpAddr) -> bool {
+        matches!(self.0.get(&host), Some((Finding::Miss, _)))
+    }
+
+    /// Returns whether it is not the first.
+    pub fn note_miss(&mut self, host: IpAddr, now: Nanos) -> bool {
+        let has_missed = self.has_missed(host);
+        if self.check(host, now).is_ok() {
+            self.note(host, Finding::Miss, now);
+        }
+        has_missed
     }
 
     pub fn note_refusal(&mut self, host: IpAddr) {
         self.0.remove(&host);
     }
 
-    /// Of a dial that `began` then. Dials that overlap count once, and not at all beside a lane.
+    /// Of a dial that `began` then. Dials that overlap count once, and not at all beside a link.
     pub fn note_silence(&mut self, host: IpAddr, failure: Failure, began: Nanos, now: Nanos) {
         let earlier = match self.0.get(&host) {
             Some((_, at)) if *at > began => return,

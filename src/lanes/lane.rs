@@ -19,8 +19,6 @@ pub struct Effects {
     pub challenged: bool,
     /// Bytes arrived, of which the kernel's socket shows nothing.
     pub arrived: bool,
-    /// The channel's event was used up, so whoever counted on it must look again.
-    pub channel_drained: bool,
     /// The channel is going away.
     pub channel_closed: bool,
     /// It has begun to retire.
@@ -87,7 +85,8 @@ pub struct Waiters {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Wake {
     SocketSuffices,
-    Channel(RawFd),
+    /// It must [subscribe](crate::RdmaLane::subscribe) to the lane's news.
+    Link,
     /// It is to be watched by epoll, for [`rsrust_os::DOORBELL_EVENTS`], and fires once.
     Doorbell(RawFd),
     /// Nothing will wake it, so it may sleep only this long. 0 means that it must look again first.
@@ -97,8 +96,8 @@ pub enum Wake {
 /// When the service thread must come back.
 #[derive(Clone, Copy)]
 pub enum NextVisit {
-    /// At this time, or when this channel fires.
-    At(Nanos, Option<RawFd>),
+    /// At this time, or when it is called.
+    At(Nanos),
     /// A relative wants what is left of the lane, and can have it now.
     HandOver,
     Done,

@@ -10,6 +10,7 @@ use rsrust_settings::Settings;
 use crate::budget::Budget;
 use crate::hosts::Hosts;
 use crate::service::Mailbox;
+use crate::waiter::Bells;
 
 const UNKNOWN: u8 = 2;
 
@@ -17,6 +18,7 @@ pub struct Resources<O: Os> {
     pub(crate) settings: &'static Settings,
     pub(crate) budget: Budget,
     pub(crate) mailbox: Arc<Mailbox<O>>,
+    bells: Arc<Bells<O>>,
     /// They outlive the service thread, which ends soon after its last job.
     hosts: Arc<Mutex<O, Hosts>>,
     pub(crate) has_swept_folder: Arc<AtomicBool>,
@@ -40,6 +42,7 @@ impl<O: Os> Resources<O> {
             settings,
             budget,
             mailbox,
+            bells: Arc::new(Bells::new()),
             hosts,
             has_swept_folder,
             had_device,
@@ -81,6 +84,16 @@ impl<O: Os> Resources<O> {
     }
 
     #[inline]
+    pub fn bells(&self) -> &Bells<O> {
+        &self.bells
+    }
+
+    #[inline]
+    pub fn has_links(&self) -> bool {
+        self.budget.links() > 0
+    }
+
+    #[inline]
     pub fn has_lanes(&self) -> bool {
         self.budget.used() > 0
     }
@@ -90,7 +103,8 @@ impl<O: Os> Clone for Resources<O> {
     fn clone(&self) -> Self {
         let (budget, mailbox) = (self.budget.clone(), Arc::clone(&self.mailbox));
         let (hosts, had_device) = (Arc::clone(&self.hosts), Arc::clone(&self.had_device));
-        let has_swept_folder = Arc::clone(&self.has_swept_folder);
-        Self { budget, mailbox, hosts, has_swept_folder, had_device, ..*self }
+        let (has_swept_folder, bells) =
+            (Arc::clone(&self.has_swept_folder), Arc::clone(&self.bells));
+        Self { budget, mailbox, bells, hosts, has_swept_folder, had_device, ..*self }
     }
 }

@@ -4,13 +4,11 @@ use rsrust_os::time::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 
 // A lane's life
 
-/// Between heartbeats on shared memory. One costs as much as several messages, which a quiet
+/// Between heartbeats. One costs as much as several messages, which a quiet
 /// connection would notice.
 pub const SHORTEST_HEARTBEAT: Nanos = SECOND;
 /// The same in a process with many lanes. A cut path must stall a stream within about 2 s.
 pub const LONGEST_HEARTBEAT: Nanos = 1500 * MILLISECOND;
-/// There each costs two round trips, to end a segment and to start the next.
-pub const RDMA_HEARTBEAT: Nanos = SECOND;
 /// How stale our knowledge of a killed peer may be.
 pub const PEER_CHECK: Nanos = 250 * MICROSECOND;
 /// A peer that is alive does not show that the connection is, so the kernel is asked this often.
@@ -28,9 +26,10 @@ pub const RDMA_STALL: Nanos = 250 * MILLISECOND;
 pub const LINK_SILENCE: Nanos = 3 * SECOND;
 /// A reader whose waits we may not see, and that leaves bytes unread for this long, is woken by TCP.
 pub const READER_NEGLECT: Nanos = 250 * MILLISECOND;
-/// A thread sleeps this long while another wakes for the same event. It must really sleep, since the
-/// other needs the connection's lock.
-pub const WATCHERS_TURN: Nanos = MICROSECOND;
+/// A thread that can have no bell looks at its lanes this often.
+pub const NAP_WITHOUT_BELL: Nanos = MILLISECOND;
+/// A link that has had no lane for this long is closed. To make it again costs some milliseconds.
+pub const LINK_LINGER: Nanos = 5 * SECOND;
 
 // Set-up
 
@@ -51,6 +50,12 @@ pub const STEADY_LIFE: Nanos = 60 * SECOND;
 pub const SHM_LISTENER_LIFE: Nanos = 2 * SECOND;
 /// The same on RDMA, where to listen again costs more.
 pub const RDMA_LISTENER_LIFE: Nanos = 10 * SECOND;
+/// A client's connections may each be too brief for a first contact. Their listeners stay this long.
+pub const LISTENER_LINGER: Nanos = SECOND;
+/// A client that has offered a connection on its links waits this long before it listens for another.
+pub const ANSWER_PATIENCE: Nanos = 100 * MILLISECOND;
+/// A server that has links to a client's host waits this long for the offer before it dials.
+pub const OFFER_PATIENCE: Nanos = 10 * MILLISECOND;
 /// Memory that a client has not taken up in this time is given back.
 pub const OFFER_LIFE: Nanos = SECOND;
 /// The kernel resends a lost packet within 6.1 s. It would go on for more than a minute with a
@@ -89,9 +94,7 @@ pub const NOTICE_DELAY: Nanos = 200 * MILLISECOND;
 pub const HEADER_PATIENCE: Nanos = 2 * SECOND;
 /// After a break, a close waits this long for its bytes to arrive before the peer's record resets it.
 pub const LAST_ACKNOWLEDGEMENT: Nanos = 200 * MILLISECOND;
-/// How long a closed lane's last mark may take.
-pub const LAST_MARK: Nanos = SECOND;
-/// How long a process that is leaving waits for those.
+/// How long a process that is leaving waits for its lanes' last marks to arrive.
 pub const LAST_MARKS_AT_EXIT: Nanos = 200 * MILLISECOND;
 /// Another thread's close takes no longer, unless it was cancelled, or an RDMA link is dead.
 pub const CLOSE_PATIENCE: Nanos = SECOND;
@@ -137,6 +140,10 @@ pub const LAST_RELAY_FLUSH: Nanos = 60 * SECOND;
 pub const HURRIED_VISIT: Nanos = MILLISECOND;
 /// To one that is in use, or that a relative may ask for.
 pub const VISIT: Nanos = 20 * MILLISECOND;
+/// Among many lanes that is this long for each of them, so that the visits cost little in all.
+pub const VISIT_PER_LANE: Nanos = 2 * MILLISECOND;
+/// Up to this. So long after its last send, a killed process's connection may end in a reset.
+pub const LONGEST_VISIT: Nanos = SECOND;
 /// To one that has stopped, and between its looks at the socket of one that sends.
 pub const SLOW_VISIT: Nanos = 100 * MILLISECOND;
 /// It stays away this long from a connection whose lock the program has.

@@ -15,6 +15,7 @@ pub use buffers::Buffers;
 pub use chunks::Chunks;
 pub use interface::*;
 pub use rsrust_copy::{PAGE, Source, Target, can_read, can_write, use_memmove};
+pub use rsrust_lane::link::Wire;
 pub use rustix::io::Errno;
 pub use segment::Segment;
 

@@ -3,6 +3,7 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use libc::{POLLERR, POLLHUP, POLLIN, POLLOUT, POLLRDNORM, POLLWRNORM, pollfd};
+use rsrust_lanes::Sleep;
 use rsrust_os::time::{NEVER, Nanos};
 use rsrust_os::{Errno, Mask, Os, Result};
 use rsrust_registry::{Locked, Registry, survey};
@@ -103,8 +104,9 @@ fn leave_to_kernel<O: Os>(
     };
     let Some(mut conn) = conn else { return Some(None) };
     let socket = conn.socket();
-    (!socket.has_lane() && !socket.state().has_error() && !socket.is_probing())
-        .then(|| (reading && may_sleep).then(|| socket.waiting().watch(true, false)))
+    (!socket.has_lane() && !socket.state().has_error() && !socket.is_probing()).then(|| {
+        (reading && may_sleep).then(|| socket.waiting().watch(true, false, &mut Sleep::default()))
+    })
 }
 
 fn find_socket<O: Os>(registry: &Registry<O>, entry: &pollfd) -> Option<SocketId> {
@@ -140,7 +142,7 @@ struct Findings {
 struct Poll<'a, O: Os> {
     registry: &'a Registry<O>,
     asked: &'a mut [pollfd],
-    /// What we ask the kernel: `asked` less what lanes answer, then the lanes' channels.
+    /// What we ask the kernel: `asked` less what lanes answer, then the lanes' channels and a bell.
     kernel: SmallVec<[pollfd; 4]>,
     sockets: Sockets,
 }
@@ -159,7 +161,7 @@ pub(crate) fn with_lanes<O: Os>(
         (caller.spinner(), O::after(span), &caller.habits.patience);
     loop {
         poll.kernel.iter_mut().for_each(|entry| entry.revents = 0);
-        let (found, now) = (poll.survey(false), O::now());
+        let (found, now) = (poll.survey(None), O::now());
         let expired = now >= deadline;
         let turn = match () {
             () if found.ready || expired && mask.is_none() => None,
@@ -190,17 +192,17 @@ impl<O: Os> Poll<'_, O> {
                 self.sockets.push(Polled { index, ready: 0, id, watch: None });
             }
         }
-        self.kernel.try_reserve(self.asked.len() + self.sockets.len())?;
+        self.kernel.try_reserve(self.asked.len() + self.sockets.len() + 1)?;
         self.kernel.extend_from_slice(self.asked);
         Ok(())
     }
 
-    /// With `watch`, each socket is first made to wake us.
-    fn survey(&mut self, watch: bool) -> Findings {
-        O::on_spare_stack(|| self.survey_each(watch))
+    /// With a `sleep`, each socket is first made to wake us.
+    fn survey(&mut self, sleep: Option<&mut Sleep>) -> Findings {
+        O::on_spare_stack(|| self.survey_each(sleep))
     }
 
-    fn survey_each(&mut self, watch: bool) -> Findings {
+    fn survey_each(&mut self, mut sleep: Option<&mut Sleep>) -> Findings {
         let mut found = Findings { lanes: 0, ready: false, ask_kernel: false, nap: NEVER };
         let are_few = self.sockets.len() <= FEW;
         for polled in &mut self.sockets {
@@ -215,10 +217,9 @@ impl<O: Os> Poll<'_, O> {
                 continue;
             };
             let (socket, reading) = (conn.socket(), wanted & READ != 0);
-            if watch {
-                found.nap = found.nap.min(
-                    polled.watch.insert(socket.waiting().watch(reading, are_few)).longest_sleep(),
-                );
+            if let Some(sleep) = &mut sleep {
+                let watch = polled.watch.insert(socket.waiting().watch(reading, are_few, sleep));
+                found.nap = found.nap.min(watch.longest_sleep());
             }
             if let Some(lane) = survey(socket, reading, wanted & WRITE != 0) {
                 found.lanes += 1;
@@ -244,25 +245,31 @@ impl<O: Os> Poll<'_, O> {
     #[inline(never)]
     fn sleep(&mut self, deadline: Nanos, mask: Mask<'_>) -> Result<()> {
         let span = O::until(deadline).min(self.registry.sweep());
-        let found = self.survey(true);
+        let mut sleep = Sleep::default();
+        let found = self.survey(Some(&mut sleep));
         let Self { registry, asked, kernel, sockets } = self;
+        let bells = registry.context().resources().bells();
         let watches = sockets.iter().filter_map(|socket| socket.watch);
         kernel.extend(watches.filter(|watch| watch.channel().is_some()).map(Watch::entry));
+        kernel.extend(sleep.has_bell().then(|| sleep.entry()));
+        let undo = || {
+            unwatch(registry, sockets, |_| true);
+            bells.end(sleep);
+        };
         let slept = match found.ready {
             true => O::poll(kernel, 0),
-            false => O::sleep(&|| unwatch(registry, sockets, |_| true), || {
-                O::blocking_poll(kernel, span.min(found.nap), mask)
-            }),
+            false => O::sleep(&undo, || O::blocking_poll(kernel, span.min(found.nap), mask)),
         };
         let mut channels = kernel[asked.len()..].iter();
         unwatch(registry, sockets, |_| channels.next().is_some_and(|entry| entry.revents != 0));
+        bells.end(sleep);
         sockets.iter_mut().for_each(|socket| socket.watch = None);
         kernel.truncate(asked.len());
         if let Err(errno) = slept {
             asked.iter_mut().for_each(|entry| entry.revents = 0);
             return Err(if errno == Errno::RESTART { Errno::INTR } else { errno });
         } else if found.lanes > 0 {
-            self.survey(false);
+            self.survey(None);
         }
         Ok(())
     }

@@ -33,6 +33,7 @@ pub fn stop<O: Os>(registry: &Registry<O>, reason: Reason) {
     if mailbox.has_started() && !registry.context().in_borrowed_memory() {
         start_if_needed(registry);
         stop_lanes(registry, reason);
+        mailbox.await_finished();
         mailbox.end_thread(reason);
     }
 }
@@ -63,8 +64,8 @@ fn run<O: Os>(registry: &Registry<O>, doorbell: Arc<O::Hidden>) {
                     known.flatten().into_iter().for_each(|password| worker.supply(id, password));
                     continue;
                 }
-                Task::Visit(id, fired) => {
-                    worker.visited(id, fired, visit(registry, id, fired));
+                Task::Visit(id) => {
+                    worker.visited(id, visit(registry, id));
                     continue;
                 }
                 Task::RetireAll => {
@@ -85,19 +86,12 @@ fn run<O: Os>(registry: &Registry<O>, doorbell: Arc<O::Hidden>) {
 }
 
 /// `None` if the program has the connection's lock.
-fn visit<O: Os>(
-    registry: &Registry<O>,
-    id: rsrust_socket::SocketId,
-    fired: bool,
-) -> Option<NextVisit> {
+fn visit<O: Os>(registry: &Registry<O>, id: rsrust_socket::SocketId) -> Option<NextVisit> {
     let Some(mut conn) = registry.try_lock(id)? else { return Some(NextVisit::Done) };
     let (socket, members) = conn.parts();
-    if fired {
-        socket.waiting().channel_fired();
-    }
     socket.refresh();
     let watched = members.any_exposed();
-    // The lane may hang up now, so its channel must have left the epoll sets.
+    // The lane may leave its link now, whose channel must then have left the epoll sets.
     conn.apply_effects();
     Some(conn.socket().service(O::now(), watched))
 }

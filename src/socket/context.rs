@@ -11,6 +11,8 @@ use rsrust_os::{Mutex, Os};
 use rsrust_settings::Settings;
 use rsrust_status::{Board, Failure, Reason, Role, Step, Summary};
 
+use crate::outlook::Outlook;
+
 pub struct Context<O: Os> {
     resources: Resources<O>,
     process: i32,
@@ -29,6 +31,7 @@ pub struct Context<O: Os> {
     pacing_stopped_until: AtomicU64,
     /// No search for the holders of a lent socket begins before this time.
     next_search: AtomicU64,
+    pub(crate) outlook: Outlook,
     board: OnceLock<Arc<Board>>,
     /// Its lock is held while the board is made, and while its totals change.
     board_file: Mutex<O, Option<O::Hidden>>,
@@ -52,6 +55,7 @@ impl<O: Os> Context<O> {
             owes_review: AtomicBool::new(false),
             pacing_stopped_until: AtomicU64::new(0),
             next_search: AtomicU64::new(0),
+            outlook: Outlook::default(),
             board: OnceLock::new(),
             board_file: Mutex::<O, _>::new(None),
             inherited_boards: parent.map_or_else(Vec::new, |parent| {
@@ -103,6 +107,12 @@ impl<O: Os> Context<O> {
             && O::on_spare_stack(|| {
                 O::peer_address(fd).is_ok_and(|peer| !peer.ip().to_canonical().is_loopback())
             })
+    }
+
+    /// Whether a new connection should try for a lane without waiting to become busy.
+    #[inline]
+    pub(crate) fn expects_lane(&self, role: Role) -> bool {
+        self.outlook.expects_long(role) && self.resources.has_links()
     }
 
     /// Call before a vfork, and in the parent after it.

@@ -15,6 +15,7 @@ mod family;
 mod lending;
 mod loan;
 mod options;
+mod outlook;
 mod promotion;
 mod reader;
 pub mod relay;

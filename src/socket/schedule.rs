@@ -13,6 +13,8 @@ use rsrust_status::Reason;
 const BYTES_PER_UNIT: usize = 8 << 10;
 /// Eight round trips, or 128 KiB.
 const BUSY: u64 = 16;
+/// The same for a connection that is expected to be long.
+pub const EARLY: u64 = 2;
 /// Attempts come after ever more work, up to this much.
 const LONGEST_STEP: u64 = 4096;
 /// An eager connection tries at each of its first calls.
@@ -24,6 +26,10 @@ const MOST_DOUBLINGS: u32 = 6;
 
 pub struct Schedule {
     work: u64,
+    /// The work at which it counts as busy.
+    busy_at: u64,
+    /// All of its work on TCP.
+    pub total: u64,
     next_work: u64,
     next_time: Nanos,
     paused_until: Nanos,
@@ -50,6 +56,8 @@ impl Schedule {
     pub fn new(settings: &Settings, work: u64) -> Self {
         Self {
             work,
+            busy_at: BUSY,
+            total: work,
             next_work: first_attempt(settings),
             next_time: 0,
             paused_until: 0,
@@ -64,12 +72,14 @@ impl Schedule {
     #[inline]
     pub fn note_traffic(&mut self, bytes: usize) {
         self.work += work_of(bytes);
+        self.total += work_of(bytes);
     }
 
     /// Counts a call. Returns the time if an attempt is due.
     #[inline]
     pub fn is_due<O: Os>(&mut self) -> Option<Nanos> {
         self.work += 1;
+        self.total += 1;
         if self.attempts == 0 && self.work < self.next_work {
             return None;
         }
@@ -79,7 +89,7 @@ impl Schedule {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.work >= BUSY
+        self.work >= self.busy_at
     }
 
     pub fn is_first_round(&self) -> bool {
@@ -87,7 +97,11 @@ impl Schedule {
     }
 
     pub fn wait_until_busy(&mut self) {
-        self.next_work = BUSY;
+        self.next_work = self.busy_at;
+    }
+
+    pub fn start_early(&mut self) {
+        (self.busy_at, self.next_work) = (EARLY, self.next_work.min(EARLY));
     }
 
     /// Returns the number of attempts since the last pause, with this one.
@@ -121,6 +135,7 @@ impl Schedule {
     }
 
     pub fn lane_ended(&mut self, reason: Reason, lived: Nanos, now: Nanos) {
+        self.busy_at = BUSY;
         if lived > SECOND {
             (self.setbacks, self.hand_overs) = (0, 0);
         }

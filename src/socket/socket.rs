@@ -38,7 +38,10 @@ pub struct Socket<O: Os> {
 impl<O: Os> Socket<O> {
     pub fn new(context: &Arc<Context<O>>, young: Young) -> Self {
         let (habits, clock, inheritance) = Default::default();
-        let promotion = Promotion::new(context.settings(), young.work.into());
+        let mut promotion = Promotion::new(context.settings(), young.work.into());
+        if young.is_early {
+            promotion.start_early();
+        }
         let stream = Stream::new(Arc::clone(context), young);
         Self { stream, promotion, habits, clock, inheritance }
     }
@@ -239,6 +242,9 @@ impl<O: Os> Socket<O> {
             self.stream.common.stream.connect_as(role);
             self.stream.common.stream.identity().note_connect(Some(O::now()));
             self.stream.open_report();
+            if self.stream.context.expects_lane(role) {
+                self.promotion.start_early();
+            }
             self.promoter().promote_if_due();
         }
     }
@@ -325,6 +331,14 @@ impl<O: Os> Socket<O> {
     pub fn close(&mut self, leaving: bool) {
         if !leaving {
             self.stream.report.close(&self.stream.context);
+            if let Some(role) =
+                self.state().role().filter(|_| self.inheritance == Inheritance::InUse)
+            {
+                self.stream
+                    .context
+                    .outlook
+                    .note_end(role, self.promotion.work() + self.stream.lane_work);
+            }
         }
         if !self.stream.context.is_active() {
             return;

@@ -4,12 +4,14 @@
 //! next bytes wake it, and then looks at the lane once more.
 
 use std::os::fd::RawFd;
+use std::sync::Arc;
 
 use libc::{POLLIN, pollfd};
-use rsrust_lanes::timers::{RELATIVE_CHECK, RELAY_CHECK};
-use rsrust_lanes::{Lane, Waiters, Wake};
+use rsrust_lanes::timers::{NAP_WITHOUT_BELL, RELATIVE_CHECK, RELAY_CHECK};
+use rsrust_lanes::{Lane, Link, Sleep, Subscription, Waiter, Waiters, Wake};
 use rsrust_os::Os;
 use rsrust_os::time::{NEVER, Nanos};
+use rsrust_status::Reason;
 
 use crate::common::Evidence;
 use crate::family::Word;
@@ -24,6 +26,7 @@ pub struct Watch {
     channel: Option<RawFd>,
     /// The channel is a doorbell, or for a thread the [`SleepSet`] that holds one.
     has_doorbell: bool,
+    subscription: Option<Subscription>,
     longest_sleep: Nanos,
 }
 
@@ -43,6 +46,7 @@ impl Watch {
         generation: 0,
         channel: None,
         has_doorbell: false,
+        subscription: None,
         longest_sleep: NEVER,
     };
 
@@ -53,6 +57,11 @@ impl Watch {
 
     pub fn has_doorbell(self) -> bool {
         self.has_doorbell
+    }
+
+    /// Whether a lane's bytes will wake it with no help from the kernel's socket.
+    pub fn is_reachable(self) -> bool {
+        self.has_doorbell || self.subscription.is_some()
     }
 
     pub fn entry(self) -> pollfd {
@@ -102,13 +111,17 @@ impl<O: Os> Waiting<'_, O> {
         self.stream.step(|lane, state| lane.invite(state, waiters));
     }
 
-    /// For a thread that is about to sleep.
-    pub fn watch(&mut self, reading: bool, takes_doorbell: bool) -> Watch {
+    /// For a thread that is about to sleep. It must watch its `sleep`'s entry too.
+    pub fn watch(&mut self, reading: bool, takes_doorbell: bool, sleep: &mut Sleep) -> Watch {
         let with_channel = reading && takes_doorbell || self.needs_channel();
-        let mut watch = self.begin(if reading { Kind::Reader } else { Kind::Other }, with_channel);
-        if watch.channel.is_some() {
-            self.stream.step_rdma(|lane, _| lane.add_watcher());
-        }
+        let kind = if reading { Kind::Reader } else { Kind::Other };
+        let mut watch = self.begin(kind, with_channel, |stream| {
+            let bell = stream.context.resources().bells().lend(sleep);
+            if bell.is_none() && !O::may_hide_more() {
+                stream.retire(Reason::Descriptors);
+            }
+            bell
+        });
         self.stream.refresh();
         // Asked last, as a relative may take the lane for a relay before it can see this sleeper.
         let is_ending = self.stream.state().has_lane() && self.stream.state().retiring().is_some();
@@ -120,14 +133,30 @@ impl<O: Os> Waiting<'_, O> {
 
     /// For a member that its epoll set will no longer look at. Without `with_channel` the set watches
     /// only the kernel's socket.
-    pub fn park(&mut self, with_channel: bool) -> Watch {
-        self.begin(Kind::Member, with_channel)
+    pub fn park(
+        &mut self,
+        with_channel: bool,
+        set: impl FnOnce() -> Option<Arc<dyn Waiter>>,
+    ) -> Watch {
+        self.begin(Kind::Member, with_channel, |_| set())
     }
 
-    fn begin(&mut self, kind: Kind, with_channel: bool) -> Watch {
+    fn begin(
+        &mut self,
+        kind: Kind,
+        with_channel: bool,
+        waiter: impl FnOnce(&mut Stream<O>) -> Option<Arc<dyn Waiter>>,
+    ) -> Watch {
         let wake = with_channel.then(|| self.stream.step(|lane, state| lane.arm(state))).flatten();
+        let is_thread = kind != Kind::Member;
+        let waiter = (wake == Some(Wake::Link)).then(|| waiter(self.stream)).flatten();
+        let subscription =
+            waiter.and_then(|it| self.stream.step_rdma(|lane, _| lane.subscribe(it, is_thread))?);
         let (channel, longest_sleep) = match wake {
-            Some(Wake::Channel(channel)) => (Some(channel), NEVER),
+            // A thread watches a link's channel once, however many of its lanes it waits for.
+            Some(Wake::Link) => subscription.map_or((None, NAP_WITHOUT_BELL), |it| {
+                (it.channel.filter(|_| it.is_first || !is_thread), NEVER)
+            }),
             Some(Wake::Doorbell(doorbell)) if kind == Kind::Member => (Some(doorbell), NEVER),
             Some(Wake::Doorbell(doorbell)) => (self.take_sleep_set(doorbell), NEVER),
             Some(Wake::After(span)) => (None, span),
@@ -137,7 +166,7 @@ impl<O: Os> Waiting<'_, O> {
         let longest_sleep = longest_sleep.min(if awaits_relative { RELATIVE_CHECK } else { NEVER });
         let has_doorbell = channel.is_some() && matches!(wake, Some(Wake::Doorbell(_)));
         let generation = self.stream.state().generation();
-        let watch = Watch { kind, generation, channel, has_doorbell, longest_sleep };
+        let watch = Watch { kind, generation, channel, has_doorbell, subscription, longest_sleep };
         self.count(watch, 1);
         self.invite();
         watch
@@ -168,15 +197,12 @@ impl<O: Os> Waiting<'_, O> {
             if watch.kind != Kind::Member {
                 self.return_sleep_set(channel_fired);
             }
-        } else if watch.channel.is_some() && watch.generation == self.stream.state().generation() {
-            self.stream.step_rdma(|lane, _| {
-                if watch.kind != Kind::Member {
-                    lane.remove_watcher();
-                }
-                if channel_fired {
-                    lane.channel_fired();
-                }
-            });
+        } else if let Some(subscription) = watch.subscription
+            && watch.generation == self.stream.state().generation()
+        {
+            let is_thread = watch.kind != Kind::Member;
+            self.stream
+                .step_rdma(|lane, _| lane.unsubscribe(subscription, is_thread, channel_fired));
         }
         self.invite();
     }
@@ -193,7 +219,7 @@ impl<O: Os> Waiting<'_, O> {
         if counts.on_channel.0 != generation {
             (counts.on_channel, counts.threads_on_channel) = ((generation, 0), 0);
         }
-        if watch.channel.is_some() && watch.generation == generation {
+        if watch.is_reachable() && watch.generation == generation {
             add(&mut counts.on_channel.1);
             if watch.kind == Kind::Reader {
                 add(&mut counts.threads_on_channel);
@@ -207,8 +233,9 @@ impl<O: Os> Waiting<'_, O> {
         self.stream.has_sleeping_reader()
     }
 
-    pub fn channel_fired(&mut self) {
-        self.stream.step_rdma(|lane, _| lane.channel_fired());
+    /// That of a lane on RDMA.
+    pub fn link(&self) -> Option<&Arc<Link<O>>> {
+        self.stream.rdma()?.link()
     }
 
     /// Whether a waiter must watch the lane's channel, or look by itself, to learn of new bytes.

@@ -2,13 +2,14 @@
 
 use std::ffi::c_int;
 
-use rsrust_lanes::{Carried, Lane, WHOLE};
+use rsrust_lanes::{AnyLane, Carried, Lane, WHOLE};
 use rsrust_os::time::{MICROSECOND, MILLISECOND, NEVER, Nanos};
 use rsrust_os::{Buffers, Os};
 use rsrust_status::Path;
 
 use crate::clock::BurstClock;
 use crate::common::Standing;
+use crate::schedule::work_of;
 use crate::stream::Stream;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,6 +65,7 @@ impl<O: Os> Writer<'_, O> {
     fn count(&mut self, path: Path, Carried { by_lane, by_tcp }: Carried) {
         let sending = &mut self.stream.common.sending;
         (sending.kernel_was_full, sending.used_lane) = (false, true);
+        self.stream.lane_work += 1 + work_of(by_lane);
         self.stream.report.sent(path, by_lane);
         if by_tcp > 0 {
             self.stream.report.sent(Path::Tcp, by_tcp);
@@ -227,8 +229,11 @@ impl<O: Os> Writer<'_, O> {
 
     /// The most that may wait in the lane.
     fn window(&self) -> Option<usize> {
-        let lane = self.stream.lane()?;
-        Some(lane.shm().map_or_else(|| lane.ring_size(), |lane| lane.window(self.stream.state())))
+        Some(match self.stream.lane()? {
+            AnyLane::Shm(lane) => lane.window(self.stream.state()),
+            AnyLane::Rdma(lane) => lane.window(),
+            remote => remote.ring_size(),
+        })
     }
 
     fn least_room(&self) -> usize {

@@ -12,7 +12,7 @@ use rsrust_status::{Board, Failure, Path, Role};
 use crate::common::Common;
 use crate::context::Context;
 use crate::report::Report;
-use crate::schedule::{first_attempt, work_of};
+use crate::schedule::{EARLY, first_attempt, work_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -27,6 +27,7 @@ pub struct Young {
     pub(crate) work: u32,
     /// The work at which it is young no longer.
     first_attempt: u32,
+    pub(crate) is_early: bool,
     sent: Flow,
     received: Flow,
     /// Threads in poll or select, until there is something to read.
@@ -56,6 +57,7 @@ impl Young {
             role: None,
             work: 0,
             first_attempt,
+            is_early: false,
             sent,
             received,
             sleepers: 0,
@@ -77,9 +79,9 @@ impl Young {
     /// Counts a call, unless an attempt at a lane would be due.
     #[inline]
     fn count_call(&mut self) -> bool {
-        let is_early = self.work + 1 < self.first_attempt;
-        self.work += u32::from(is_early);
-        is_early
+        let is_young = self.work + 1 < self.first_attempt;
+        self.work += u32::from(is_young);
+        is_young
     }
 
     /// It has connected, or begun to. Returns false if it must mature first.
@@ -87,6 +89,9 @@ impl Young {
     pub fn connected<O: Os>(&mut self, context: &Context<O>, role: Role) -> bool {
         if self.role.is_none() && self.count_call() {
             (self.role, self.connected_at) = (Some(role), (role == Role::Client).then(O::now));
+            if context.expects_lane(role) {
+                (self.first_attempt, self.is_early) = (EARLY as u32, true);
+            }
             let entry = context.open_board().and_then(|board| board.slot(self.id.index));
             self.is_reported = entry.map(|entry| entry.open(self.fd, role)).is_some();
         }
@@ -137,6 +142,9 @@ impl Young {
 
     #[inline]
     pub fn close<O: Os>(&self, context: &Context<O>) {
+        if let Some(role) = self.role {
+            context.outlook.note_end(role, self.work.into());
+        }
         if self.is_reported {
             context.close_report(self.id.index);
         }

@@ -26,6 +26,7 @@ pub use event::{CmId, Event, Extra, ListenerId};
 pub use host::{has_device, memlock_limit};
 pub use manager::ConnectionManager;
 pub use path::PathOptions;
+pub use rsrust_lane::link::Wire;
 pub use sizes::Sizes;
 pub use space::Space;
 pub use stream::Stream;

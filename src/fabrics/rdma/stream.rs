@@ -4,6 +4,7 @@ use std::io::IoSlice;
 use std::os::fd::BorrowedFd;
 
 use rsrust_copy::{Source, Target};
+use rsrust_lane::link::Wire;
 use rsrust_rsocket::{Connection, Hello, Violation};
 use rsrust_status::{Failure, Reason, Step};
 
@@ -53,17 +54,6 @@ impl Stream {
         self.failure.map_or(Ok(()), Err)
     }
 
-    /// Bytes that fit both the send ring and the space that the peer has granted.
-    #[inline]
-    pub fn send_room(&self) -> usize {
-        if self.failure.is_some() { 0 } else { self.connection.send_room() }
-    }
-
-    /// The smaller of our send ring and the peer's receive ring.
-    pub fn window(&self) -> usize {
-        self.sizes().send_ring.min(self.connection.peer_ring_size())
-    }
-
     /// Takes as many bytes as there is room for. May pump.
     pub fn send(&mut self, parts: &[IoSlice<'_>]) -> usize {
         let total = parts.iter().fold(0_usize, |total, part| total.saturating_add(part.len()));
@@ -98,21 +88,25 @@ impl Stream {
                 break;
             }
             if position < end && position - self.sent() >= PIECE as u64 {
-                self.commit(position);
+                self.commit((position - self.sent()) as usize);
+                self.transmit();
             }
         }
-        self.commit(position);
-        // The write that this one would wait for may have completed long ago.
-        if self.connection.is_joining() {
-            self.advance();
-        }
+        self.commit((position - self.sent()) as usize);
+        self.post();
         (position - start) as usize
     }
 
-    /// Whether data, a mark or a control message is still waiting to be posted.
+    /// Whether data or a control message is still waiting to be posted.
     #[inline]
     pub fn has_staged(&self) -> bool {
         self.connection.has_staged()
+    }
+
+    /// Whether something is due that the send queue or the peer's credits have no room for.
+    #[inline]
+    pub fn is_held_up(&self) -> bool {
+        self.connection.is_held_up()
     }
 
     /// Posts small sends that were being joined. Call it before waiting for an answer; unlike
@@ -129,37 +123,9 @@ impl Stream {
         self.transmit();
     }
 
-    pub fn sent(&self) -> u64 {
-        self.connection.sent()
-    }
-
-    /// Bytes known to have reached the peer. It lags without a [`flush`](Self::flush).
-    pub fn confirmed(&self) -> u64 {
-        self.connection.confirmed()
-    }
-
-    /// The bytes from [`confirmed`](Self::confirmed) to [`sent`](Self::sent).
-    pub fn unconfirmed(&self) -> [&[u8]; 2] {
-        self.endpoint.memory.outgoing(self.confirmed()..self.sent())
-    }
-
-    /// Whether all data, marks and control messages are confirmed.
+    /// Whether all data and control messages are confirmed.
     pub fn is_settled(&self) -> bool {
         self.connection.is_settled()
-    }
-
-    pub fn received(&self) -> u64 {
-        self.connection.received()
-    }
-
-    pub fn consumed(&self) -> u64 {
-        self.connection.consumed()
-    }
-
-    /// Copies unread bytes, after the first `skip`, and returns how many. They stay unread.
-    #[inline]
-    pub fn peek(&self, skip: usize, into: &mut [u8]) -> usize {
-        self.peek_into(skip, into.into()).unwrap_or(0)
     }
 
     /// As [`peek`](Self::peek). `None` if `into` could not be reached.
@@ -177,34 +143,7 @@ impl Stream {
         bytes
     }
 
-    /// Frees ring space, and grants it to the peer once there is enough.
-    #[inline]
-    pub fn consume(&mut self, bytes: usize) {
-        self.connection.consume(bytes);
-        self.transmit();
-    }
-
-    /// Sends 29 bits behind all data sent so far. The stream fails if the peer is stock rsocket,
-    /// or if 64 marks are already waiting to be posted.
-    pub fn send_mark(&mut self, value: u32) {
-        if !self.connection.peer_takes_marks() {
-            self.fail(Failure::new(Step::Post, libc::EOPNOTSUPP).because(Reason::Version));
-        } else if self.connection.send_mark(value).is_err() {
-            self.fail(failure(Step::Post, libc::ENOBUFS));
-        }
-        self.transmit();
-    }
-
-    /// The oldest mark, after the value of [`received`](Self::received) when it arrived. Each
-    /// holds one of the peer's credits until it is taken.
-    #[inline]
-    pub fn next_mark(&mut self) -> Option<(u64, u32)> {
-        let mark = self.connection.next_mark()?;
-        self.transmit();
-        Some(mark)
-    }
-
-    /// Ends our data. Marks can still be sent.
+    /// Ends our data.
     pub fn shutdown_write(&mut self) {
         self.connection.shutdown_write();
         self.transmit();
@@ -277,7 +216,7 @@ impl Stream {
         [self.endpoint.queue_pair.number(), self.endpoint.queue_pair.peer_number()]
     }
 
-    /// All that were posted to the send queue, credits and marks included.
+    /// All that were posted to the send queue, credits included.
     pub fn work_requests(&self) -> u64 {
         self.work_requests
     }
@@ -293,11 +232,6 @@ impl Stream {
 
     fn fail(&mut self, failure: Failure) {
         self.failure.get_or_insert(failure);
-    }
-
-    fn commit(&mut self, position: u64) {
-        self.connection.commit((position - self.sent()) as usize);
-        self.transmit();
     }
 
     fn advance(&mut self) {
@@ -349,5 +283,77 @@ impl Stream {
             self.work_requests += 1;
             self.failure = self.endpoint.post(&write).err();
         }
+    }
+}
+
+impl Wire for Stream {
+    /// Bytes that fit both the send ring and the space that the peer has granted.
+    #[inline]
+    fn send_room(&self) -> usize {
+        if self.failure.is_some() { 0 } else { self.connection.send_room() }
+    }
+
+    /// The smaller of our send ring and the peer's receive ring.
+    fn window(&self) -> usize {
+        self.sizes().send_ring.min(self.connection.peer_ring_size())
+    }
+
+    /// The send ring from `skip` past [`sent`](Self::sent): up to `len` bytes, within the room.
+    #[inline]
+    fn vacancy(&mut self, skip: usize, len: usize) -> &mut [u8] {
+        let (start, room) = (self.sent(), self.connection.send_room());
+        let [from, to] = [skip, skip + len].map(|at| start + at.min(room) as u64);
+        self.endpoint.memory.vacancy(from..to)
+    }
+
+    /// Adds this much of the [vacancy](Self::vacancy) to what is sent. Any later call may post it.
+    #[inline]
+    fn commit(&mut self, len: usize) {
+        self.connection.commit(len);
+    }
+
+    /// Posts what has been committed, except small sends that are being joined. May pump.
+    #[inline]
+    fn post(&mut self) {
+        self.transmit();
+        // The write that those wait for may have completed long ago.
+        if self.connection.is_joining() {
+            self.advance();
+        }
+    }
+
+    fn sent(&self) -> u64 {
+        self.connection.sent()
+    }
+
+    /// Bytes known to have reached the peer. It lags without a [`flush`](Self::flush).
+    fn confirmed(&self) -> u64 {
+        self.connection.confirmed()
+    }
+
+    /// The bytes from [`confirmed`](Self::confirmed) to [`sent`](Self::sent).
+    fn unconfirmed(&self) -> [&[u8]; 2] {
+        self.endpoint.memory.outgoing(self.confirmed()..self.sent())
+    }
+
+    fn received(&self) -> u64 {
+        self.connection.received()
+    }
+
+    fn consumed(&self) -> u64 {
+        self.connection.consumed()
+    }
+
+    /// Copies unread bytes, after the first `skip`, and returns how many. They stay unread.
+    #[inline]
+    fn peek(&self, skip: usize, into: &mut [u8]) -> usize {
+        self.peek_into(skip, into.into()).unwrap_or(0)
+    }
+
+    /// Frees ring space, and grants it to the peer once there is enough.
+    #[inline]
+    fn consume(&mut self, bytes: usize) {
+        self.connection.consume(bytes);
+        self.transmit();
     }
 }

@@ -10,17 +10,13 @@ use crate::service::{Command, Mailbox, SocketId};
 /// Small sends are joined only in a run this long, so that a header and its body never wait.
 const BURST: u32 = 8;
 const BURST_GAP: Nanos = 2 * MILLISECOND;
-/// Visits for which the service thread hurries after it was last needed for bytes that wait.
-const HURRY: u32 = 20;
 
 pub struct Activity<O: Os> {
     mailbox: Arc<Mailbox<O>>,
     socket: SocketId,
     /// The service thread looks at the lane regularly, and need not be woken.
     attended: bool,
-    hurried: u32,
     moved: bool,
-    sent: bool,
     last_moved: Nanos,
     /// Sends since the last receive or pause.
     burst: u32,
@@ -31,32 +27,17 @@ pub struct Activity<O: Os> {
 #[derive(Clone, Copy)]
 pub struct Summary {
     pub moved: bool,
-    pub sent: bool,
-    pub hurried: bool,
+    pub sent_lately: bool,
     pub last_moved: Nanos,
 }
 
 impl<O: Os> Activity<O> {
     pub fn new(mailbox: Arc<Mailbox<O>>, socket: SocketId) -> Self {
-        Self {
-            mailbox,
-            socket,
-            attended: true,
-            hurried: 0,
-            moved: true,
-            sent: false,
-            last_moved: 0,
-            burst: 0,
-            last_send: 0,
-        }
-    }
-
-    pub fn post(&self, command: Command<O>) {
-        self.mailbox.post(command);
+        Self { mailbox, socket, attended: true, moved: true, last_moved: 0, burst: 0, last_send: 0 }
     }
 
     pub fn call_now(&self) {
-        self.post(Command::Service(self.socket));
+        self.mailbox.post(Command::Service(self.socket));
     }
 
     /// Has the service thread look at the lane regularly.
@@ -74,31 +55,25 @@ impl<O: Os> Activity<O> {
         self.note_movement();
         let in_run = now.saturating_sub(self.last_send) < BURST_GAP;
         self.burst = if in_run { self.burst.saturating_add(1) } else { 0 };
-        (self.sent, self.last_send) = (true, now);
+        self.last_send = now;
         self.burst >= BURST
     }
 
     #[inline]
     pub fn note_receive(&mut self) {
+        self.note_movement();
         self.burst = 0;
     }
 
-    /// Bytes wait that only the next call or visit will send.
-    #[inline]
-    pub fn hurry(&mut self) {
-        if std::mem::replace(&mut self.hurried, HURRY) == 0 {
-            self.call_now();
-        }
-    }
-
-    pub fn visit(&mut self, now: Nanos) -> Summary {
-        let (moved, sent) = (std::mem::take(&mut self.moved), std::mem::take(&mut self.sent));
-        let hurried = self.hurried > 0;
-        (self.hurried, self.attended) = (self.hurried.saturating_sub(1), true);
+    /// `lately` is how long a send counts as recent.
+    pub fn visit(&mut self, now: Nanos, lately: Nanos) -> Summary {
+        let moved = std::mem::take(&mut self.moved);
+        self.attended = true;
         if moved {
             self.last_moved = now;
         }
-        Summary { moved, sent, hurried, last_moved: self.last_moved }
+        let sent_lately = self.last_send != 0 && now < self.last_send + lately;
+        Summary { moved, sent_lately, last_moved: self.last_moved }
     }
 
     /// The service thread will come only when called. Returns false if it is needed already.

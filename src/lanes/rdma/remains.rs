@@ -1,28 +1,11 @@
-//! What is left of a stream that has stopped: unread bytes, and bytes that TCP must carry instead.
+//! What a lane has accepted, and TCP must carry instead.
 
 use rsrust_lane::resume::HEADER;
 use rsrust_os::time::Nanos;
-use rsrust_os::{Errno, Os, Stream};
+use rsrust_os::{Errno, Os};
 
 use crate::state::StreamState;
 use crate::timers::NOTICE_DELAY;
-
-/// `None` if there is no memory for it.
-pub fn concatenate(parts: &[&[u8]]) -> Option<Vec<u8>> {
-    let mut all = Vec::new();
-    all.try_reserve_exact(parts.iter().map(|part| part.len()).sum()).ok()?;
-    parts.iter().for_each(|part| all.extend_from_slice(part));
-    Some(all)
-}
-
-/// `None` if there is no memory for it.
-pub fn unread(stream: &impl Stream) -> Option<Vec<u8>> {
-    let (mut bytes, len) = (Vec::new(), (stream.received() - stream.consumed()) as usize);
-    bytes.try_reserve_exact(len).ok()?;
-    bytes.resize(len, 0);
-    stream.peek(0, &mut bytes);
-    Some(bytes)
-}
 
 /// Bytes that must go over TCP before any others.
 #[derive(Default)]

@@ -3,7 +3,7 @@
 use std::os::fd::{AsRawFd, RawFd};
 
 use libc::{POLLIN, POLLOUT, pollfd};
-use rsrust_os::{Buffers, Errno, Os, Queue, Stream};
+use rsrust_os::{Buffers, Errno, Os, Queue, Stream, Wire};
 use rustix::net::Shutdown;
 
 use crate::budget::{Budget, Grant};

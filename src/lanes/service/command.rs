@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 
+use rsrust_lane::link::Ports;
 use rsrust_os::{Os, SharedMemory};
 use rsrust_rdma::{CmId, PathOptions};
 use rsrust_status::{Failure, Reason, Role};
@@ -25,10 +26,8 @@ pub enum Command<O: Os> {
     Cancel(SocketId),
     /// The lane has woken, or needs the thread sooner than planned.
     Service(SocketId),
-    /// Freeing a stream is slow, so no call of the program does it.
-    HangUp(CmId, Box<O::Stream>),
-    /// The same, once its last mark has been delivered.
-    Finish(CmId, Box<O::Stream>),
+    /// The same for a link.
+    Tend(CmId),
     Rsocket(Order<O>),
     End(Reason),
 }
@@ -54,6 +53,10 @@ pub struct Request {
 }
 
 impl Request {
+    pub fn ports(&self) -> Ports {
+        self.client_first(self.local.port(), self.peer.port())
+    }
+
     pub fn client_first<T>(&self, own: T, peer: T) -> [T; 2] {
         if self.role == Role::Client { [own, peer] } else { [peer, own] }
     }

@@ -24,7 +24,7 @@ pub struct Mailbox<O: Os> {
     /// It was when this process was forked, so their locks may be held for good.
     libraries_lost: bool,
     forks: AtomicU32,
-    /// Streams that still have a mark to deliver.
+    /// Links that still have a lane's last mark to deliver.
     finishing: AtomicU32,
 }
 
@@ -70,11 +70,7 @@ impl<O: Os> Mailbox<O> {
 
     /// With no thread, the command is dropped.
     pub(crate) fn post(&self, command: Command<O>) {
-        let mut queue = self.queue.lock();
-        if matches!(command, Command::Finish(..)) && queue.doorbell.is_some() {
-            self.finishing.fetch_add(1, Relaxed);
-        }
-        queue.push(command);
+        self.queue.lock().push(command);
     }
 
     #[inline]
@@ -148,6 +144,10 @@ impl<O: Os> Mailbox<O> {
     pub(crate) fn note_setting_up(&self, busy: bool) {
         let queue = self.queue.lock();
         self.setting_up.store(busy || !queue.commands.is_empty() && self.is_setting_up(), Release);
+    }
+
+    pub(crate) fn note_finishing(&self) {
+        self.finishing.fetch_add(1, Relaxed);
     }
 
     pub(crate) fn note_finished(&self) {

@@ -192,7 +192,7 @@ impl<O: Os> Lane for ShmLane<O> {
         let carried = self.end.send(state, from, (room, || reach), (waking, now));
         if carried.by_tcp > 0 {
             let lanes = self.allowance.budget().lanes();
-            state.heartbeat_due = now + heartbeat::on_shared_memory(lanes);
+            state.heartbeat_due = now + heartbeat::period(lanes);
         }
         self.allowance.pay_for(state.ring.sender.extent());
         carried

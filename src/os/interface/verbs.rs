@@ -1,9 +1,9 @@
 //! RDMA: the connection manager and its streams. [`rsrust_rdma`] documents each function.
 
-use std::io::IoSlice;
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
 
+use rsrust_lane::link::Wire;
 use rsrust_rdma::{CmId, Event, ListenerId, PathOptions, Sizes, Space};
 use rsrust_status::Failure;
 
@@ -46,28 +46,16 @@ pub trait ConnectionManager<S> {
     fn poll(&mut self) -> Option<Event<S>>;
 }
 
-pub trait Stream: Send {
+pub trait Stream: Wire + Send {
     fn pump(&mut self) -> Result<(), Failure>;
-    fn send_room(&self) -> usize;
-    fn window(&self) -> usize;
-    fn send(&mut self, parts: &[IoSlice<'_>]) -> usize;
     fn send_with(&mut self, max: usize, fill: impl FnMut(&mut [u8]) -> usize) -> usize;
     fn has_staged(&self) -> bool;
+    fn is_held_up(&self) -> bool;
     fn push(&mut self);
     fn flush(&mut self);
-    fn sent(&self) -> u64;
-    fn confirmed(&self) -> u64;
-    fn unconfirmed(&self) -> [&[u8]; 2];
     fn is_settled(&self) -> bool;
-
-    fn received(&self) -> u64;
-    fn consumed(&self) -> u64;
-    fn peek(&self, skip: usize, into: &mut [u8]) -> usize;
     fn peek_into(&self, skip: usize, into: Target<'_>) -> Option<usize>;
-    fn consume(&mut self, bytes: usize);
 
-    fn send_mark(&mut self, value: u32);
-    fn next_mark(&mut self) -> Option<(u64, u32)>;
     fn shutdown_write(&mut self);
     fn disconnect(&mut self);
     fn peer_shut_down(&self) -> bool;

@@ -1,6 +1,5 @@
 //! The real verbs.
 
-use std::io::IoSlice;
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
 
@@ -80,24 +79,13 @@ impl ConnectionManager<rdma::Stream> for rdma::ConnectionManager {
 impl Stream for rdma::Stream {
     forward! {
         fn pump(self: &mut Self) -> Result<(), Failure>;
-        fn send_room(self: &Self) -> usize;
-        fn window(self: &Self) -> usize;
-        fn send(self: &mut Self, parts: &[IoSlice<'_>]) -> usize;
         fn send_with(self: &mut Self, max: usize, fill: impl FnMut(&mut [u8]) -> usize) -> usize;
         fn has_staged(self: &Self) -> bool;
+        fn is_held_up(self: &Self) -> bool;
         fn push(self: &mut Self);
         fn flush(self: &mut Self);
-        fn sent(self: &Self) -> u64;
-        fn confirmed(self: &Self) -> u64;
-        fn unconfirmed(self: &Self) -> [&[u8]; 2];
         fn is_settled(self: &Self) -> bool;
-        fn received(self: &Self) -> u64;
-        fn consumed(self: &Self) -> u64;
-        fn peek(self: &Self, skip: usize, into: &mut [u8]) -> usize;
         fn peek_into(self: &Self, skip: usize, into: crate::Target<'_>) -> Option<usize>;
-        fn consume(self: &mut Self, bytes: usize);
-        fn send_mark(self: &mut Self, value: u32);
-        fn next_mark(self: &mut Self) -> Option<(u64, u32)>;
         fn shutdown_write(self: &mut Self);
         fn disconnect(self: &mut Self);
         fn peer_shut_down(self: &Self) -> bool;

@@ -11,12 +11,15 @@ const HAS_HINT: u8 = 2;
 /// The bits of a hint.
 pub const HINT: u8 = 7;
 const HINT_SHIFT: u32 = 2;
+const IS_QUICK: u8 = 0x20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Greeting {
     pub has_key: bool,
     /// From a server that has the SYN: the low bits of the password's salt.
     pub hint: Option<u8>,
+    /// From a client on a link: the quick proof follows, and no share.
+    pub is_quick: bool,
     /// Tells an RDMA listener which of its connections is meant.
     pub server_port: u16,
     pub random: [u8; 12],
@@ -28,6 +31,7 @@ impl Greeting {
         bytes[0] = VERSION;
         bytes[1] = if self.has_key { HAS_KEY } else { 0 };
         bytes[1] |= self.hint.map_or(0, |hint| HAS_HINT | (hint & HINT) << HINT_SHIFT);
+        bytes[1] |= if self.is_quick { IS_QUICK } else { 0 };
         bytes[2..4].copy_from_slice(&self.server_port.to_be_bytes());
         bytes[4..].copy_from_slice(&self.random);
         bytes
@@ -40,7 +44,8 @@ impl Greeting {
         };
         let server_port = u16::from_be_bytes([high, low]);
         let hint = (flags & HAS_HINT != 0).then_some(flags >> HINT_SHIFT & HINT);
-        Some(Self { has_key: flags & HAS_KEY != 0, hint, server_port, random })
+        let [has_key, is_quick] = [HAS_KEY, IS_QUICK].map(|flag| flags & flag != 0);
+        Some(Self { has_key, is_quick, hint, server_port, random })
     }
 
     /// The token of resume records, from the dialler's greeting and the listener's.

@@ -4,19 +4,20 @@
 //! bytes names the TCP offset at which it belongs, so the receiver merges the two in order.
 //!
 //! - [`claim`], [`gate`] and [`ring`]: the lane in shared memory.
-//! - [`switch`]: the lane on an rsocket stream.
+//! - [`link`] and [`switch`]: the lanes on an RDMA stream.
 //! - [`greeting`] and [`resume`]: both.
 #![forbid(unsafe_code)]
 
 pub mod claim;
 pub mod gate;
 pub mod greeting;
+pub mod link;
 pub mod resume;
 pub mod ring;
 pub mod switch;
 
 /// Of all that two peers exchange. With any other, a connection stays on TCP.
-pub const VERSION: u8 = 3;
+pub const VERSION: u8 = 4;
 
 /// The peer broke the protocol. The connection must be reset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -20,7 +20,6 @@ pub fn header(token: &Token, position: u64, length: u32) -> [u8; HEADER] {
     bytes
 }
 
-/// A nonce must fit in two marks.
 pub const NONCE_BITS: u32 = 52;
 
 pub fn nonce_record(token: &Token, nonce: u64) -> [u8; HEADER] {

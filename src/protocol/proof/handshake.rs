@@ -16,7 +16,7 @@ pub struct Rejected;
 
 /// SPAKE2, so that a stranger gets one guess at the password and nothing to test others against.
 ///
-/// Both ends send equally many bytes. After each step, send what [`output`](Self::output) holds.
+/// After each step, send what [`output`](Self::output) holds.
 pub struct Handshake {
     role: Role,
     stage: Stage,
@@ -27,6 +27,8 @@ enum Stage {
     /// With the seed.
     AwaitingPassword([u8; 32]),
     AwaitingShare(Box<Spake2<Ed25519Group>>),
+    /// For the quick proof, with the password as the key.
+    Quick(Vec<u8>),
     /// With the session's key.
     AwaitingProof(Vec<u8>),
     Proved(Tokens),
@@ -55,6 +57,19 @@ impl Handshake {
         let (exchange, share) = start(&password, &client, &server, Seeded::new(seed));
         self.output.extend(share);
         self.stage = Stage::AwaitingShare(Box::new(exchange));
+    }
+
+    /// In place of [`Self::supply`]. It costs a few hashes, and a client still gets only one guess. But
+    /// a server can test guesses against the client's proof, so it must be known to run the service.
+    pub fn supply_for_quick_proof(
+        &mut self,
+        password: Password,
+        servers: &Greeting,
+        key: Option<&[u8]>,
+    ) {
+        if self.needs_password() {
+            self.stage = Stage::Quick(password.encode(servers, key));
+        }
     }
 
     /// Whether the peer can have used up a guess.
@@ -105,6 +120,18 @@ impl Handshake {
                 self.output.extend(transcript.prove(&key, self.role));
                 Ok(Stage::AwaitingProof(key))
             }
+            Stage::Quick(key) if self.role == Role::Client => {
+                self.output.extend(transcript.prove(&key, self.role));
+                Ok(Stage::AwaitingProof(key))
+            }
+            Stage::Quick(ref key) => match input.split_off(..transcript::SIZE) {
+                Some(proof) => {
+                    let tokens = transcript.verify(key, self.role, proof).ok_or(Rejected)?;
+                    self.output.extend(transcript.prove(key, self.role));
+                    Ok(Stage::Proved(tokens))
+                }
+                None => Ok(stage),
+            },
             Stage::AwaitingProof(ref key) => match input.split_off(..transcript::SIZE) {
                 Some(proof) => {
                     transcript.verify(key, self.role, proof).map(Stage::Proved).ok_or(Rejected)

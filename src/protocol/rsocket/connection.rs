@@ -3,7 +3,7 @@
 use crate::driver::{BIG_ENDIAN, Config, Payload, Transmit};
 use crate::inbound::{Grant, Inbound};
 use crate::outbound::Outbound;
-use crate::{Backlogged, Hello, Message, TARGET_SLOTS, Target, Violation};
+use crate::{Hello, Message, TARGET_SLOTS, Target, Violation};
 
 /// Positions count bytes from the start of the stream. After any call that takes `&mut self`,
 /// the driver posts what [`Self::poll_transmit`] returns, until that is `None`.
@@ -60,8 +60,6 @@ impl Connection {
                     .handle_target(Target::decode(read_slot(self.next_slot), BIG_ENDIAN))?;
                 self.next_slot = (self.next_slot + 1) % TARGET_SLOTS;
             }
-            (Message::Mark(_), _) if !self.peer.marks => return Err(Violation::Opcode),
-            (Message::Mark(value), 0) => self.inbound.handle_mark(value)?,
             (Message::IoMap, _) | (Message::Keepalive, 0) => {}
             (Message::Shutdown, 0) => self.peer_shut_down = true,
             (Message::Disconnect, 0) => {
@@ -121,6 +119,12 @@ impl Connection {
         self.outbound.has_staged()
     }
 
+    /// Whether some of that is due. Ask once [`Self::poll_transmit`] has nothing.
+    #[inline]
+    pub fn is_held_up(&self) -> bool {
+        self.outbound.has_due()
+    }
+
     /// Stops holding small sends.
     #[inline]
     pub fn push(&mut self) {
@@ -142,7 +146,7 @@ impl Connection {
         self.outbound.queue.confirmed.bytes
     }
 
-    /// Whether all data, marks and control messages are confirmed.
+    /// Whether all data and control messages are confirmed.
     pub fn is_settled(&self) -> bool {
         self.outbound.is_settled()
     }
@@ -163,22 +167,6 @@ impl Connection {
     /// Every implementation grants half of its ring at first.
     pub fn peer_ring_size(&self) -> usize {
         2 * self.peer.first_target.length as usize
-    }
-
-    pub fn peer_takes_marks(&self) -> bool {
-        self.peer.marks
-    }
-
-    /// Queues the low 29 bits of `value` behind the data sent so far. Only for a peer that
-    /// [takes marks](Self::peer_takes_marks): stock rsocket would read one as data.
-    pub fn send_mark(&mut self, value: u32) -> Result<(), Backlogged> {
-        self.outbound.queue_mark(value)
-    }
-
-    /// The oldest mark, after the value of [`Self::received`] when it arrived.
-    #[inline]
-    pub fn next_mark(&mut self) -> Option<(u64, u32)> {
-        self.inbound.next_mark()
     }
 
     pub fn shutdown_write(&mut self) {

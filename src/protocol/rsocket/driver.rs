@@ -27,7 +27,6 @@ impl Config {
         let target = |address, length| Target { address, key: self.key, length: length as u32 };
         Hello {
             big_endian: BIG_ENDIAN,
-            marks: true,
             credits: self.credits,
             mtu: 0,
             target_list: target(self.target_list_address, TARGET_SLOTS),

@@ -27,7 +27,6 @@ pub(crate) struct Inbound {
     credits: u64,
     messages: u64,
     announced_limit: u64,
-    marks: VecDeque<(u64, u32)>,
 }
 
 impl Inbound {
@@ -50,7 +49,6 @@ impl Inbound {
             credits: config.credits.into(),
             messages: 0,
             announced_limit: config.credits.into(),
-            marks: VecDeque::with_capacity(if peer.marks { config.credits.into() } else { 0 }),
         }
     }
 
@@ -65,17 +63,6 @@ impl Inbound {
             self.open_grants.pop_front();
         }
         Ok(())
-    }
-
-    pub fn handle_mark(&mut self, value: u32) -> Result<(), Violation> {
-        self.spend_credit()?;
-        self.marks.push_back((self.received, value));
-        Ok(())
-    }
-
-    #[inline]
-    pub fn next_mark(&mut self) -> Option<(u64, u32)> {
-        self.marks.pop_front()
     }
 
     #[inline]
@@ -117,11 +104,10 @@ impl Inbound {
         self.consumed + self.ring.size() as u64 - self.granted
     }
 
-    /// Data returns its credit on arrival. A mark keeps its own until it is taken, which bounds
-    /// the queue of marks.
+    /// Data returns its credit on arrival.
     #[inline]
     fn limit(&self) -> u64 {
-        self.messages - self.marks.len() as u64 + self.credits
+        self.messages + self.credits
     }
 
     fn spend_credit(&mut self) -> Result<(), Violation> {

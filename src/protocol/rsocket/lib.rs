@@ -16,7 +16,6 @@ mod wire;
 
 pub use connection::Connection;
 pub use driver::{Config, Payload, Transmit};
-pub use outbound::{Backlogged, MAX_WAITING_NOTICES};
 pub use ring::Ring;
 pub use send_queue::MIN_QUEUE;
 pub use wire::{Hello, MAX_VALUE, Message, TARGET_SLOTS, Target, VERSION, Violation};

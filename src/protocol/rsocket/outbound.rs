@@ -5,16 +5,10 @@ use std::collections::VecDeque;
 use crate::send_queue::SendQueue;
 use crate::{Config, Hello, Message, Payload, Ring, TARGET_SLOTS, Target, Transmit, Violation};
 
-/// How many marks may wait for a credit or for the data ahead of them.
-pub const MAX_WAITING_NOTICES: usize = 64;
 /// A send below this size is small, and this much staged data is worth a request of its own.
 const JOIN_LIMIT: usize = 16 << 10;
 /// The reader sees nothing of a write before its end, so long ones would stall the pipeline.
 const MAX_WRITE: u64 = 128 << 10;
-
-/// [`MAX_WAITING_NOTICES`] marks are waiting already.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Backlogged;
 
 #[derive(Debug)]
 pub(crate) struct Outbound {
@@ -37,7 +31,7 @@ pub(crate) struct Outbound {
     peer_credits: u16,
     sequence: u16,
     sequence_limit: u16,
-    /// Marks and control messages, each behind the data that was sent before it.
+    /// Shutdown and disconnect, each behind the data that was sent before it.
     notices: VecDeque<(u64, Message)>,
 }
 
@@ -60,8 +54,7 @@ impl Outbound {
             peer_credits: peer.credits,
             sequence: 0,
             sequence_limit: peer.credits,
-            // Shutdown and disconnect come on top of the marks.
-            notices: VecDeque::with_capacity(MAX_WAITING_NOTICES + 2),
+            notices: VecDeque::with_capacity(2),
         }
     }
 
@@ -127,14 +120,6 @@ impl Outbound {
             && self.notices.is_empty()
     }
 
-    pub fn queue_mark(&mut self, value: u32) -> Result<(), Backlogged> {
-        if self.notices.len() >= MAX_WAITING_NOTICES {
-            return Err(Backlogged);
-        }
-        self.queue_notice(Message::Mark(value));
-        Ok(())
-    }
-
     pub fn queue_notice(&mut self, message: Message) {
         self.release(false);
         self.notices.push_back((self.sent, message));
@@ -172,7 +157,8 @@ impl Outbound {
         }
         let stop = match self.notices.front() {
             Some(&(position, message)) if position == self.queue.posted.bytes => {
-                return self.next_notice(message);
+                self.notices.pop_front();
+                return Some(Transmit::empty(Some(message), self.queue.post(0, 1, true)));
             }
             Some(&(position, _)) => position,
             None => self.due,
@@ -182,14 +168,6 @@ impl Outbound {
 
     fn is_holding(&self) -> bool {
         self.queue.confirmed.bytes < self.hold_until
-    }
-
-    fn next_notice(&mut self, message: Message) -> Option<Transmit> {
-        if matches!(message, Message::Mark(_)) {
-            self.spend_credit()?;
-        }
-        self.notices.pop_front();
-        Some(Transmit::empty(Some(message), self.queue.post(0, 1, true)))
     }
 
     #[inline(always)]

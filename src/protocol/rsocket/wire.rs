@@ -10,7 +10,7 @@ pub const MAX_VALUE: u32 = (1 << OPCODE_SHIFT) - 1;
 
 const OPCODE_SHIFT: u32 = 29;
 const FLAG_BIG_ENDIAN: u8 = 0x01;
-const FLAG_MARKS: u8 = 0x80;
+const FLAG_MTU: u8 = 0x80;
 
 /// A rule of the protocol that the peer broke.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,8 +92,6 @@ fn swap_fields(mut bytes: [u8; Target::SIZE]) -> [u8; Target::SIZE] {
 pub struct Hello {
     /// The byte order in which the sender wants entries written to its target list.
     pub big_endian: bool,
-    /// The sender understands [`Message::Mark`].
-    pub marks: bool,
     pub credits: u16,
     /// The largest packet that the sender's path takes, as verbs numbers them; 0 if it does not say.
     pub mtu: u8,
@@ -108,7 +106,7 @@ impl Hello {
     pub fn encode(&self) -> [u8; Self::SIZE] {
         let mut bytes = [0; Self::SIZE];
         bytes[0] = VERSION;
-        bytes[1] = u8::from(self.big_endian) * FLAG_BIG_ENDIAN + u8::from(self.marks) * FLAG_MARKS;
+        bytes[1] = u8::from(self.big_endian) * FLAG_BIG_ENDIAN + FLAG_MTU;
         bytes[2..4].copy_from_slice(&self.credits.to_be_bytes());
         bytes[4] = self.mtu;
         bytes[8..24].copy_from_slice(&self.target_list.encode(true));
@@ -123,12 +121,10 @@ impl Hello {
             return Err(Violation::Version(bytes[0]));
         }
         let target_at = |at: usize| Target::decode(std::array::from_fn(|i| bytes[at + i]), true);
-        let marks = bytes[1] & FLAG_MARKS != 0;
         let hello = Self {
             big_endian: bytes[1] & FLAG_BIG_ENDIAN != 0,
-            marks,
             // To stock rsocket this byte is reserved.
-            mtu: if marks { bytes[4] } else { 0 },
+            mtu: if bytes[1] & FLAG_MTU != 0 { bytes[4] } else { 0 },
             credits: u16::from_be_bytes([bytes[2], bytes[3]]),
             target_list: target_at(8),
             first_target: target_at(24),
@@ -145,8 +141,6 @@ pub enum Message {
     Data(u32),
     /// The sequence number at which to stop sending. The write may carry a target list entry.
     Credits(u16),
-    /// Our extension: a value for the layer above, in order with the data.
-    Mark(u32),
     /// Concerns `riowrite`, which we do not offer.
     IoMap,
     Disconnect,
@@ -159,7 +153,6 @@ impl Message {
         let (opcode, value) = match self {
             Self::Data(length) => (0, length),
             Self::Credits(limit) => (4, limit.into()),
-            Self::Mark(value) => (5, value),
             Self::IoMap => (6, 0),
             Self::Disconnect => (7, 0),
             Self::Keepalive => (7, 1),
@@ -173,7 +166,6 @@ impl Message {
             (0, length) => Self::Data(length),
             // Stock rsocket lets the sum carry into bit 16.
             (4, limit) => Self::Credits(limit as u16),
-            (5, value) => Self::Mark(value),
             (6, _) => Self::IoMap,
             (7, 0) => Self::Disconnect,
             (7, 1) => Self::Keepalive,

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::os::fd::RawFd;
 
 use libc::{MSG_DONTWAIT, POLLIN, POLLOUT, pollfd};
-use rsrust_lanes::Blocking;
+use rsrust_lanes::{Blocking, Sleep};
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
 use rsrust_os::{Errno, Os, Result};
 use rsrust_registry::{Connection, Guard};
@@ -269,18 +269,25 @@ impl<'a, O: Os> Call<'a, O> {
         if span == 0 {
             return Err(Errno::AGAIN);
         }
+        let (bells, mut sleep) =
+            (self.caller.registry.context().resources().bells(), Sleep::default());
         let socket = self.socket()?;
-        let Some((watch, events, nap)) = O::on_spare_stack(|| watch(socket, awaited)) else {
+        let Some((watch, events, nap)) = O::on_spare_stack(|| watch(socket, awaited, &mut sleep))
+        else {
+            bells.end(sleep);
             return Ok(());
         };
         span = span.min(nap);
         // The kernel's own recv gives exact time-outs and restarts, and outlives a close.
-        let in_recv = events == POLLIN && nap == NEVER && watch.channel().is_none() && restart;
+        let in_recv = events == POLLIN && nap == NEVER && !watch.is_reachable() && restart;
         // poll looks the number up again each time that it wakes.
         let is_long_poll = !in_recv && !watch.has_doorbell() && span > SHORT_SLEEP;
         let fd = if is_long_poll { self.lasting_fd()? } else { self.fd()? };
-        let mut entries = [pollfd { fd, events, revents: 0 }, watch.entry()];
-        let undo = |socket: &mut Socket<O>| socket.waiting().unwatch(watch, true);
+        let mut entries = [pollfd { fd, events, revents: 0 }, watch.entry(), sleep.entry()];
+        let undo = |socket: &mut Socket<O>| {
+            socket.waiting().unwatch(watch, true);
+            bells.end(sleep);
+        };
         let slept = self.unlocked(undo, |undo| {
             O::sleep(undo, || match in_recv {
                 true => O::await_bytes(fd),
@@ -292,14 +299,16 @@ impl<'a, O: Os> Call<'a, O> {
             })
         });
         O::on_spare_stack(|| {
-            self.wake(watch, &entries, in_recv, slept, restart && deadline == NEVER)
+            let woken = self.wake(watch, &entries, in_recv, slept, restart && deadline == NEVER);
+            bells.end(sleep);
+            woken
         })
     }
 
     fn wake(
         &mut self,
         watch: Watch,
-        entries: &[pollfd; 2],
+        entries: &[pollfd; 3],
         in_recv: bool,
         slept: Result<usize>,
         restart: bool,
@@ -345,9 +354,16 @@ pub fn abandon_write<O: Os>(socket: &mut Socket<O>) {
 }
 
 /// Returns the events to sleep for and the longest sleep, or `None` if there is no need to.
-fn watch<O: Os>(socket: &mut Socket<O>, awaited: Awaited) -> Option<(Watch, i16, Nanos)> {
-    let watch =
-        socket.waiting().watch(matches!(awaited, Awaited::Bytes(_)), awaited == Awaited::Bytes(1));
+fn watch<O: Os>(
+    socket: &mut Socket<O>,
+    awaited: Awaited,
+    sleep: &mut Sleep,
+) -> Option<(Watch, i16, Nanos)> {
+    let watch = socket.waiting().watch(
+        matches!(awaited, Awaited::Bytes(_)),
+        awaited == Awaited::Bytes(1),
+        sleep,
+    );
     let (events, nap) = match awaited {
         Awaited::Bytes(1) if socket.reader().lane_is_readable() => (0, 0),
         Awaited::Bytes(1) => (POLLIN, NEVER),

@@ -136,6 +136,7 @@ fn gather<O: Os>(
     loop {
         let (now, is_first) = (O::now(), deadline.is_none());
         let deadline = *deadline.get_or_insert(now.saturating_add(request.span));
+        wait.hear_news();
         let patience = set.active(&mut wait.members, false);
         let any_active = !wait.members.is_empty();
         let Scan { ask_kernel, is_stale, has_deleted } = wait.scan(now);
@@ -181,6 +182,7 @@ fn gather<O: Os>(
                 corrected = wait.take_more(room, round);
             }
             // Lanes may have bytes that came before those events, and after the last look.
+            wait.hear_news();
             set.active(&mut wait.members, false);
             wait.scan(round.time);
         }
@@ -217,6 +219,23 @@ impl<O: Os> Wait<'_, O> {
             conn.each_in(self.set, |it| {
                 if it.is_active() {
                     visit(it);
+                }
+            });
+        }
+    }
+
+    /// Activates the members for which links have news.
+    #[inline(always)]
+    fn hear_news(&self) {
+        if self.set.has_news() {
+            O::on_spare_stack(|| {
+                for mut conn in self
+                    .set
+                    .take_news()
+                    .into_iter()
+                    .filter_map(|id| self.registry.lock_if_mature(id))
+                {
+                    conn.each_in(self.set, |it| it.hear_news());
                 }
             });
         }
@@ -285,6 +304,7 @@ impl<O: Os> Wait<'_, O> {
         } else {
             self.park()
         };
+        let nap = if set.has_news() { 0 } else { nap };
         let (registry, out) = (self.registry, &mut *self.out);
         let undo = || abandon_sleep(registry, set);
         let is_own_call = is_first && nap == NEVER && request.span <= sweep;
@@ -369,14 +389,17 @@ impl<O: Os> Wait<'_, O> {
 
     fn handle(&mut self, event: OwnEvent, now: Nanos) {
         match event {
-            OwnEvent::Channel(index) => {
+            OwnEvent::Doorbell(index) => {
                 if let Some(mut conn) = self.registry.lock_index(index) {
-                    conn.socket().waiting().channel_fired();
                     conn.each_in(self.set, |it| {
-                        it.channel_fired();
+                        it.hear_news();
                         self.arrivals.pass(it.arrival(now).unwrap_or(0));
                     });
                 }
+            }
+            OwnEvent::Link(name) => {
+                self.set.link(name).inspect(|link| O::on_spare_stack(|| link.channel_fired()));
+                self.arrivals.pass(0);
             }
             OwnEvent::Replaced => activate_all(self.registry, self.set, false),
             OwnEvent::Kick => self.took_kick = true,

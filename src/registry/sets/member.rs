@@ -4,10 +4,10 @@ use std::ffi::c_int;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
-use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, EPOLLET, EPOLLONESHOT, epoll_event};
+use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, EPOLLONESHOT, epoll_event};
 use rsrust_os::time::Nanos;
 use rsrust_os::{DOORBELL_EVENTS, Os};
-use rsrust_socket::Watch;
+use rsrust_socket::{Socket, Watch};
 
 use super::own_event::OwnEvent;
 use super::set::Set;
@@ -30,8 +30,8 @@ pub struct Member<O: Os> {
     pub(super) active: bool,
     /// Present while the kernel will report new bytes.
     pub(super) watch: Option<Watch>,
-    /// The lane's channel, as we added it to the kernel's set.
-    pub(super) channel: Option<RawFd>,
+    /// The lane's doorbell or its link's channel, as we added it to the kernel's set.
+    channel: Option<Channel>,
     /// The program waits for room on a full lane, which the kernel cannot report.
     pub(super) owes_write: bool,
     /// The latest round that has reported it.
@@ -41,6 +41,12 @@ pub struct Member<O: Os> {
     pub(super) may_end_until: Nanos,
     /// Since when it has been active with nothing to report.
     pub(super) quiet_since: Option<Nanos>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Channel {
+    Doorbell(RawFd),
+    Link(RawFd),
 }
 
 /// How the kernel's entry differs from what the program asked for.
@@ -117,22 +123,30 @@ impl<O: Os> Member<O> {
     }
 
     /// Returns whether the kernel's set has the watch's channel, if there is one.
-    pub(super) fn add_channel(&mut self, watch: Watch, index: u32) -> bool {
-        let Some(channel) = watch.channel().filter(|new| self.channel != Some(*new)) else {
+    pub(super) fn add_channel(&mut self, watch: Watch, socket: &mut Socket<O>) -> bool {
+        let Some(fd) = watch.channel() else { return true };
+        let channel = if watch.has_doorbell() { Channel::Doorbell(fd) } else { Channel::Link(fd) };
+        if self.channel == Some(channel) {
             return true;
-        };
+        }
         self.remove_channel();
-        // An edge, since a relative that shares the set cannot drain the channel.
-        let events = if watch.has_doorbell() { DOORBELL_EVENTS } else { READ | EPOLLET as u32 };
-        let data = OwnEvent::Channel(index).data();
-        let added = O::epoll_control(self.set.fd(), EPOLL_CTL_ADD, channel, events, data).is_ok();
+        let added = if watch.has_doorbell() {
+            let data = OwnEvent::Doorbell(socket.id().index).data();
+            O::epoll_control(self.set.fd(), EPOLL_CTL_ADD, fd, DOORBELL_EVENTS, data).is_ok()
+        } else {
+            socket.waiting().link().is_some_and(|link| self.set.add_link(fd, link))
+        };
         self.channel = added.then_some(channel);
         added
     }
 
     pub(super) fn remove_channel(&mut self) {
-        if let Some(channel) = self.channel.take() {
-            let _ = O::epoll_control(self.set.fd(), EPOLL_CTL_DEL, channel, 0, 0);
+        match self.channel.take() {
+            Some(Channel::Doorbell(fd)) => {
+                _ = O::epoll_control(self.set.fd(), EPOLL_CTL_DEL, fd, 0, 0)
+            }
+            Some(Channel::Link(fd)) => self.set.remove_link(fd),
+            None => {}
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Whether we or the kernel watch a member, and how it passes from one to the other.
 
 use std::ffi::c_int;
+use std::sync::Arc;
 
 use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, EPOLLONESHOT, epoll_event};
 use rsrust_os::Os;
@@ -73,7 +74,8 @@ impl<O: Os> Membership<'_, O> {
         if self.socket.has_lane() {
             self.member.set.set_patience(Patience::NEW);
             self.socket.refresh();
-            let is_blind = self.socket.waiting().needs_channel() && self.member.channel.is_none();
+            let is_blind = self.socket.waiting().needs_channel()
+                && !self.member.watch.is_some_and(Watch::is_reachable);
             if self.socket.reader().lane_is_readable() || is_blind && !exposed {
                 self.activate();
             }
@@ -97,8 +99,8 @@ impl<O: Os> Membership<'_, O> {
         }
     }
 
-    /// The kernel's set has reported the lane's channel.
-    pub fn channel_fired(&mut self) {
+    /// The lane's doorbell has been rung, or its link has news for it.
+    pub fn hear_news(&mut self) {
         // A doorbell fires once, so the member no longer counts on the kernel.
         if self.member.watch.is_some_and(Watch::has_doorbell) {
             self.unwatch();
@@ -171,7 +173,7 @@ impl<O: Os> Membership<'_, O> {
         let is_reading = self.member.events & READ != 0 && self.is_armed();
         let wants_channel = is_reading || self.socket.waiting().needs_channel();
         let mut watch = self.watch(wants_channel && !self.member.set.is_exposed());
-        if !self.member.add_channel(watch, self.socket.id().index) && watch.has_doorbell() {
+        if !self.member.add_channel(watch, self.socket) && watch.has_doorbell() {
             watch = self.watch(false);
         }
         let glance = self.glance();
@@ -195,7 +197,11 @@ impl<O: Os> Membership<'_, O> {
     }
 
     fn watch(&mut self, with_channel: bool) -> Watch {
-        let watch = self.socket.waiting().park(with_channel);
+        let set = &self.member.set;
+        let watch = self
+            .socket
+            .waiting()
+            .park(with_channel, || set.can_kick().then(|| Arc::clone(set) as _));
         if let Some(old) = self.member.watch.replace(watch) {
             self.socket.waiting().unwatch(old, false);
         }

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 
 use libc::{EPOLL_CTL_ADD, EPOLL_CTL_MOD, EPOLLET, EPOLLIN, EPOLLONESHOT};
+use rsrust_lanes::{Link, Waiter};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Errno, Mutex, Os};
 use rsrust_socket::SocketId;
@@ -54,6 +55,9 @@ pub struct Set<O: Os> {
     /// The latest harvest had events from the kernel.
     kernel_had_turn: AtomicBool,
     kick_failed: AtomicBool,
+    has_news: AtomicBool,
+    /// The links whose channels are in the kernel's set, each with how many members count on that.
+    links: Mutex<O, FxHashMap<u32, (Arc<Link<O>>, u32)>>,
     waker: Arc<Waker<O>>,
     state: Mutex<O, State>,
 }
@@ -62,6 +66,8 @@ pub struct Set<O: Os> {
 struct State {
     aliases: Vec<RawFd>,
     active: Vec<SocketId>,
+    /// Parked members for which a link has news, in order of arrival.
+    news: Vec<SocketId>,
     by_data: FxHashMap<u64, SmallVec<[Owner; 1]>>,
     /// The data of entries that are not sockets.
     others: FxHashMap<RawFd, u64>,
@@ -88,6 +94,8 @@ impl<O: Os> Set<O> {
             drained_at,
             kernel_had_turn,
             kick_failed: AtomicBool::new(false),
+            has_news: AtomicBool::new(false),
+            links: Mutex::<O, _>::default(),
             waker,
             state,
         }
@@ -310,14 +318,67 @@ impl<O: Os> Set<O> {
         self.state.lock().patience = patience;
     }
 
-    /// Makes the kernel's set ready once, or takes that back. Returns false if it could not.
-    pub fn kick(&self, on: bool) -> bool {
+    #[inline]
+    pub fn has_news(&self) -> bool {
+        self.has_news.load(SeqCst)
+    }
+
+    pub fn take_news(&self) -> Vec<SocketId> {
+        let mut state = self.state.lock();
+        self.has_news.store(false, SeqCst);
+        std::mem::take(&mut state.news)
+    }
+
+    /// Returns whether the kernel's set has the link's channel.
+    pub(super) fn add_link(&self, channel: RawFd, link: &Arc<Link<O>>) -> bool {
+        let name = OwnEvent::of_link(channel);
+        // An edge, since a relative that shares the set cannot drain the channel.
+        let (events, data) = ((EPOLLIN | EPOLLET) as u32, OwnEvent::Link(name).data());
+        match self.links.lock().entry(name) {
+            hash_map::Entry::Occupied(mut known) => {
+                let (its, members) = known.get_mut();
+                *members += u32::from(Arc::ptr_eq(its, link));
+                Arc::ptr_eq(its, link)
+            }
+            hash_map::Entry::Vacant(new) => {
+                let added = O::epoll_control(self.fd(), EPOLL_CTL_ADD, channel, events, data);
+                added.map(|()| new.insert((Arc::clone(link), 1))).is_ok()
+            }
+        }
+    }
+
+    pub(super) fn remove_link(&self, channel: RawFd) {
+        if let hash_map::Entry::Occupied(mut known) =
+            self.links.lock().entry(OwnEvent::of_link(channel))
+        {
+            known.get_mut().1 -= 1;
+            if known.get().1 == 0 {
+                let _ = O::epoll_control(self.fd(), libc::EPOLL_CTL_DEL, channel, 0, 0);
+                known.remove();
+            }
+        }
+    }
+
+    pub fn link(&self, name: u32) -> Option<Arc<Link<O>>> {
+        self.links.lock().get(&name).map(|(link, _)| Arc::clone(link))
+    }
+
+    /// A link cannot wait for a descriptor to be made, so that is done before the set counts on one.
+    pub(super) fn can_kick(&self) -> bool {
+        self.waker(true).is_some()
+    }
+
+    fn waker(&self, make: bool) -> Option<RawFd> {
         let mut waker = self.waker.lock();
-        if waker.is_none() && on {
+        if waker.is_none() && make {
             *waker = O::eventfd(1).ok();
         }
-        let Some(fd) = waker.as_ref().map(AsRawFd::as_raw_fd) else { return !on };
-        drop(waker);
+        waker.as_ref().map(AsRawFd::as_raw_fd)
+    }
+
+    /// Makes the kernel's set ready once, or takes that back. Returns false if it could not.
+    pub fn kick(&self, on: bool) -> bool {
+        let Some(fd) = self.waker(on) else { return !on };
         let events = (EPOLLONESHOT | if on { EPOLLIN } else { 0 }) as u32;
         let control =
             |operation| O::epoll_control(self.fd(), operation, fd, events, OwnEvent::Kick.data());
@@ -361,6 +422,18 @@ impl<O: Os> Set<O> {
     pub(super) fn listen_to_relatives(&self, doorbell: RawFd) {
         let (events, data) = ((EPOLLIN | EPOLLET) as u32, OwnEvent::Replaced.data());
         let _ = O::epoll_control(self.fd(), EPOLL_CTL_ADD, doorbell, events, data);
+    }
+}
+
+impl<O: Os> Waiter for Set<O> {
+    fn wake(&self, socket: SocketId) {
+        let mut state = self.state.lock();
+        state.news.push(socket);
+        let must_kick = !self.has_news.swap(true, SeqCst) && state.sleepers > 0;
+        drop(state);
+        if must_kick {
+            self.kick(true);
+        }
     }
 }
 

@@ -1,10 +1,9 @@
 //! An in-memory stand-in for an RDMA stream: the real rsocket protocol, on the model's queue pair.
 
-use std::io::IoSlice;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, RawFd};
 
-use rsrust_os::{Errno, Threads};
+use rsrust_os::{Errno, Threads, Wire};
 use rsrust_rdma::{Extra, Sizes};
 use rsrust_rsocket::{Config, Connection, Payload, Ring, TARGET_SLOTS, Target};
 use rsrust_status::{Failure, Step};
@@ -62,7 +61,7 @@ impl Endpoint {
             failure: None,
             is_armed: false,
         };
-        stream.post();
+        stream.post_due();
         stream
     }
 }
@@ -85,7 +84,7 @@ pub struct Stream {
 impl Stream {
     fn acting<T>(&mut self, work: impl FnOnce(&mut Connection) -> T) -> T {
         let result = work(&mut self.connection);
-        self.post();
+        self.post_due();
         result
     }
 
@@ -93,7 +92,7 @@ impl Stream {
         self.failure.get_or_insert(failed(Step::Complete)(errno));
     }
 
-    fn post(&mut self) {
+    fn post_due(&mut self) {
         while self.failure.is_none()
             && let Some(next) = self.connection.poll_transmit()
         {
@@ -147,55 +146,13 @@ impl Stream {
     }
 }
 
-impl rsrust_os::Stream for Stream {
-    fn pump(&mut self) -> Result<(), Failure> {
-        self.collect();
-        self.post();
-        self.failure.map_or(Ok(()), Err)
-    }
-
-    fn send_room(&self) -> usize {
-        self.failure.map_or(self.connection.send_room(), |_| 0)
-    }
-
+impl Wire for Stream {
     fn window(&self) -> usize {
         self.connection.peer_ring_size().min(self.outgoing.len())
     }
 
-    fn send(&mut self, parts: &[IoSlice<'_>]) -> usize {
-        let all: Vec<u8> = parts.iter().flat_map(|part| part.iter().copied()).collect();
-        let mut rest = &all[..];
-        self.send_with(all.len(), |room| std::io::Read::read(&mut rest, room).expect("a slice"))
-    }
-
-    fn send_with(&mut self, max: usize, mut fill: impl FnMut(&mut [u8]) -> usize) -> usize {
-        let (start, mut taken) = (self.sent(), 0);
-        let rooms = self.outgoing(start..start + max.min(self.send_room()) as u64);
-        for room in rooms.into_iter().filter(|room| !room.is_empty()) {
-            let filled = fill(&mut self.outgoing[room.clone()]);
-            taken += filled;
-            if filled < room.len() {
-                break;
-            }
-        }
-        world(|world| world.lane_bytes[1] += taken as u64);
-        self.acting(|connection| connection.commit(taken));
-        if self.connection.is_joining() {
-            let _ = self.pump();
-        }
-        taken
-    }
-
-    fn has_staged(&self) -> bool {
-        self.connection.has_staged()
-    }
-
-    fn push(&mut self) {
-        self.acting(Connection::push);
-    }
-
-    fn flush(&mut self) {
-        self.acting(Connection::flush);
+    fn send_room(&self) -> usize {
+        self.failure.map_or(self.connection.send_room(), |_| 0)
     }
 
     fn sent(&self) -> u64 {
@@ -208,10 +165,6 @@ impl rsrust_os::Stream for Stream {
 
     fn unconfirmed(&self) -> [&[u8]; 2] {
         self.outgoing(self.confirmed()..self.sent()).map(|range| &self.outgoing[range])
-    }
-
-    fn is_settled(&self) -> bool {
-        self.connection.is_settled()
     }
 
     fn received(&self) -> u64 {
@@ -235,24 +188,76 @@ impl rsrust_os::Stream for Stream {
         (end - start) as usize
     }
 
-    fn peek_into(&self, skip: usize, into: rsrust_os::Target<'_>) -> Option<usize> {
-        let mut bytes = vec![0; into.len()];
-        let len = self.peek(skip, &mut bytes);
-        rsrust_os::Source::from(&bytes[..len]).copy_to(into).then_some(len)
-    }
-
     fn consume(&mut self, bytes: usize) {
         self.acting(|connection| connection.consume(bytes));
     }
 
-    fn send_mark(&mut self, value: u32) {
-        if self.acting(|connection| connection.send_mark(value)).is_err() {
-            self.fail(Errno::NOBUFS);
-        }
+    fn vacancy(&mut self, skip: usize, len: usize) -> &mut [u8] {
+        assert!(skip + len <= self.connection.send_room(), "a frame overruns the ring");
+        let start = self.sent() + skip as u64;
+        let [first, _] = self.outgoing(start..start + len as u64);
+        &mut self.outgoing[first]
     }
 
-    fn next_mark(&mut self) -> Option<(u64, u32)> {
-        self.acting(Connection::next_mark)
+    fn commit(&mut self, len: usize) {
+        world(|world| world.lane_bytes[1] += len as u64);
+        self.connection.commit(len);
+    }
+
+    fn post(&mut self) {
+        self.post_due();
+        if self.connection.is_joining() {
+            let _ = rsrust_os::Stream::pump(self);
+        }
+    }
+}
+
+impl rsrust_os::Stream for Stream {
+    fn pump(&mut self) -> Result<(), Failure> {
+        self.collect();
+        self.post_due();
+        self.failure.map_or(Ok(()), Err)
+    }
+
+    fn send_with(&mut self, max: usize, mut fill: impl FnMut(&mut [u8]) -> usize) -> usize {
+        let (start, mut taken) = (self.sent(), 0);
+        let rooms = self.outgoing(start..start + max.min(self.send_room()) as u64);
+        for room in rooms.into_iter().filter(|room| !room.is_empty()) {
+            let filled = fill(&mut self.outgoing[room.clone()]);
+            taken += filled;
+            if filled < room.len() {
+                break;
+            }
+        }
+        self.commit(taken);
+        self.post();
+        taken
+    }
+
+    fn has_staged(&self) -> bool {
+        self.connection.has_staged()
+    }
+
+    fn is_held_up(&self) -> bool {
+        self.connection.is_held_up()
+    }
+
+    fn push(&mut self) {
+        self.acting(Connection::push);
+    }
+
+    fn flush(&mut self) {
+        self.acting(Connection::flush);
+    }
+
+    fn is_settled(&self) -> bool {
+        self.connection.is_settled()
+    }
+
+    fn peek_into(&self, skip: usize, into: rsrust_os::Target<'_>) -> Option<usize> {
+        let mut bytes = vec![0; into.len()];
+        let len = self.peek(skip, &mut bytes);
+        rsrust_os::Source::from(&bytes[..len]).copy_to(into).then_some(len)
     }
 
     fn shutdown_write(&mut self) {

@@ -44,6 +44,15 @@ impl<O: Os> Promotion<O> {
             loan_check: false,
         }
     }
+
+    pub fn start_early(&mut self) {
+        self.schedule.start_early();
+    }
+
+    /// What the connection has done without a lane.
+    pub fn work(&self) -> u64 {
+        self.schedule.total
+    }
 }
 
 pub struct Promoter<'a, O: Os> {

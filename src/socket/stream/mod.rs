@@ -57,6 +57,8 @@ pub struct Stream<O: Os> {
     pub(crate) sleep_set: Option<Box<SleepSet<O>>>,
     pub(crate) leftover: Option<Box<Leftover<O>>>,
     effects: Option<Effects<O>>,
+    /// What the connection has done on its lanes, as the schedule counts work.
+    pub(crate) lane_work: u64,
     /// The arrivals of earlier lanes.
     arrivals: u64,
     /// Why there is no lane.
@@ -86,6 +88,7 @@ impl<O: Os> Stream<O> {
             sleep_set: None,
             leftover: None,
             effects,
+            lane_work: 0,
             arrivals: 0,
             failure,
             life,
@@ -181,12 +184,11 @@ impl<O: Os> Stream<O> {
     #[inline(never)]
     fn apply_effects(&mut self) {
         let Some(effects) = self.slot.take_effects() else { return };
-        let lanes::Effects { taken, arrived, channel_drained, channel_closed, retired, .. } =
-            effects;
-        if arrived || channel_drained || channel_closed {
+        let lanes::Effects { taken, arrived, channel_closed, retired, .. } = effects;
+        if arrived || channel_closed {
             let own = self.effects();
             own.arrived |= arrived;
-            own.look_again |= channel_drained || channel_closed;
+            own.look_again |= channel_closed;
             own.channel_closed |= channel_closed;
         }
         if taken

@@ -4,40 +4,44 @@ mod ending;
 mod servicing;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicI32;
 
 use rsrust_lane::resume::Token;
 use rsrust_lane::switch::Mark;
 use rsrust_lane::{Corrupt, Next};
 use rsrust_os::time::Nanos;
-use rsrust_os::{Buffers, Os, Stream};
-use rsrust_rdma::{CmId, PathOptions};
-use rsrust_status::{Path, Reason};
+use rsrust_os::{Buffers, Os};
+use rsrust_rdma::PathOptions;
+use rsrust_status::{Failure, Path, Reason};
 
-use self::servicing::Silence;
+use self::ending::Ending;
 use super::activity::Activity;
-use super::link::Link;
+use super::link::{Link, Subscription, Substream};
+use super::silence::Silence;
+use super::switch::Switch;
 use crate::budget::Grant;
 use crate::heartbeat;
 use crate::lane::{Carried, Claim, Cursor, Effects, Lane, NextVisit, Waiters, Wake};
 use crate::path::PathSource;
 use crate::protection;
-use crate::service::{Mailbox, Request};
+use crate::resources::Resources;
+use crate::service::Request;
 use crate::state::StreamState;
-use crate::timers::{RDMA_HEARTBEAT, RDMA_STALL, WATCHERS_TURN};
+use crate::timers::RDMA_STALL;
+use crate::waiter::Waiter;
+
+/// About what a lane takes of the heap while it holds no bytes.
+const RECORD: usize = 1 << 10;
 
 pub struct RdmaLane<O: Os> {
-    link: Link<O>,
+    switch: Switch<O>,
     admitted: bool,
+    /// Threads that sleep on it.
     watchers: u32,
-    /// An event waits on the channel.
-    fired: bool,
-    /// Since when we have been ending the lane without progress, and what was confirmed then.
-    ending_since: Option<(Nanos, u64)>,
-    silence: Option<Silence>,
+    ending: Option<Ending>,
     /// The reader may be asleep where nothing of ours can wake it.
     may_be_unseen: bool,
-    neglect: Option<Silence>,
+    /// The reader's place at the last visit, and since when it has had bytes waiting there.
+    neglect: Option<(u64, Nanos)>,
     /// TCP takes none of the bytes that it is owed.
     refusal: Option<Silence>,
     /// As it was at set-up.
@@ -46,50 +50,36 @@ pub struct RdmaLane<O: Os> {
     /// When the service thread next looks at the socket of a lane that is sending.
     next_check: Nanos,
     ring_size: usize,
-    device: String,
-    _grant: Grant,
+    grant: Grant,
 }
 
 impl<O: Os> RdmaLane<O> {
     pub(super) fn new(
         request: &Request,
-        mailbox: &Arc<Mailbox<O>>,
-        (cm_id, stream): (CmId, Box<O::Stream>),
+        resources: &Resources<O>,
+        stream: Substream<O>,
         token: Token,
-        grant: Grant,
-    ) -> Box<Self> {
-        Box::new(Self {
+    ) -> Result<Box<Self>, Failure> {
+        let activity = Activity::new(Arc::clone(&resources.mailbox), request.handle);
+        Ok(Box::new(Self {
             admitted: false,
             watchers: 0,
-            fired: false,
-            ending_since: None,
-            silence: None,
+            ending: None,
             may_be_unseen: false,
             neglect: None,
             refusal: None,
             path: request.path,
             source: request.source,
             next_check: 0,
-            ring_size: stream.window(),
-            device: stream.device_name().to_owned(),
-            link: Link::new(
-                cm_id,
-                stream,
-                token,
-                Activity::new(Arc::clone(mailbox), request.handle),
-            ),
-            _grant: grant,
-        })
-    }
-
-    /// Its connection at the connection manager, and where to store the errno when that ends.
-    pub(crate) fn identity(&self) -> (CmId, Arc<AtomicI32>) {
-        self.link.identity()
+            ring_size: stream.link().ring_size,
+            switch: Switch::new(stream, token, activity),
+            grant: resources.budget.take(RECORD)?,
+        }))
     }
 
     /// Once only a backlog is left: its runs, each with its TCP offset.
     pub(crate) fn remains(&self) -> Option<Vec<(u64, &[u8])>> {
-        self.link.backlog()
+        self.switch.backlog()
     }
 }
 
@@ -105,38 +95,38 @@ impl<O: Os> Lane for RdmaLane<O> {
 
     #[inline(always)]
     fn effects(&mut self) -> &mut Option<Effects> {
-        &mut self.link.effects
+        &mut self.switch.effects
     }
 
     #[inline(never)]
     fn refresh(&mut self, state: &mut StreamState) -> bool {
-        self.link.pump(state)
+        self.switch.pump(state)
     }
 
     #[inline(never)]
     fn next(&self, state: &StreamState, cursor: &mut Cursor) -> Result<Next, Corrupt> {
-        Ok(state.stop_at_resume(self.link.next(cursor.position, cursor.tcp)?, cursor.tcp))
+        Ok(state.stop_at_resume(self.switch.next(cursor.position, cursor.tcp)?, cursor.tcp))
     }
 
     #[inline(never)]
     fn copy(&self, cursor: &mut Cursor, into: &mut Buffers<'_>, len: usize) {
-        let skip = (cursor.position - self.link.position()) as usize;
-        cursor.position += into.fill(len, |at, piece| self.link.copy(skip + at, piece)) as u64;
+        let skip = (cursor.position - self.switch.position()) as usize;
+        cursor.position += into.fill(len, |at, piece| self.switch.copy(skip + at, piece)) as u64;
     }
 
     #[inline(never)]
     fn consume(&mut self, cursor: &Cursor) {
-        self.link.consume_to(cursor.position);
+        self.switch.consume_to(cursor.position);
     }
 
     #[inline]
     fn has_backlog(&self, _: &StreamState) -> bool {
-        self.link.position() < self.link.received()
+        self.switch.position() < self.switch.received()
     }
 
     #[inline]
     fn arrivals(&self) -> u64 {
-        self.link.received()
+        self.switch.received()
     }
 
     #[inline]
@@ -146,7 +136,7 @@ impl<O: Os> Lane for RdmaLane<O> {
         into: &mut Buffers<'_>,
         _: Claim<'_>,
     ) -> bool {
-        state.retiring.is_none() && state.resume.is_none() && self.link.receive(state, into)
+        state.retiring.is_none() && state.resume.is_none() && self.switch.receive(state, into)
     }
 
     #[inline]
@@ -157,16 +147,16 @@ impl<O: Os> Lane for RdmaLane<O> {
         now: Nanos,
     ) -> Carried {
         let len = from.left();
-        let fits = self.link.runs() && self.link.room(state, len).is_some_and(|room| room >= len);
+        let fits = self.switch.runs() && self.switch.room(state).is_some_and(|room| room >= len);
         if fits { self.send(state, from, len, now) } else { Carried::default() }
     }
 
     #[inline(never)]
     fn room(&mut self, state: &mut StreamState, wanted: usize) -> Option<usize> {
-        if self.link.room(state, self.ring_size).is_none_or(|room| room < wanted) {
-            self.link.pump(state);
+        if !self.switch.runs() || self.switch.room(state).is_none_or(|room| room < wanted) {
+            self.switch.pump(state);
         }
-        self.link.room(state, self.ring_size).map(|room| room.min(wanted))
+        self.switch.room(state).map(|room| room.min(wanted))
     }
 
     #[inline]
@@ -179,16 +169,15 @@ impl<O: Os> Lane for RdmaLane<O> {
     ) -> Carried {
         // Until the next quiet moment, our death must not look like a clean end of file.
         state.reset_on_close::<O>(true);
-        let len = heartbeat::part_of(room.min(from.left()));
-        let beats = now >= state.heartbeat_due && self.link.begin_heartbeat(len);
-        if beats {
-            state.heartbeat_due = now + RDMA_HEARTBEAT;
-        }
-        let (is_behind_nonce, len) =
-            (!state.may_use_lane(), self.link.send(state, from, room, now));
-        if beats {
-            self.link.pump(state);
-        }
+        let is_behind_nonce = !state.may_use_lane();
+        let len = if now >= state.heartbeat_due && self.switch.runs() {
+            state.heartbeat_due = now + heartbeat::period(self.grant.budget().lanes());
+            let len = self.switch.send_beat(from, room, now);
+            self.switch.pump(state);
+            len
+        } else {
+            self.switch.send(state, from, room, now)
+        };
         match is_behind_nonce {
             true => Carried { by_lane: 0, by_tcp: len },
             false => Carried { by_lane: len, by_tcp: 0 },
@@ -197,26 +186,30 @@ impl<O: Os> Lane for RdmaLane<O> {
 
     #[inline]
     fn owes_nonce(&self, state: &StreamState) -> bool {
-        self.link.owes_nonce(state)
+        self.switch.owes_nonce(state)
     }
 
     fn send_nonce(&mut self, state: &mut StreamState, from: &mut Buffers<'_>) -> usize {
-        self.link.send_nonce(state, from)
+        self.switch.send_nonce(state, from)
     }
 
     fn yield_to_tcp(&mut self, state: &mut StreamState) -> bool {
-        if !self.link.is_on_tcp() {
-            self.link.head_for_tcp();
-            self.link.pump(state);
-            self.link.activity.hurry();
+        if !self.switch.is_on_tcp() {
+            self.switch.head_for_tcp();
+            self.switch.pump(state);
         }
-        self.link.is_on_tcp()
+        self.switch.is_on_tcp()
     }
 
     fn reader_progress(&self, _: &StreamState) -> Option<(u64, Nanos)> {
-        let stream =
-            self.link.live().filter(|_| !self.link.owes_tcp() && !self.link.is_switching())?;
-        Some((stream.sent() + stream.send_room() as u64, RDMA_STALL))
+        let stream = self
+            .switch
+            .live()
+            .filter(|_| !self.switch.owes_tcp() && !self.switch.is_switching())?;
+        let progress = stream.progress();
+        let is_pool_empty = self.grant.budget().spare() < stream.send_buffer();
+        let patience = if is_pool_empty { 0 } else { RDMA_STALL };
+        Some((progress.confirmed + u64::from(progress.credits), patience))
     }
 
     /// There is no wake byte here: every sleeper must be one that we can wake.
@@ -227,118 +220,111 @@ impl<O: Os> Lane for RdmaLane<O> {
         let may_admit = state.raw_readers == 0 && state.retiring.is_none();
         if !self.admitted && waiters.all_reachable && may_admit {
             self.admitted = true;
-            O::on_spare_stack(|| self.link.mark(Mark::Admit));
+            O::on_spare_stack(|| self.switch.mark(Mark::Admit));
         }
     }
 
     fn arm(&mut self, state: &mut StreamState) -> Wake {
-        // Draining the event now could leave another watcher asleep with work to do.
-        if self.fired && self.watchers > 0 {
-            // Word of an event can come after another thread has taken it.
-            let has_event = |stream: &O::Stream| O::poll_now(stream.channel(), libc::POLLIN) != 0;
-            if self.link.live().is_some_and(has_event) {
-                return Wake::After(WATCHERS_TURN);
-            }
-            self.fired = false;
-        }
-        let fired = std::mem::take(&mut self.fired);
-        let Some(stream) = self.link.live_mut() else { return Wake::SocketSuffices };
-        let drained = fired && stream.drain_events();
-        stream.arm();
-        self.link.pump(state);
-        if drained && self.has_backlog(state) {
-            self.link.effects.get_or_insert_default().channel_drained = true;
-        }
-        self.link.live().map_or(Wake::SocketSuffices, |stream| Wake::Channel(stream.channel()))
+        self.switch.pump(state);
+        if self.switch.live().is_some() { Wake::Link } else { Wake::SocketSuffices }
     }
 
     /// A reset may come over TCP long before a cut link is given up.
     fn check_peer(&mut self, state: &mut StreamState) {
         if !state.write_shut && O::poll_now(state.fd, 0) & libc::POLLHUP != 0 {
-            self.link.stop(state, None);
+            self.switch.stop(state, None);
         }
     }
 
     fn saw_end(&mut self, state: &mut StreamState, by_reset: bool) {
         if by_reset {
-            self.link.stop(state, None);
+            self.switch.stop(state, None);
         }
     }
 
     fn retire(&mut self, state: &mut StreamState, reason: Reason) {
-        self.link.retire(state, reason);
-        self.link.pump(state);
+        self.switch.retire(state, reason);
+        self.switch.pump(state);
         self.limit_ending(state, O::now());
     }
 
     fn close(&mut self, state: &mut StreamState, leaving: bool) {
-        self.pump_until(state, |link| link.unconfirmed() == 0);
-        self.link.mark(Mark::leave(self.link.received()));
-        self.link.live_mut().into_iter().for_each(Stream::flush);
-        if leaving {
-            self.pump_until(state, |link| link.live().is_none_or(Stream::is_settled));
-            self.link.stop(state, None);
-        } else {
-            self.link.finish_in_background(state);
-        }
+        self.pump_until(state, |switch| switch.unconfirmed() == 0);
+        self.switch.leave(state, leaving);
         self.flush_to_kernel(state);
         state.reset_on_close::<O>(false);
     }
 
     fn is_drained(&self, state: &StreamState) -> bool {
-        !self.has_backlog(state) && self.link.is_over()
+        !self.has_backlog(state) && self.switch.is_over()
     }
 }
 
 /// What only an RDMA lane does.
 impl<O: Os> RdmaLane<O> {
+    /// `None` once it has stopped.
+    #[inline]
+    pub fn link(&self) -> Option<&Arc<Link<O>>> {
+        self.switch.live().map(Substream::link)
+    }
+
     pub fn device(&self) -> &str {
-        &self.device
+        self.link().map_or("", |link| &link.device)
+    }
+
+    /// What it takes at once when its reader has caught up.
+    pub fn window(&self) -> usize {
+        self.switch.live().map_or(self.ring_size, Substream::send_buffer)
     }
 
     #[inline]
     pub fn cursor(&self, state: &StreamState) -> Cursor {
-        Cursor { position: self.link.position(), ..Cursor::of(state) }
+        Cursor { position: self.switch.position(), ..Cursor::of(state) }
     }
 
     /// The program has nothing more to say for now, so sends that were being joined must go.
     #[inline]
     pub fn push(&mut self) {
-        O::on_spare_stack(|| self.link.live_mut().map(Stream::push));
+        self.switch.live_mut().into_iter().for_each(Substream::push);
     }
 
     /// Bytes for SIOCOUTQ.
     pub fn unacknowledged(&mut self, state: &mut StreamState) -> usize {
-        self.link.pump(state);
-        self.link.live_mut().into_iter().for_each(Stream::flush);
-        self.link.unconfirmed()
+        self.switch.pump(state);
+        self.switch.live_mut().into_iter().for_each(Substream::flush);
+        self.switch.unconfirmed()
     }
 
-    /// Whether the channel also fires when there is room again.
+    /// Whether a subscriber is also woken when there is room again.
     pub fn signals_room(&self) -> bool {
-        self.link.live().is_some() && !self.link.owes_tcp()
+        self.switch.live().is_some() && !self.switch.owes_tcp()
     }
 
-    /// Counts the threads that sleep on the channel.
-    pub fn add_watcher(&mut self) {
-        self.watchers += 1;
+    /// The waiter is woken once, by the lane's next news. Afterwards, look at the lane again.
+    pub fn subscribe(&mut self, waiter: Arc<dyn Waiter>, is_thread: bool) -> Option<Subscription> {
+        let subscription = O::on_spare_stack(|| self.switch.live_mut()?.subscribe(waiter));
+        subscription.inspect(|_| self.watchers += u32::from(is_thread))
     }
 
-    pub fn remove_watcher(&mut self) {
-        self.watchers = self.watchers.saturating_sub(1);
-    }
-
-    pub fn channel_fired(&mut self) {
-        self.fired = true;
+    pub fn unsubscribe(
+        &mut self,
+        subscription: Subscription,
+        is_thread: bool,
+        channel_fired: bool,
+    ) {
+        self.watchers = self.watchers.saturating_sub(is_thread.into());
+        if let Some(stream) = self.switch.stream_mut() {
+            O::on_spare_stack(|| stream.unsubscribe(subscription, channel_fired));
+        }
     }
 
     /// Retires the lane if it cannot do as the socket's options now say.
-    /// A queue pair keeps its path and its rings, so the next lane must take the new ones. IPsec that
+    /// It keeps its path and its windows, so the next lane must take the new ones. IPsec that
     /// has come since shows in the MTU.
     pub fn check_options(&mut self, state: &mut StreamState) {
-        let Some(sizes) = self.link.live().map(Stream::sizes) else { return };
+        let Some(windows) = self.switch.live().map(Substream::windows) else { return };
         let fits =
-            sizes.send_ring <= state.bounds.outgoing && sizes.recv_ring <= state.bounds.incoming;
+            windows.outgoing <= state.bounds.outgoing && windows.incoming <= state.bounds.incoming;
         if protection::is_signed::<O>(state) {
             self.retire(state, Reason::Protected);
         } else if !fits || self.source.read::<O>(state.fd) != self.path {
@@ -348,8 +334,8 @@ impl<O: Os> RdmaLane<O> {
 
     /// Waits until every byte that we accepted is with the peer or with the kernel.
     pub fn settle(&mut self, state: &mut StreamState) {
-        self.link.head_for_tcp();
-        self.pump_until(state, |link| link.is_on_tcp() || link.owes_tcp());
+        self.switch.head_for_tcp();
+        self.pump_until(state, |switch| switch.is_on_tcp() || switch.owes_tcp());
         self.flush_to_kernel(state);
     }
 
@@ -361,7 +347,7 @@ impl<O: Os> RdmaLane<O> {
 
     /// Has the service thread look at the lane, at once if `urgent`.
     pub fn attend(&mut self, urgent: bool) {
-        if urgent { self.link.activity.call_now() } else { self.link.activity.note_movement() }
+        if urgent { self.switch.activity.call_now() } else { self.switch.activity.note_movement() }
     }
 
     /// The service thread's visit. If `watched`, it must also wake for whatever arrives.

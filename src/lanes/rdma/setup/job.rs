@@ -1,248 +1,219 @@
-//! One connection's way from a request to a link.
+//! One connection's way from a request to a lane.
 
-use rsrust_lane::greeting::Greeting;
-use rsrust_os::time::{MILLISECOND, Nanos};
-use rsrust_os::{ConnectionManager, Os};
-use rsrust_rdma::{CmId, Space};
+use std::sync::Arc;
+
+use rsrust_os::Os;
+use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
 use rsrust_status::{Failure, Reason, Role, Step};
 
-use super::proving::{self, Proving};
-use super::rings;
-use crate::budget::Grant;
+use super::proving::Proving;
 use crate::challenge::Challenge;
-use crate::greeting;
 use crate::identity::UNPROVEN;
 use crate::rdma::lane::RdmaLane;
+use crate::rdma::link::{Course, Link, Substream};
 use crate::resources::Resources;
 use crate::service::Request;
-use crate::timers::{DIAL_LIFE, PROMPT_ANSWER, RDMA_LISTENER_LIFE, REQUIRED_LIFE, REQUIRED_RETRY};
+use crate::timers::{
+    ANSWER_PATIENCE, DIAL_LIFE, OFFER_PATIENCE, PROMPT_ANSWER, RDMA_LISTENER_LIFE, REQUIRED_LIFE,
+    REQUIRED_RETRY,
+};
 
 /// The milliseconds between dials to a client that may be about to listen. Each is about twice all
 /// before it, so a client is found within twice the time that it took to start listening.
 const RETRIES: [Nanos; 6] = [2, 8, 32, 96, 256, 600];
 const LONGEST_LOOK: Nanos = 50 * MILLISECOND;
+const NO_ANSWER: Failure = Failure::new(Step::Accept, libc::ETIMEDOUT).because(Reason::PlainPeer);
 
 /// A lane whose handshake is done.
 pub type Proved<O> = (Box<RdmaLane<O>>, Challenge);
 
 pub struct Job<O: Os> {
-    resources: Resources<O>,
     pub request: Request,
-    phase: Phase<O>,
-    created: Nanos,
-    /// When a server that has the library will have dialled again. See [`RETRIES`].
-    dial_due: Nanos,
-    /// When the latest attempt began.
-    pub began: Nanos,
-    retry_at: Nanos,
-    /// When to ask for the sequence number again.
+    stage: Stage<O>,
+    /// When the stage began.
+    since: Nanos,
+    /// When to listen or to dial, unless that is in hand.
+    contact_at: Nanos,
+    /// When to ask for the password again.
     ask_at: Nanos,
+    awaits_turn: bool,
     refusals: usize,
-    /// The next dial is a real one, and not a probe.
-    expects_listener: bool,
 }
 
-#[derive(Default)]
-enum Phase<O: Os> {
-    #[default]
-    Waiting,
-    Probing(CmId),
-    Connecting(CmId, Grant, Greeting),
-    Proving(CmId, Grant, Box<Proving<O>>),
+enum Stage<O: Os> {
+    /// With a client's offers.
+    Seeking(Vec<Substream<O>>),
+    Proving(Box<Proving<O>>),
+    Done,
+}
+
+pub fn course_of(Request { role, local, peer, path, .. }: &Request) -> Course {
+    Course { role: *role, local: local.ip(), peer: peer.ip(), path: *path }
 }
 
 impl<O: Os> Job<O> {
-    /// The time since it was `asked` for went on opening the device and the listener.
-    pub fn new(
-        resources: Resources<O>,
-        request: Request,
-        expects_listener: bool,
-        asked: Nanos,
-    ) -> Self {
-        let (phase, now) = (Phase::Waiting, O::now());
+    pub fn new(request: Request, now: Nanos) -> Self {
+        let stage = Stage::Seeking(Vec::new());
         Self {
-            resources,
             request,
-            phase,
-            created: now,
-            dial_due: now + (2 * (now - asked)).min(PROMPT_ANSWER),
-            began: now,
-            retry_at: now,
+            stage,
+            since: now,
+            contact_at: now,
             ask_at: now,
+            awaits_turn: false,
             refusals: 0,
-            expects_listener,
         }
     }
 
-    pub fn cm_id(&self) -> Option<CmId> {
-        match self.phase {
-            Phase::Waiting => None,
-            Phase::Probing(id) | Phase::Connecting(id, ..) | Phase::Proving(id, ..) => Some(id),
-        }
-    }
-
-    pub fn is_waiting(&self) -> bool {
-        matches!(self.phase, Phase::Waiting)
-    }
-
-    /// Whether a dial or a probe of ours has had no answer yet.
-    pub fn is_dialling(&self) -> bool {
-        self.request.role == Role::Server
-            && matches!(self.phase, Phase::Probing(_) | Phase::Connecting(..))
-    }
-
-    pub fn wants_to_dial(&self, now: Nanos) -> bool {
-        self.request.role == Role::Server && self.is_waiting() && now >= self.retry_at
-    }
-
-    fn expects_dial(&self, now: Nanos) -> bool {
-        self.request.role == Role::Client && self.is_waiting() && now < self.dial_due
-    }
-
-    /// Whether an attempt is in progress, and young enough that the peer is likely to be there.
-    pub fn is_under_way(&self, now: Nanos) -> bool {
-        let waits_for_program =
-            matches!(&self.phase, Phase::Proving(_, _, it) if it.handshake.needs_password());
-        let is_imminent = self.expects_dial(now) || self.refusals == 0 && self.wants_to_dial(now);
-        (self.cm_id().is_some() || is_imminent)
-            && now < self.began + PROMPT_ANSWER
-            && !waits_for_program
-    }
-
-    pub fn asks_for_password(&mut self, now: Nanos) -> bool {
-        let asks =
-            now >= self.ask_at && self.proving().is_some_and(|it| it.handshake.needs_password());
-        if asks {
-            self.ask_at = self.due(now);
-        }
-        asks
+    pub fn is_seeking(&self) -> bool {
+        matches!(self.stage, Stage::Seeking(_))
     }
 
     pub fn proving(&mut self) -> Option<&mut Proving<O>> {
-        match &mut self.phase {
-            Phase::Proving(_, _, proving) => Some(proving),
-            _ => None,
+        if let Stage::Proving(proving) = &mut self.stage { Some(proving) } else { None }
+    }
+
+    /// A client offers the connection on the link, and a server takes such an offer up if it is there.
+    pub fn try_link(&mut self, link: &Arc<Link<O>>, resources: &Resources<O>, now: Nanos) {
+        let Stage::Seeking(offers) = &mut self.stage else { return };
+        let (ports, socket) = (self.request.ports(), self.request.handle);
+        if self.request.role == Role::Client {
+            offers.extend(link.offer(ports, socket));
+        } else if let Some(stream) = link.accept(ports, socket) {
+            let _ = self.begin_proving(stream, Vec::new(), resources, now);
         }
     }
 
-    pub fn due(&self, now: Nanos) -> Nanos {
-        match &self.phase {
-            _ if self.expects_dial(now) => self.dial_due,
-            Phase::Waiting if self.request.role == Role::Client => {
-                self.created + RDMA_LISTENER_LIFE
-            }
-            Phase::Waiting if self.retry_at > now => self.retry_at,
-            // It waits for a free dial, and the end of another job runs every job's step.
-            Phase::Waiting => now + 10 * MILLISECOND,
-            _ if self.is_dialling() && self.is_under_way(now) => self.began + PROMPT_ANSWER,
-            _ if self.is_dialling() => self.began + DIAL_LIFE,
-            // Nothing wakes us for the program's traffic, or for a write that stands for a lost packet.
-            _ => now + ((now - self.began) / 32).clamp(MILLISECOND, LONGEST_LOOK),
+    /// One of the links that exist may well lead to the peer.
+    pub fn wait_for_links(&mut self, now: Nanos) {
+        let is_client = self.request.role == Role::Client;
+        self.contact_at = now + if is_client { ANSWER_PATIENCE } else { OFFER_PATIENCE };
+    }
+
+    /// Whether it is time to listen or to dial.
+    pub fn take_turn_for_contact(&mut self, now: Nanos) -> bool {
+        let is_due = self.is_seeking() && now >= self.contact_at;
+        if is_due {
+            self.contact_at = NEVER;
         }
+        is_due
     }
 
-    /// Yields the link once the connection is established and any proof has come.
-    pub fn step(&mut self, now: Nanos) -> Result<Option<Proved<O>>, Failure> {
-        let silence = |step, reason| Err(Failure::new(step, libc::ETIMEDOUT).because(reason));
-        let is_late = now >= self.began + DIAL_LIFE;
-        let tokens = match &mut self.phase {
-            Phase::Waiting if self.request.role == Role::Client => {
-                let is_over = now >= self.created + RDMA_LISTENER_LIFE;
-                return if is_over { silence(Step::Accept, Reason::PlainPeer) } else { Ok(None) };
-            }
-            Phase::Proving(_, _, proving) => match proving.advance()? {
-                Some(tokens) => tokens,
-                None if is_late => return Err(Failure { step: Step::Accept, ..UNPROVEN }),
-                None => return Ok(None),
-            },
-            Phase::Probing(_) | Phase::Connecting(..) if is_late => {
-                return silence(Step::Connect, Reason::PlainPeer);
-            }
-            _ => return Ok(None),
-        };
-        let Phase::Proving(cm_id, grant, proving) = std::mem::take(&mut self.phase) else {
-            return Ok(None);
-        };
-        let (mailbox, Proving { stream, token, .. }) = (&self.resources.mailbox, *proving);
-        let lane = RdmaLane::new(&self.request, mailbox, (cm_id, stream), token, grant);
-        Ok(Some((lane, Challenge::after_handshake(tokens))))
-    }
-
-    /// Memory and queues are made only for a client that is known to listen.
-    pub fn dial(&mut self, manager: &mut O::Manager, now: Nanos) -> Result<(), Failure> {
-        let Request { mut local, peer, path, .. } = self.request;
-        local.set_port(0);
-        self.began = now;
-        self.phase = if std::mem::take(&mut self.expects_listener) {
-            let (own, (sizes, grant)) = (
-                proving::greeting(&self.request, &self.resources)?,
-                rings::provide(&self.request, &self.resources)?,
-            );
-            let cm_id = manager.dial(Space::Lane, Some(local), peer, sizes, &own.encode())?;
-            Phase::Connecting(cm_id, grant, own)
-        } else {
-            Phase::Probing(manager.probe(local, peer)?)
-        };
-        self.cm_id().into_iter().for_each(|cm_id| manager.set_path(cm_id, path));
-        Ok(())
-    }
-
-    /// A refusal that carries our greeting tells the dialler that we are here but cannot.
-    pub fn accept(
-        &mut self,
-        manager: &mut O::Manager,
-        cm_id: CmId,
-        peer: Option<Greeting>,
-        now: Nanos,
-    ) -> Result<(), Failure> {
-        let own = proving::greeting(&self.request, &self.resources)?;
-        manager.set_path(cm_id, self.request.path);
-        let accepted = greeting::agree(own, peer)
-            .and_then(|_| rings::provide(&self.request, &self.resources))
-            .and_then(|(sizes, grant)| manager.accept(cm_id, sizes, &own.encode()).map(|()| grant));
-        let grant = accepted.inspect_err(|_| manager.reject(cm_id, &own.encode()))?;
-        (self.phase, self.began) = (Phase::Connecting(cm_id, grant, own), now);
-        Ok(())
-    }
-
-    pub fn refused(&mut self, failure: Failure, extra: &[u8], now: Nanos) -> Result<(), Failure> {
-        if failure.errno != libc::ECONNREFUSED || self.request.role == Role::Client {
-            return Err(failure);
-        }
-        match std::mem::take(&mut self.phase) {
-            Phase::Probing(_) if failure.reason != Reason::PlainPeer => {
-                self.expects_listener = true;
-                return Ok(());
-            }
-            Phase::Connecting(_, _, own) if extra.iter().any(|byte| *byte != 0) => {
-                return greeting::agree(own, Greeting::decode(extra))
-                    .and(Err(failure.because(Reason::PeerLeft)));
-            }
-            _ => {}
-        }
+    /// Nobody listens yet. Returns false if it is time to give up.
+    pub fn dial_later(&mut self, now: Nanos) -> bool {
         let usual = RETRIES.get(self.refusals).map(|delay| delay * MILLISECOND);
         let delay = match self.request {
-            Request { required: true, .. } if now < self.created + REQUIRED_LIFE => {
+            Request { required: true, .. } if now < self.since + REQUIRED_LIFE => {
                 Some(usual.unwrap_or(REQUIRED_RETRY).min(REQUIRED_RETRY))
             }
             Request { persistent, .. } => usual.filter(|_| persistent),
         };
         self.refusals += 1;
-        self.retry_at = now + delay.ok_or(failure.because(Reason::PlainPeer))?;
+        self.contact_at = delay.map_or(NEVER, |delay| now + delay);
+        delay.is_some()
+    }
+
+    /// Whether it is young enough that the peer is likely to be there, and waits for nothing but that peer.
+    pub fn is_under_way(&self, now: Nanos) -> bool {
+        now < self.since + PROMPT_ANSWER
+            && match &self.stage {
+                Stage::Seeking(_) => self.refusals == 0 && self.contact_at != NEVER,
+                Stage::Proving(proving) => !proving.needs_password(),
+                Stage::Done => false,
+            }
+    }
+
+    pub fn asks_for_password(&mut self, now: Nanos) -> bool {
+        let asks = now >= self.ask_at && self.proving().is_some_and(|it| it.needs_password());
+        if asks {
+            // Nothing wakes us for the program's traffic.
+            self.ask_at = now + ((now - self.since) / 32).clamp(MILLISECOND, LONGEST_LOOK);
+        }
+        asks
+    }
+
+    pub fn due(&self, now: Nanos) -> Nanos {
+        match &self.stage {
+            _ if self.awaits_turn => now,
+            Stage::Seeking(_) if self.request.role == Role::Client => {
+                self.contact_at.min(self.since + RDMA_LISTENER_LIFE)
+            }
+            Stage::Seeking(_) => self.contact_at,
+            Stage::Proving(proving) if proving.needs_password() => self.ask_at,
+            _ if self.is_under_way(now) => self.since + PROMPT_ANSWER,
+            _ => self.since + DIAL_LIFE,
+        }
+    }
+
+    /// Yields the lane once the peer has proved itself. One job in a turn may begin a full proof.
+    pub fn step(
+        &mut self,
+        resources: &Resources<O>,
+        now: Nanos,
+        may_prove_in_full: &mut bool,
+    ) -> Result<Option<Proved<O>>, Failure> {
+        self.awaits_turn = false;
+        if let Some((stream, answer)) = self.take_answer() {
+            self.begin_proving(stream, answer, resources, now)?;
+        }
+        let is_client = self.request.role == Role::Client;
+        let (tokens, resume_token) = match &mut self.stage {
+            Stage::Seeking(_) if is_client && now >= self.since + RDMA_LISTENER_LIFE => {
+                return Err(NO_ANSWER);
+            }
+            // Each takes long, and those that are under way may spare the others.
+            Stage::Proving(proving)
+                if !proving.needs_password()
+                    && proving.needs_full_proof(&self.request)
+                    && !std::mem::take(may_prove_in_full) =>
+            {
+                self.awaits_turn = true;
+                return Ok(None);
+            }
+            Stage::Proving(proving) => match proving.advance(&self.request)? {
+                Some(tokens) => tokens,
+                None if now >= self.since + DIAL_LIFE => {
+                    return Err(Failure { step: Step::Accept, ..UNPROVEN });
+                }
+                None => return Ok(None),
+            },
+            _ => return Ok(None),
+        };
+        let Stage::Proving(proving) = std::mem::replace(&mut self.stage, Stage::Done) else {
+            return Ok(None);
+        };
+        proving.note_success(&self.request);
+        let lane = RdmaLane::new(&self.request, resources, proving.stream, resume_token)?;
+        Ok(Some((lane, Challenge::after_handshake(tokens))))
+    }
+
+    /// The first of a client's offers that a server has taken up, with what it has said.
+    fn take_answer(&mut self) -> Option<(Substream<O>, Vec<u8>)> {
+        let Stage::Seeking(offers) = &mut self.stage else { return None };
+        offers.retain_mut(|offer| {
+            offer.set_prompt(true);
+            offer.pump().is_ok()
+        });
+        let answers = offers.iter_mut().map(Substream::take_handshake);
+        let (at, answer) = answers.enumerate().find(|(_, answer)| !answer.is_empty())?;
+        Some((offers.swap_remove(at), answer))
+    }
+
+    fn begin_proving(
+        &mut self,
+        stream: Substream<O>,
+        input: Vec<u8>,
+        resources: &Resources<O>,
+        now: Nanos,
+    ) -> Result<(), Failure> {
+        let proving = Proving::new(&self.request, resources, stream, input)?;
+        (self.stage, self.since, self.ask_at) = (Stage::Proving(Box::new(proving)), now, now);
         Ok(())
     }
 
-    pub fn established(
-        &mut self,
-        stream: Box<O::Stream>,
-        extra: &[u8],
-        now: Nanos,
-    ) -> Result<(), Failure> {
-        let Phase::Connecting(_, _, own) = self.phase else { return Ok(()) };
-        let proving = Box::new(Proving::new(&self.request, stream, own, Greeting::decode(extra))?);
-        if let Phase::Connecting(cm_id, grant, _) = std::mem::take(&mut self.phase) {
-            (self.phase, self.began) = (Phase::Proving(cm_id, grant, proving), now);
-        }
-        Ok(())
+    /// Returns whether the peer has had our proof, and given no right one.
+    pub fn end_as_guess(mut self) -> bool {
+        let guess = self.proving().filter(|proving| proving.has_shown_proof());
+        guess.inspect(|proving| proving.stream.link().note_guess()).is_some()
     }
 }

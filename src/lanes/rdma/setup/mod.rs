@@ -1,142 +1,182 @@
-//! Finds the peer over RDMA: the TCP client listens at its own address, and the server dials it.
+//! Gives connections their lanes on RDMA.
+//!
+//! The TCP client offers each connection on its links to the server's host. The process that holds the
+//! other end takes the offer up, and both prove themselves. Only where no link leads to that process
+//! is one made: the client listens at its TCP address, and the server dials it.
 
+mod dials;
 mod job;
+mod listeners;
 mod proving;
 mod rings;
 
-use std::collections::BTreeMap;
-use std::net::{IpAddr, SocketAddr};
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::os::fd::RawFd;
+use std::sync::Arc;
 
-use rsrust_lane::greeting::Greeting;
+use rsrust_lane::link::Ports;
 use rsrust_os::time::{NEVER, Nanos};
-use rsrust_os::{CmEvent, ConnectionManager, Os, Stream};
+use rsrust_os::{CmEvent, ConnectionManager, Os};
 use rsrust_proof::Password;
-use rsrust_rdma::{CmId, Event, ListenerId, Space};
+use rsrust_rdma::Event;
 use rsrust_status::{Failure, Reason, Role, Step};
 
-use self::job::{Job, Proved};
+use self::dials::{Dialled, Dials};
+use self::job::{Job, Proved, course_of};
+use self::listeners::Listeners;
+use super::link::{Course, Link};
+use super::links::Links;
 use crate::resources::Resources;
 use crate::rsocket::Proxy;
-use crate::service::{Request, SocketId};
+use crate::service::{Request, SocketId, Timetable};
 
-/// To one host. Others need not wait for a host that never answers.
-const DIALS_AT_ONCE: usize = 8;
+const FIRST_SOCKET: SocketId = SocketId { index: 0, serial: 0 };
 
 pub enum News<O: Os> {
     Up(SocketId, Proved<O>),
     Failed(SocketId, Failure),
     /// The peer is there. Answer with [`Setup::supply`]; until then it is asked again.
     NeedsPassword(SocketId),
-    /// An established connection ended, with this errno.
-    Cut(CmId, i32),
+}
+
+/// The jobs that have not found their peer, by its host and the connection's ports.
+#[derive(Default)]
+struct Seeking(BTreeSet<(Role, IpAddr, Ports, SocketId)>);
+
+impl Seeking {
+    fn key(request: &Request) -> (Role, IpAddr, Ports, SocketId) {
+        (request.role, request.peer.ip(), request.ports(), request.handle)
+    }
+
+    /// From these ports on.
+    fn on(&self, course: Course, ports: Ports) -> impl Iterator<Item = (Ports, SocketId)> {
+        let later = self.0.range((course.role, course.peer, ports, FIRST_SOCKET)..);
+        let same =
+            later.take_while(move |(role, peer, ..)| (*role, *peer) == (course.role, course.peer));
+        same.map(|(_, _, ports, socket)| (*ports, *socket))
+    }
 }
 
 pub struct Setup<O: Os> {
     resources: Resources<O>,
-    manager: Option<O::Manager>,
-    jobs: Vec<Job<O>>,
-    /// Source ports repeat across destinations, so jobs share listeners.
-    listeners: BTreeMap<SocketAddr, ListenerId>,
+    pub links: Links<O>,
+    jobs: BTreeMap<SocketId, Job<O>>,
+    seeking: Seeking,
+    timetable: Timetable<SocketId>,
+    listeners: Listeners,
+    dials: Dials<O>,
     news: Vec<News<O>>,
+    // Last, so that the links go before their devices.
+    manager: Option<O::Manager>,
 }
 
 impl<O: Os> Setup<O> {
     pub fn new(resources: Resources<O>) -> Self {
         Self {
             resources,
-            manager: None,
-            jobs: Vec::new(),
-            listeners: BTreeMap::new(),
+            links: Links::new(),
+            jobs: BTreeMap::new(),
+            seeking: Seeking::default(),
+            timetable: Timetable::new(),
+            listeners: Listeners::default(),
+            dials: Dials::new(),
             news: Vec::new(),
+            manager: None,
         }
     }
 
     pub fn add(&mut self, request: Request) {
-        let now = O::now();
-        match self.prepare(&request, now) {
-            Ok(expected) => {
-                self.jobs.push(Job::new(self.resources.clone(), request, expected, now))
+        let (now, handle) = (O::now(), request.handle);
+        self.remove(handle);
+        let mut job = Job::new(request, now);
+        let links: Vec<_> = self.links.on(course_of(&request)).cloned().collect();
+        for link in &links {
+            job.try_link(link, &self.resources, now);
+            if request.role == Role::Server && job.is_seeking() {
+                self.links.visit_soon(link.id);
             }
-            Err(failure) => self.news.push(News::Failed(request.handle, failure)),
         }
-    }
-
-    /// Returns whether the peer is expected to be listening.
-    fn prepare(&mut self, request: &Request, now: Nanos) -> Result<bool, Failure> {
-        let expected = request.role == Role::Server
-            && (request.proven
-                || self
-                    .resources
-                    .with_hosts(|hosts| hosts.expect_listener(request.peer.ip(), now))?);
-        self.manager()?;
-        if request.role == Role::Client && !self.listeners.contains_key(&request.local) {
-            let listener = self.manager()?.listen(Space::Lane, request.local)?;
-            self.listeners.insert(request.local, listener);
+        let is_missed = || self.resources.with_hosts(|hosts| hosts.has_missed(request.peer.ip()));
+        if !links.is_empty() && (request.role == Role::Server || !is_missed()) {
+            job.wait_for_links(now);
         }
-        Ok(expected && request.persistent)
+        if job.is_seeking() {
+            self.seeking.0.insert(Seeking::key(&request));
+        }
+        self.jobs.insert(handle, job);
+        self.timetable.schedule(handle, 0);
     }
 
     pub fn supply(&mut self, handle: SocketId, password: Password) {
-        let job = self.jobs.iter_mut().find(|job| job.request.handle == handle);
-        if let Some(proving) = job.and_then(Job::proving) {
-            proving.supply(password, self.resources.settings.secret());
-            // A failure is final, so the next step will find it too.
-            let _ = proving.advance();
+        if let Some(proving) = self.jobs.get_mut(&handle).and_then(Job::proving) {
+            proving.supply(password);
+            self.timetable.schedule(handle, 0);
+        }
+    }
+
+    /// One of the job's substreams has news.
+    pub fn wake(&mut self, handle: SocketId) {
+        if self.jobs.contains_key(&handle) {
+            self.timetable.schedule(handle, 0);
         }
     }
 
     /// Opens it if need be.
     pub fn manager(&mut self) -> Result<&mut O::Manager, Failure> {
-        Ok(match &mut self.manager {
-            Some(manager) => manager,
-            none => none.insert(O::open_manager()?),
-        })
+        open::<O>(&mut self.manager)
     }
 
-    pub fn has_jobs(&self) -> bool {
-        !self.jobs.is_empty()
+    pub fn is_busy(&self) -> bool {
+        let has_contacts = !self.dials.is_empty() || !self.listeners.is_empty();
+        !self.jobs.is_empty() || !self.links.is_empty() || has_contacts
     }
 
     pub fn is_under_way(&self, now: Nanos) -> bool {
-        self.jobs.iter().any(|job| job.is_under_way(now))
+        self.dials.is_under_way(now)
+            || self.listeners.is_under_way(now)
+            || self.jobs.values().any(|job| job.is_under_way(now))
     }
 
-    /// What to wait for. Empty while the connection manager is closed.
+    /// What to wait for, beside the links. Empty while the connection manager is closed.
     pub fn fds(&self) -> Vec<RawFd> {
         self.manager.as_ref().map(ConnectionManager::fds).unwrap_or_default()
     }
 
-    /// The channel of each stream that is being proved, and where to note that it has fired.
-    pub fn channels(&mut self) -> impl Iterator<Item = (RawFd, &mut bool)> {
-        self.jobs.iter_mut().filter_map(Job::proving).map(|it| (it.stream.channel(), &mut it.fired))
-    }
-
+    /// If the connection was too brief for a first contact, and not the first such, the contact goes on.
     pub fn cancel(&mut self, handle: SocketId) {
-        if let Some(index) = self.jobs.iter().position(|job| job.request.handle == handle) {
-            self.remove(index);
+        let Some(job) = self.jobs.get(&handle) else { return };
+        let request = job.request;
+        if job.is_seeking()
+            && request.role == Role::Client
+            && self.resources.with_hosts(|hosts| hosts.note_miss(request.peer.ip(), O::now()))
+        {
+            self.listeners.linger(&request, O::now());
         }
+        self.remove(handle);
     }
 
-    pub fn hang_up(&mut self, cm_id: CmId) {
-        if let Some(manager) = &mut self.manager {
-            manager.hang_up(cm_id);
-        }
-    }
-
+    /// Ends every job and every link.
     pub fn fail_all(&mut self, failure: Failure) {
-        (0..self.jobs.len()).rev().for_each(|index| self.finish(index, Err(failure)));
+        let handles: Vec<_> = self.jobs.keys().copied().collect();
+        handles.into_iter().for_each(|handle| self.finish(handle, Err(failure)));
+        self.links.fail_all(failure);
+        if let Some(manager) = &mut self.manager {
+            self.dials.clear(manager);
+            self.listeners.clear(manager);
+        }
     }
 
     /// Lets go of the RDMA libraries' descriptors.
     pub fn close(&mut self) {
-        self.listeners.clear();
+        self.links = Links::new();
+        self.resources.bells().close();
         if let Some(manager) = self.manager.take() {
             manager.close();
         }
     }
 
-    /// Returns what happened, and when to call again if the channel stays quiet.
+    /// Returns what happened, and when the proxy next needs a step.
     pub fn step(&mut self, now: Nanos, proxy: &mut Proxy<O>) -> (Vec<News<O>>, Nanos) {
         while let Some(manager) = &mut self.manager
             && let Some(event) = manager.poll()
@@ -149,132 +189,175 @@ impl<O: Os> Setup<O> {
         if let Some(failure) = self.manager.as_ref().and_then(ConnectionManager::failure) {
             self.fail_all(failure);
             proxy.clear();
-            self.close();
+            self.manager.take().into_iter().for_each(ConnectionManager::close);
         }
-        let mut due = self.manager.as_mut().map_or(NEVER, |manager| proxy.step(manager, now));
-        let mut dials = BTreeMap::<IpAddr, usize>::new();
-        for job in self.jobs.iter().filter(|job| job.is_dialling()) {
-            *dials.entry(job.request.peer.ip()).or_default() += 1;
-        }
-        for index in (0..self.jobs.len()).rev() {
-            match self.step_job(index, &mut dials, now) {
-                Ok(None) => due = due.min(self.jobs[index].due(now)),
-                Ok(Some(link)) => self.finish(index, Ok(link)),
-                Err(failure) => self.finish(index, Err(failure)),
+        let proxy_due = self.manager.as_mut().map_or(NEVER, |manager| proxy.step(manager, now));
+        self.visit_links(now);
+        let mut may_prove_in_full = true;
+        for handle in self.timetable.take_due(now) {
+            match self.step_job(handle, now, &mut may_prove_in_full) {
+                Ok(None) => {}
+                Ok(Some(lane)) => self.finish(handle, Ok(lane)),
+                Err(failure) => self.finish(handle, Err(failure)),
             }
         }
-        (std::mem::take(&mut self.news), due)
+        self.step_contacts(now);
+        (std::mem::take(&mut self.news), proxy_due)
+    }
+
+    /// When to step again if nothing fires.
+    pub fn due(&self, now: Nanos) -> Nanos {
+        let contacts = self.dials.due(now).min(self.listeners.due(now));
+        contacts.min(self.timetable.next_due()).min(self.links.next_due())
+    }
+
+    fn visit_links(&mut self, now: Nanos) {
+        let found = self.links.visit(now, |course| {
+            course.role == Role::Server && self.seeking.on(course, [0; 2]).next().is_some()
+        });
+        for (link, ports) in found.offers {
+            let named = self.seeking.on(link.course, ports).take_while(|(its, _)| *its == ports);
+            self.introduce(&link, named.map(|(_, socket)| socket).collect(), now);
+        }
+        if let Some(manager) = &mut self.manager {
+            found.failed.into_iter().for_each(|cm_id| manager.hang_up(cm_id));
+        }
+    }
+
+    fn introduce(&mut self, link: &Arc<Link<O>>, handles: Vec<SocketId>, now: Nanos) {
+        for handle in handles {
+            let fits = |job: &&mut Job<O>| course_of(&job.request) == link.course;
+            if let Some(job) = self.jobs.get_mut(&handle).filter(fits) {
+                job.try_link(link, &self.resources, now);
+                self.timetable.schedule(handle, 0);
+            }
+        }
     }
 
     fn step_job(
         &mut self,
-        index: usize,
-        dials: &mut BTreeMap<IpAddr, usize>,
+        handle: SocketId,
         now: Nanos,
+        may_prove_in_full: &mut bool,
     ) -> Result<Option<Proved<O>>, Failure> {
-        let job = &mut self.jobs[index];
-        let (Request { handle, proven, .. }, host) = (job.request, job.request.peer.ip());
-        if let Some(manager) = self.manager.as_mut().filter(|_| job.wants_to_dial(now)) {
-            self.resources.with_hosts(|hosts| {
-                if proven { Ok(true) } else { hosts.expect_listener(host, now) }
-            })?;
-            let count = dials.entry(host).or_default();
-            if *count < DIALS_AT_ONCE {
-                *count += 1;
-                job.dial(manager, now)?;
+        let Some(job) = self.jobs.get_mut(&handle) else { return Ok(None) };
+        let outcome = job.step(&self.resources, now, may_prove_in_full)?;
+        if !job.is_seeking() {
+            self.seeking.0.remove(&Seeking::key(&job.request));
+        }
+        if outcome.is_none() && job.asks_for_password(now) {
+            self.news.push(News::NeedsPassword(handle));
+        } else if job.take_turn_for_contact(now) {
+            let manager = open::<O>(&mut self.manager)?;
+            if job.request.role == Role::Client {
+                self.listeners.add::<O>(manager, job.request, now)?;
+            } else {
+                self.dials.enqueue(&job.request);
             }
         }
-        let outcome = job.step(now);
-        match outcome {
-            Ok(Some(_)) => self.resources.with_hosts(|hosts| hosts.note_lane(host, now)),
-            Ok(None) if job.asks_for_password(now) => self.news.push(News::NeedsPassword(handle)),
-            Ok(None) => {}
-            Err(failure) => self.note_answer(index, failure, now),
-        }
-        outcome
+        self.timetable.schedule(handle, job.due(now));
+        Ok(outcome)
     }
 
-    /// Remembers how a dial ended.
-    fn note_answer(&self, index: usize, failure: Failure, now: Nanos) {
-        let job = &self.jobs[index];
-        let host = job.request.peer.ip();
-        let is_silent = failure.reason == Reason::NoRoute || failure.errno == libc::ETIMEDOUT;
-        self.resources.with_hosts(|hosts| match job.is_dialling() {
-            true if is_silent && !job.request.proven => {
-                hosts.note_silence(host, failure, job.began, now)
-            }
-            true if failure.reason == Reason::PlainPeer => hosts.note_refusal(host),
-            _ => {}
-        });
+    fn step_contacts(&mut self, now: Nanos) {
+        let Some(manager) = &mut self.manager else { return };
+        let late = self.listeners.step(manager, now);
+        let seeker =
+            |handle| self.jobs.get(&handle).filter(|job| job.is_seeking()).map(|job| job.request);
+        let ended = self.dials.step(manager, &self.resources, seeker, now);
+        late.into_iter().for_each(|(request, failure)| self.fail_contact(&request, failure));
+        ended.into_iter().for_each(|(request, end)| self.follow_dial(&request, end, now));
     }
 
     fn handle(&mut self, event: CmEvent<O>, now: Nanos) {
-        let job_of =
-            |jobs: &[Job<O>], cm_id| jobs.iter().position(|job| job.cm_id() == Some(cm_id));
-        let cut = |errno| Failure::new(Step::Connect, errno).because(Reason::PeerLeft);
-        let (index, outcome) = match event {
+        let Some(manager) = &mut self.manager else { return };
+        let (resources, cut) = (&self.resources, |errno| Failure::new(Step::Complete, errno));
+        let (cm_id, outcome) = match event {
             Event::Request { listener, cm_id, peer, extra, .. } => {
-                return self.answer(listener, cm_id, peer, &extra, now);
+                let refusal =
+                    self.listeners.answer(manager, resources, (listener, cm_id), peer, &extra);
+                return refusal
+                    .into_iter()
+                    .for_each(|(it, failure)| self.fail_contact(&it, failure));
             }
-            Event::Established { cm_id, stream, extra, .. } => match job_of(&self.jobs, cm_id) {
-                Some(index) => (index, self.jobs[index].established(stream, &extra, now)),
-                None => return self.hang_up(cm_id),
-            },
-            Event::Failed { cm_id, failure, extra } => match job_of(&self.jobs, cm_id) {
-                Some(index) => {
-                    self.note_answer(index, failure, now);
-                    (index, self.jobs[index].refused(failure, &extra, now))
-                }
-                None => return,
-            },
-            Event::Disconnected { cm_id } => match job_of(&self.jobs, cm_id) {
-                Some(index) => (index, Err(cut(libc::ECONNRESET))),
-                None => return self.news.push(News::Cut(cm_id, libc::ECONNRESET)),
-            },
+            Event::Established { cm_id, stream, extra, .. } => (cm_id, Ok((stream, extra))),
+            Event::Failed { cm_id, failure, extra } => (cm_id, Err((failure, extra))),
+            Event::Disconnected { cm_id } => return self.links.fail(cm_id, cut(libc::ECONNRESET)),
             Event::DeviceRemoved { cm_ids, .. } => {
-                self.news.extend(cm_ids.into_iter().map(|cm_id| News::Cut(cm_id, libc::ENODEV)));
+                cm_ids.into_iter().for_each(|cm_id| self.links.fail(cm_id, cut(libc::ENODEV)));
                 return self.fail_all(cut(libc::ENODEV).because(Reason::NoDevice));
             }
         };
-        if let Err(failure) = outcome {
-            self.finish(index, Err(failure));
+        if self.dials.has(cm_id) {
+            if let Some((request, end)) =
+                self.dials.handle(manager, resources, (cm_id, outcome), now)
+            {
+                self.follow_dial(&request, end, now);
+            }
+        } else if let Some((request, grant)) = self.listeners.take_call(manager, cm_id) {
+            match outcome {
+                Ok((stream, _)) => {
+                    let mailbox = Arc::clone(&resources.mailbox);
+                    self.add_link(
+                        Link::new((cm_id, stream), course_of(&request), grant, mailbox),
+                        now,
+                    );
+                }
+                Err((failure, _)) => self.fail_contact(&request, failure),
+            }
+        } else {
+            manager.hang_up(cm_id);
         }
     }
 
-    /// A request must name one of our connections, and come from that connection's peer.
-    fn answer(
-        &mut self,
-        listener: ListenerId,
-        cm_id: CmId,
-        from: SocketAddr,
-        extra: &[u8],
-        now: Nanos,
-    ) {
-        let Some(manager) = &mut self.manager else { return };
-        let greeting = Greeting::decode(extra);
-        let is_named = |job: &Job<O>| {
-            let Request { local, peer, role, .. } = job.request;
-            (role == Role::Client && job.is_waiting())
-                && self.listeners.get(&local) == Some(&listener)
-                && peer.ip() == from.ip().to_canonical()
-                && greeting.is_none_or(|greeting| greeting.server_port == peer.port())
-        };
-        let Some(index) = self.jobs.iter().position(is_named) else {
-            return manager.reject(cm_id, &[]);
-        };
-        if let Err(failure) = self.jobs[index].accept(manager, cm_id, greeting, now) {
-            self.finish(index, Err(failure));
+    fn add_link(&mut self, link: Arc<Link<O>>, now: Nanos) {
+        self.resources.with_hosts(|hosts| hosts.note_link(link.course.peer, now));
+        self.resources.bells().open();
+        if link.course.role == Role::Client {
+            let waiting = self.seeking.on(link.course, [0; 2]).map(|(_, socket)| socket).collect();
+            self.introduce(&link, waiting, now);
+            link.end_list();
+        }
+        self.links.add(link);
+    }
+
+    fn follow_dial(&mut self, request: &Request, end: Dialled<O>, now: Nanos) {
+        match end {
+            Dialled::Up(link) => self.add_link(link, now),
+            Dialled::Failed(failure) => self.fail_contact(request, failure),
+            Dialled::NotYet(failure) => {
+                let Some(job) = self.jobs.get_mut(&request.handle).filter(|job| job.is_seeking())
+                else {
+                    return;
+                };
+                match job.dial_later(now) {
+                    true => self.timetable.schedule(request.handle, job.due(now)),
+                    false => self.finish(request.handle, Err(failure)),
+                }
+            }
+        }
+    }
+
+    fn fail_contact(&mut self, request: &Request, failure: Failure) {
+        use Reason::{Budget, Descriptors, DeviceLimit, Memlock};
+        if matches!(failure.reason, Budget | Descriptors | DeviceLimit | Memlock) {
+            self.links.close_idle();
+        }
+        if self.jobs.get(&request.handle).is_some_and(Job::is_seeking) {
+            self.finish(request.handle, Err(failure));
         }
     }
 
     /// A failure after our proof was shown is put down to that step, whatever else it was, so that
     /// a stranger's guesses can be counted.
-    fn finish(&mut self, index: usize, outcome: Result<Proved<O>, Failure>) {
-        let was_guess =
-            self.jobs[index].proving().is_some_and(|proving| proving.handshake.has_shown_proof());
-        let Request { handle, .. } = self.remove(index);
+    fn finish(&mut self, handle: SocketId, outcome: Result<Proved<O>, Failure>) {
+        let Some(job) = self.remove(handle) else { return };
+        if outcome.is_ok() {
+            self.resources.with_hosts(|hosts| hosts.note_link(job.request.peer.ip(), O::now()));
+        }
+        let was_guess = job.end_as_guess();
         self.news.push(match outcome {
-            Ok(link) => News::Up(handle, link),
+            Ok(lane) => News::Up(handle, lane),
             Err(failure) if was_guess => {
                 News::Failed(handle, Failure { step: Step::Authenticate, ..failure })
             }
@@ -282,18 +365,20 @@ impl<O: Os> Setup<O> {
         });
     }
 
-    fn remove(&mut self, index: usize) -> Request {
-        let job = self.jobs.remove(index);
-        job.cm_id().into_iter().for_each(|cm_id| self.hang_up(cm_id));
-        let shares_listener = |other: &Job<O>| {
-            other.request.role == Role::Client && other.request.local == job.request.local
-        };
-        if !self.jobs.iter().any(shares_listener)
-            && let (Some(listener), Some(manager)) =
-                (self.listeners.remove(&job.request.local), &mut self.manager)
-        {
-            manager.unlisten(listener);
+    fn remove(&mut self, handle: SocketId) -> Option<Job<O>> {
+        let job = self.jobs.remove(&handle)?;
+        self.seeking.0.remove(&Seeking::key(&job.request));
+        self.timetable.schedule(handle, NEVER);
+        if let Some(manager) = &mut self.manager {
+            self.listeners.remove(manager, &job.request);
         }
-        job.request
+        Some(job)
     }
+}
+
+fn open<O: Os>(manager: &mut Option<O::Manager>) -> Result<&mut O::Manager, Failure> {
+    Ok(match manager {
+        Some(manager) => manager,
+        none => none.insert(O::open_manager()?),
+    })
 }

@@ -1,4 +1,5 @@
-//! How large a new lane's rings are.
+//! How large a new link's rings are: a share of the memory that is left, so that there is always
+//! some for the next.
 
 use rsrust_os::Os;
 use rsrust_rdma::Sizes;
@@ -6,23 +7,27 @@ use rsrust_status::{Failure, Reason, Step};
 
 use crate::budget::Grant;
 use crate::resources::Resources;
-use crate::service::{Request, Traffic};
+use crate::service::Traffic;
 
-const USUAL: usize = 256 << 10;
-/// As far as TCP lets a send buffer grow. With less, a bulk sender idles until the reader grants more.
-const BULK: usize = 4 << 20;
-/// A mark carries 26 bits of a position, which must tell any two within a ring apart.
-const LARGEST: usize = 32 << 20;
-/// A bulk ring takes at most this part of the locked memory that is left. Under the usual limit of
-/// 8 MiB the first gets 2 MiB, which lasts 170 us at 100 Gb/s.
-const MEMLOCK_SHARE: u64 = 4;
+const SMALLEST: usize = 16 << 10;
+/// It lasts 85 us at 100 Gb/s.
+const USUAL: Share = Share { most: 1 << 20, of_lockable: 16, of_budget: 256 };
+/// With less, a bulk sender idles until the reader grants more.
+const BULK: Share = Share { most: 4 << 20, of_lockable: 4, of_budget: 32 };
 /// A direction is bulk once it has carried this much, and this many times as much as the other.
 const BULK_BYTES: u64 = 16 << 10;
 const BULK_RATIO: u64 = 64;
 
-/// The sizes and the memory for one more lane.
+/// A ring gets at most this part of what `ulimit -l` has left, and of the budget.
+struct Share {
+    most: usize,
+    of_lockable: u64,
+    of_budget: usize,
+}
+
+/// The sizes and the memory for one more link, whose first connection has had this `traffic`.
 pub fn provide<O: Os>(
-    request: &Request,
+    traffic: Traffic,
     resources: &Resources<O>,
 ) -> Result<(Sizes, Grant), Failure> {
     if !O::may_hide_more() {
@@ -30,29 +35,22 @@ pub fn provide<O: Os>(
             Failure::new(Step::CreateCompChannel, libc::EMFILE).because(Reason::Descriptors)
         );
     }
-    let mut sizes = sizes(request.traffic, resources);
-    sizes.send_ring = sizes.send_ring.min(request.bounds.outgoing);
-    sizes.recv_ring = sizes.recv_ring.min(request.bounds.incoming);
+    let sizes = sizes(traffic, resources);
     Ok((sizes, resources.budget.take(sizes.locked_bytes())?))
 }
 
 fn sizes<O: Os>(Traffic { sent, received }: Traffic, resources: &Resources<O>) -> Sizes {
-    let usual = resources.budget.ring_size(USUAL);
+    let budget = &resources.budget;
+    let lockable = O::memlock_limit().unwrap_or(u64::MAX).saturating_sub(budget.used() as u64);
     let ring = |along: u64, against: u64| {
         let is_bulk = along >= BULK_BYTES && along / BULK_RATIO >= against;
-        if is_bulk { bulk_ring(resources).max(usual) } else { usual }
+        let share = if is_bulk { BULK } else { USUAL };
+        let most = share.most.min(budget.spare() / share.of_budget);
+        ((lockable / share.of_lockable).min(most as u64) as usize).max(SMALLEST)
     };
     let (send_ring, recv_ring) = (ring(sent, received), ring(received, sent));
     let sizes = O::with_rsocket_settings(Sizes { send_ring, recv_ring, ..Sizes::default() });
     // Our own setting outranks stock rsocket's files.
-    let settle = |size: usize| resources.settings.ring_size.map_or(size, |_| usual).min(LARGEST);
-    Sizes { send_ring: settle(sizes.send_ring), recv_ring: settle(sizes.recv_ring), ..sizes }
-}
-
-/// Only the first few lanes get one, so that most of the budget is left for the many.
-fn bulk_ring<O: Os>(resources: &Resources<O>) -> usize {
-    let spare = (resources.settings.memory_budget / 16).saturating_sub(resources.budget.used());
-    let left = |limit: u64| limit.saturating_sub(resources.budget.used() as u64);
-    let lockable = O::memlock_limit().map_or(u64::MAX, |limit| left(limit) / MEMLOCK_SHARE);
-    lockable.min(BULK.min(spare) as u64) as usize
+    let fixed = resources.settings.ring_size;
+    fixed.map_or(sizes, |ring| Sizes { send_ring: ring, recv_ring: ring, ..sizes })
 }

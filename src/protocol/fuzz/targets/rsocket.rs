@@ -32,10 +32,7 @@ fn run(bytes: &[u8]) {
             1 => connection.consume(input.short().into()),
             2 => connection.handle_completion(),
             3 => connection.flush(),
-            4 => {
-                let received = connection.received();
-                assert!(connection.next_mark().is_none_or(|(position, _)| position <= received));
-            }
+            4 => connection.push(),
             _ if !receive(&mut connection, input) => return,
             _ => {}
         }
@@ -48,7 +45,7 @@ fn receive(connection: &mut Connection, input: &mut Input<'_>) -> bool {
     let (message, length) = match input.byte() % 3 {
         0 => (Message::Data(value.into()), value.into()),
         1 => (Message::Credits(value), Target::SIZE as u64),
-        _ => (Message::Mark(value.into()), 0),
+        _ => (Message::Shutdown, 0),
     };
     let (immediate, length) =
         (input.near(message.encode().into()) as u32, input.near(length) as u32);

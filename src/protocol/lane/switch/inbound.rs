@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Mark, whole};
+use super::Mark;
 use crate::{Corrupt, Next, TcpView};
 
 /// An honest sender starts a segment only after a stall, and each holds at least a byte.
@@ -13,23 +13,16 @@ struct Segment {
     tcp_offset: u64,
     /// The lane position at which it ends; `None` while it is open.
     end: Option<u64>,
-}
-
-/// What the marks have said of a nonce.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Notice {
-    /// The peer's may come at this TCP offset.
-    NonceAt(u64),
-    /// The peer says that this is ours.
-    Echo(u64),
+    /// The position from which it waits for the TCP byte behind it.
+    beat: Option<u64>,
 }
 
 /// The receiving side of the switch. Positions count the lane's payload bytes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Inbound {
     segments: VecDeque<Segment>,
-    high: u32,
-    half_echo: Option<u32>,
+    /// The TCP offset just past the latest heartbeat's byte.
+    beat_end: u64,
     received: u64,
     retired: bool,
 }
@@ -46,24 +39,34 @@ impl Inbound {
     }
 
     /// `mark` arrived after `position` bytes of payload.
-    pub fn handle_mark(&mut self, position: u64, mark: Mark) -> Result<Option<Notice>, Corrupt> {
+    pub fn handle_mark(&mut self, position: u64, mark: Mark) -> Result<(), Corrupt> {
         self.handle_payload(position)?;
-        match (mark, self.is_open()) {
-            (Mark::Admit | Mark::Leave(_), _) => {}
-            (Mark::High(high), false) => self.high = high,
-            (Mark::Start(low), false) if !self.retired && self.segments.len() < MAX_SEGMENTS => {
-                self.segments.push_back(Segment { tcp_offset: whole(self.high, low), end: None });
+        let has_room = !self.retired && self.segments.len() < MAX_SEGMENTS;
+        match (mark, self.segments.back_mut().filter(|segment| segment.end.is_none())) {
+            (Mark::Admit | Mark::Leave(_) | Mark::Echo(_), _) | (Mark::Nonce(_), None) => {}
+            (Mark::Start(tcp_offset), None) if has_room => {
+                self.segments.push_back(Segment { tcp_offset, end: None, beat: None });
             }
-            (Mark::Nonce(low), false) => return Ok(Some(Notice::NonceAt(whole(self.high, low)))),
-            (Mark::Echo(half), _) => match self.half_echo.take() {
-                Some(high) => return Ok(Some(Notice::Echo(whole(high, half)))),
-                None => self.half_echo = Some(half),
-            },
-            (Mark::End, true) => self.end_segment(),
-            (Mark::Retire, false) => self.retired = true,
+            (Mark::Beat, Some(open)) if open.beat.is_none() => {
+                (open.beat, self.beat_end) = (Some(position), open.tcp_offset + 1);
+            }
+            (Mark::End, Some(_)) => self.end_segment(),
+            (Mark::Retire, None) => self.retired = true,
             _ => return Err(Corrupt),
         }
-        Ok(None)
+        Ok(())
+    }
+
+    /// Whether only the kernel can say if more of the lane may be read.
+    #[inline]
+    pub fn awaits_beat(&self, tcp: TcpView) -> bool {
+        tcp.known.max(tcp.read) < self.beat_end
+    }
+
+    /// The lane has stopped, so a heartbeat's byte may come only as part of a resume record.
+    pub fn forget_beats(&mut self) {
+        self.segments.iter_mut().for_each(|segment| segment.beat = None);
+        self.beat_end = 0;
     }
 
     /// Closes the open segment where the payload stands.
@@ -79,7 +82,9 @@ impl Inbound {
     pub fn next(&self, position: u64, tcp: TcpView) -> Next {
         let unfinished = |segment: &&Segment| segment.end.is_none_or(|end| end > position);
         let Some(segment) = self.segments.iter().find(unfinished) else { return tcp.next() };
-        match segment.end.unwrap_or(self.received) - position {
+        let lacks_byte = segment.end.is_none() || tcp.known.max(tcp.read) <= segment.tcp_offset;
+        let end = segment.beat.filter(|_| lacks_byte).or(segment.end).unwrap_or(self.received);
+        match end.saturating_sub(position) {
             _ if segment.tcp_offset > tcp.read => Next::Tcp(segment.tcp_offset - tcp.read),
             0 => Next::Nothing,
             waiting => Next::Lane(waiting as usize),

@@ -1,6 +1,6 @@
 //! Starts and ends segments, and says where the sender may put bytes.
 
-use super::{Mark, halves};
+use super::Mark;
 
 /// Where the sender may put bytes now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,21 +50,19 @@ impl Outbound {
         self.phase == Phase::OnTcp && self.admitted && !self.retiring
     }
 
-    /// Begins a segment at `tcp_offset`, if allowed; the marks must be sent.
-    pub fn start(&mut self, tcp_offset: u64) -> Option<[Mark; 2]> {
+    /// Begins a segment at `tcp_offset`, if allowed; the mark must be sent.
+    pub fn start(&mut self, tcp_offset: u64) -> Option<Mark> {
         self.can_start().then(|| {
             self.phase = Phase::Starting;
-            let [high, low] = halves(tcp_offset);
-            [Mark::High(high), Mark::Start(low)]
+            Mark::Start(tcp_offset)
         })
     }
 
     /// As [`Self::start`], for a nonce record. It may be sent once the route is TCP again.
-    pub fn announce_nonce(&mut self, tcp_offset: u64) -> Option<[Mark; 2]> {
+    pub fn announce_nonce(&mut self, tcp_offset: u64) -> Option<Mark> {
         self.can_start().then(|| {
             self.phase = Phase::Announcing;
-            let [high, low] = halves(tcp_offset);
-            [Mark::High(high), Mark::Nonce(low)]
+            Mark::Nonce(tcp_offset)
         })
     }
 
@@ -79,6 +77,10 @@ impl Outbound {
     pub fn retire(&mut self) {
         self.retiring = true;
         self.stop();
+    }
+
+    pub fn is_starting(&self) -> bool {
+        self.phase == Phase::Starting
     }
 
     pub fn is_retiring(&self) -> bool {

@@ -23,6 +23,7 @@ impl End {
     fn without_password(role: Role, seed: u8) -> Self {
         let greeting = |byte| Greeting {
             has_key: false,
+            is_quick: false,
             hint: NUMBER.hint(),
             server_port: 443,
             random: [byte; 12],
@@ -142,4 +143,28 @@ fn a_proof_cannot_be_passed_on_to_another_channel() {
     let mut server = End::new(Server, NUMBER, None);
     server.transcript.channel = [9, 8];
     assert_eq!(run(&mut End::new(Client, NUMBER, None), &mut server), REJECTED);
+}
+
+fn quick(role: Role, password: Password) -> End {
+    let mut end = End::without_password(role, role as u8);
+    end.handshake.supply_for_quick_proof(password, &end.transcript.greetings[1], None);
+    end
+}
+
+#[test]
+fn the_quick_proof_gives_tokens_too() {
+    let [client, server] =
+        run(&mut quick(Client, NUMBER), &mut quick(Server, NUMBER)).map(|it| it.unwrap().unwrap());
+    assert_eq!((client.own, client.peers), (server.peers, server.own));
+}
+
+#[test]
+fn a_wrong_quick_proof_gets_nothing_to_test_guesses_against() {
+    let mut moved = quick(Client, NUMBER);
+    moved.transcript.channel = [9, 8];
+    for mut client in [quick(Client, Password { sequence_number: 0, ..NUMBER }), moved] {
+        let mut server = quick(Server, NUMBER);
+        assert_eq!(run(&mut client, &mut server), [Ok(None), Err(Rejected)]);
+        assert!(server.handshake.has_shown_proof() && server.counts[0] == 0);
+    }
 }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rsrust_rdma::{ConnectionManager, Event, Sizes, Space, Stream, Untracked};
+use rsrust_rdma::{ConnectionManager, Event, Sizes, Space, Stream, Untracked, Wire};
 use rsrust_settings::format_size;
 use rsrust_status::{Failure, Reason, Step};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use rsrust_rdma::{CmId, Event, Stream};
+use rsrust_rdma::{CmId, Event, Stream, Wire};
 
 use super::Rsocket;
 use crate::link::{Link, PEER_CLOSED};

@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 use std::{process, thread};
 
-use rsrust_rdma::{CmId, ConnectionManager, Descriptors, Event, Sizes, Space, Stream, Untracked};
+use rsrust_rdma::{
+    CmId, ConnectionManager, Descriptors, Event, Sizes, Space, Stream, Untracked, Wire,
+};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -42,7 +42,7 @@ rdma_tests! {
     process::every_descriptor_is_adopted_and_released,
     process::a_forked_child_starts_afresh,
     process::rings_shrink_to_the_memlock_limit_after_setuid,
-    streams::bytes_and_marks_arrive_in_order,
+    streams::bytes_arrive_in_order,
     streams::a_sleeper_wakes_for_data_but_not_for_its_own_answer,
     streams::a_dead_link_keeps_the_unconfirmed_bytes,
 }

@@ -1,39 +1,31 @@
 //! Data on an established stream.
 
-use std::collections::VecDeque;
 use std::io::IoSlice;
 use std::net::IpAddr;
 
-use rsrust_rdma::Sizes;
+use rsrust_rdma::{Sizes, Wire};
 use rsrust_status::{Reason, Step};
 
 use crate::bench::{Bench, Pair, becomes_readable, carry, eventually};
 
-pub fn bytes_and_marks_arrive_in_order(ip: IpAddr) {
+pub fn bytes_arrive_in_order(ip: IpAddr) {
     let sizes = Sizes { send_ring: 16 << 10, recv_ring: 8 << 10, sq: 16, rq: 16, inline: 0 };
     let mut bench = Bench::new(ip);
     let Pair { mut dialler, mut acceptor, .. } = bench.connect(sizes);
     let data: Vec<u8> = (0..300_000).map(|position| (position % 251) as u8).collect();
-    let (mut arrived, mut marks) = (Vec::new(), VecDeque::new());
+    let mut arrived = Vec::new();
     let mut lengths = [1, 7, 5000, 64, 64, 64, 20_000].into_iter().cycle();
 
     eventually(|| {
         for length in lengths.by_ref().take(3) {
             let rest = &data[dialler.sent() as usize..];
             let (head, tail) = rest[..length.min(rest.len())].split_at(length.min(rest.len()) / 3);
-            let count = dialler.send(&[head, &[], tail].map(IoSlice::new));
-            if count == 7 {
-                dialler.send_mark(dialler.sent() as u32);
-                marks.push_back((dialler.sent(), dialler.sent() as u32));
-            }
+            dialler.send(&[head, &[], tail].map(IoSlice::new));
         }
         dialler.pump().and(acceptor.pump()).unwrap();
-        while let Some(mark) = acceptor.next_mark() {
-            assert_eq!(Some(mark), marks.pop_front());
-        }
         arrived.extend(acceptor.unread());
         acceptor.consume(usize::MAX);
-        (arrived.len() == data.len() && marks.is_empty()).then_some(())
+        (arrived.len() == data.len()).then_some(())
     });
     assert!(arrived == data);
 }

@@ -69,17 +69,17 @@ fn send(sender: &mut Sender, ring: &Ring, input: &mut Input<'_>, tcp_offset: u64
     }
 }
 
-/// Marks and payload in any order. The rsocket engine sees to it that positions only grow.
+/// Marks and payload in any order. The link sees to it that positions only grow.
 pub fn marks(bytes: &[u8]) -> bool {
     let (input, mut inbound, mut tcp) = (&mut Input(bytes), Inbound::default(), TcpView::default());
     let mut position = 0;
     while let Some(choice) = input.choice(4) {
         match choice {
             0 => {
-                let kind = u32::from(input.byte() % 8) << 26;
-                let word = input.near(kind.into()) as u32;
-                let Ok(mark) = Mark::decode(word) else { continue };
-                assert_eq!(mark.encode(), word);
+                let mut bytes = [input.byte() % 9; Mark::SIZE];
+                bytes[1..].copy_from_slice(&input.near(0).to_be_bytes());
+                let Ok(mark) = Mark::decode(bytes) else { continue };
+                assert_eq!(mark.encode(), bytes);
                 // A driver stops at the first error. Going on reaches more states.
                 let _ = inbound.handle_mark(inbound.received(), mark);
             }
@@ -95,7 +95,11 @@ pub fn marks(bytes: &[u8]) -> bool {
                     inbound.release(position);
                 }
                 Next::Tcp(len) => tcp.read += len,
-                Next::Nothing => assert_eq!(position, inbound.received(), "payload is stranded"),
+                Next::Nothing if position == inbound.received() => {}
+                Next::Nothing => {
+                    inbound.forget_beats();
+                    assert_ne!(inbound.next(position, tcp), Next::Nothing, "payload is stranded");
+                }
             },
         }
     }

@@ -3,7 +3,10 @@
 mod honest;
 mod hostile;
 mod input;
+mod link;
+mod lying_link;
 mod memory;
+mod wire;
 
 use fastrand::Rng;
 
@@ -29,6 +32,11 @@ fn a_scribbled_ring_gives_no_span_beyond_it() {
 #[test]
 fn random_marks_announce_only_payload_that_arrived() {
     survives(hostile::marks, 1000, 2000);
+}
+
+#[test]
+fn any_frames_leave_a_links_lanes_within_their_windows() {
+    survives(lying_link::frames, 1000, 2000);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! One end of a connection: the real switch, driven as `sockets::rdma` drives it.
+//! One end of a connection: the real switch, driven as an RDMA lane drives it.
 
 use std::collections::VecDeque;
 
@@ -69,6 +69,9 @@ pub struct End {
     pub delivered: usize,
     confirmed: u64,
     pub outbox: Vec<u8>,
+    /// The last of the accepted bytes is a heartbeat's, and waits for TCP.
+    pub owes_beat: bool,
+    pub beats: u8,
     /// An empty resume record may be sent.
     pub owes_notice: bool,
 
@@ -100,7 +103,7 @@ impl End {
             Mark::Leave(_) => self.farewell = Some(mark),
             _ => {}
         }
-        self.inbound.handle_mark(position, Mark::decode(mark.encode())?).map(drop)
+        self.inbound.handle_mark(position, Mark::decode(mark.encode())?)
     }
 
     pub fn handle_acknowledgement(&mut self) {
@@ -116,7 +119,7 @@ impl End {
     pub fn leave(&mut self) {
         self.life = Life::Closing;
         if !self.stopped {
-            self.post(Mark::leave(self.inbound.received()));
+            self.post(Mark::Leave(self.inbound.received()));
         }
     }
 
@@ -146,7 +149,7 @@ impl End {
         let mut payload: Vec<u8> = (self.posted.iter())
             .filter_map(|item| if let Item::Byte(byte) = item { Some(*byte) } else { None })
             .collect();
-        if self.farewell == Some(Mark::leave(self.confirmed + payload.len() as u64)) {
+        if self.farewell == Some(Mark::Leave(self.confirmed + payload.len() as u64)) {
             payload.clear();
         }
         let expected = self.outbound.handle_break(!payload.is_empty());
@@ -156,6 +159,7 @@ impl End {
             self.resend(&payload);
             self.guarded = true;
         }
+        self.inbound.forget_beats();
         self.stopped = true;
     }
 

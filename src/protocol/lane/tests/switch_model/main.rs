@@ -7,7 +7,7 @@ use stateright::{Checker, Model, Property};
 
 use end::{End, Ending, Life};
 use world::Step::{
-    Admit, Close, Crash, GiveUp, Notify, Retire, Shutdown, Stall, Start, Unguard, Write,
+    Admit, Beat, Close, Crash, GiveUp, Notify, Retire, Shutdown, Stall, Start, Unguard, Write,
 };
 use world::{MACHINERY, Step, World};
 
@@ -111,6 +111,17 @@ fn stalls_to_tcp_and_back_while_the_link_may_break() {
         |_, world| {
             let [writer, reader] = &world.ends;
             writer.segments == 2 && reader.dropped_repeats && reader.saw == Some(Ending::Fin)
+        },
+    );
+}
+
+#[test]
+fn a_heartbeat_crosses_while_the_link_may_break() {
+    check(
+        [writer(3, 2, &[Beat, GiveUp, Notify, Unguard, Crash]), reader(&[Admit, GiveUp])],
+        |_, world| {
+            let [writer, reader] = &world.ends;
+            writer.beats == 1 && reader.dropped_repeats && reader.stream.len() == 3
         },
     );
 }

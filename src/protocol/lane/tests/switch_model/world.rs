@@ -14,6 +14,9 @@ pub enum Step {
     Admit,
     Start,
     Write,
+    /// Two bytes: one by the lane, and one for TCP.
+    Beat,
+    FinishBeat,
     /// The reader seems to have stalled, so the segment ends.
     Stall,
     Retire,
@@ -33,8 +36,15 @@ pub enum Step {
 }
 
 /// The steps of the library and the network, as opposed to the program's choices and to faults.
-pub const MACHINERY: [Step; 6] =
-    [Step::Deliver, Step::Acknowledge, Step::Pump, Step::Resend, Step::Read, Step::FinishClosing];
+pub const MACHINERY: [Step; 7] = [
+    Step::FinishBeat,
+    Step::Deliver,
+    Step::Acknowledge,
+    Step::Pump,
+    Step::Resend,
+    Step::Read,
+    Step::FinishClosing,
+];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct World {
@@ -53,20 +63,23 @@ impl World {
         let (end, peer) = (&self.ends[side], &self.ends[1 - side]);
         let (open, live, route) = (end.life == Life::Open, !end.stopped, end.outbound.route());
         let running = open || end.life == Life::Closing;
-        let writable = open && self.pipes[side].ending.is_none() && end.outbox.is_empty();
+        let is_clear = open && self.pipes[side].ending.is_none() && end.outbox.is_empty();
+        let writable = is_clear && !end.owes_beat;
         match step {
             Step::Admit => open && live && !end.has_admitted,
             Step::Start => writable && end.outbound.can_start(),
             Step::Write => writable && route != Route::Wait,
+            Step::Beat => writable && route == Route::Lane && end.beats == 0,
+            Step::FinishBeat => is_clear && end.owes_beat && route == Route::Tcp,
             Step::Stall => open && route == Route::Lane,
             Step::Retire => open && !end.outbound.is_retiring(),
             Step::Shutdown => writable && route == Route::Tcp,
-            Step::Close => open,
+            Step::Close => open && !end.owes_beat,
             Step::Crash | Step::Pump => running,
             Step::GiveUp => running && live,
             Step::Unguard => {
                 let quiet = end.stopped || end.posted.is_empty() && end.backlog.is_empty();
-                running && end.guarded && quiet && end.outbox.is_empty()
+                running && end.guarded && quiet && end.outbox.is_empty() && !end.owes_beat
             }
             Step::Notify => writable && end.owes_notice,
             Step::Deliver => end.delivered < end.posted.len() && !peer.stopped,
@@ -109,8 +122,18 @@ impl World {
             }
             Step::Start => {
                 end.segments += 1;
-                let marks = end.outbound.start(outgoing.written());
-                marks.into_iter().flatten().for_each(|mark| end.post(mark));
+                end.outbound.start(outgoing.written()).into_iter().for_each(|mark| end.post(mark));
+            }
+            Step::Beat => {
+                end.post(Mark::Beat);
+                end.posted.push_back(Item::Byte(end.accepted));
+                end.outbound.stop();
+                (end.accepted, end.beats) = (end.accepted + 2, end.beats + 1);
+                (end.guarded, end.owes_beat) = (true, true);
+            }
+            Step::FinishBeat => {
+                (end.owes_beat, end.owes_notice) = (false, false);
+                outgoing.bytes.push_back(end.accepted - 1);
             }
             Step::Write => {
                 if end.outbound.route() == Route::Lane {

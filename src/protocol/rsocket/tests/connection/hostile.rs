@@ -1,7 +1,7 @@
 //! A peer that lies gets an error, never a panic or a range outside the rings.
 
 use fastrand::Rng;
-use rsrust_rsocket::Message::{self, Credits, Data, Mark, Shutdown};
+use rsrust_rsocket::Message::{self, Credits, Data, Shutdown};
 use rsrust_rsocket::{Connection, Hello, Payload, TARGET_SLOTS, Target, Violation};
 
 use crate::end::config;
@@ -9,9 +9,9 @@ use crate::end::config;
 const GOOD: Target = Target { address: 0x1000, key: 1, length: 64 };
 
 /// The outcome of the last message; those before it must pass.
-fn verdict(marks: bool, entry: Target, messages: &[(Message, u32)]) -> Result<(), Violation> {
+fn verdict(entry: Target, messages: &[(Message, u32)]) -> Result<(), Violation> {
     let own = config(4096, 4096, 16);
-    let mut connection = Connection::new(&own, Hello { marks, ..own.hello() });
+    let mut connection = Connection::new(&own, own.hello());
     let entry = entry.encode(own.hello().big_endian);
     let mut outcome = Ok(());
     for (message, length) in messages {
@@ -23,21 +23,18 @@ fn verdict(marks: bool, entry: Target, messages: &[(Message, u32)]) -> Result<()
 
 #[test]
 fn each_lie_has_its_name() {
-    let check =
-        |messages: &[_], violation| assert_eq!(verdict(true, GOOD, messages), Err(violation));
+    let check = |messages: &[_], violation| assert_eq!(verdict(GOOD, messages), Err(violation));
     check(&[(Data(2048), 2048), (Data(1), 1)], Violation::RingOverrun);
     check(&[(Data(8), 4)], Violation::Length);
     check(&[(Credits(16), 15)], Violation::Length);
     check(&[(Data(1), 1); 17], Violation::CreditOverrun);
-    check(&[(Mark(1), 0); 17], Violation::CreditOverrun);
     check(&[(Credits(17), 0)], Violation::Credits);
     check(&[(Credits(15), 0)], Violation::Credits);
     check(&[(Credits(16), 16); TARGET_SLOTS], Violation::Target);
     check(&[(Shutdown, 0), (Data(1), 1)], Violation::AfterShutdown);
 
-    assert_eq!(verdict(false, GOOD, &[(Mark(1), 0)]), Err(Violation::Opcode));
     for entry in [Target { length: 0, ..GOOD }, Target { address: u64::MAX - 8, ..GOOD }] {
-        assert_eq!(verdict(true, entry, &[(Credits(16), 16)]), Err(Violation::Target));
+        assert_eq!(verdict(entry, &[(Credits(16), 16)]), Err(Violation::Target));
     }
 }
 
@@ -67,7 +64,7 @@ fn random_input_keeps_every_range_inside_the_rings() {
             let (immediate, length) = match rng.u8(..5) {
                 0 => (Data(size).encode(), size),
                 1 => (Credits(rng.u16(..80)).encode(), 16 * rng.u32(..2)),
-                2 => (Mark(size).encode(), 0),
+                2 => (Data(size % 16).encode(), size % 16),
                 _ => (rng.u32(..), awkward(rng) as u32),
             };
             let entry = awkward_target(rng).encode(own.hello().big_endian);
@@ -84,7 +81,7 @@ fn random_input_keeps_every_range_inside_the_rings() {
                 0 => connection.commit(awkward(rng) as usize),
                 1 => connection.consume(awkward(rng) as usize),
                 2 => connection.handle_completion(),
-                _ => drop(connection.next_mark()),
+                _ => connection.flush(),
             }
             while let Some(write) = connection.poll_transmit() {
                 match write.payload {

@@ -1,7 +1,7 @@
 //! What goes on the wire, step by step.
 
-use rsrust_rsocket::Message::{Credits, Data, Disconnect, Mark, Shutdown};
-use rsrust_rsocket::{Backlogged, Hello, MAX_WAITING_NOTICES, Payload, Target};
+use rsrust_rsocket::Message::{Credits, Data, Disconnect, Shutdown};
+use rsrust_rsocket::{Hello, Payload, Target};
 
 use crate::end::{End, config, pair, settle};
 
@@ -76,34 +76,6 @@ fn credits_return_without_the_reader_but_space_does_not() {
 }
 
 #[test]
-fn a_mark_needs_no_room_and_keeps_its_place() {
-    let (mut a, mut b) = pair(config(4096, 4096, 16), config(4096, 4096, 16));
-    a.send(10);
-    a.send(20);
-    a.connection.send_mark(7).unwrap();
-    a.send(usize::MAX);
-    assert_eq!(a.connection.send_room(), 0);
-    a.connection.send_mark(8).unwrap();
-    a.post();
-    assert_eq!(a.trace()[1..3], [(Some(Data(20)), false), (Some(Mark(7)), true)]);
-    settle(&mut a, &mut b);
-    let marks: Vec<_> = std::iter::from_fn(|| b.connection.next_mark()).collect();
-    assert_eq!(marks, [(30, 7), (4096, 8)]);
-}
-
-#[test]
-fn marks_that_nobody_takes_are_bounded_on_both_sides() {
-    let (mut a, mut b) = pair(config(4096, 4096, 16), config(4096, 4096, 16));
-    for value in 0..16 + MAX_WAITING_NOTICES as u32 {
-        a.connection.send_mark(value).unwrap();
-        a.post();
-        settle(&mut a, &mut b);
-    }
-    assert_eq!(a.connection.send_mark(0), Err(Backlogged));
-    assert_eq!(std::iter::from_fn(|| b.connection.next_mark()).count(), 16);
-}
-
-#[test]
 fn shutdown_follows_staged_data_and_leaves_the_other_direction_open() {
     let (mut a, mut b) = usual();
     a.send(1);
@@ -127,8 +99,7 @@ fn shutdown_follows_staged_data_and_leaves_the_other_direction_open() {
 fn a_stock_peer_gets_halves_in_its_two_slots_and_its_byte_order() {
     let own = config(4096, 4096, 16);
     let target_list = Target { address: 0x1000, key: 9, length: 2 };
-    let mut end =
-        End::new(own, Hello { big_endian: true, marks: false, target_list, ..own.hello() });
+    let mut end = End::new(own, Hello { big_endian: true, target_list, ..own.hello() });
     end.connection.handle_message(Data(2048).encode(), 2048, |_| unreachable!()).unwrap();
     end.connection.consume(2047);
     end.post();

@@ -13,7 +13,6 @@ const BYTES: [u8; 40] = [
 fn connection_data_has_its_layout() {
     let hello = Hello {
         big_endian: false,
-        marks: true,
         credits: 384,
         mtu: 0,
         target_list: Target { address: 0x1000, key: 7, length: 2 },
@@ -47,12 +46,13 @@ fn messages_have_their_numbers() {
     for (message, immediate) in [
         (Message::Data(64), 0x0000_0040),
         (Message::Credits(384), 0x8000_0180),
-        (Message::Mark(0x1fff_ffff), 0xbfff_ffff),
         (Message::Disconnect, 0xe000_0000),
         (Message::Shutdown, 0xe000_0002),
     ] {
         assert_eq!((message.encode(), Message::decode(immediate)), (immediate, Ok(message)));
     }
     assert_eq!(Message::decode(0x8001_0005), Ok(Message::Credits(5)));
-    assert_eq!(Message::decode(0x2000_0001), Err(Violation::Opcode));
+    for unknown in [0x2000_0001, 0xbfff_ffff] {
+        assert_eq!(Message::decode(unknown), Err(Violation::Opcode));
+    }
 }

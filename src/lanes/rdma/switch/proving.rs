@@ -1,33 +1,33 @@
 //! The challenge of a lane on RDMA. Marks say where a nonce record will be, and echo its nonce.
 
 use rsrust_lane::Corrupt;
-use rsrust_lane::switch::{Mark, Notice, Route};
-use rsrust_os::{Buffers, Os, Stream};
+use rsrust_lane::switch::{Mark, Route};
+use rsrust_os::{Buffers, Os};
 use rsrust_status::Reason;
 
-use super::Link;
+use super::Switch;
 use crate::challenge::{Challenge, Grounds};
 use crate::identity::WHOLE;
 use crate::state::StreamState;
 
-pub(super) fn take_notice(state: &mut StreamState, notice: Notice) -> Result<(), Corrupt> {
+pub(super) fn take_mark(state: &mut StreamState, mark: Mark) -> Result<(), Corrupt> {
     let challenge = state.challenge.as_mut().ok_or(Corrupt)?;
-    match notice {
-        Notice::NonceAt(offset) => state.expect_nonce(Some(offset)),
-        Notice::Echo(nonce) => challenge.check_echo(nonce).then_some(()).ok_or(Corrupt)?,
+    match mark {
+        Mark::Nonce(offset) => state.expect_nonce(Some(offset)),
+        Mark::Echo(nonce) if !challenge.check_echo(nonce) => return Err(Corrupt),
+        _ => {}
     }
     Ok(())
 }
 
-impl<O: Os> Link<O> {
+impl<O: Os> Switch<O> {
     /// Looks for the peer's record, and echoes it.
     #[inline]
     pub(super) fn follow_challenge(&mut self, state: &mut StreamState) -> Result<(), Corrupt> {
         if state.is_at_resume() {
             state.look_for_resume::<O>()?;
             if let Some(nonce) = state.challenge.and_then(|challenge| challenge.heard) {
-                Mark::echo(nonce).into_iter().for_each(|mark| self.mark(mark));
-                self.live_mut().into_iter().for_each(Stream::flush);
+                self.mark(Mark::Echo(nonce));
                 self.effects.get_or_insert_default().taken = true;
             }
         }
@@ -53,9 +53,10 @@ impl<O: Os> Link<O> {
         let taken = self.add_to_held(from, WHOLE.min(from.left()));
         if taken > 0 {
             (challenge.sent, self.nonce_record) = (Some(nonce), Some(record));
-            for mark in self.outbound.announce_nonce(state.tcp_sent).into_iter().flatten() {
-                self.mark(mark);
-            }
+            self.outbound
+                .announce_nonce(state.tcp_sent)
+                .into_iter()
+                .for_each(|mark| self.mark(mark));
             state.reset_on_close::<O>(true);
             self.pump(state);
         }

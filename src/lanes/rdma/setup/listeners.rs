@@ -1,0 +1,197 @@
+//! A client's part in making a link: it listens at the address of a connection that wants a lane.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::net::SocketAddr;
+
+use rsrust_lane::greeting::Greeting;
+use rsrust_os::time::{NEVER, Nanos};
+use rsrust_os::{ConnectionManager, Os};
+use rsrust_rdma::{CmId, ListenerId, Space};
+use rsrust_status::{Failure, Reason, Step};
+
+use super::{proving, rings};
+use crate::budget::Grant;
+use crate::greeting;
+use crate::resources::Resources;
+use crate::service::Request;
+use crate::timers::{DIAL_LIFE, LISTENER_LINGER, PROMPT_ANSWER, VISIT};
+
+const MOST_LINGERING: usize = 32;
+const UNFINISHED: Failure = Failure::new(Step::Connect, libc::ETIMEDOUT).because(Reason::PlainPeer);
+
+/// Source ports repeat across destinations, so connections share listeners.
+struct Listener {
+    id: ListenerId,
+    /// Each with whether it stays although its job has gone.
+    requests: Vec<(Request, bool)>,
+}
+
+/// One that has been accepted, and is not established yet.
+struct Call {
+    request: Request,
+    grant: Grant,
+    began: Nanos,
+}
+
+#[derive(Default)]
+pub struct Listeners {
+    by_address: BTreeMap<SocketAddr, Listener>,
+    addresses: BTreeMap<ListenerId, SocketAddr>,
+    /// Each until its time.
+    lingering: VecDeque<(Nanos, Request)>,
+    calls: BTreeMap<CmId, Call>,
+    /// When a server that has the library will have dialled the latest listener.
+    dial_due: Nanos,
+}
+
+impl Listeners {
+    pub fn is_empty(&self) -> bool {
+        self.by_address.is_empty() && self.calls.is_empty()
+    }
+
+    /// The time since it was `asked` for goes on opening the device, and the server's dials thin out
+    /// meanwhile.
+    pub fn add<O: Os>(
+        &mut self,
+        manager: &mut O::Manager,
+        request: Request,
+        asked: Nanos,
+    ) -> Result<(), Failure> {
+        if !self.by_address.contains_key(&request.local) {
+            let id = manager.listen(Space::Lane, request.local)?;
+            self.addresses.insert(id, request.local);
+            self.by_address.insert(request.local, Listener { id, requests: Vec::new() });
+        }
+        self.by_address.entry(request.local).and_modify(|it| it.requests.push((request, false)));
+        let now = O::now();
+        self.dial_due = self.dial_due.max(now + (2 * (now - asked)).min(PROMPT_ANSWER));
+        Ok(())
+    }
+
+    /// Keeps the request's listener for a while after [`Self::remove`].
+    pub fn linger(&mut self, request: &Request, now: Nanos) {
+        let listener = self.by_address.get_mut(&request.local);
+        let mut requests = listener.into_iter().flat_map(|listener| &mut listener.requests);
+        if let Some((_, stays)) = requests.find(|(known, _)| known.handle == request.handle) {
+            *stays = true;
+            self.lingering.push_back((now + LISTENER_LINGER, *request));
+        }
+    }
+
+    pub fn remove<S>(&mut self, manager: &mut impl ConnectionManager<S>, request: &Request) {
+        self.remove_where(manager, request, |stays| !stays);
+    }
+
+    fn remove_where<S>(
+        &mut self,
+        manager: &mut impl ConnectionManager<S>,
+        request: &Request,
+        goes: impl Fn(bool) -> bool,
+    ) {
+        let Some(listener) = self.by_address.get_mut(&request.local) else { return };
+        listener.requests.retain(|(known, stays)| known.handle != request.handle || !goes(*stays));
+        if listener.requests.is_empty() {
+            manager.unlisten(listener.id);
+            self.addresses.remove(&listener.id);
+            self.by_address.remove(&request.local);
+        }
+    }
+
+    pub fn clear<S>(&mut self, manager: &mut impl ConnectionManager<S>) {
+        let Self { addresses, calls, .. } = std::mem::take(self);
+        addresses.into_keys().for_each(|id| manager.unlisten(id));
+        calls.into_keys().for_each(|cm_id| manager.hang_up(cm_id));
+    }
+
+    /// A call must name one of our connections, and come from that connection's peer. If it cannot be
+    /// accepted even so, returns why.
+    pub fn answer<O: Os>(
+        &mut self,
+        manager: &mut O::Manager,
+        resources: &Resources<O>,
+        (listener, cm_id): (ListenerId, CmId),
+        from: SocketAddr,
+        extra: &[u8],
+    ) -> Option<(Request, Failure)> {
+        let peer = Greeting::decode(extra);
+        let is_named = |request: &Request| {
+            request.peer.ip() == from.ip().to_canonical()
+                && peer.is_none_or(|greeting| greeting.server_port == request.peer.port())
+                && self.calls.values().all(|call| call.request.handle != request.handle)
+        };
+        let listener = self.addresses.get(&listener).and_then(|local| self.by_address.get(local));
+        let mut requests = listener.into_iter().flat_map(|it| &it.requests).map(|(it, _)| *it);
+        let Some(request) = requests.find(is_named) else {
+            manager.reject(cm_id, &[]);
+            return None;
+        };
+        match accept(manager, resources, (cm_id, &request), peer) {
+            Ok(grant) => {
+                self.calls.insert(cm_id, Call { request, grant, began: O::now() }).and(None)
+            }
+            Err(failure) => Some((request, failure)),
+        }
+    }
+
+    /// For a call that has been established or has failed. A connection makes one link at most.
+    pub fn take_call<S>(
+        &mut self,
+        manager: &mut impl ConnectionManager<S>,
+        cm_id: CmId,
+    ) -> Option<(Request, Grant)> {
+        let Call { request, grant, .. } = self.calls.remove(&cm_id)?;
+        self.remove_where(manager, &request, |_| true);
+        self.dial_due = 0;
+        Some((request, grant))
+    }
+
+    /// Returns the requests whose calls were never finished.
+    pub fn step<S>(
+        &mut self,
+        manager: &mut impl ConnectionManager<S>,
+        now: Nanos,
+    ) -> Vec<(Request, Failure)> {
+        while let Some(&(until, request)) = self.lingering.front()
+            && (now >= until || self.lingering.len() > MOST_LINGERING)
+        {
+            self.lingering.pop_front();
+            self.remove_where(manager, &request, |stays| stays);
+        }
+        let mut late = Vec::new();
+        self.calls.retain(|cm_id, call| {
+            if now >= call.began + DIAL_LIFE {
+                manager.hang_up(*cm_id);
+                late.push((call.request, UNFINISHED));
+            }
+            now < call.began + DIAL_LIFE
+        });
+        late
+    }
+
+    pub fn is_under_way(&self, now: Nanos) -> bool {
+        now < self.dial_due && !self.by_address.is_empty()
+            || self.calls.values().any(|call| now < call.began + PROMPT_ANSWER)
+    }
+
+    pub fn due(&self, now: Nanos) -> Nanos {
+        // Nothing wakes us for a write that stands for a call's lost last packet.
+        let call = if self.calls.is_empty() { NEVER } else { now + VISIT };
+        let dial = if now < self.dial_due { self.dial_due } else { NEVER };
+        self.lingering.front().map_or(NEVER, |(until, _)| *until).min(call).min(dial)
+    }
+}
+
+/// A refusal that carries our greeting tells the dialler that we are here but cannot.
+fn accept<O: Os>(
+    manager: &mut O::Manager,
+    resources: &Resources<O>,
+    (cm_id, request): (CmId, &Request),
+    peer: Option<Greeting>,
+) -> Result<Grant, Failure> {
+    let own = proving::greeting(request, resources).inspect_err(|_| manager.reject(cm_id, &[]))?;
+    manager.set_path(cm_id, request.path);
+    greeting::agree(own, peer)
+        .and_then(|_| rings::provide(request.traffic, resources))
+        .and_then(|(sizes, grant)| manager.accept(cm_id, sizes, &own.encode()).map(|()| grant))
+        .inspect_err(|_| manager.reject(cm_id, &own.encode()))
+}
