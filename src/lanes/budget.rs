@@ -43,7 +43,13 @@ impl Budget {
         self.limit().saturating_sub(self.used())
     }
 
-    /// How many lanes draw on it.
+    /// The last quarter is for new lanes.
+    #[inline]
+    pub fn spare_for_growth(&self) -> usize {
+        (self.limit() / 4 * 3).saturating_sub(self.used())
+    }
+
+    /// About how many lanes draw on it.
     pub fn lanes(&self) -> usize {
         self.account.grants.load(Relaxed)
     }
@@ -57,10 +63,6 @@ impl Budget {
         self.account.mapped.load(Relaxed)
     }
 
-    pub fn has_fixed_size(&self) -> bool {
-        self.settings.ring_size.is_some()
-    }
-
     pub fn has_lacked_descriptors(&self) -> bool {
         self.account.lacked_descriptors.load(Relaxed)
     }
@@ -69,18 +71,13 @@ impl Budget {
         self.account.lacked_descriptors.store(true, Relaxed);
     }
 
-    /// The ring size for a new lane: `largest` for the first few, then less, so that many fit.
-    pub fn ring_size(&self, largest: usize) -> usize {
-        let budget = self.settings.memory_budget;
-        let mut size = self.settings.ring_size.unwrap_or(match self.used() {
-            used if used < budget / 8 => largest,
-            used if used < budget / 2 => 128 << 10,
-            _ => 32 << 10,
-        });
-        while size > rsrust_shm::MIN_RING && self.used() + 2 * size > budget {
+    /// What the settings ask for, halved until a lane's two rings fit.
+    pub fn fixed_ring_size(&self) -> Option<usize> {
+        let mut size = self.settings.ring_size?;
+        while size > rsrust_shm::MIN_RING && 2 * size > self.spare() {
             size /= 2;
         }
-        size
+        Some(size)
     }
 
     pub fn take(&self, bytes: usize) -> Result<Grant, Failure> {
@@ -90,6 +87,10 @@ impl Budget {
         }
         let failure = Failure::new(Step::Map, libc::ENOMEM).because(Reason::Budget);
         Err(Failure { wanted: bytes as u64, limit: limit as u64, ..failure })
+    }
+
+    pub fn empty_grant(&self) -> Grant {
+        self.overdraw(0)
     }
 
     /// For a lane that exists already and cannot be refused.
@@ -128,17 +129,16 @@ impl Grant {
     }
 
     #[inline]
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    #[inline]
     pub fn resize(&mut self, bytes: usize) {
         if bytes != self.bytes {
             let change = bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes));
             self.budget.account.used.fetch_add(change, Relaxed);
         }
-    }
-
-    pub fn raise_to(&mut self, bytes: usize) {
-        let more = bytes.saturating_sub(self.bytes);
-        self.budget.account.used.fetch_add(more, Relaxed);
-        self.bytes += more;
     }
 }
 

@@ -31,7 +31,7 @@ impl<O: Os> Candidate<O> {
 
     pub(crate) fn shared(Prepared { lane, challenge, file, unoffered }: Prepared<O>) -> Self {
         let new = NewLane { lane: AnyLane::Shm(lane), challenge: Some(challenge) };
-        Self { new: Some(new), file: Some(file), unoffered }
+        Self { new: Some(new), file, unoffered }
     }
 
     /// One that is closed, and only holds the stream's next bytes.
@@ -47,7 +47,10 @@ impl<O: Os> Candidate<O> {
     }
 
     /// What relatives need in order to use the lane, if they can.
-    pub fn file(&self) -> Option<RawFd> {
+    pub fn file_for_relatives(&self) -> Option<RawFd> {
+        if let Some(NewLane { lane: AnyLane::Shm(lane), .. }) = &self.new {
+            lane.end.row().segment().share_with_relatives();
+        }
         self.file.as_ref().map(AsRawFd::as_raw_fd)
     }
 
@@ -57,14 +60,20 @@ impl<O: Os> Candidate<O> {
 
     /// Call once the lane is installed, so that our shutdown, if any, is on record before the peer
     /// can look.
-    pub fn offer(self) -> Result<(), Failure> {
-        let Some((Unoffered { call, claim, doorbells }, memory)) =
-            self.unoffered.as_ref().zip(self.file())
-        else {
-            return Ok(());
-        };
-        let doorbells = doorbells.as_ref().map(|both| both.each_ref().map(AsRawFd::as_raw_fd));
-        O::offer(call.as_raw_fd(), &claim.encode(), Offer { memory, doorbells })
+    pub fn offer(mut self) -> Result<(), Failure> {
+        match (&mut self.unoffered, &self.file) {
+            (Some(Unoffered::Call { call, claim, doorbells }), Some(file)) => {
+                let doorbells =
+                    doorbells.as_ref().map(|both| both.each_ref().map(AsRawFd::as_raw_fd));
+                O::offer(
+                    call.as_raw_fd(),
+                    &claim.encode(),
+                    Offer { memory: file.as_raw_fd(), doorbells },
+                )
+            }
+            (Some(Unoffered::Entry(entry)), _) => entry.answer(),
+            _ => Ok(()),
+        }
     }
 }
 

@@ -1,7 +1,5 @@
 //! What every kind of lane can do.
 
-use std::os::fd::RawFd;
-
 use rsrust_lane::ring::Receiver;
 use rsrust_lane::{Corrupt, Next, TcpView};
 use rsrust_os::Buffers;
@@ -87,8 +85,8 @@ pub enum Wake {
     SocketSuffices,
     /// It must [subscribe](crate::RdmaLane::subscribe) to the lane's news.
     Link,
-    /// It is to be watched by epoll, for [`rsrust_os::DOORBELL_EVENTS`], and fires once.
-    Doorbell(RawFd),
+    /// It may [hold the doorbell](crate::ShmLane::hold_doorbell), which is rung once.
+    Doorbell,
     /// Nothing will wake it, so it may sleep only this long. 0 means that it must look again first.
     After(Nanos),
 }

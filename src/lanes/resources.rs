@@ -1,15 +1,18 @@
 //! What the lanes of one process share.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8};
+use std::sync::{Arc, OnceLock};
 
+use rsrust_os::time::Nanos;
 use rsrust_os::{Mutex, Os};
 use rsrust_settings::Settings;
+use rsrust_status::{Board, LinkEntry, Remote, Role};
 
 use crate::budget::Budget;
 use crate::hosts::Hosts;
 use crate::service::Mailbox;
+use crate::shm::links::Links;
 use crate::waiter::Bells;
 
 const UNKNOWN: u8 = 2;
@@ -19,6 +22,8 @@ pub struct Resources<O: Os> {
     pub(crate) budget: Budget,
     pub(crate) mailbox: Arc<Mailbox<O>>,
     bells: Arc<Bells<O>>,
+    pub(crate) shm_links: Arc<Links<O>>,
+    board: Arc<OnceLock<Arc<Board>>>,
     /// They outlive the service thread, which ends soon after its last job.
     hosts: Arc<Mutex<O, Hosts>>,
     pub(crate) has_swept_folder: Arc<AtomicBool>,
@@ -43,6 +48,8 @@ impl<O: Os> Resources<O> {
             budget,
             mailbox,
             bells: Arc::new(Bells::new()),
+            shm_links: Arc::new(Links::new()),
+            board: Arc::default(),
             hosts,
             has_swept_folder,
             had_device,
@@ -88,6 +95,30 @@ impl<O: Os> Resources<O> {
         &self.bells
     }
 
+    /// Links are listed there from now on.
+    pub fn set_board(&self, board: &Arc<Board>) {
+        let _ = self.board.set(Arc::clone(board));
+    }
+
+    pub(crate) fn list_link(&self, role: Role, remote: Remote, device: &str) -> Option<LinkEntry> {
+        LinkEntry::open(self.board.get()?, role, remote, device)
+    }
+
+    /// Closes the idle links in shared memory.
+    pub fn sweep_links(&self, now: Nanos) {
+        self.shm_links.sweep(now);
+    }
+
+    /// No later lane joins a link in shared memory that exists now.
+    pub fn close_links(&self) {
+        self.shm_links.close();
+    }
+
+    /// Call before a fork, whose child would otherwise map links in which it has no lane.
+    pub fn drop_shared_links(&self) {
+        self.shm_links.drop_shared();
+    }
+
     #[inline]
     pub fn has_links(&self) -> bool {
         self.budget.links() > 0
@@ -105,6 +136,17 @@ impl<O: Os> Clone for Resources<O> {
         let (hosts, had_device) = (Arc::clone(&self.hosts), Arc::clone(&self.had_device));
         let (has_swept_folder, bells) =
             (Arc::clone(&self.has_swept_folder), Arc::clone(&self.bells));
-        Self { budget, mailbox, bells, hosts, has_swept_folder, had_device, ..*self }
+        let (shm_links, board) = (Arc::clone(&self.shm_links), Arc::clone(&self.board));
+        Self {
+            budget,
+            mailbox,
+            bells,
+            shm_links,
+            board,
+            hosts,
+            has_swept_folder,
+            had_device,
+            ..*self
+        }
     }
 }

@@ -15,14 +15,16 @@ use crate::protection;
 use crate::resources::Resources;
 use crate::service::{Command, Request, SocketId, Traffic};
 use crate::shm::folder::Pairing;
-use crate::shm::namespace::{self, Addresses, Listener};
-use crate::shm::setup::{NO_ANSWER, Prepared};
+use crate::shm::namespace::{Addresses, Listener, Meeting, Requests};
+use crate::shm::setup::{IN_THE_WAY, NO_ANSWER, Prepared};
 use crate::state::StreamState;
 
 /// After this many silent attempts the peer is reported as plain, though we go on trying.
 const BENEFIT_OF_DOUBT: u32 = 8;
-/// A descriptor of ours would have got a number that another thread may be counting on.
-const IN_THE_WAY: Failure = Failure::new(Step::Listen, libc::EBUSY).because(Reason::Descriptors);
+/// A client gives its links this many attempts before it listens.
+const LINKS_TURN: u32 = 3;
+/// A server hangs up this often on a client that should be asking on their link.
+const DEFERRALS: u32 = 8;
 /// How many listeners a client opens on the chance that NAT has kept its connection in this namespace.
 const CHANCES: u8 = 3;
 
@@ -44,6 +46,12 @@ pub struct Attempt {
     pub is_first_round: bool,
     /// The peer has answered over RDMA before.
     pub has_met_peer: bool,
+    /// Relatives hold the socket too.
+    pub is_shared: bool,
+    /// Otherwise the connection is only worth a lane on a link that exists.
+    pub may_make_contact: bool,
+    /// It is expected to last long enough for a lane on RDMA, if it is not busy yet.
+    pub is_worth_rdma: bool,
 }
 
 pub enum Outcome<O: Os> {
@@ -61,7 +69,10 @@ pub struct Setup<O: Os> {
     /// Where the client meant to connect, if the kernel tracks the connection.
     meant: Option<SocketAddr>,
     stage: Stage,
+    requests: Requests<O>,
     listener: Option<Listener<O>>,
+    /// How often a server has left its client to ask on their link.
+    deferrals: u32,
     /// Beside the stage, as a client cannot see that its connection has been redirected.
     chances: u8,
     /// Beside the stage, as a peer outside this network namespace may or may not be on this host.
@@ -90,7 +101,9 @@ impl<O: Os> Setup<O> {
             route,
             meant,
             stage: Stage::Undecided,
+            requests: Requests::default(),
             listener,
+            deferrals: 0,
             chances,
             pairing,
             expects_container,
@@ -116,8 +129,68 @@ impl<O: Os> Setup<O> {
         state: &mut StreamState,
         resources: &Resources<O>,
     ) -> Outcome<O> {
+        if matches!(self.stage, Stage::Undecided) {
+            self.decide_at_once(state, resources);
+        }
+        let may_be_here = matches!(self.stage, Stage::Local) || self.chances > 0;
+        match may_be_here.then(|| self.use_links(attempt, state, resources)) {
+            Some(Ok(Some(lane))) => return self.found_here(lane, attempt, resources),
+            Some(Err(failure)) if failure != UNPROVEN => return Outcome::Failed(failure),
+            _ => {}
+        }
+        if matches!(self.stage, Stage::Local) && !self.wants_contact(attempt, resources) {
+            return Outcome::Pending(None);
+        }
         O::try_making_descriptors(|| self.advance(attempt, state, resources))
             .unwrap_or(Outcome::Pending((attempt.count >= BENEFIT_OF_DOUBT).then_some(IN_THE_WAY)))
+    }
+
+    fn meeting<'a>(
+        &self,
+        attempt: Attempt,
+        state: &'a mut StreamState,
+        resources: &'a Resources<O>,
+    ) -> Meeting<'a, O> {
+        let Attempt { now, is_shared, .. } = attempt;
+        Meeting { addresses: self.addresses(), state, resources, now, is_shared }
+    }
+
+    fn use_links(
+        &mut self,
+        attempt: Attempt,
+        state: &mut StreamState,
+        resources: &Resources<O>,
+    ) -> Result<Option<Prepared<O>>, Failure> {
+        resources.shm_links.note_socket(attempt.socket.index);
+        state.collect_looped::<O>();
+        let mut meeting = self.meeting(attempt, state, resources);
+        if self.route.role == Role::Server {
+            meeting.answer()
+        } else {
+            self.requests.poll(&mut meeting)
+        }
+    }
+
+    /// Whether it is time to listen or to dial, which costs far more than to ask on a link.
+    fn wants_contact(&self, attempt: Attempt, resources: &Resources<O>) -> bool {
+        let awaits_link = match self.route.role {
+            Role::Client => attempt.count <= LINKS_TURN && self.requests.have_hope(),
+            Role::Server => {
+                attempt.count == 1 && !attempt.is_shared && !resources.shm_links.is_empty()
+            }
+        };
+        self.listener.is_some() || attempt.may_make_contact && !awaits_link
+    }
+
+    fn found_here(
+        &mut self,
+        lane: Prepared<O>,
+        attempt: Attempt,
+        resources: &Resources<O>,
+    ) -> Outcome<O> {
+        self.cancel(attempt.socket, resources);
+        (self.stage, self.chances, self.pairing, self.deferrals) = (Stage::Local, 0, None, 0);
+        Outcome::Ready(Candidate::shared(lane))
     }
 
     fn advance(
@@ -127,7 +200,13 @@ impl<O: Os> Setup<O> {
         resources: &Resources<O>,
     ) -> Outcome<O> {
         if let Stage::Undecided = self.stage {
-            self.decide(state, resources);
+            self.decide(resources);
+            if matches!(self.stage, Stage::Local) {
+                return self.step(attempt, state, resources);
+            }
+        }
+        if !attempt.may_make_contact && !matches!(self.stage, Stage::Local | Stage::Rdma { .. }) {
+            return Outcome::Pending(None);
         }
         state.collect_looped::<O>();
         let beside = self.catch_redirection(attempt, state, resources);
@@ -146,8 +225,8 @@ impl<O: Os> Setup<O> {
             Stage::Beside(silence) => {
                 Outcome::Pending((self.route.policy.mode != Mode::Require).then_some(silence))
             }
-            Stage::Local => match self.meet_here(attempt.now, state, resources) {
-                Ok(Some(lane)) => Outcome::Ready(Candidate::shared(lane)),
+            Stage::Local => match self.meet_here(attempt, state, resources) {
+                Ok(Some(lane)) => self.found_here(lane, attempt, resources),
                 Ok(None) if self.listener.is_some() => doubt(NO_ANSWER),
                 Ok(None) => Outcome::Pending(None),
                 Err(failure)
@@ -158,6 +237,7 @@ impl<O: Os> Setup<O> {
                 Err(failure) => Outcome::Failed(failure),
             },
             Stage::Undecided | Stage::Rdma { requested: true } => Outcome::Pending(None),
+            Stage::Rdma { .. } if !attempt.is_worth_rdma => Outcome::Pending(None),
             Stage::Rdma { requested: false } => match self.request(attempt, state, resources) {
                 Ok(()) => Outcome::Pending(None),
                 Err(UNPROVEN) => doubt(UNPROVEN),
@@ -166,17 +246,21 @@ impl<O: Os> Setup<O> {
         }
     }
 
-    fn decide(&mut self, state: &StreamState, resources: &Resources<O>) {
-        let Route { role, local, peer, policy } = self.route;
+    /// Settles the plainest case, which needs no descriptor.
+    fn decide_at_once(&mut self, state: &StreamState, resources: &Resources<O>) {
+        let Route { local, peer, policy, .. } = self.route;
         self.meant = O::original_destination(state.fd, local.is_ipv6());
-        let folder = resources.settings.rendezvous.as_deref().filter(|_| policy.fabrics.shm);
         // Between containers NAT can give both ends one address, so there only the table is believed.
-        let is_local = || {
-            peer.ip().is_loopback()
-                || folder.is_none() && local.ip() == peer.ip()
-                || O::is_same_host(self.known_as(), peer)
-        };
-        if policy.fabrics.shm && is_local() {
+        let is_own = resources.settings.rendezvous.is_none() && local.ip() == peer.ip();
+        if policy.fabrics.shm && (peer.ip().is_loopback() || is_own) {
+            self.stage = Stage::Local;
+        }
+    }
+
+    fn decide(&mut self, resources: &Resources<O>) {
+        let Route { role, peer, policy, .. } = self.route;
+        let folder = resources.settings.rendezvous.as_deref().filter(|_| policy.fabrics.shm);
+        if policy.fabrics.shm && O::is_same_host(self.known_as(), peer) {
             return self.stage = Stage::Local;
         }
         let may_be_redirected = policy.fabrics.shm && role == Role::Client && self.meant.is_some();
@@ -192,19 +276,21 @@ impl<O: Os> Setup<O> {
 
     fn meet_here(
         &mut self,
-        now: Nanos,
+        attempt: Attempt,
         state: &mut StreamState,
         resources: &Resources<O>,
     ) -> Result<Option<Prepared<O>>, Failure> {
-        let (addresses, budget) = (self.addresses(), &resources.budget);
+        let (mut meeting, now) = (self.meeting(attempt, state, resources), attempt.now);
         if self.route.role == Role::Server {
-            return namespace::dial(addresses, state, now, budget).map(Some);
+            let found = meeting.dial(self.deferrals < DEFERRALS)?;
+            self.deferrals += 1;
+            return Ok(found);
         }
         let found = match &mut self.listener {
-            Some(listener) => listener.poll(addresses, state, now, budget),
+            Some(listener) => listener.poll(&mut meeting),
             // Other connections have all the listeners that we can afford: wait for a turn.
-            None if !O::may_hide_more() => Ok(None),
-            none => Listener::open(addresses, now).map(|listener| {
+            None if !O::may_hide_more() || !resources.shm_links.may_listen(now) => Ok(None),
+            none => Listener::open(meeting.addresses, now).map(|listener| {
                 *none = Some(listener);
                 None
             }),
@@ -222,12 +308,10 @@ impl<O: Os> Setup<O> {
         state: &mut StreamState,
         resources: &Resources<O>,
     ) -> Option<Outcome<O>> {
-        (self.chances > 0).then_some(())?;
-        let found = self.meet_here(attempt.now, state, resources);
+        (self.chances > 0 && attempt.may_make_contact).then_some(())?;
+        let found = self.meet_here(attempt, state, resources);
         let lane = found.inspect_err(|_| self.chances -= 1).ok()??;
-        self.cancel(attempt.socket, resources);
-        (self.stage, self.chances, self.pairing) = (Stage::Local, 0, None);
-        Some(Outcome::Ready(Candidate::shared(lane)))
+        Some(self.found_here(lane, attempt, resources))
     }
 
     /// `None` leaves the attempt to the stage.
@@ -331,9 +415,10 @@ impl<O: Os> Setup<O> {
         matches!(self.stage, Stage::Rdma { requested: true })
     }
 
-    /// Whether it holds a descriptor, at which an offer may be waiting.
+    /// Whether it holds a descriptor or an entry on a link, at which an offer may be waiting.
     pub fn is_listening(&self) -> bool {
         self.listener.is_some()
+            || !self.requests.is_empty()
             || self.pairing.as_ref().is_some_and(|pairing| pairing.holds_descriptor())
     }
 
@@ -349,7 +434,7 @@ impl<O: Os> Setup<O> {
             resources.mailbox.post(Command::Cancel(socket));
         }
         self.pairing.iter_mut().for_each(|pairing| pairing.reset());
-        self.listener = None;
+        (self.listener, self.requests) = (None, Requests::default());
         self.finish();
     }
 

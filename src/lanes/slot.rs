@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rsrust_lane::Corrupt;
 use rsrust_lane::ring::Receiver;
 use rsrust_os::{Errno, Os};
-use rsrust_status::{Failure, Role};
+use rsrust_status::Failure;
 
 use crate::any::AnyLane;
 use crate::candidate::NewLane;
@@ -15,7 +15,7 @@ use crate::lane::{Effects, Lane};
 use crate::options::Overridden;
 use crate::resources::Resources;
 use crate::resume::AwaitedResume;
-use crate::shm::ShmLane;
+use crate::shm::{Row, ShmLane};
 use crate::state::{Description, RingState, StreamState};
 use crate::timers::SHORTEST_HEARTBEAT;
 
@@ -123,13 +123,13 @@ impl<O: Os> LaneSlot<O> {
     /// `describe` is asked only then, as until then the description can change.
     pub fn take_over(
         &mut self,
-        (rings, owner): (Arc<O::Rings>, i32),
+        (row, owner): (Arc<Row<O>>, i32),
         describe: impl FnOnce() -> Description,
         state: &mut StreamState,
         resources: &Resources<O>,
     ) {
-        let lane = ShmLane::existing(rings, state.role.unwrap_or(Role::Client), &resources.budget);
-        lane.end.close();
+        let lane = ShmLane::existing(row, &resources.budget);
+        lane.end.take_over();
         self.replace(Some(AnyLane::Shm(lane)), state);
         state.assume(describe());
         state.read_options::<O>();
@@ -144,8 +144,8 @@ impl<O: Os> LaneSlot<O> {
 
     /// The memory of a shared-memory lane.
     #[inline]
-    pub fn rings(&self) -> Option<&Arc<O::Rings>> {
-        if let Some(AnyLane::Shm(lane)) = &self.lane { Some(lane.end.rings()) } else { None }
+    pub fn row(&self) -> Option<&Arc<Row<O>>> {
+        if let Some(AnyLane::Shm(lane)) = &self.lane { Some(lane.end.row()) } else { None }
     }
 
     /// Moves the reader to the place in the ring at which a relative has left it.

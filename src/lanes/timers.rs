@@ -56,6 +56,10 @@ pub const LISTENER_LINGER: Nanos = SECOND;
 pub const ANSWER_PATIENCE: Nanos = 100 * MILLISECOND;
 /// A server that has links to a client's host waits this long for the offer before it dials.
 pub const OFFER_PATIENCE: Nanos = 10 * MILLISECOND;
+/// A client that has not taken a new link up in this time may never do so.
+pub const LINK_MEETING: Nanos = 100 * MILLISECOND;
+/// A first contact on one host takes less than this.
+pub const CONTACT_GAP: Nanos = 10 * MILLISECOND;
 /// Memory that a client has not taken up in this time is given back.
 pub const OFFER_LIFE: Nanos = SECOND;
 /// The kernel resends a lost packet within 6.1 s. It would go on for more than a minute with a

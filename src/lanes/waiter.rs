@@ -13,6 +13,15 @@ pub trait Waiter: Send + Sync {
     fn wake(&self, socket: SocketId);
 }
 
+/// A file in an epoll set that stands for any number of lanes.
+pub trait Channel: Send + Sync {
+    /// What to watch it for.
+    fn events(&self) -> u32;
+    /// The set of this name has reported it. `visit` gets the sockets that have news, unless the set hears
+    /// of them as a [`Waiter`].
+    fn fired(&self, set: u32, visit: &mut dyn FnMut(SocketId));
+}
+
 /// An eventfd that a thread has to itself while it sleeps.
 struct Bell<O: Os> {
     file: O::Hidden,

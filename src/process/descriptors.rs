@@ -191,6 +191,9 @@ pub fn shed<O: Os>(process: &Process<O>) -> bool {
     let before = O::hidden_count();
     if before > 0 {
         process.each().for_each(|mut conn| conn.socket().shed());
+        if !process.context().in_borrowed_memory() {
+            process.context().resources().close_links();
+        }
         // That would reset connections with stock peers.
         if !process.context().settings().has_stock_rules() {
             service::stop(process, Reason::Descriptors);

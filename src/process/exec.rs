@@ -2,6 +2,7 @@
 //!
 //! Such a socket is *lent*: it stays on TCP until that program has let go of it.
 
+use std::collections::BTreeSet;
 use std::os::fd::RawFd;
 
 use rsrust_os::Os;
@@ -97,7 +98,13 @@ fn lend<O: Os>(process: &Process<O>, lent: &[SocketId], begin: impl Fn(&mut Lend
 
 fn inherited<O: Os>(process: &Process<O>, is_spawn: bool) -> Vec<SocketId> {
     let is_inherited = |id: &_| process.find(*id).is_some_and(|conn| is_inherited(conn, is_spawn));
-    process.ids().filter(is_inherited).collect()
+    if is_spawn {
+        return process.ids().filter(is_inherited).collect();
+    }
+    // The table spares us the connections that are about to be closed anyway.
+    let (table, stays_open) = (process.table(), |fd: &_| O::is_close_on_exec(*fd) == Ok(false));
+    let open = table.numbers().filter(stays_open).filter_map(|fd| table.socket(fd));
+    BTreeSet::from_iter(open).into_iter().filter(is_inherited).collect()
 }
 
 fn is_inherited<O: Os>(conn: Locked<'_, O>, is_spawn: bool) -> bool {

@@ -21,7 +21,8 @@ pub(crate) fn depart<O: Os>(process: &Process<O>, certain: bool) {
         return;
     }
     service::retire_lanes(process, Reason::Shared);
-    for mut conn in process.each() {
+    process.leave_heritage();
+    for mut conn in process.each_settled() {
         let (socket, members) = conn.parts();
         members.restore(socket);
         if socket.sharing().has_relatives() {

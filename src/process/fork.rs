@@ -4,6 +4,7 @@
 //! the child cannot trust its copy of our state, which another thread may have been changing. It
 //! starts afresh, from a [`Plan`] that nothing changes and from the table's lock-free front.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::os::fd::RawFd;
 use std::sync::Arc;
@@ -11,21 +12,23 @@ use std::sync::Arc;
 use rsrust_lanes::rsocket::Listener;
 use rsrust_os::Os;
 use rsrust_readiness::epoll;
-use rsrust_registry::{Connection, Entry, Guard, MemberSnapshot, Set};
-use rsrust_socket::{Child, Context, NewGroup, Snapshot, SocketId};
+use rsrust_registry::{
+    Connection, Entry, Guard, Heritage, Inherited, KeptPlan, Planned, Set, SocketPlan,
+};
+use rsrust_socket::{Child, Context, ForkGroup, NewGroup, SocketId, Stake};
 
 use crate::Process;
 
+/// Sockets that have lain idle since earlier forks stay in this many of their groups. Each has descriptors.
+const MOST_KEPT_GROUPS: usize = 4;
+
 /// What the child of one fork takes over. It keeps all that it names alive.
 pub struct Plan<O: Os> {
-    sockets: BTreeMap<SocketId, SocketPlan<O>>,
+    sockets: Planned,
+    /// One for each of those.
+    stakes: Vec<Stake<O>>,
     sets: Vec<SetPlan>,
     listeners: BTreeMap<RawFd, Arc<Listener<O>>>,
-}
-
-struct SocketPlan<O: Os> {
-    socket: Snapshot<O>,
-    members: Vec<MemberSnapshot>,
 }
 
 struct SetPlan {
@@ -35,34 +38,23 @@ struct SetPlan {
     others: Vec<(RawFd, u64)>,
 }
 
-impl<O: Os> SocketPlan<O> {
-    fn of(conn: &mut Connection<O>) -> Self {
-        let (socket, members) = conn.parts();
-        Self { socket: socket.sharing().snapshot(), members: members.snapshot() }
-    }
-}
-
 /// Call before the fork, and [`finish`] in the parent afterwards.
 pub fn prepare<O: Os>(process: &Process<O>) -> Plan<O> {
     process.context().note_fork(true);
     let sets = process.sets();
     sets.iter().for_each(|set| set.note_fork());
-    let (mut sockets, mut listening) = (BTreeMap::new(), Vec::new());
-    let mut group = NewGroup::new(process.ids().count());
-    for id in process.ids() {
-        let Some(mut conn) = lock_for_fork(process, id) else { continue };
-        // A listener left with the idle relative would swallow the busy one's offer.
-        conn.socket().promoter().interrupt();
-        // A child of vfork lacks the new group's descriptors, so it could not take a relative's lane.
-        if process.context().is_vforking() && !conn.socket().sharing().is_shared() {
-            conn.socket().lending().lend(Some(process.context().process_id()), false);
-        }
-        share(&mut conn, &mut group, &mut listening);
-        let (socket, members) = conn.parts();
-        let plan =
-            SocketPlan { socket: socket.sharing().expect_child(), members: members.snapshot() };
-        sockets.insert(socket.id(), plan);
-    }
+    let (ids, mut listening, mut kept_groups) =
+        (Vec::from_iter(process.ids()), Vec::new(), Vec::new());
+    let mut group = NewGroup::new(ids.len());
+    let planned = ids.into_iter().filter_map(|id| {
+        let kept = process.with_kept_plan(id, |kept| renew(kept, &mut kept_groups));
+        let KeptPlan { plan, stake } =
+            kept.or_else(|| plan_socket(process, id, &mut group, &mut listening))?;
+        Some(((id, Some(plan)), stake))
+    });
+    let (sockets, stakes): (Vec<_>, _) = planned.unzip();
+    let sockets = sockets.into();
+    process.keep_planned(&sockets);
     let plan_set = |set: &Arc<Set<O>>| {
         let (name, numbers, others) = (set.name(), set.descriptors(), set.others());
         SetPlan { name, numbers, is_exposed: set.is_exposed(), others }
@@ -70,8 +62,45 @@ pub fn prepare<O: Os>(process: &Process<O>) -> Plan<O> {
     let table = process.table();
     let listeners = table.numbers().filter(|fd| table.is_listener(*fd));
     let listeners = listeners.filter_map(|fd| Some((fd, table.rsocket_listener(fd)?))).collect();
+    process.context().resources().drop_shared_links();
     process.context().resources().mailbox().begin_fork();
-    Plan { sockets, sets: sets.iter().map(plan_set).collect(), listeners }
+    Plan { sockets, stakes, sets: sets.iter().map(plan_set).collect(), listeners }
+}
+
+/// Counts one more child of an earlier fork's plan, unless that would keep too many groups.
+fn renew<O: Os>(kept: &KeptPlan<O>, groups: &mut Vec<*const ForkGroup<O>>) -> Option<KeptPlan<O>> {
+    let group = Arc::as_ptr(kept.stake.group()?);
+    if !groups.contains(&group) && groups.len() < MOST_KEPT_GROUPS {
+        groups.push(group);
+    }
+    groups.contains(&group).then(|| for_child(kept))
+}
+
+fn for_child<O: Os>(KeptPlan { plan, stake }: &KeptPlan<O>) -> KeptPlan<O> {
+    KeptPlan { plan: Arc::clone(plan), stake: stake.for_child(&plan.socket) }
+}
+
+fn plan_socket<O: Os>(
+    process: &Process<O>,
+    id: SocketId,
+    group: &mut NewGroup<O>,
+    listening: &mut Vec<(u32, RawFd)>,
+) -> Option<KeptPlan<O>> {
+    let mut conn = lock_for_fork(process, id)?;
+    // A listener left with the idle relative would swallow the busy one's offer.
+    conn.socket().promoter().interrupt();
+    // A child of vfork lacks the new group's descriptors, so it could not take a relative's lane.
+    if process.context().is_vforking() && !conn.socket().sharing().is_shared() {
+        conn.socket().lending().lend(Some(process.context().process_id()), false);
+    }
+    share(&mut conn, group, listening);
+    let stake = conn.socket().sharing().stake_for_forks();
+    let kept = KeptPlan { plan: SocketPlan::of(&mut conn), stake };
+    let childs = for_child(&kept);
+    if !conn.socket().has_private_lane() && !conn.socket().lending().is_relayed() {
+        conn.keep_plan(kept);
+    }
+    Some(childs)
 }
 
 /// A relay gives the real socket back only to a sole holder, which this process is about to stop being.
@@ -135,69 +164,80 @@ pub fn adopt<O: Os>(
     if !child.context().is_active() {
         return child;
     }
-    let sets = plan.map(|plan| adopt_sets(&child, parent, plan)).unwrap_or_default();
-    let mut forked = Child::new(proof);
-    match plan {
-        Some(plan) => adopt_planned(&child, parent, &mut forked, plan, &sets),
-        None => adopt_unplanned(&child, parent, &mut forked),
+    let (numbers, mut forked) =
+        (numbers_of(parent), Child::new(proof, child.context().resources()));
+    let afterwards = OnceCell::new();
+    let plan = plan.unwrap_or_else(|| afterwards.get_or_init(|| plan_afterwards(parent, &numbers)));
+    let Plan { sockets: planned, stakes, .. } = plan;
+    let sockets = take_stakes(&mut forked, (planned, stakes), &numbers);
+    let named: usize = sockets.iter().map(|socket| 1 + socket.aliases.len()).sum();
+    // The others were made during the fork. The parent has lent them, and we leave them to the kernel.
+    let is_planned = |id: &SocketId| planned.binary_search_by_key(id, |it| it.0).is_ok();
+    if afterwards.get().is_none()
+        && named < numbers.len()
+        && !numbers.iter().all(|(id, _)| is_planned(id))
+    {
+        forked.leave_rolls();
     }
+    let sets = adopt_sets(&child, parent, plan);
+    child.inherit(Heritage { planned: Arc::clone(planned), sockets, sets });
     adopt_listeners(proof, &child, parent, plan);
     drop(forked);
     O::close_uninherited(proof);
     child
 }
 
-/// Each of the parent's sockets, with its numbers.
-fn sockets_of<O: Os>(parent: &Process<O>) -> BTreeMap<SocketId, Vec<RawFd>> {
-    let mut sockets = BTreeMap::<_, Vec<_>>::new();
-    for fd in parent.table().numbers() {
-        if let Some(id) = parent.table().socket(fd) {
-            sockets.entry(id).or_default().push(fd);
+/// The numbers of the parent's sockets, in the order of their ids.
+fn numbers_of<O: Os>(parent: &Process<O>) -> Vec<(SocketId, RawFd)> {
+    let table = parent.table();
+    let mut numbers =
+        Vec::from_iter(table.numbers().filter_map(|fd| Some((table.socket(fd)?, fd))));
+    numbers.sort_unstable();
+    numbers
+}
+
+fn plan_afterwards<O: Os>(parent: &Process<O>, numbers: &[(SocketId, RawFd)]) -> Plan<O> {
+    let ids = numbers.chunk_by(|one, other| one.0 == other.0).map(|same| same[0].0);
+    let planned = ids.filter_map(|id| match parent.inspect(id) {
+        // A young socket has no lane to lose, and is left to the kernel.
+        Some(None) => None,
+        Some(Some(KeptPlan { plan, stake })) => Some(((id, Some(plan)), stake)),
+        None => Some(((id, None), Stake::default())),
+    });
+    let (sockets, stakes): (Vec<_>, _) = planned.unzip();
+    Plan { sockets: sockets.into(), stakes, sets: Vec::new(), listeners: BTreeMap::new() }
+}
+
+fn take_stakes<O: Os>(
+    forked: &mut Child<'_, O>,
+    (planned, stakes): (&Planned, &[Stake<O>]),
+    mut numbers: &[(SocketId, RawFd)],
+) -> Vec<Inherited<O>> {
+    let mut sockets = Vec::with_capacity(planned.len());
+    for (at, ((id, plan), parents)) in planned.iter().zip(stakes).enumerate() {
+        let snapshot = plan.as_ref().map(|plan| &plan.socket);
+        numbers = &numbers[numbers.iter().take_while(|(other, _)| other < id).count()..];
+        let own = numbers.iter().take_while(|(other, _)| other == id).map(|(_, fd)| *fd);
+        let mut own = own.filter(|fd| snapshot.is_none_or(|it| it.is_named_by::<O>(*fd)));
+        let stake = forked.stake(parents);
+        match (own.next(), snapshot) {
+            (Some(fd), _) => sockets.push(Inherited { at, fd, aliases: own.collect(), stake }),
+            (None, Some(snapshot)) => stake.decline(snapshot),
+            (None, None) => {}
         }
     }
     sockets
-}
-
-fn adopt_planned<O: Os>(
-    child: &Process<O>,
-    parent: &Process<O>,
-    forked: &mut Child<'_, O>,
-    plan: &Plan<O>,
-    sets: &[Arc<Set<O>>],
-) {
-    let mut found = sockets_of(parent);
-    for (id, planned) in &plan.sockets {
-        let mut numbers = found.remove(id).unwrap_or_default();
-        numbers.retain(|fd| planned.socket.is_named_by(*fd));
-        if adopt_socket(child, forked, &numbers, Some(planned), sets).is_none() {
-            forked.decline(&planned.socket);
-        }
-    }
-    // The others were made during the fork. The parent has lent them, and we leave them to the kernel.
-    if !found.is_empty() {
-        forked.leave_rolls();
-    }
-}
-
-fn adopt_unplanned<O: Os>(child: &Process<O>, parent: &Process<O>, forked: &mut Child<'_, O>) {
-    for (id, numbers) in sockets_of(parent) {
-        match parent.inspect(id, SocketPlan::of) {
-            // A young socket has no lane to lose, and is left to the kernel.
-            Some(None) => {}
-            found => _ = adopt_socket(child, forked, &numbers, found.flatten().as_ref(), &[]),
-        }
-    }
 }
 
 fn adopt_listeners<O: Os>(
     proof: &O::Forked,
     child: &Process<O>,
     parent: &Process<O>,
-    plan: Option<&Plan<O>>,
+    plan: &Plan<O>,
 ) {
     let mut listeners = BTreeMap::new();
     for fd in parent.table().numbers().filter(|fd| parent.table().is_listener(*fd)) {
-        let listener = plan.and_then(|plan| plan.listeners.get(&fd)).map(|old| {
+        let listener = plan.listeners.get(&fd).map(|old| {
             let inherit = || Arc::new(old.inherit(proof, child.context().resources()));
             Arc::clone(listeners.entry(Arc::as_ptr(old)).or_insert_with(inherit))
         });
@@ -221,30 +261,4 @@ fn adopt_sets<O: Os>(child: &Process<O>, parent: &Process<O>, plan: &Plan<O>) ->
         Some(set)
     };
     plan.sets.iter().filter_map(adopt).collect()
-}
-
-fn adopt_socket<O: Os>(
-    child: &Process<O>,
-    forked: &mut Child<'_, O>,
-    numbers: &[RawFd],
-    plan: Option<&SocketPlan<O>>,
-    sets: &[Arc<Set<O>>],
-) -> Option<()> {
-    let (first, others) = numbers.split_first()?;
-    let id = child.add_inherited(*first, |conn| {
-        for fd in others {
-            conn.add_descriptor(*fd);
-        }
-        let (socket, members) = conn.parts();
-        socket.sharing().inherit(forked, plan.map(|plan| &plan.socket));
-        for member in plan.iter().flat_map(|plan| &plan.members) {
-            if let Some(set) = sets.iter().find(|set| set.name() == member.set) {
-                members.inherit(socket, set, *member);
-            }
-        }
-    })?;
-    for fd in numbers {
-        child.table().insert(*fd, Entry::Socket(id));
-    }
-    Some(())
 }

@@ -1,7 +1,8 @@
 //! Changes of credentials, namespaces and sandboxes.
 //!
 //! A process that may come to have less privilege than its relatives keeps a fork group's memory
-//! only while it holds every socket in that group. So it can reach no other connection of theirs.
+//! only while it holds every socket in that group. It keeps no link. So it can reach no other
+//! connection of theirs, and cannot go on with a peer as the user that it was.
 
 use std::sync::Arc;
 
@@ -20,6 +21,7 @@ const MOST_LOANS: usize = 8;
 pub fn before_change<O: Os>(process: &Process<O>) {
     service::stop(process, Reason::Credentials);
     if !process.context().in_borrowed_memory() {
+        process.context().resources().close_links();
         let is_lent = |id: &_| {
             process.lock_if_mature(*id).is_some_and(|mut conn| conn.socket().lending().is_lent())
         };
@@ -36,7 +38,24 @@ pub fn before_loss<O: Os>(process: &Process<O>) {
         for (group, _) in groups(process) {
             group.note_outranked();
         }
+        leave_links(process);
         review(process);
+    }
+}
+
+fn leave_links<O: Os>(process: &Process<O>) {
+    if !process.context().resources().has_links() {
+        return;
+    }
+    process.context().resources().close_links();
+    let mut on_links = Vec::new();
+    for mut conn in process.each() {
+        conn.socket().promoter().interrupt();
+        on_links.extend(conn.socket().sharing().is_on_link().then_some(conn.socket().id()));
+    }
+    for id in on_links {
+        hand_over::detach(process, id, Reason::Credentials);
+        hand_over::for_now(process, id, Reason::Credentials);
     }
 }
 

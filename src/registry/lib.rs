@@ -7,6 +7,7 @@
 
 mod connection;
 mod held_files;
+mod heritage;
 mod locked;
 mod patience;
 mod registry;
@@ -18,9 +19,10 @@ mod young;
 
 pub use connection::Connection;
 pub use held_files::HeldFile;
+pub use heritage::{Heritage, Inherited, KeptPlan, Planned, SocketPlan};
 pub use locked::{Guard, Locked, YoungGuard};
 pub use patience::Patience;
 pub use registry::Registry;
-pub use sets::{Control, MemberSnapshot, Membership, OwnEvent, Owner, Round, Set, SocketIds};
+pub use sets::{Control, Membership, OwnEvent, Owner, Round, Set, SocketIds};
 pub use survey::survey;
 pub use table::{Entry, Table};

@@ -7,6 +7,7 @@ use rsrust_socket::SocketId;
 use rsrust_status::{Failure, Step};
 
 use crate::connection::Connection;
+use crate::heritage::KeptPlan;
 use crate::registry::Registry;
 use crate::young::YoungConnection;
 
@@ -16,15 +17,23 @@ pub(crate) type Held<'a, O> = MutexGuard<'a, O, ConnectionSlot<O>>;
 pub(crate) struct ConnectionSlot<O: Os> {
     pub mature: Option<Box<Connection<O>>>,
     pub young: Option<YoungConnection<O>>,
+    /// The latest fork's, if nobody has locked the connection since.
+    pub plan: Option<KeptPlan<O>>,
 }
 
 impl<O: Os> Default for ConnectionSlot<O> {
     fn default() -> Self {
-        Self { mature: None, young: None }
+        Self { mature: None, young: None, plan: None }
     }
 }
 
 impl<O: Os> ConnectionSlot<O> {
+    #[cold]
+    #[inline(never)]
+    fn drop_plan(&mut self) {
+        self.plan = None;
+    }
+
     pub fn id(&mut self) -> Option<SocketId> {
         let young = self.young.as_mut().map(|conn| conn.socket().id());
         young.or_else(|| Some(self.mature.as_mut()?.socket().id()))
@@ -45,7 +54,7 @@ impl<'a, O: Os> Locked<'a, O> {
         id: SocketId,
     ) -> Option<Self> {
         if let Some(conn) = &mut slot.mature {
-            (conn.socket().id() == id).then_some(Self::Mature(Guard { registry, slot }))
+            (conn.socket().id() == id).then_some(Self::Mature(Guard::before_step(registry, slot)))
         } else {
             let matches = slot.young.as_mut()?.socket().id() == id;
             matches.then_some(Self::Young(YoungGuard { registry, slot }))
@@ -151,7 +160,20 @@ impl<'a, O: Os> Guard<'a, O> {
     /// `None` unless the slot holds a mature connection.
     #[inline(always)]
     pub(crate) fn new(registry: &'a Registry<O>, slot: Held<'a, O>) -> Option<Self> {
-        slot.mature.is_some().then(|| Self { registry, slot }.begin())
+        slot.mature.is_some().then(|| Self::before_step(registry, slot).begin())
+    }
+
+    #[inline(always)]
+    fn before_step(registry: &'a Registry<O>, mut slot: Held<'a, O>) -> Self {
+        if slot.plan.is_some() {
+            slot.drop_plan();
+        }
+        Self { registry, slot }
+    }
+
+    /// Later forks may use it, until the connection is locked again.
+    pub fn keep_plan(mut self, plan: KeptPlan<O>) {
+        self.slot.plan = Some(plan).filter(|_| !self.is_closed());
     }
 
     /// Begins its step among the relatives, unless that has begun.

@@ -2,19 +2,22 @@
 
 use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Weak};
 
-use rsrust_lanes::timers::{IDLE_PERIOD, LAST_RELAY_OFFER, RELATIVE_PATIENCE, STEP_PATIENCE};
+use rsrust_lanes::timers::{
+    IDLE_PERIOD, LAST_RELAY_OFFER, LINK_LINGER, RELATIVE_PATIENCE, STEP_PATIENCE,
+};
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
 use rsrust_os::{Chunks, Mutex, Os};
 use rsrust_socket::{Context, Socket, SocketId, Young};
 
 use crate::connection::Connection;
 use crate::held_files::HeldFiles;
+use crate::heritage::{Heritage, KeptPlan, Planned, SocketPlan};
 use crate::locked::{ConnectionSlot, Guard, Held, Locked, YoungGuard};
 use crate::sets::{Set, Waker};
-use crate::table::Table;
+use crate::table::{Entry, Table};
 use crate::young::YoungConnection;
 
 /// Threads that use different sockets must not share a cache line.
@@ -33,9 +36,15 @@ pub struct Registry<O: Os> {
     /// Indices to use again, and the last serial number.
     free: Mutex<O, (Vec<u32>, u32)>,
     sets: Mutex<O, Vec<Weak<Set<O>>>>,
+    heritage: Mutex<O, Option<Heritage<O>>>,
+    has_heritage: AtomicBool,
+    /// The latest fork's. To let go of it while the child lives would copy a page for every few sockets.
+    last_planned: Mutex<O, Option<Planned>>,
     pub held_files: HeldFiles<O>,
     waker: Arc<Waker<O>>,
+    /// Of the links, and of the lanes.
     next_sweep: AtomicU64,
+    next_sweep_of_lanes: AtomicU64,
 }
 
 impl<O: Os> Registry<O> {
@@ -48,9 +57,13 @@ impl<O: Os> Registry<O> {
             used: AtomicU32::new(0),
             free: Default::default(),
             sets: Default::default(),
+            heritage: Default::default(),
+            has_heritage: AtomicBool::new(false),
+            last_planned: Default::default(),
             held_files: HeldFiles::default(),
             waker: Arc::default(),
             next_sweep: AtomicU64::new(0),
+            next_sweep_of_lanes: AtomicU64::new(0),
         })
     }
 
@@ -78,16 +91,49 @@ impl<O: Os> Registry<O> {
         self.allocate(fd).map(|(slot, conn)| YoungGuard::new(self, slot, conn))
     }
 
-    /// The same in a forked child, where `inherit` is no step among the relatives.
-    pub fn add_inherited(
-        &self,
-        fd: RawFd,
-        inherit: impl FnOnce(&mut Connection<O>),
-    ) -> Option<SocketId> {
-        let (mut slot, young) = self.allocate(fd)?;
-        let conn = slot.mature.insert(young.mature(&self.context));
-        inherit(conn);
-        Some(conn.socket().id())
+    /// For a forked child that has no connection yet. Its sockets go into the table.
+    pub fn inherit(&self, heritage: Heritage<O>) {
+        for (index, socket) in heritage.sockets.iter().enumerate() {
+            for fd in socket.aliases.iter().chain([&socket.fd]) {
+                self.table.insert(*fd, Entry::Socket(Heritage::<O>::id(index)));
+            }
+        }
+        let count = heritage.sockets.len() as u32;
+        self.used.store(count, SeqCst);
+        self.free.lock().1 += count;
+        *self.heritage.lock() = Some(heritage).filter(|_| count > 0);
+        self.has_heritage.store(count > 0, SeqCst);
+    }
+
+    /// Builds the connections that a fork has left us, if that is still to do. Call it before looking
+    /// into an epoll set.
+    #[inline(always)]
+    pub fn settle(&self) {
+        if self.has_heritage.load(Acquire) {
+            O::on_spare_stack(|| self.build_heritage());
+        }
+    }
+
+    #[cold]
+    fn build_heritage(&self) {
+        let mut held = self.heritage.lock();
+        let Some(mut heritage) = held.take() else { return };
+        for (index, socket) in std::mem::take(&mut heritage.sockets).into_iter().enumerate() {
+            let young = Young::new(&self.context, Heritage::<O>::id(index), socket.fd);
+            if let Some(slot) = self.slots.get_or_grow(index) {
+                let mut slot = slot.0.lock();
+                let conn = slot.mature.insert(YoungConnection::new(young).mature(&self.context));
+                heritage.build(socket, conn);
+            }
+        }
+        self.has_heritage.store(false, SeqCst);
+    }
+
+    /// For a process that is leaving. [`Self::each_settled`] then has all that is left to give up.
+    pub fn leave_heritage(&self) {
+        if !self.heritage.lock().as_mut().is_none_or(Heritage::depart) {
+            self.settle();
+        }
     }
 
     #[inline(always)]
@@ -125,7 +171,34 @@ impl<O: Os> Registry<O> {
     /// As [`Self::find`], for a caller that may get by without a step among the relatives.
     #[inline(always)]
     pub fn find_before_step(&self, id: SocketId) -> Option<Locked<'_, O>> {
+        self.find_settled(id).or_else(|| self.settle_and_find(id))
+    }
+
+    #[inline(always)]
+    fn find_settled(&self, id: SocketId) -> Option<Locked<'_, O>> {
         Locked::new(self, self.slots.get(id.index as usize)?.0.lock(), id)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn settle_and_find(&self, id: SocketId) -> Option<Locked<'_, O>> {
+        self.settle();
+        self.find_settled(id)
+    }
+
+    /// Until the next fork.
+    pub fn keep_planned(&self, planned: &Planned) {
+        let _older = self.last_planned.lock().replace(Arc::clone(planned));
+    }
+
+    /// Uses what an earlier fork has [kept](Guard::keep_plan), under the lock.
+    pub fn with_kept_plan<T>(
+        &self,
+        id: SocketId,
+        work: impl FnOnce(&KeptPlan<O>) -> Option<T>,
+    ) -> Option<T> {
+        let mut slot = self.slots.get(id.index as usize)?.0.lock();
+        (slot.plan.is_some() && slot.id() == Some(id)).then(|| work(slot.plan.as_ref()?))?
     }
 
     /// Makes it mature too. That is enough for bookkeeping; to move data or to wait, use
@@ -148,13 +221,18 @@ impl<O: Os> Registry<O> {
 
     /// For a forked child: looks at its parent's connection, unless another thread was using it.
     /// The inner `None` is for a young one.
-    pub fn inspect<T>(
-        &self,
-        id: SocketId,
-        look: impl FnOnce(&mut Connection<O>) -> T,
-    ) -> Option<Option<T>> {
+    pub fn inspect(&self, id: SocketId) -> Option<Option<KeptPlan<O>>> {
+        if self.has_heritage.load(Acquire)
+            && let Some(plan) = self.heritage.try_lock().and_then(|it| it.as_ref()?.plan_of(id))
+        {
+            return Some(Some(plan));
+        }
+        let plan_of = |conn: &mut Connection<O>| KeptPlan {
+            plan: SocketPlan::of(conn),
+            stake: conn.socket().sharing().stake(),
+        };
         let mut slot = self.slots.get(id.index as usize)?.0.try_lock()?;
-        (slot.id()? == id).then(|| slot.mature.as_deref_mut().map(look))
+        (slot.id()? == id).then(|| slot.mature.as_deref_mut().map(plan_of))
     }
 
     pub fn with<T>(&self, id: SocketId, work: impl FnOnce(&mut Connection<O>) -> T) -> Option<T> {
@@ -257,17 +335,24 @@ impl<O: Os> Registry<O> {
     }
 
     /// `None` unless a mature connection has this index.
-    pub fn lock_index(&self, index: u32) -> Option<Guard<'_, O>> {
+    fn lock_index(&self, index: u32) -> Option<Guard<'_, O>> {
         Guard::new(self, self.slots.get(index as usize)?.0.lock())
     }
 
     /// Locks each mature connection in turn. The caller must hold no connection's lock.
     pub fn each(&self) -> impl Iterator<Item = Guard<'_, O>> {
+        self.settle();
+        self.each_settled()
+    }
+
+    /// As [`Self::each`], but leaves out those that a fork has left us and that we have not needed.
+    pub fn each_settled(&self) -> impl Iterator<Item = Guard<'_, O>> {
         (0..self.used.load(SeqCst)).filter_map(|index| self.lock_index(index))
     }
 
     /// Every open connection. The caller must hold no connection's lock between items.
     pub fn ids(&self) -> impl Iterator<Item = SocketId> {
+        self.settle();
         let id = |index| self.slots.get(index as usize)?.0.lock().id();
         (0..self.used.load(SeqCst)).filter_map(id)
     }
@@ -288,10 +373,11 @@ impl<O: Os> Registry<O> {
     }
 
     pub fn sets(&self) -> Vec<Arc<Set<O>>> {
+        self.settle();
         self.sets.lock().iter().filter_map(Weak::upgrade).collect()
     }
 
-    /// Takes back the memory of lanes that nobody uses, if it is time. There is no timer: waiting
+    /// Takes back the memory of lanes and links that nobody uses, if it is time. There is no timer: waiting
     /// threads do it. Returns how long the caller may sleep. No lock may be held.
     #[inline]
     pub fn sweep(&self) -> Nanos {
@@ -300,16 +386,22 @@ impl<O: Os> Registry<O> {
 
     fn sweep_if_due(&self) -> Nanos {
         let (now, due) = (O::now(), self.next_sweep.load(Relaxed));
-        let next = now + IDLE_PERIOD;
-        if now < due || self.next_sweep.compare_exchange(due, next, Relaxed, Relaxed).is_err() {
+        let period = if self.context.resources().has_links() { LINK_LINGER } else { IDLE_PERIOD };
+        let is_due = now >= due || due > now + period;
+        if !is_due || self.next_sweep.compare_exchange(due, now + period, Relaxed, Relaxed).is_err()
+        {
             return due.saturating_sub(now);
         }
         O::on_spare_stack(|| {
-            for mut conn in self.each() {
-                self.reclaim(&mut conn);
-                conn.socket().sweep();
+            if now >= self.next_sweep_of_lanes.load(Relaxed) {
+                self.next_sweep_of_lanes.store(now + IDLE_PERIOD, Relaxed);
+                for mut conn in self.each_settled() {
+                    self.reclaim(&mut conn);
+                    conn.socket().sweep();
+                }
             }
+            self.context.resources().sweep_links(now);
         });
-        IDLE_PERIOD
+        period
     }
 }

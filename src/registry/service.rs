@@ -40,7 +40,7 @@ pub fn stop<O: Os>(registry: &Registry<O>, reason: Reason) {
 
 /// Starts to end them all at once, so that the peers' delays do not add up.
 pub fn retire_lanes<O: Os>(registry: &Registry<O>, reason: Reason) {
-    for mut conn in registry.each() {
+    for mut conn in registry.each_settled() {
         if conn.socket().has_private_lane() {
             conn.socket().retire(reason);
         }

@@ -11,7 +11,7 @@ use rsrust_os::{Mutex, Os};
 use rsrust_settings::Settings;
 use rsrust_status::{Board, Failure, Reason, Role, Step, Summary};
 
-use crate::outlook::Outlook;
+use crate::outlook::{Outlook, Plan};
 
 pub struct Context<O: Os> {
     resources: Resources<O>,
@@ -109,10 +109,10 @@ impl<O: Os> Context<O> {
             })
     }
 
-    /// Whether a new connection should try for a lane without waiting to become busy.
+    /// For a new connection.
     #[inline]
-    pub(crate) fn expects_lane(&self, role: Role) -> bool {
-        self.outlook.expects_long(role) && self.resources.has_links()
+    pub(crate) fn plan(&self, role: Role) -> Plan {
+        self.outlook.plan(role, self.resources.has_links())
     }
 
     /// Call before a vfork, and in the parent after it.
@@ -204,7 +204,8 @@ impl<O: Os> Context<O> {
         let mut own_file = self.board_file.lock();
         if own_file.is_none() && !self.in_borrowed_memory() {
             let (board, file) = O::on_spare_stack(O::create_board)?;
-            *own_file = self.board.set(Arc::new(board)).ok().map(|()| file);
+            self.resources.set_board(self.board.get_or_init(|| Arc::new(board)));
+            *own_file = Some(file);
         }
         self.board()
     }

@@ -7,10 +7,14 @@ use rsrust_os::Os;
 use rsrust_status::{Board, Failure, Path, Reason, Role, Slot};
 
 use crate::context::Context;
+use crate::outlook::Tally;
 
-/// A connection's entry. Without a board, every method does nothing.
+/// A connection's entry. Without a board, it only keeps a tally.
 #[derive(Default)]
-pub struct Report(Option<(Arc<Board>, u32)>);
+pub struct Report {
+    pub entry: Option<(Arc<Board>, u32)>,
+    pub tally: Tally,
+}
 
 impl Report {
     pub fn open(board: Option<Arc<Board>>, index: u32, fd: RawFd, role: Role) -> Self {
@@ -21,11 +25,11 @@ impl Report {
 
     /// For an entry that is open already.
     pub fn resume(board: Option<Arc<Board>>, index: u32) -> Self {
-        Self(board.map(|board| (board, index)))
+        Self { entry: board.map(|board| (board, index)), tally: Tally::default() }
     }
 
     pub fn close<O: Os>(&mut self, context: &Context<O>) {
-        if let Some((_, index)) = self.0.take() {
+        if let Some((_, index)) = self.entry.take() {
             context.close_report(index);
         }
     }
@@ -50,18 +54,20 @@ impl Report {
     }
 
     #[inline]
-    pub fn sent(&self, path: Path, bytes: usize) {
+    pub fn sent(&mut self, path: Path, bytes: usize) {
+        self.tally.count(false, bytes);
         self.update(|slot| slot.add_sent(path, bytes));
     }
 
     #[inline]
-    pub fn received(&self, path: Path, bytes: usize) {
+    pub fn received(&mut self, path: Path, bytes: usize) {
+        self.tally.count(true, bytes);
         self.update(|slot| slot.add_received(path, bytes));
     }
 
     #[inline(always)]
     fn update(&self, change: impl FnOnce(&Slot)) {
-        if let Some(slot) = self.0.as_ref().and_then(|(board, index)| board.slot(*index)) {
+        if let Some(slot) = self.entry.as_ref().and_then(|(board, index)| board.slot(*index)) {
             change(slot);
         }
     }

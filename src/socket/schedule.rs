@@ -9,12 +9,8 @@ use rsrust_os::time::{Nanos, SECOND};
 use rsrust_settings::{Mode, Settings};
 use rsrust_status::Reason;
 
-/// Work is one for each call, and one for each of this many bytes.
-const BYTES_PER_UNIT: usize = 8 << 10;
-/// Eight round trips, or 128 KiB.
-const BUSY: u64 = 16;
-/// The same for a connection that is expected to be long.
-pub const EARLY: u64 = 2;
+use crate::outlook::{BUSY, Plan, work_of};
+
 /// Attempts come after ever more work, up to this much.
 const LONGEST_STEP: u64 = 4096;
 /// An eager connection tries at each of its first calls.
@@ -26,10 +22,7 @@ const MOST_DOUBLINGS: u32 = 6;
 
 pub struct Schedule {
     work: u64,
-    /// The work at which it counts as busy.
-    busy_at: u64,
-    /// All of its work on TCP.
-    pub total: u64,
+    plan: Plan,
     next_work: u64,
     next_time: Nanos,
     paused_until: Nanos,
@@ -43,22 +36,16 @@ pub struct Schedule {
 
 /// The work after which it comes. Where rules or the mode may say otherwise, the first call finds out.
 #[inline]
-pub fn first_attempt(settings: &Settings) -> u64 {
-    if settings.has_rules() || settings.mode != Mode::Auto { 0 } else { BUSY }
-}
-
-#[inline]
-pub fn work_of(bytes: usize) -> u64 {
-    (bytes / BYTES_PER_UNIT) as u64
+pub fn first_attempt(settings: &Settings, plan: Plan) -> u32 {
+    if settings.has_rules() || settings.mode != Mode::Auto { 0 } else { plan.start }
 }
 
 impl Schedule {
-    pub fn new(settings: &Settings, work: u64) -> Self {
+    pub fn new(settings: &Settings, plan: Plan, work: u64) -> Self {
         Self {
             work,
-            busy_at: BUSY,
-            total: work,
-            next_work: first_attempt(settings),
+            plan,
+            next_work: first_attempt(settings, plan).into(),
             next_time: 0,
             paused_until: 0,
             longest_pause: LONGEST_PAUSE,
@@ -71,15 +58,13 @@ impl Schedule {
 
     #[inline]
     pub fn note_traffic(&mut self, bytes: usize) {
-        self.work += work_of(bytes);
-        self.total += work_of(bytes);
+        self.work += work_of(bytes as u64);
     }
 
     /// Counts a call. Returns the time if an attempt is due.
     #[inline]
     pub fn is_due<O: Os>(&mut self) -> Option<Nanos> {
         self.work += 1;
-        self.total += 1;
         if self.attempts == 0 && self.work < self.next_work {
             return None;
         }
@@ -89,7 +74,7 @@ impl Schedule {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.work >= self.busy_at
+        self.work >= self.plan.start.into()
     }
 
     pub fn is_first_round(&self) -> bool {
@@ -97,15 +82,23 @@ impl Schedule {
     }
 
     pub fn wait_until_busy(&mut self) {
-        self.next_work = self.busy_at;
+        self.next_work = self.plan.start.into();
     }
 
-    pub fn start_early(&mut self) {
-        (self.busy_at, self.next_work) = (EARLY, self.next_work.min(EARLY));
+    pub fn follow(&mut self, plan: Plan) {
+        (self.plan, self.next_work) = (plan, self.next_work.min(plan.start.into()));
+    }
+
+    pub fn plan(&self) -> Plan {
+        self.plan
     }
 
     /// Returns the number of attempts since the last pause, with this one.
     pub fn note_attempt(&mut self, now: Nanos, eager: bool) -> u32 {
+        let is_early = !self.plan.may_make_contact || !self.plan.is_worth_rdma;
+        if is_early && self.work >= BUSY.into() {
+            (self.plan, self.attempts) = (Plan::USUAL, 0);
+        }
         self.attempts = self.attempts.saturating_add(1);
         let step = if eager && self.attempts < EAGER_ATTEMPTS {
             0
@@ -113,6 +106,9 @@ impl Schedule {
             u64::from(self.attempts).pow(2) / 4
         };
         self.next_work = self.work + 1 + step.min(LONGEST_STEP);
+        if is_early && self.work < BUSY.into() {
+            self.next_work = self.next_work.min(BUSY.into());
+        }
         self.next_time = now + ATTEMPT_GAP;
         self.attempts
     }
@@ -121,7 +117,8 @@ impl Schedule {
         self.paused_until =
             now + (FIRST_PAUSE << (2 * self.setbacks.min(8))).min(self.longest_pause);
         self.setbacks = self.setbacks.saturating_add(1);
-        (self.attempts, self.work, self.next_work) = (0, BUSY, BUSY);
+        (self.plan, self.attempts, self.work, self.next_work) =
+            (Plan::USUAL, 0, BUSY.into(), BUSY.into());
     }
 
     /// The next call makes an attempt, unless there is a pause.
@@ -135,7 +132,7 @@ impl Schedule {
     }
 
     pub fn lane_ended(&mut self, reason: Reason, lived: Nanos, now: Nanos) {
-        self.busy_at = BUSY;
+        self.plan = Plan::USUAL;
         if lived > SECOND {
             (self.setbacks, self.hand_overs) = (0, 0);
         }
@@ -150,7 +147,7 @@ impl Schedule {
         {
             // The peer may have left in order to close, so the connection must first be busy again.
             self.hand_overs += 1;
-            (self.attempts, self.work, self.next_work) = (0, 0, BUSY);
+            (self.attempts, self.work, self.next_work) = (0, 0, BUSY.into());
             return;
         }
         self.set_back(now);

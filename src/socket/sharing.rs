@@ -1,84 +1,18 @@
-//! A socket among forked relatives: who holds it, and how it passes to a child.
+//! A socket among forked relatives: who holds it, and who has its lane.
 
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
 use rsrust_os::time::MILLISECOND;
-use rsrust_os::{Errno, Os, Result, Rings};
+use rsrust_os::{Errno, Os, Result};
 use rsrust_status::Reason;
 
 use crate::common::{Common, EntryChange, Sending, StandIn, Standing, Waiters};
 use crate::family::{ForkGroup, NewGroup, Shared, Word};
+use crate::inheritance::{Inheritance, Snapshot, Stake, names};
 use crate::loan::Loan;
 use crate::stream::{FETCHES, Stream};
-
-/// What has become of a socket that this process got by a fork.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Inheritance {
-    /// It has been used here, or was made here.
-    #[default]
-    InUse,
-    Unused,
-    /// It may have a lane that we cannot reach, so a use must reset it.
-    Lost,
-}
-
-/// What a child of fork needs in order to take a socket over.
-pub struct Snapshot<O: Os> {
-    common: Common,
-    is_lost: bool,
-    place: Option<(Arc<ForkGroup<O>>, usize)>,
-    rings: Option<(u32, Arc<O::Rings>)>,
-    /// The child has been counted as a holder.
-    is_expected: bool,
-}
-
-impl<O: Os> Snapshot<O> {
-    /// A fork copies descriptors before memory, so a number that another thread has assigned
-    /// meanwhile can name an older file in the child.
-    pub fn is_named_by(&self, fd: RawFd) -> bool {
-        fd == self.common.stream.fd() || names::<O>(&self.common, fd)
-    }
-}
-
-/// A child of fork, while it takes its parent's sockets over.
-pub struct Child<'a, O: Os> {
-    proof: &'a O::Forked,
-    /// Each of the parent's groups, by its address there.
-    groups: Vec<(*const ForkGroup<O>, Arc<ForkGroup<O>>)>,
-}
-
-impl<'a, O: Os> Child<'a, O> {
-    pub fn new(proof: &'a O::Forked) -> Self {
-        Self { proof, groups: Vec::new() }
-    }
-
-    fn group(&mut self, parents: &Arc<ForkGroup<O>>) -> Arc<ForkGroup<O>> {
-        let known = self.groups.iter().position(|(at, _)| *at == Arc::as_ptr(parents));
-        let at = known.unwrap_or_else(|| {
-            self.groups.push((Arc::as_ptr(parents), Arc::new(parents.inherit(self.proof))));
-            self.groups.len() - 1
-        });
-        Arc::clone(&self.groups[at].1)
-    }
-
-    /// For a socket that was closed just before the fork.
-    pub fn decline(&mut self, snapshot: &Snapshot<O>) {
-        if let Some((group, index)) = &snapshot.place {
-            let mut shared = Shared::at(self.group(group), *index, snapshot.is_expected);
-            shared.depart(snapshot.common.is_swapped());
-        }
-        drop(snapshot.rings.as_ref().map(|(_, rings)| O::inherit_rings(self.proof, rings)));
-    }
-
-    /// The child has a socket of which it knows nothing, so relatives must look for it in `/proc`.
-    pub fn leave_rolls(&self) {
-        for (_, group) in &self.groups {
-            group.set_enrolled(false);
-        }
-    }
-}
 
 pub struct Sharing<'a, O: Os> {
     pub(crate) stream: &'a mut Stream<O>,
@@ -122,31 +56,33 @@ impl<O: Os> Sharing<'_, O> {
         }
     }
 
-    /// Counts the child of a coming fork among the holders, and lets it have the lane's memory.
-    pub fn expect_child(&mut self) -> Snapshot<O> {
-        let mut snapshot = self.snapshot();
-        if let Some(shared) = &self.stream.shared {
-            snapshot.is_expected = shared.add_holder(self.stream.common.is_swapped());
-            snapshot.rings = shared.rings.clone().inspect(|(_, rings)| rings.share_with_children());
-        }
-        snapshot
+    /// Lets children have the lane's memory.
+    pub fn stake_for_forks(&self) -> Stake<O> {
+        let row = self.stream.shared.as_ref().and_then(|shared| shared.row.as_ref());
+        let segment = row.map(|(_, row)| Arc::clone(row.segment()));
+        Stake { segment: segment.inspect(|it| it.share_with_children()), ..self.stake() }
     }
 
-    /// Changes nothing, so the child of a fork that we did not see may ask it of its parent's socket.
-    pub fn snapshot(&self) -> Snapshot<O> {
+    /// This and [`Self::snapshot`] change nothing, so the child of a fork that we did not see may ask
+    /// them of its parent's socket.
+    pub fn stake(&self) -> Stake<O> {
+        Stake { group: self.group().cloned(), ..Stake::default() }
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
         let Stream { common, shared, .. } = &*self.stream;
+        let row = shared.as_ref().and_then(|shared| shared.row.as_ref());
         Snapshot {
             common: *common,
             is_lost: *self.inheritance == Inheritance::Lost
                 || shared.is_none() && common.stream.has_lane(),
-            place: shared.as_ref().map(|shared| (Arc::clone(shared.group()), shared.index())),
-            rings: None,
-            is_expected: false,
+            place: shared.as_ref().map_or(0, |shared| shared.index()),
+            row: row.map_or((0, 0), |(generation, row)| (*generation, row.index())),
         }
     }
 
     /// For a new socket in a child. Without a snapshot, nothing is known of it.
-    pub fn inherit(&mut self, forked: &mut Child<'_, O>, snapshot: Option<&Snapshot<O>>) {
+    pub fn inherit(&mut self, stake: Stake<O>, snapshot: Option<&Snapshot>) {
         let (fd, stream) = (self.stream.fd(), &mut *self.stream);
         let Some(snapshot) = snapshot.filter(|snapshot| !snapshot.is_lost) else {
             stream.pin(Reason::Shared);
@@ -160,16 +96,12 @@ impl<O: Os> Sharing<'_, O> {
         stream.common = Common { stream: state, waiters, sending, ..snapshot.common };
         stream.common.stream.set_fd(fd);
         *self.inheritance = Inheritance::Unused;
-        let Some((group, index)) = &snapshot.place else {
+        let Some(mut shared) = stake.shared(snapshot) else {
             stream.common.standing = Standing::Pinned(stream.pinned().unwrap_or(Reason::Shared));
             return;
         };
-        let mut shared = Shared::at(forked.group(group), *index, snapshot.is_expected);
         shared.facts = stream.common.stream.facts();
-        shared.rings = snapshot.rings.as_ref().map(|(generation, rings)| {
-            (*generation, Arc::new(O::inherit_rings(forked.proof, rings)))
-        });
-        stream.shared = Some(shared);
+        stream.shared = Some(Box::new(shared));
     }
 
     /// Whether [`Self::take_over`] has anything to do.
@@ -253,6 +185,13 @@ impl<O: Os> Sharing<'_, O> {
     #[inline(always)]
     pub fn is_undisturbed_owner(&self) -> bool {
         self.stream.shared.as_ref().is_some_and(|shared| shared.is_undisturbed_owner())
+    }
+
+    /// Whether it has a lane on a link in shared memory, or a relative's lane there at hand.
+    pub fn is_on_link(&self) -> bool {
+        let relatives = self.stream.shared.as_ref().and_then(|shared| shared.row.as_ref());
+        let mut rows = self.stream.slot.row().into_iter().chain(relatives.map(|(_, row)| row));
+        rows.any(|row| row.segment().is_link())
     }
 
     pub fn has_relatives(&self) -> bool {
@@ -422,9 +361,4 @@ impl<O: Os> Sharing<'_, O> {
             shared.note_swapped();
         }
     }
-}
-
-fn names<O: Os>(Common { inode, stand_in, .. }: &Common, fd: RawFd) -> bool {
-    let is_stand_in = |now| matches!(stand_in, StandIn::Relay { inode, .. } if *inode == now);
-    inode.is_none_or(|inode| O::inode(fd).is_ok_and(|now| now == inode || is_stand_in(now)))
 }

@@ -16,11 +16,12 @@ use rustix::net::Shutdown;
 use crate::clock::BurstClock;
 use crate::common::{StandIn, Standing};
 use crate::context::Context;
+use crate::inheritance::Inheritance;
 use crate::lending::Lending;
 use crate::options::Options;
 use crate::promotion::{Promoter, Promotion};
 use crate::reader::{Habits, Reader};
-use crate::sharing::{Inheritance, Sharing};
+use crate::sharing::Sharing;
 use crate::stream::{Effects, Stream};
 use crate::waiting::Waiting;
 use crate::writer::Writer;
@@ -38,10 +39,7 @@ pub struct Socket<O: Os> {
 impl<O: Os> Socket<O> {
     pub fn new(context: &Arc<Context<O>>, young: Young) -> Self {
         let (habits, clock, inheritance) = Default::default();
-        let mut promotion = Promotion::new(context.settings(), young.work.into());
-        if young.is_early {
-            promotion.start_early();
-        }
+        let promotion = Promotion::new(context.settings(), young.plan, young.work.into());
         let stream = Stream::new(Arc::clone(context), young);
         Self { stream, promotion, habits, clock, inheritance }
     }
@@ -242,9 +240,7 @@ impl<O: Os> Socket<O> {
             self.stream.common.stream.connect_as(role);
             self.stream.common.stream.identity().note_connect(Some(O::now()));
             self.stream.open_report();
-            if self.stream.context.expects_lane(role) {
-                self.promotion.start_early();
-            }
+            self.promotion.follow(self.stream.context.plan(role));
             self.promoter().promote_if_due();
         }
     }
@@ -334,10 +330,14 @@ impl<O: Os> Socket<O> {
             if let Some(role) =
                 self.state().role().filter(|_| self.inheritance == Inheritance::InUse)
             {
-                self.stream
-                    .context
-                    .outlook
-                    .note_end(role, self.promotion.work() + self.stream.lane_work);
+                let (has_tried, had_lane) =
+                    (self.promotion.has_tried(), self.state().has_had_lane());
+                self.stream.context.outlook.note_end(
+                    role,
+                    self.stream.report.tally,
+                    has_tried,
+                    had_lane,
+                );
             }
         }
         if !self.stream.context.is_active() {

@@ -8,14 +8,13 @@ use std::sync::Arc;
 
 use libc::{POLLIN, pollfd};
 use rsrust_lanes::timers::{NAP_WITHOUT_BELL, RELATIVE_CHECK, RELAY_CHECK};
-use rsrust_lanes::{Lane, Link, Sleep, Subscription, Waiter, Waiters, Wake};
+use rsrust_lanes::{AnyLane, Channel, Holder, Lane, Sleep, Subscription, Waiter, Waiters, Wake};
 use rsrust_os::Os;
 use rsrust_os::time::{NEVER, Nanos};
 use rsrust_status::Reason;
 
 use crate::common::Evidence;
 use crate::family::Word;
-use crate::sleep_set::SleepSet;
 use crate::stream::Stream;
 
 /// One waiter's claim on a socket.
@@ -24,8 +23,10 @@ pub struct Watch {
     kind: Kind,
     generation: u32,
     channel: Option<RawFd>,
-    /// The channel is a doorbell, or for a thread the [`SleepSet`] that holds one.
+    /// The channel is a doorbell, or for a thread an epoll set that holds one.
     has_doorbell: bool,
+    /// That set holds the socket too.
+    covers_socket: bool,
     subscription: Option<Subscription>,
     longest_sleep: Nanos,
 }
@@ -46,6 +47,7 @@ impl Watch {
         generation: 0,
         channel: None,
         has_doorbell: false,
+        covers_socket: false,
         subscription: None,
         longest_sleep: NEVER,
     };
@@ -57,6 +59,11 @@ impl Watch {
 
     pub fn has_doorbell(self) -> bool {
         self.has_doorbell
+    }
+
+    /// If so, a thread needs only [`rsrust_lanes::Hold::sleep`].
+    pub fn covers_socket(self) -> bool {
+        self.covers_socket
     }
 
     /// Whether a lane's bytes will wake it with no help from the kernel's socket.
@@ -115,7 +122,7 @@ impl<O: Os> Waiting<'_, O> {
     pub fn watch(&mut self, reading: bool, takes_doorbell: bool, sleep: &mut Sleep) -> Watch {
         let with_channel = reading && takes_doorbell || self.needs_channel();
         let kind = if reading { Kind::Reader } else { Kind::Other };
-        let mut watch = self.begin(kind, with_channel, |stream| {
+        let mut watch = self.begin(kind, with_channel.then_some(Holder::Thread), |stream| {
             let bell = stream.context.resources().bells().lend(sleep);
             if bell.is_none() && !O::may_hide_more() {
                 stream.retire(Reason::Descriptors);
@@ -136,71 +143,75 @@ impl<O: Os> Waiting<'_, O> {
     pub fn park(
         &mut self,
         with_channel: bool,
+        name: u32,
         set: impl FnOnce() -> Option<Arc<dyn Waiter>>,
     ) -> Watch {
-        self.begin(Kind::Member, with_channel, |_| set())
+        self.begin(Kind::Member, with_channel.then_some(Holder::Set(name)), |_| set())
     }
 
     fn begin(
         &mut self,
         kind: Kind,
-        with_channel: bool,
+        holder: Option<Holder>,
         waiter: impl FnOnce(&mut Stream<O>) -> Option<Arc<dyn Waiter>>,
     ) -> Watch {
-        let wake = with_channel.then(|| self.stream.step(|lane, state| lane.arm(state))).flatten();
-        let is_thread = kind != Kind::Member;
-        let waiter = (wake == Some(Wake::Link)).then(|| waiter(self.stream)).flatten();
-        let subscription =
-            waiter.and_then(|it| self.stream.step_rdma(|lane, _| lane.subscribe(it, is_thread))?);
-        let (channel, longest_sleep) = match wake {
-            // A thread watches a link's channel once, however many of its lanes it waits for.
-            Some(Wake::Link) => subscription.map_or((None, NAP_WITHOUT_BELL), |it| {
-                (it.channel.filter(|_| it.is_first || !is_thread), NEVER)
-            }),
-            Some(Wake::Doorbell(doorbell)) if kind == Kind::Member => (Some(doorbell), NEVER),
-            Some(Wake::Doorbell(doorbell)) => (self.take_sleep_set(doorbell), NEVER),
-            Some(Wake::After(span)) => (None, span),
-            Some(Wake::SocketSuffices) | None => (None, NEVER),
-        };
-        let awaits_relative = self.stream.awaits_relative();
-        let longest_sleep = longest_sleep.min(if awaits_relative { RELATIVE_CHECK } else { NEVER });
-        let has_doorbell = channel.is_some() && matches!(wake, Some(Wake::Doorbell(_)));
-        let generation = self.stream.state().generation();
-        let watch = Watch { kind, generation, channel, has_doorbell, subscription, longest_sleep };
+        let mut watch = Watch { kind, ..Watch::BEFORE_ANY_LANE };
+        match holder
+            .and_then(|holder| Some((self.stream.step(|lane, state| lane.arm(state))?, holder)))
+        {
+            Some((Wake::Link, _)) => {
+                let waiter = waiter(self.stream);
+                self.subscribe(&mut watch, waiter);
+            }
+            Some((Wake::Doorbell, holder)) => self.hold_doorbell(&mut watch, holder),
+            Some((Wake::After(span), _)) => watch.longest_sleep = span,
+            Some((Wake::SocketSuffices, _)) | None => {}
+        }
+        if self.stream.awaits_relative() {
+            watch.longest_sleep = watch.longest_sleep.min(RELATIVE_CHECK);
+        }
+        watch.generation = self.stream.state().generation();
         self.count(watch, 1);
         self.invite();
         watch
     }
 
-    fn take_sleep_set(&mut self, doorbell: RawFd) -> Option<RawFd> {
-        if self.stream.sleep_set.is_none() {
-            self.stream.sleep_set = SleepSet::new(self.stream.fd(), doorbell);
+    fn subscribe(&mut self, watch: &mut Watch, waiter: Option<Arc<dyn Waiter>>) {
+        let is_thread = watch.kind != Kind::Member;
+        watch.subscription =
+            waiter.and_then(|it| self.stream.step_rdma(|lane, _| lane.subscribe(it, is_thread))?);
+        match watch.subscription {
+            // A thread watches a link's channel once, however many of its lanes it waits for.
+            Some(it) => watch.channel = it.channel.filter(|_| it.is_first || !is_thread),
+            None => watch.longest_sleep = NAP_WITHOUT_BELL,
         }
-        let set = self.stream.sleep_set.as_mut().filter(|set| !set.is_taken)?;
-        set.is_taken = true;
-        Some(set.fd())
     }
 
-    fn return_sleep_set(&mut self, fired: bool) {
-        self.stream.sleep_set.take_if(|set| set.is_stale);
-        if let Some(set) = &mut self.stream.sleep_set {
-            set.is_taken = false;
-            if fired {
-                SleepSet::<O>::drain(set.fd());
-            }
+    fn hold_doorbell(&mut self, watch: &mut Watch, holder: Holder) {
+        let stream = &mut *self.stream;
+        let is_free = holder != Holder::Thread || stream.thread_hold.is_none();
+        let lane = stream.shm().filter(|_| is_free);
+        let Some(hold) = lane.and_then(|it| it.hold_doorbell(holder, stream.id, stream.state()))
+        else {
+            return;
+        };
+        (watch.channel, watch.has_doorbell) = (Some(hold.fd), true);
+        if holder == Holder::Thread {
+            (watch.covers_socket, stream.thread_hold) = (hold.covers_socket, Some(hold));
+        } else {
+            stream.set_holds.push(hold);
         }
     }
 
     pub fn unwatch(&mut self, watch: Watch, channel_fired: bool) {
         self.count(watch, -1);
-        if watch.has_doorbell {
-            if watch.kind != Kind::Member {
-                self.return_sleep_set(channel_fired);
-            }
-        } else if let Some(subscription) = watch.subscription
-            && watch.generation == self.stream.state().generation()
-        {
-            let is_thread = watch.kind != Kind::Member;
+        let is_thread = watch.kind != Kind::Member;
+        if watch.has_doorbell && is_thread {
+            self.stream.thread_hold.take().filter(|_| channel_fired).inspect(|hold| hold.drain());
+        } else if watch.generation != self.stream.state().generation() {
+        } else if watch.has_doorbell {
+            self.stream.set_holds.pop();
+        } else if let Some(subscription) = watch.subscription {
             self.stream
                 .step_rdma(|lane, _| lane.unsubscribe(subscription, is_thread, channel_fired));
         }
@@ -233,9 +244,13 @@ impl<O: Os> Waiting<'_, O> {
         self.stream.has_sleeping_reader()
     }
 
-    /// That of a lane on RDMA.
-    pub fn link(&self) -> Option<&Arc<Link<O>>> {
-        self.stream.rdma()?.link()
+    /// What the lane's channel stands for.
+    pub fn channel(&self) -> Option<Arc<dyn Channel>> {
+        match self.stream.lane()? {
+            AnyLane::Shm(lane) => lane.channel(),
+            AnyLane::Rdma(lane) => lane.channel(),
+            AnyLane::Remote(_) => None,
+        }
     }
 
     /// Whether a waiter must watch the lane's channel, or look by itself, to learn of new bytes.

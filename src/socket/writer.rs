@@ -9,7 +9,6 @@ use rsrust_status::Path;
 
 use crate::clock::BurstClock;
 use crate::common::Standing;
-use crate::schedule::work_of;
 use crate::stream::Stream;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -65,7 +64,6 @@ impl<O: Os> Writer<'_, O> {
     fn count(&mut self, path: Path, Carried { by_lane, by_tcp }: Carried) {
         let sending = &mut self.stream.common.sending;
         (sending.kernel_was_full, sending.used_lane) = (false, true);
-        self.stream.lane_work += 1 + work_of(by_lane);
         self.stream.report.sent(path, by_lane);
         if by_tcp > 0 {
             self.stream.report.sent(Path::Tcp, by_tcp);
@@ -75,6 +73,9 @@ impl<O: Os> Writer<'_, O> {
     #[inline(never)]
     fn send_by_steps(&mut self, from: &mut Buffers<'_>, now: Nanos) -> Sent {
         self.stream.step_shm(|lane, state| lane.check_peer_if_due(state, now, true));
+        if from.done() == 0 && !self.may_begin(from.left()) {
+            return Sent::Full;
+        }
         while from.left() > 0 {
             let Some(room) = self.room(from.left()) else { return self.leave_lane() };
             if room < from.left() && room < self.least_room() {
@@ -234,6 +235,23 @@ impl<O: Os> Writer<'_, O> {
             AnyLane::Rdma(lane) => lane.window(),
             remote => remote.ring_size(),
         })
+    }
+
+    /// TCP would have room for the send, and so would let no other thread's bytes into it. While the
+    /// ring can grow, a send therefore waits until it fits whole, and a large one makes the ring grow.
+    fn may_begin(&mut self, len: usize) -> bool {
+        let with_headers = len + len / 256 + 64;
+        while self.stream.shm().is_some_and(|it| it.can_widen(self.stream.state(), len))
+            && self.room(with_headers).is_some_and(|room| room < with_headers)
+        {
+            let now = O::now();
+            if Some(3 * with_headers) <= self.window() && self.stall_ends(now) > now {
+                return false;
+            } else if !self.widen() {
+                break;
+            }
+        }
+        true
     }
 
     fn least_room(&self) -> usize {

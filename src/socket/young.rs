@@ -11,8 +11,9 @@ use rsrust_status::{Board, Failure, Path, Role};
 
 use crate::common::Common;
 use crate::context::Context;
+use crate::outlook::{Plan, Tally, work_of};
 use crate::report::Report;
-use crate::schedule::{EARLY, first_attempt, work_of};
+use crate::schedule::first_attempt;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Direction {
@@ -27,7 +28,8 @@ pub struct Young {
     pub(crate) work: u32,
     /// The work at which it is young no longer.
     first_attempt: u32,
-    pub(crate) is_early: bool,
+    pub(crate) plan: Plan,
+    tally: Tally,
     sent: Flow,
     received: Flow,
     /// Threads in poll or select, until there is something to read.
@@ -50,14 +52,15 @@ impl Young {
     #[inline]
     pub fn new<O: Os>(context: &Context<O>, id: SocketId, fd: RawFd) -> Self {
         let (sent, received, is_reported, connected_at) = Default::default();
-        let first_attempt = first_attempt(context.settings()) as u32;
+        let first_attempt = first_attempt(context.settings(), Plan::USUAL);
         Self {
             id,
             fd,
             role: None,
             work: 0,
             first_attempt,
-            is_early: false,
+            plan: Plan::USUAL,
+            tally: Tally::default(),
             sent,
             received,
             sleepers: 0,
@@ -89,9 +92,8 @@ impl Young {
     pub fn connected<O: Os>(&mut self, context: &Context<O>, role: Role) -> bool {
         if self.role.is_none() && self.count_call() {
             (self.role, self.connected_at) = (Some(role), (role == Role::Client).then(O::now));
-            if context.expects_lane(role) {
-                (self.first_attempt, self.is_early) = (EARLY as u32, true);
-            }
+            self.plan = context.plan(role);
+            self.first_attempt = self.plan.start;
             let entry = context.open_board().and_then(|board| board.slot(self.id.index));
             self.is_reported = entry.map(|entry| entry.open(self.fd, role)).is_some();
         }
@@ -112,7 +114,8 @@ impl Young {
     pub fn end<O: Os>(&mut self, context: &Context<O>, direction: Direction, bytes: usize) {
         let flow = self.flow(direction);
         (flow.calls, flow.bytes) = (flow.calls - 1, flow.bytes + bytes as u64);
-        self.work = self.work.saturating_add(work_of(bytes) as u32).min(self.first_attempt);
+        self.work = self.work.saturating_add(work_of(bytes as u64) as u32).min(self.first_attempt);
+        self.tally.count(direction == Direction::Received, bytes);
         match (self.board(context).and_then(|board| board.slot(self.id.index)), direction) {
             (Some(entry), Direction::Sent) => entry.add_sent(Path::Tcp, bytes),
             (Some(entry), Direction::Received) => entry.add_received(Path::Tcp, bytes),
@@ -143,7 +146,7 @@ impl Young {
     #[inline]
     pub fn close<O: Os>(&self, context: &Context<O>) {
         if let Some(role) = self.role {
-            context.outlook.note_end(role, self.work.into());
+            context.outlook.note_end(role, self.tally, false, false);
         }
         if self.is_reported {
             context.close_report(self.id.index);
@@ -156,7 +159,7 @@ impl Young {
     }
 
     pub(crate) fn report<O: Os>(&self, context: &Context<O>) -> Report {
-        Report::resume(self.board(context).cloned(), self.id.index)
+        Report { tally: self.tally, ..Report::resume(self.board(context).cloned(), self.id.index) }
     }
 
     pub(crate) fn count_into(&self, Common { stream, waiters, .. }: &mut Common) {

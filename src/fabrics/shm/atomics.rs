@@ -1,41 +1,34 @@
-//! Every atomic operation on a ring. The `gate_model` test compiles this file over loom's atomics.
+//! Every atomic operation on shared memory. The `gate_model` test compiles this file over loom's atomics.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
-use rsrust_lane::gate::Gate;
-use rsrust_lane::ring::{Memory, Word};
+use rsrust_lane::segment::Atomics;
 
-use crate::Ring;
+use crate::Area;
 
-impl Memory for Ring<'_> {
-    #[inline]
-    fn capacity(&self) -> u64 {
-        self.size()
+impl Atomics for Area {
+    #[inline(always)]
+    fn load(&self, at: usize) -> u64 {
+        self.word(at).load(Acquire)
     }
 
-    #[inline]
-    fn load(&self, word: Word) -> u64 {
-        self.word(word).load(Acquire)
+    #[inline(always)]
+    fn store(&self, at: usize, value: u64) {
+        self.word(at).store(value, Release);
     }
 
-    #[inline]
-    fn store(&self, word: Word, value: u64) {
-        self.word(word).store(value, Release);
+    #[inline(always)]
+    fn replace(&self, at: usize, from: u64, to: u64) -> Result<(), u64> {
+        self.word(at).compare_exchange(from, to, AcqRel, Acquire).map(drop)
     }
 
-    #[inline]
-    fn swap_gate(&self, from: Gate, to: Gate) -> Result<(), Gate> {
-        let gate = self.word(Word::Gate);
-        gate.compare_exchange(from.0, to.0, AcqRel, Acquire).map(drop).map_err(Gate)
+    #[inline(always)]
+    fn set_bits(&self, at: usize, bits: u64) {
+        self.word(at).fetch_or(bits, AcqRel);
     }
 
-    #[inline]
-    fn set_terms(&self, bits: u64) {
-        self.word(Word::Gate).fetch_or(bits, AcqRel);
-    }
-
-    #[inline]
-    fn clear_terms(&self, bits: u64) {
-        self.word(Word::Gate).fetch_and(!bits, AcqRel);
+    #[inline(always)]
+    fn clear_bits(&self, at: usize, bits: u64) -> u64 {
+        self.word(at).fetch_and(!bits, AcqRel)
     }
 }

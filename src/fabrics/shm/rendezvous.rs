@@ -25,7 +25,14 @@ pub struct Offer<Fd> {
     pub doorbells: Option<[Fd; 2]>,
 }
 
-/// Who is at the other end of a call.
+/// Who was at the other end of a call when it was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Peer {
+    pub process: u32,
+    pub user: u32,
+}
+
+/// What a peer's word is worth.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Caller {
     /// Our own user or root, who could read our memory anyway.
@@ -59,9 +66,16 @@ pub fn dial(client: SocketAddr, server: SocketAddr) -> Result<OwnedFd, Failure> 
     Ok(call)
 }
 
+pub fn identify(call: impl AsFd) -> Result<Peer, Failure> {
+    sys::peer(call).map(|(process, user)| Peer { process, user }).map_err(failed(Step::CheckOwner))
+}
+
 /// Checks the caller against the owner of the socket that is connected from `peer` to `local`.
-pub fn vouch(call: impl AsFd, local: SocketAddr, peer: SocketAddr) -> Result<Caller, Failure> {
-    let (process, caller) = sys::peer(call).map_err(failed(Step::CheckOwner))?;
+pub fn vouch(
+    Peer { process, user: caller }: Peer,
+    local: SocketAddr,
+    peer: SocketAddr,
+) -> Result<Caller, Failure> {
     if caller == 0 {
         return Ok(Caller::Trusted);
     }

@@ -11,4 +11,4 @@ mod silence;
 mod switch;
 
 pub use self::lane::RdmaLane;
-pub use self::link::{Link, Subscription};
+pub use self::link::Subscription;

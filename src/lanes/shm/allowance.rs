@@ -1,101 +1,121 @@
 //! How large a lane's rings may grow, and what they cost the process's budget meanwhile.
 //!
-//! Each end pays for the part of its outgoing ring that it has used.
+//! Each end pays for the part of its outgoing ring that it has used. On a link the pool does that.
 
 use rsrust_lane::Corrupt;
-use rsrust_lane::ring::{FIRST_EXTENT, Memory};
-use rsrust_status::Failure;
+use rsrust_lane::ring::FIRST_EXTENT;
+use rsrust_lane::segment::Shape;
+use rsrust_os::Os;
+use rsrust_status::{Failure, Reason, Step};
 
+use super::segment::Row;
 use crate::budget::{Budget, Grant};
 use crate::options::Bounds;
 use crate::state::StreamState;
 
 /// About what TCP buffers.
-const DEEP: usize = 4 << 20;
-const MIDDLING: usize = 256 << 10;
-const SHALLOW: usize = 32 << 10;
+const CAPACITY: usize = 4 << 20;
 /// Fresh pages cost more than a short wait, so a sender that can wait grows a ring beyond this size
 /// only when its reader has paused.
 const EAGER_REACH: usize = 1 << 20;
+/// All segments together take no more than this part of `ulimit -v`.
+const ADDRESS_SPACE_SHARE: u64 = 4;
+/// A link has at least one row for each of this much budget, and its pool this much for each row.
+const BUDGET_PER_ROW: usize = 1 << 20;
+const POOL_PER_ROW: usize = 8 << 10;
 
 pub struct Allowance {
     grant: Grant,
-    capacity: usize,
-    /// The part of the outgoing ring that is paid for.
+    /// The part of a single lane's outgoing ring that is paid for.
     extent: usize,
 }
 
 impl Allowance {
-    /// The capacity for a new lane. A program that locks all its memory pays for all of that, so
-    /// only some lanes are deep.
-    pub fn capacity(budget: &Budget) -> usize {
-        let (mapped, limit) = (budget.mapped(), budget.limit());
-        let deep_until = limit.saturating_mul(2);
-        match () {
-            () if budget.has_fixed_size() => budget.ring_size(DEEP),
-            () if mapped + 2 * DEEP <= deep_until => DEEP,
-            () if mapped + 2 * MIDDLING <= deep_until.saturating_add(limit / 2) => MIDDLING,
-            () => SHALLOW,
-        }
+    /// For a new segment: a single lane, or a link with at least so many `rows`.
+    pub fn shape<O: Os>(budget: &Budget, rows: Option<usize>) -> Shape {
+        let left = spare_address_space::<O>(budget).unwrap_or(0);
+        let affordable = (1 << (left / 16).max(rsrust_shm::MIN_RING).ilog2()).min(CAPACITY);
+        let capacity = budget.fixed_ring_size().unwrap_or(affordable);
+        let link = rows.filter(|_| capacity <= Shape::LARGEST_ON_LINK).map(|rows| {
+            let rows = rows.max(budget.limit() / BUDGET_PER_ROW).clamp(2, Shape::MOST_ROWS);
+            let pool = (4 * capacity).max(rows * POOL_PER_ROW.min(capacity / 8));
+            Shape { capacity, rows, pool: pool.next_power_of_two() }
+        });
+        link.filter(|link| link.size() <= left).unwrap_or(Shape::single(capacity))
+    }
+
+    /// Call once a new segment has been counted.
+    pub fn check_address_space<O: Os>(budget: &Budget) -> Result<(), Failure> {
+        let failure = Failure::new(Step::Map, libc::ENOMEM).because(Reason::Budget);
+        spare_address_space::<O>(budget).map(drop).ok_or(failure)
     }
 
     /// For a lane that cannot be refused.
-    pub fn overdraw(budget: &Budget, capacity: usize) -> Self {
-        let grant = budget.overdraw(2 * FIRST_EXTENT).mapping(2 * capacity);
-        Self { grant, capacity, extent: FIRST_EXTENT }
+    pub fn overdraw<O: Os>(budget: &Budget, row: &Row<O>) -> Self {
+        Self::with(budget.overdraw(row.segment().shape.row_size()), row)
     }
 
-    pub fn take(budget: &Budget, capacity: usize) -> Result<Self, Failure> {
-        let grant = budget.take(2 * FIRST_EXTENT)?.mapping(2 * capacity);
-        Ok(Self { grant, capacity, extent: FIRST_EXTENT })
+    pub fn take<O: Os>(budget: &Budget, row: &Row<O>) -> Result<Self, Failure> {
+        Ok(Self::with(budget.take(row.segment().shape.row_size())?, row))
+    }
+
+    fn with<O: Os>(grant: Grant, row: &Row<O>) -> Self {
+        Self { grant, extent: if row.segment().is_link() { usize::MAX } else { FIRST_EXTENT } }
     }
 
     pub fn budget(&self) -> &Budget {
         self.grant.budget()
     }
 
-    /// The largest extent that the outgoing ring can afford. The last quarter of the budget is for
-    /// new lanes.
+    /// The largest extent that the outgoing ring can afford.
     #[inline]
-    pub fn reach(&self) -> usize {
-        let spare = (self.budget().limit() / 4 * 3).saturating_sub(self.budget().used());
-        self.capacity.min(1 << (self.extent + spare).ilog2())
+    pub fn reach<O: Os>(&self, row: &Row<O>, state: &StreamState) -> usize {
+        if self.extent == usize::MAX {
+            return row.reach(state.ring.sender.extent());
+        }
+        row.capacity().min(1 << (self.extent + self.budget().spare_for_growth()).ilog2())
     }
 
-    /// How far it may grow without being [widened](crate::Lane::widen).
+    /// How far it may grow without being [widened](super::ShmLane::widen).
     #[inline]
-    pub fn reach_for(&self, state: &StreamState) -> usize {
+    pub fn reach_for<O: Os>(&self, row: &Row<O>, state: &StreamState) -> usize {
         let can_wait = !state.blocking.nonblocking && state.bounds.outgoing == Bounds::NONE;
-        self.reach().min(if can_wait { EAGER_REACH } else { state.bounds.outgoing })
+        self.reach(row, state).min(if can_wait { EAGER_REACH } else { state.bounds.outgoing })
     }
 
-    pub fn can_widen(&self, state: &StreamState) -> bool {
-        state.ring.sender.extent() < self.reach().min(state.bounds.outgoing)
+    pub fn can_widen<O: Os>(&self, row: &Row<O>, state: &StreamState) -> bool {
+        state.ring.sender.extent() < self.reach(row, state).min(state.bounds.outgoing)
     }
 
     /// How many of `wanted` bytes fit in the outgoing ring's next record.
     #[inline(never)]
-    pub fn room(
+    pub fn room<O: Os>(
         &self,
-        ring: &impl Memory,
+        row: &Row<O>,
         state: &mut StreamState,
         wanted: usize,
     ) -> Result<usize, Corrupt> {
-        let reach = self.reach_for(state);
-        let room = state.ring.sender.room(ring, wanted, reach)?;
+        let (ring, reach) = (row.outgoing(), self.reach_for(row, state));
+        let room = state.ring.sender.room(&ring, wanted, reach)?;
         if !is_beyond_bound(state) {
             return Ok(room);
         }
-        Ok(room.min(state.bounds.outgoing.saturating_sub(state.ring.sender.backlog(ring)?)))
+        Ok(room.min(state.bounds.outgoing.saturating_sub(state.ring.sender.backlog(&ring)?)))
     }
 
     #[inline]
     pub fn pay_for(&mut self, extent: usize) {
         if extent > self.extent {
             self.extent = extent;
-            self.grant.raise_to(extent + FIRST_EXTENT);
+            self.grant.resize(extent + FIRST_EXTENT);
         }
     }
+}
+
+/// `None` if too much is mapped already.
+fn spare_address_space<O: Os>(budget: &Budget) -> Option<usize> {
+    let share = O::address_space_limit().unwrap_or(u64::MAX) / ADDRESS_SPACE_SHARE;
+    (share as usize).checked_sub(budget.mapped())
 }
 
 /// Whether the outgoing ring has grown to hold more than the program now allows.

@@ -6,10 +6,10 @@ use rsrust_lane::gate::Gate;
 use rsrust_lane::ring::{Commit, Memory, Sender, Span, Stamp, Waking, Word};
 use rsrust_lane::{Next, VERSION};
 use rsrust_os::time::Nanos;
-use rsrust_os::{Buffers, Errno, Os, Result, RingBytes, Rings};
-use rsrust_status::Role;
+use rsrust_os::{Buffers, Errno, Os, Result};
 
 use super::doorbells::Doorbells;
+use super::segment::{Ring, Row};
 use crate::challenge::{Challenge, Grounds};
 use crate::lane::{Carried, Claim, Waiters};
 use crate::state::StreamState;
@@ -23,18 +23,17 @@ pub const PIECE: usize = 64 << 10;
 const LEAD: u64 = 192;
 
 pub struct End<O: Os> {
-    rings: Arc<O::Rings>,
-    is_client: bool,
-    doorbells: Option<Doorbells<O>>,
+    row: Arc<Row<O>>,
+    doorbells: Option<Arc<Doorbells<O>>>,
 }
 
 impl<O: Os> End<O> {
-    pub fn new(rings: Arc<O::Rings>, role: Role) -> Self {
-        Self { rings, is_client: role == Role::Client, doorbells: None }
+    pub fn new(row: Arc<Row<O>>) -> Self {
+        Self { row, doorbells: None }
     }
 
     /// Tells the peer what this end can do. It looks only once we have [come](Self::peer_has_come).
-    pub fn introduce(&mut self, challenge: &Challenge, doorbells: Option<Doorbells<O>>) {
+    pub fn introduce(&mut self, challenge: &Challenge, doorbells: Option<Arc<Doorbells<O>>>) {
         self.incoming().store(Word::Version, VERSION.into());
         if let Grounds::Owner { .. } = challenge.grounds {
             for (half, bytes) in challenge.expected.as_chunks().0.iter().enumerate() {
@@ -58,7 +57,7 @@ impl<O: Os> End<O> {
     }
 
     #[inline]
-    pub fn doorbells(&self) -> Option<&Doorbells<O>> {
+    pub fn doorbells(&self) -> Option<&Arc<Doorbells<O>>> {
         self.doorbells.as_ref()
     }
 
@@ -92,24 +91,29 @@ impl<O: Os> End<O> {
         }
     }
 
-    pub fn rings(&self) -> &Arc<O::Rings> {
-        &self.rings
+    #[inline(always)]
+    pub fn row(&self) -> &Arc<Row<O>> {
+        &self.row
     }
 
-    #[inline]
-    pub fn incoming(&self) -> impl RingBytes {
-        self.rings.ring(!self.is_client)
+    #[inline(always)]
+    pub fn incoming(&self) -> Ring<'_, O> {
+        self.row.incoming()
     }
 
-    #[inline]
-    pub fn outgoing(&self) -> impl RingBytes {
-        self.rings.ring(self.is_client)
+    #[inline(always)]
+    pub fn outgoing(&self) -> Ring<'_, O> {
+        self.row.outgoing()
     }
 
-    /// Needs nothing from the peer, so a stopped or killed one holds up nobody.
     pub fn close(&self) {
-        self.outgoing().set_terms(Gate::CLOSED);
-        self.incoming().set_terms(Gate::CLOSED);
+        self.row.close();
+    }
+
+    /// For a relative of the lane's owner.
+    pub fn take_over(&self) {
+        self.outgoing().store(Word::Taken, 1);
+        self.close();
     }
 
     #[inline]
@@ -177,7 +181,8 @@ impl<O: Os> End<O> {
         is_complete
     }
 
-    /// Sends one record of up to `room` bytes. The ring may grow to `reach`.
+    /// Sends one record of up to `room` bytes. The ring may grow to `reach`. Call it while
+    /// [writing](Row::begin_writing).
     #[inline(always)]
     pub fn send(
         &self,
@@ -201,8 +206,7 @@ impl<O: Os> End<O> {
         }
         let commit = sender.commit(&ring, span, (state.tcp_sent, Stamp::at(now)), waking);
         ring.store(Word::SentAt, now);
-        let end = span.position + span.len as u64;
-        [LEAD - 128, LEAD - 64, LEAD].into_iter().for_each(|ahead| ring.prepare(end + ahead));
+        ring.prepare(span.position + span.len as u64, [LEAD - 128, LEAD - 64, LEAD]);
         let by_tcp = match commit {
             Commit::Done => 0,
             Commit::RingDoorbell => {
@@ -234,7 +238,7 @@ impl<O: Os> End<O> {
 
     #[inline(never)]
     fn ring_doorbell(&self) {
-        if self.doorbells.as_ref().is_none_or(|it| O::ring_doorbell(it.peers()).is_err()) {
+        if self.doorbells.as_ref().is_none_or(|it| it.ring(self.row.index()).is_err()) {
             // The peer has spoilt it. Its next record can still wake it.
             self.outgoing().set_terms(Gate::WAKE_BYTE);
         }

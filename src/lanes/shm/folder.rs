@@ -14,6 +14,7 @@ use rsrust_proof::Password;
 use rsrust_shm::folder::Name;
 use rsrust_status::{Failure, Reason, Role};
 
+use super::allowance::Allowance;
 use super::call::Call;
 use super::namespace::Addresses;
 use super::setup::{self, NO_ANSWER, Prepared};
@@ -165,7 +166,15 @@ impl<O: Os> Pairing<O> {
         let (challenge, budget) = (Challenge::after_handshake(tokens), &resources.budget);
         if self.role == Role::Server {
             let claim = Claim { server: addresses.local, syn_timestamp: None };
-            let offer = |call| setup::prepare_offer((call, claim), challenge, now, budget);
+            let offer = |call| {
+                setup::prepare_offer(
+                    (call, claim),
+                    Allowance::shape::<O>(budget, None),
+                    challenge,
+                    now,
+                    budget,
+                )
+            };
             return self.call.take().map(offer).transpose();
         }
         match self.call.as_ref().map(AsRawFd::as_raw_fd) {

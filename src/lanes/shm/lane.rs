@@ -1,20 +1,26 @@
 //! One end of a lane in shared memory. One process owns it, and once it is closed any relative can
 //! read what is left.
 
+use std::sync::Arc;
+
 use rsrust_lane::gate::Gate;
 use rsrust_lane::ring::{Memory, Stamp, Waking, Word};
 use rsrust_lane::{Corrupt, Next};
 use rsrust_os::time::Nanos;
-use rsrust_os::{Buffers, Errno, Os, RingBytes, Rings};
+use rsrust_os::{Buffers, Errno, Os};
 use rsrust_status::{Path, Reason};
 use rustix::net::Shutdown;
 
 use super::allowance::{Allowance, is_beyond_bound};
+use super::doorbells::{Hold, Holder};
 use super::end::{End, PIECE};
+use crate::greeting::OTHER_VERSION;
 use crate::heartbeat;
 use crate::lane::{Carried, Claim, Cursor, Effects, Lane, Waiters, Wake, begin_retiring};
+use crate::service::SocketId;
 use crate::state::StreamState;
 use crate::timers::{KERNEL_CHECK, OFFER_LIFE, PEER_CHECK, READER_PAUSE, SHM_STALL};
+use crate::waiter::Channel;
 
 pub struct ShmLane<O: Os> {
     pub(crate) end: End<O>,
@@ -39,6 +45,7 @@ impl<O: Os> ShmLane<O> {
     /// Follows an offer until it is taken, or has been ignored for too long.
     #[cold]
     fn follow_offer(&mut self, state: &mut StreamState, since: Nanos) {
+        let segment = self.end.row().segment();
         if self.end.peer_has_come() {
             self.offered = None;
             // It may be a child of vfork that is ending the lane, which must close nothing.
@@ -46,6 +53,9 @@ impl<O: Os> ShmLane<O> {
                 self.end.meet_peer();
             }
             self.effects.get_or_insert_default().taken = true;
+        } else if !segment.is_link() && segment.turn_away_other_version() {
+            self.retire(state, Reason::Version);
+            self.effects.get_or_insert_default().failure = Some(OTHER_VERSION);
         } else if O::now() - since > OFFER_LIFE {
             self.retire(state, Reason::PeerLeft);
         }
@@ -65,7 +75,7 @@ impl<O: Os> Lane for ShmLane<O> {
 
     #[inline]
     fn ring_size(&self) -> usize {
-        self.end.rings().capacity()
+        self.end.row().capacity()
     }
 
     #[inline(always)]
@@ -151,7 +161,7 @@ impl<O: Os> Lane for ShmLane<O> {
             return Some(wanted);
         }
         let ring = self.end.outgoing();
-        let room = self.allowance.room(&ring, state, wanted);
+        let room = self.allowance.room(self.end.row(), state, wanted);
         if room.is_err() {
             self.effects.get_or_insert_default().reset = Some(Reason::Protocol);
         }
@@ -171,12 +181,16 @@ impl<O: Os> Lane for ShmLane<O> {
             && !((now >= state.heartbeat_due) | is_beyond_bound(state) | state.retiring.is_some())
             && state.is_open_for_sending()
             && state.may_use_lane()
-            && state.ring.sender.admitted(&ring)
-            && state.ring.sender.fits(&ring, len);
-        match is_plain {
-            true => self.end.send(state, from, (len, || 0), (self.end.waking(), now)),
-            false => Carried::default(),
+            && state.ring.sender.admitted(&ring);
+        let mut carried = Carried::default();
+        if is_plain {
+            self.end.row().begin_writing(&mut state.ring.sender);
+            if state.ring.sender.fits(&ring, len) {
+                carried = self.end.send(state, from, (len, || 0), (self.end.waking(), now));
+            }
+            self.end.row().end_writing(&state.ring.sender);
         }
+        carried
     }
 
     #[inline]
@@ -188,11 +202,17 @@ impl<O: Os> Lane for ShmLane<O> {
         now: Nanos,
     ) -> Carried {
         let waking = if now >= state.heartbeat_due { Waking::Always } else { self.end.waking() };
-        let reach = self.allowance.reach_for(state);
+        let (row, reach) = (self.end.row(), self.allowance.reach_for(self.end.row(), state));
+        let reach = reach.max(state.ring.sender.extent());
+        row.begin_writing(&mut state.ring.sender);
         let carried = self.end.send(state, from, (room, || reach), (waking, now));
+        row.end_writing(&state.ring.sender);
         if carried.by_tcp > 0 {
             let lanes = self.allowance.budget().lanes();
             state.heartbeat_due = now + heartbeat::period(lanes);
+        }
+        if state.ring.sender.is_worn_out() {
+            self.retire(state, Reason::Idle);
         }
         self.allowance.pay_for(state.ring.sender.extent());
         carried
@@ -212,7 +232,7 @@ impl<O: Os> Lane for ShmLane<O> {
     }
 
     fn reader_progress(&self, state: &StreamState) -> Option<(u64, Nanos)> {
-        let patience = if self.allowance.can_widen(state) { READER_PAUSE } else { SHM_STALL };
+        let patience = if self.can_widen(state, 0) { READER_PAUSE } else { SHM_STALL };
         state
             .ring
             .former_owner
@@ -231,14 +251,14 @@ impl<O: Os> Lane for ShmLane<O> {
     #[inline]
     fn arm(&mut self, state: &mut StreamState) -> Wake {
         let is_in_use = self.offered.is_none() && state.retiring.is_none();
-        let Some(doorbells) = self.end.doorbells().filter(|_| is_in_use) else {
+        if self.end.doorbells().is_none() || !is_in_use {
             return Wake::SocketSuffices;
-        };
+        }
         // It may have been rung for another waiter.
         if state.ring.terms & Gate::DOORBELL != 0 {
             self.end.incoming().set_terms(state.ring.terms);
         }
-        Wake::Doorbell(doorbells.own())
+        Wake::Doorbell
     }
 
     fn check_peer(&mut self, state: &mut StreamState) {
@@ -299,6 +319,21 @@ impl<O: Os> ShmLane<O> {
     /// False while it has only been offered.
     pub fn is_taken(&self) -> bool {
         self.offered.is_none()
+    }
+
+    /// After [`Wake::Doorbell`]. `None` if another waiter has it, so that this one needs wake bytes.
+    #[inline]
+    pub fn hold_doorbell(
+        &self,
+        holder: Holder,
+        socket: SocketId,
+        state: &StreamState,
+    ) -> Option<Hold<O>> {
+        self.end.doorbells()?.hold(holder, (self.end.row().index(), socket, state.fd))
+    }
+
+    pub fn channel(&self) -> Option<Arc<dyn Channel>> {
+        self.end.doorbells().map(|doorbells| Arc::clone(doorbells) as _)
     }
 
     /// Whether there are unread bytes that we know of without touching the sender's cache line.
@@ -365,13 +400,24 @@ impl<O: Os> ShmLane<O> {
     /// The most that may wait in the lane.
     #[inline]
     pub fn window(&self, state: &StreamState) -> usize {
-        self.allowance.reach_for(state).max(state.ring.sender.extent()).min(state.bounds.outgoing)
+        self.allowance
+            .reach_for(self.end.row(), state)
+            .max(state.ring.sender.extent())
+            .min(state.bounds.outgoing)
+    }
+
+    /// Whether the outgoing ring can grow, and then hold two sends of this size.
+    pub fn can_widen(&self, state: &StreamState, len: usize) -> bool {
+        len < self.ring_size() / 2 && self.allowance.can_widen(self.end.row(), state)
     }
 
     /// For a lane whose reader has stalled. Returns whether it made more room.
     pub fn widen(&mut self, state: &mut StreamState) -> bool {
-        let widened = self.allowance.can_widen(state)
-            && state.ring.sender.grow(&self.end.outgoing(), self.allowance.reach());
+        let row = self.end.row();
+        row.begin_writing(&mut state.ring.sender);
+        let reach = self.allowance.reach(row, state).min(state.bounds.outgoing);
+        let widened = state.ring.sender.grow(&row.outgoing(), reach);
+        row.end_writing(&state.ring.sender);
         self.allowance.pay_for(state.ring.sender.extent());
         widened
     }

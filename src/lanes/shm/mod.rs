@@ -6,9 +6,13 @@ mod doorbells;
 mod end;
 pub(crate) mod folder;
 mod lane;
+pub(crate) mod links;
 pub(crate) mod namespace;
 mod proving;
 mod relatives;
+mod segment;
 pub(crate) mod setup;
 
+pub use self::doorbells::{Hold, Holder};
 pub use self::lane::ShmLane;
+pub use self::segment::{Row, Segment};

@@ -1,35 +1,86 @@
 //! Makes a lane in shared memory once the ends have met: the server offers it, and the client accepts.
 
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 
 use rsrust_lane::claim::Claim;
+use rsrust_lane::ring::{Memory, Word};
+use rsrust_lane::segment::directory::Entry;
+use rsrust_lane::segment::{Flag, Shape};
 use rsrust_os::time::Nanos;
-use rsrust_os::{Offer, Os, Rings};
+use rsrust_os::{Offer, Os};
 use rsrust_status::{Failure, Reason, Role, Step};
 
 use super::ShmLane;
 use super::allowance::Allowance;
 use super::doorbells::Doorbells;
 use super::end::End;
+use super::segment::{Row, Segment};
 use crate::budget::Budget;
 use crate::challenge::Challenge;
 
 pub const NO_ANSWER: Failure =
     Failure::new(Step::Accept, libc::ETIMEDOUT).because(Reason::PlainPeer);
+/// A descriptor of ours would have got a number that another thread may be counting on.
+pub const IN_THE_WAY: Failure =
+    Failure::new(Step::Listen, libc::EBUSY).because(Reason::Descriptors);
+const WITHDRAWN: Failure = Failure::new(Step::Connect, libc::ECONNRESET).because(Reason::PeerLeft);
+const NO_ROW: Failure = Failure::new(Step::Map, libc::EPROTO).because(Reason::Protocol);
 
-/// A lane that is not yet in use, with the file that relatives would need.
+/// A lane that is not yet in use.
 pub struct Prepared<O: Os> {
     pub lane: Box<ShmLane<O>>,
     pub challenge: Challenge,
-    pub file: O::Transient,
+    /// What relatives would need. A lane on a link that existed has none.
+    pub file: Option<O::Transient>,
     pub unoffered: Option<Unoffered<O>>,
 }
 
-/// What the server has yet to send, and its call to the client.
-pub struct Unoffered<O: Os> {
-    pub call: Box<dyn AsRawFd>,
-    pub claim: Claim,
-    pub doorbells: Option<[O::Transient; 2]>,
+/// What the server has yet to tell the client.
+pub enum Unoffered<O: Os> {
+    Call { call: Box<dyn AsRawFd>, claim: Claim, doorbells: Option<[O::Transient; 2]> },
+    Entry(Unanswered<O>),
+}
+
+/// A client's entry in a link's directory, and the row that is meant for it.
+pub struct Unanswered<O: Os>(Entry, Option<Arc<Row<O>>>);
+
+impl<O: Os> Unanswered<O> {
+    pub(super) fn new(entry: Entry, row: &Arc<Row<O>>) -> Self {
+        Self(entry, Some(Arc::clone(row)))
+    }
+
+    pub fn answer(&mut self) -> Result<(), Failure> {
+        let answered = self.1.take_if(|row| self.0.answer(&row.segment().directory, row.index()));
+        answered.map(drop).ok_or(WITHDRAWN)
+    }
+}
+
+/// A client that is never told of the row will not let go of it either.
+impl<O: Os> Drop for Unanswered<O> {
+    fn drop(&mut self) {
+        self.1.iter().for_each(|row| row.incoming().store(Word::Released, 1));
+    }
+}
+
+impl<O: Os> Prepared<O> {
+    /// A server's lane is `offered` at that time. If it cannot be had, the peer is told so.
+    pub(super) fn new(
+        (row, doorbells): (Arc<Row<O>>, Option<Arc<Doorbells<O>>>),
+        challenge: Challenge,
+        offered: Option<Nanos>,
+        budget: &Budget,
+    ) -> Result<Self, Failure> {
+        let allowance = Allowance::take(budget, &row).inspect_err(|_| row.close())?;
+        let mut end = End::new(row);
+        end.introduce(&challenge, doorbells);
+        Ok(Self {
+            lane: ShmLane::new(end, allowance, offered),
+            challenge,
+            file: None,
+            unoffered: None,
+        })
+    }
 }
 
 pub fn accept_offer<O: Os>(
@@ -37,29 +88,32 @@ pub fn accept_offer<O: Os>(
     challenge: Challenge,
     budget: &Budget,
 ) -> Result<Prepared<O>, Failure> {
-    let mut end = End::<O>::new(O::open_rings(file.as_raw_fd())?.into(), Role::Client);
-    let allowance = Allowance::take(budget, end.rings().capacity()).inspect_err(|_| end.close())?;
-    end.introduce(
-        &challenge,
-        doorbells.and_then(|both| Doorbells::keep(&both, Role::Client, budget)),
-    );
-    Ok(Prepared { lane: ShmLane::new(end, allowance, None), challenge, file, unoffered: None })
+    let segment = Segment::open(file.as_raw_fd(), Role::Client, budget)?;
+    let row = segment.row(0).ok_or(NO_ROW)?;
+    let prepared = Allowance::check_address_space::<O>(budget).and_then(|()| {
+        let doorbells = doorbells.and_then(|both| Doorbells::keep(&both, &segment, budget));
+        Prepared::new((Arc::clone(&row), doorbells), challenge, None, budget)
+    });
+    if prepared.is_err() {
+        row.close();
+        segment.set(Flag::Sealed, true);
+    }
+    Ok(Prepared { file: Some(file), ..prepared? })
 }
 
 pub fn prepare_offer<O: Os>(
     (call, claim): (impl AsRawFd + 'static, Claim),
+    shape: Shape,
     challenge: Challenge,
     now: Nanos,
     budget: &Budget,
 ) -> Result<Prepared<O>, Failure> {
-    let capacity = Allowance::capacity(budget);
-    let allowance = Allowance::take(budget, capacity)?;
-    let (rings, file) = O::create_rings(capacity)?;
-    let (mut end, doorbells) =
-        (End::new(rings.into(), Role::Server), Doorbells::<O>::create(budget));
-    let kept = doorbells.as_ref().and_then(|both| Doorbells::keep(both, Role::Server, budget));
-    end.introduce(&challenge, kept);
-    let doorbells = doorbells.filter(|_| end.doorbells().is_some());
-    let unoffered = Some(Unoffered { call: Box::new(call), claim, doorbells });
-    Ok(Prepared { lane: ShmLane::new(end, allowance, Some(now)), challenge, file, unoffered })
+    let (segment, file) = Segment::create(shape, Role::Server, budget)?;
+    Allowance::check_address_space::<O>(budget)?;
+    let (row, doorbells) = (segment.row(0).ok_or(NO_ROW)?, Doorbells::<O>::create(budget));
+    let kept = doorbells.as_ref().and_then(|both| Doorbells::keep(both, &segment, budget));
+    let doorbells = doorbells.filter(|_| kept.is_some());
+    let unoffered = Some(Unoffered::Call { call: Box::new(call), claim, doorbells });
+    let prepared = Prepared::new((row, kept), challenge, Some(now), budget)?;
+    Ok(Prepared { file: Some(file), unoffered, ..prepared })
 }

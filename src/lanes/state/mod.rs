@@ -281,6 +281,9 @@ impl StreamState {
     /// Whether every byte that was read, and every byte that was written, passed our hooks. `None`
     /// for a direction in which a call is under way.
     pub fn check_counts<O: Os>(&self) -> [Option<bool>; 2] {
+        if O::most_moved(self.fd) == Some([self.tcp.read, self.tcp_sent]) {
+            return [self.raw_readers, self.raw_writers].map(|calls| (calls == 0).then_some(true));
+        }
         let Ok(kernel) = O::counts(self.fd) else { return [Some(false); 2] };
         let read = self.tcp.read as i64;
         let reads_match =

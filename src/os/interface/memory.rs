@@ -1,43 +1,50 @@
 //! Memory that is shared: with a peer, with forked relatives, or with `rsrust ss`.
 
 use std::os::fd::RawFd;
+use std::sync::Arc;
 
-use rsrust_lane::ring::Memory;
+use rsrust_lane::segment::{Atomics, Place};
 use rsrust_status::{Board, Failure};
 
 use super::descriptors::Descriptors;
 use crate::{Result, Source, Target};
 
 pub trait SharedMemory: Descriptors {
-    type Rings: Rings;
+    type Mapping: Mapping;
+    type Area: Area;
     type Words: Words;
 
-    /// Two empty rings of `capacity` bytes, a power of two, and their file.
-    fn create_rings(
-        capacity: usize,
-    ) -> std::result::Result<(Self::Rings, Self::Transient), Failure>;
-    fn open_rings(file: RawFd) -> std::result::Result<Self::Rings, Failure>;
+    /// So many zeroes, and their file.
+    fn create_mapping(
+        size: usize,
+    ) -> std::result::Result<(Self::Mapping, Self::Transient), Failure>;
+    fn open_mapping(file: RawFd) -> std::result::Result<Self::Mapping, Failure>;
+    /// `None` unless the place is inside the mapping.
+    fn area(mapping: &Arc<Self::Mapping>, place: Place) -> Option<Self::Area>;
+    /// `ulimit -v`, in bytes.
+    fn address_space_limit() -> Option<u64>;
     /// They start as zeroes. Children that are forked from now on share them.
     fn create_words(count: usize) -> Result<Self::Words>;
     fn create_board() -> Option<(Board, Self::Hidden)>;
 }
 
-/// A lane's memory. Unmapped on drop.
-pub trait Rings: Send + Sync {
-    fn capacity(&self) -> usize;
-    /// The ring that flows to the TCP server, or the one that flows to the client.
-    fn ring(&self, to_server: bool) -> impl RingBytes;
+/// Memory that is shared with a peer. Unmapped on drop.
+pub trait Mapping: Send + Sync {
+    fn size(&self) -> usize;
     /// Until this is called, a forked child does not get the memory.
     fn share_with_children(&self);
+    /// Gives whole pages back to the kernel. They read as zeroes afterwards.
+    fn discard(&self, start: usize, len: usize);
 }
 
-pub trait RingBytes: Memory + Copy {
+/// Part of a mapping, which it keeps. Offsets wrap round within it.
+pub trait Area: Atomics + Clone + Send + Sync {
     /// Returns false if `bytes` could not be reached.
-    fn write(&self, position: u64, bytes: Source<'_>) -> bool;
+    fn write(&self, offset: usize, bytes: Source<'_>) -> bool;
     /// As [`Self::write`].
-    fn read(&self, position: u64, bytes: Target<'_>) -> bool;
-    /// A hint that `position` is about to be written.
-    fn prepare(&self, _position: u64) {}
+    fn read(&self, offset: usize, bytes: Target<'_>) -> bool;
+    /// A hint that `offset` is about to be written.
+    fn prepare(&self, _offset: usize) {}
 }
 
 /// Atomic words that forked relatives share. Every access is sequentially consistent.

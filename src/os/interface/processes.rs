@@ -55,7 +55,7 @@ pub trait Processes: SharedMemory {
     fn start_relay(job: RelayJob<'_>, main: fn(RelayJob<'_>)) -> Result<()>;
 
     fn inherit_hidden(proof: &Self::Forked, parents: &Self::Hidden) -> Self::Hidden;
-    fn inherit_rings(proof: &Self::Forked, parents: &Self::Rings) -> Self::Rings;
+    fn inherit_mapping(proof: &Self::Forked, parents: &Self::Mapping) -> Self::Mapping;
     fn inherit_words(proof: &Self::Forked, parents: &Self::Words) -> Self::Words;
     /// Closes every other descriptor of ours, those of the RDMA libraries too.
     fn close_uninherited(proof: &Self::Forked);

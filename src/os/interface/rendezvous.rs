@@ -7,7 +7,7 @@ use std::path::Path;
 
 use rsrust_shm::folder::Name;
 pub use rsrust_shm::folder::Place;
-pub use rsrust_shm::rendezvous::{Caller, Offer};
+pub use rsrust_shm::rendezvous::{Caller, Offer, Peer};
 use rsrust_status::{Failure, Reason, Step};
 
 use super::descriptors::Descriptors;
@@ -39,8 +39,9 @@ pub trait Rendezvous: Descriptors + Sized {
     ) -> Result<(Socket<Self>, u64), Failure>;
     /// Takes a waiting call from anyone, if there is one.
     fn answer(listener: RawFd) -> Result<Option<Socket<Self>>, Failure>;
+    fn identify(call: RawFd) -> Result<Peer, Failure>;
     /// Checks the caller against the owner of the socket that is connected from `peer` to `local`.
-    fn vouch(call: RawFd, local: SocketAddr, peer: SocketAddr) -> Result<Caller, Failure>;
+    fn vouch(caller: Peer, local: SocketAddr, peer: SocketAddr) -> Result<Caller, Failure>;
     /// Whether the other end of the call is root, or the user that made `socket`.
     fn is_from_maker(call: RawFd, socket: RawFd) -> bool;
 

@@ -69,6 +69,9 @@ pub trait Tcp: Descriptors {
 
     fn queued(fd: RawFd, queue: Queue) -> Result<usize>;
     fn counts(fd: RawFd) -> Result<Counts>;
+    /// No less than the payload that has been read, and that has been written. It is cheaper than
+    /// [`Self::counts`], and exact unless something is under way.
+    fn most_moved(fd: RawFd) -> Option<[u64; 2]>;
     /// How many of the sequence numbers written the peer has acknowledged. `None` once the connection
     /// has ended, so that nothing is sent again.
     fn acknowledged(fd: RawFd) -> Option<i64>;

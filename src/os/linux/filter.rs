@@ -106,6 +106,12 @@ pub fn try_out(has_folder: bool) -> Verdict {
     make_in_child(&trials).unwrap_or_else(Verdict::Unknown)
 }
 
+/// Whether the process would survive a call that lanes can do without.
+pub(super) fn spares(number: c_long) -> bool {
+    let trial = Trial { name: "", number, first: INVALID, expected: Expected::Anything };
+    !is_filtered() || matches!(make_in_child(&[trial]), Ok(Verdict::Harmless))
+}
+
 /// `prctl` can tell too, but the filter may kill for that.
 pub(super) fn is_filtered() -> bool {
     let mut status = [0; 4096];

@@ -31,6 +31,10 @@ static RESERVED: Reserve = Reserve(UnsafeCell::new([0; RESERVE]));
 static RESERVE_USED: AtomicUsize = AtomicUsize::new(0);
 static IS_SHORT: AtomicBool = AtomicBool::new(false);
 
+pub(super) fn reserve() -> *mut [u8] {
+    RESERVED.0.get()
+}
+
 pub(super) fn is_short() -> bool {
     if IS_SHORT.load(Relaxed)
         && let Ok(probe) = raw::map(RESERVE, MapFlags::PRIVATE)

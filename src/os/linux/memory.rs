@@ -1,31 +1,43 @@
 //! Memory that is shared with other processes.
 
 use std::os::fd::{AsRawFd, RawFd};
+use std::sync::Arc;
 
-use rsrust_shm::{Mapping, Ring};
+use rsrust_lane::segment::Place;
+use rsrust_shm::{Area, Mapping};
 use rsrust_status::{Board, Failure};
+use rustix::process::{Resource, getrlimit};
 
 use super::hidden::{Hidden, Transient};
 use super::window::Window;
 use super::wiped::Owned;
 use super::words::{self, SharedWords};
-use super::{Linux, raw};
-use crate::{RingBytes, Rings, SharedMemory, Source, Target};
+use super::{Linux, locking, raw};
+use crate::{SharedMemory, Source, Target};
 
 impl SharedMemory for Linux {
-    type Rings = Owned<Mapping>;
+    type Mapping = Owned<Mapping>;
+    type Area = Area;
     type Words = Owned<SharedWords>;
 
-    fn create_rings(capacity: usize) -> Result<(Self::Rings, Transient), Failure> {
+    fn create_mapping(size: usize) -> Result<(Self::Mapping, Transient), Failure> {
         words::reserve();
         let window = Window::open();
-        let (mapping, file) = Mapping::create(capacity)?;
+        let (mapping, file) = Mapping::create(size, locking::unlocks())?;
         Ok((Owned::new(mapping), Transient::new(file, &window)))
     }
 
-    fn open_rings(file: RawFd) -> Result<Self::Rings, Failure> {
+    fn open_mapping(file: RawFd) -> Result<Self::Mapping, Failure> {
         words::reserve();
-        Mapping::open(raw::borrow(file)).map(Owned::new)
+        Mapping::open(raw::borrow(file), locking::unlocks()).map(Owned::new)
+    }
+
+    fn area(mapping: &Arc<Self::Mapping>, place: Place) -> Option<Area> {
+        Area::new(mapping, place)
+    }
+
+    fn address_space_limit() -> Option<u64> {
+        getrlimit(Resource::As).current
     }
 
     fn create_words(count: usize) -> crate::Result<Self::Words> {
@@ -39,35 +51,33 @@ impl SharedMemory for Linux {
     }
 }
 
-impl Rings for Owned<Mapping> {
-    #[inline]
-    fn capacity(&self) -> usize {
-        Mapping::capacity(self)
-    }
-
-    #[inline]
-    fn ring(&self, to_server: bool) -> impl RingBytes {
-        Mapping::ring(self, to_server)
+impl crate::Mapping for Owned<Mapping> {
+    fn size(&self) -> usize {
+        Mapping::size(self)
     }
 
     fn share_with_children(&self) {
         Mapping::share_with_children(self);
     }
+
+    fn discard(&self, start: usize, len: usize) {
+        Mapping::discard(self, start, len);
+    }
 }
 
-impl RingBytes for Ring<'_> {
+impl crate::Area for Area {
     #[inline(always)]
-    fn write(&self, position: u64, bytes: Source<'_>) -> bool {
-        Ring::write(self, position, bytes)
+    fn write(&self, offset: usize, bytes: Source<'_>) -> bool {
+        Area::write(self, offset, bytes)
     }
 
     #[inline(always)]
-    fn read(&self, position: u64, bytes: Target<'_>) -> bool {
-        Ring::read(self, position, bytes)
+    fn read(&self, offset: usize, bytes: Target<'_>) -> bool {
+        Area::read(self, offset, bytes)
     }
 
-    #[inline]
-    fn prepare(&self, position: u64) {
-        Ring::prepare(self, position);
+    #[inline(always)]
+    fn prepare(&self, offset: usize) {
+        Area::prepare(self, offset);
     }
 }

@@ -4,13 +4,13 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
+use rustix::io::Errno;
 use rustix::thread::futex::{self, Flags, Timespec};
 
-/// An unlock is a plain store, so in theory it can miss a waiter that has only just come.
+/// An unlock is a plain store, so it can miss the first waiter, if that has only just come.
 const BACKSTOP: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
+const LONG_WAIT: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 const SPINS: u32 = 64;
-/// In backstops.
-const LONG_WAIT: u32 = 1000;
 
 /// Called by a waiter after each long wait, to ask whether the holder can still come back.
 pub(super) static AFTER_LONG_WAIT: OnceLock<fn()> = OnceLock::new();
@@ -57,13 +57,13 @@ impl RawMutex {
                 return;
             }
         }
-        self.waiters.fetch_add(1, SeqCst);
-        let mut time_outs = 0_u32;
+        let mut may_be_missed = self.waiters.fetch_add(1, SeqCst) == 0;
         while !take() {
-            let slept = futex::wait(&self.locked, Flags::PRIVATE, 1, Some(&BACKSTOP));
-            time_outs = time_outs.wrapping_add(slept.is_err().into());
-            if time_outs % LONG_WAIT == LONG_WAIT - 1
-                && let Some(check) = AFTER_LONG_WAIT.get()
+            let is_brief = std::mem::take(&mut may_be_missed);
+            let span = if is_brief { &BACKSTOP } else { &LONG_WAIT };
+            let slept = futex::wait(&self.locked, Flags::PRIVATE, 1, Some(span));
+            if slept == Err(Errno::TIMEDOUT)
+                && let Some(check) = AFTER_LONG_WAIT.get().filter(|_| !is_brief)
             {
                 check();
             }

@@ -86,7 +86,7 @@ impl Processes for Linux {
         parents.inherit()
     }
 
-    fn inherit_rings(_: &Forked, parents: &Self::Rings) -> Self::Rings {
+    fn inherit_mapping(_: &Forked, parents: &Self::Mapping) -> Self::Mapping {
         // SAFETY: the proof.
         unsafe { parents.inherit() }
     }

@@ -12,7 +12,7 @@ use super::hidden::Transient;
 use super::raw::borrow;
 use super::window::Window;
 use super::{Linux, exiting};
-use crate::{Caller, Errno, Exposed, Offer, Place, Rendezvous, Threads};
+use crate::{Caller, Errno, Exposed, Offer, Peer, Place, Rendezvous, Threads};
 
 type Socket = Exposed<Linux, Transient>;
 
@@ -66,9 +66,13 @@ impl Rendezvous for Linux {
         Ok(call.map(|call| Exposed::new(Transient::new(call, &window))))
     }
 
-    fn vouch(call: RawFd, local: SocketAddr, peer: SocketAddr) -> Result<Caller, Failure> {
+    fn identify(call: RawFd) -> Result<Peer, Failure> {
+        rendezvous::identify(borrow(call))
+    }
+
+    fn vouch(caller: Peer, local: SocketAddr, peer: SocketAddr) -> Result<Caller, Failure> {
         let _window = Window::open();
-        rendezvous::vouch(borrow(call), local, peer)
+        rendezvous::vouch(caller, local, peer)
     }
 
     fn is_from_maker(call: RawFd, socket: RawFd) -> bool {

@@ -26,6 +26,10 @@ thread_local! {
     static HAS_ROOM: Cell<bool> = const { Cell::new(false) };
 }
 
+pub(super) fn reserve() -> *mut [u8] {
+    FIRST.0.get()
+}
+
 /// This thread's own stack is ours, and large.
 pub fn note_large() {
     HAS_ROOM.set(true);

@@ -21,6 +21,17 @@ const ACKED: usize = 15;
 const RECEIVED: usize = 16;
 /// The word that begins with `tcpi_segs_out`.
 const PACKETS: usize = 17;
+/// The one that begins with `tcpi_notsent_bytes`, and two that came with Linux 4.19.
+const UNSENT: usize = 18;
+const SENT: usize = 25;
+const SENT_AGAIN: usize = 26;
+/// Values of `tcpi_state`.
+const ESTABLISHED: u8 = 1;
+const CLOSE_WAIT: u8 = 8;
+
+fn payload_written(info: &[i64]) -> i64 {
+    info[SENT] - info[SENT_AGAIN] + i64::from(info[UNSENT] as u32)
+}
 
 impl Tcp for Linux {
     #[inline]
@@ -151,6 +162,14 @@ impl Tcp for Linux {
         })
     }
 
+    fn most_moved(fd: RawFd) -> Option<[u64; 2]> {
+        let unread = Self::queued(fd, Queue::Unread).ok()? as i64;
+        let info = get_over::<i64, { SENT_AGAIN + 1 }>(fd, IPPROTO_TCP, libc::TCP_INFO, -1).ok()?;
+        let fin = [ESTABLISHED, CLOSE_WAIT].iter().position(|it| *it == info[STATE] as u8)?;
+        let moved = [info[RECEIVED] - unread - fin as i64, payload_written(&info)];
+        (info[SENT_AGAIN] >= 0).then(|| moved.map(i64::cast_unsigned))
+    }
+
     fn acknowledged(fd: RawFd) -> Option<i64> {
         const CLOSED: u8 = 7;
         let info = get::<i64, { ACKED + 1 }>(fd, IPPROTO_TCP, libc::TCP_INFO).ok()?;
@@ -159,11 +178,6 @@ impl Tcp for Linux {
 
     /// The kernel counts a client's SYN among the bytes acknowledged, but not among those sent.
     fn established_as(fd: RawFd) -> Option<Role> {
-        // More words of `struct tcp_info`, of which the last two came with Linux 4.19.
-        const UNSENT: usize = 18;
-        const SENT: usize = 25;
-        const SENT_AGAIN: usize = 26;
-        const ESTABLISHED: u8 = 1;
         let info = || get::<i64, { SENT_AGAIN + 1 }>(fd, IPPROTO_TCP, libc::TCP_INFO).ok();
         let progress = |info: &[i64]| [info[ACKED], info[SENT], info[SENT_AGAIN]];
         let steady = || {
@@ -172,8 +186,7 @@ impl Tcp for Linux {
             (progress(&before) == progress(&after)).then_some((after, queued as i64))
         };
         let (info, queued) = (0..8).find_map(|_| steady())?;
-        let written = info[SENT] - info[SENT_AGAIN] + i64::from(info[UNSENT] as u32);
-        match (info[STATE] as u8, info[ACKED] + queued - written) {
+        match (info[STATE] as u8, info[ACKED] + queued - payload_written(&info)) {
             (ESTABLISHED, 0) => Some(Role::Server),
             (ESTABLISHED, 1) => Some(Role::Client),
             _ => None,

@@ -20,6 +20,7 @@ mod go;
 mod inheritance;
 mod linking;
 mod load;
+mod locking;
 mod memory;
 mod next;
 mod pin;

@@ -3,7 +3,7 @@
 //! A lane runs beside a TCP connection, and a stream may use both in turn. Every run of lane
 //! bytes names the TCP offset at which it belongs, so the receiver merges the two in order.
 //!
-//! - [`claim`], [`gate`] and [`ring`]: the lane in shared memory.
+//! - [`claim`], [`gate`], [`ring`] and [`segment`]: the lanes in shared memory.
 //! - [`link`] and [`switch`]: the lanes on an RDMA stream.
 //! - [`greeting`] and [`resume`]: both.
 #![forbid(unsafe_code)]
@@ -14,6 +14,7 @@ pub mod greeting;
 pub mod link;
 pub mod resume;
 pub mod ring;
+pub mod segment;
 pub mod switch;
 
 /// Of all that two peers exchange. With any other, a connection stays on TCP.

@@ -8,7 +8,7 @@ use rsrust_lanes::{Blocking, Sleep};
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
 use rsrust_os::{Errno, Os, Result};
 use rsrust_registry::{Connection, Guard};
-use rsrust_socket::{SleepSet, Socket, SocketId, Watch, Writable};
+use rsrust_socket::{Socket, SocketId, Watch, Writable};
 use rsrust_status::Reason;
 
 use super::held::Hold;
@@ -281,7 +281,7 @@ impl<'a, O: Os> Call<'a, O> {
         // The kernel's own recv gives exact time-outs and restarts, and outlives a close.
         let in_recv = events == POLLIN && nap == NEVER && !watch.is_reachable() && restart;
         // poll looks the number up again each time that it wakes.
-        let is_long_poll = !in_recv && !watch.has_doorbell() && span > SHORT_SLEEP;
+        let is_long_poll = !in_recv && !watch.covers_socket() && span > SHORT_SLEEP;
         let fd = if is_long_poll { self.lasting_fd()? } else { self.fd()? };
         let mut entries = [pollfd { fd, events, revents: 0 }, watch.entry(), sleep.entry()];
         let undo = |socket: &mut Socket<O>| {
@@ -291,8 +291,9 @@ impl<'a, O: Os> Call<'a, O> {
         let slept = self.unlocked(undo, |undo| {
             O::sleep(undo, || match in_recv {
                 true => O::await_bytes(fd),
-                false if watch.has_doorbell() => {
-                    let woken = SleepSet::<O>::sleep(entries[1].fd, span).or(Err(Errno::RESTART));
+                false if watch.covers_socket() => {
+                    let woken =
+                        rsrust_lanes::Hold::<O>::sleep(entries[1].fd, span).or(Err(Errno::RESTART));
                     woken.map(|events| entries[0].revents = events).map(|()| 0)
                 }
                 false => O::blocking_poll(&mut entries, span, None).or(Err(Errno::RESTART)),

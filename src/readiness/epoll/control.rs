@@ -15,6 +15,7 @@ pub fn control<O: Os>(
     call: Control,
     real: impl Fn() -> Result<usize>,
 ) -> Option<Result<usize>> {
+    registry.settle();
     let conn = match registry.table().socket(call.fd).and_then(|id| registry.find(id)) {
         Some(Locked::Young(mut young)) => match young.control(registry.table(), call, &real) {
             None => None,
@@ -110,6 +111,7 @@ pub fn forget_other<O: Os>(registry: &Registry<O>, fd: RawFd) {
 
 /// The set is waited on from outside, so from now on the kernel must always know when it is ready.
 pub fn expose<O: Os>(registry: &Registry<O>, set: &Set<O>) {
+    registry.settle();
     if set.expose() {
         reconsider_all(registry, set);
     }
@@ -128,6 +130,7 @@ pub(super) fn reconsider_all<O: Os>(registry: &Registry<O>, set: &Set<O>) {
 
 /// One of the set's descriptors is being closed.
 pub fn close<O: Os>(registry: &Registry<O>, set: &Set<O>, fd: RawFd) {
+    registry.settle();
     if set.is_forked() {
         for mut conn in set.members().into_iter().filter_map(|id| registry.lock_if_mature(id)) {
             conn.each_in(set, |it| it.restore());

@@ -76,6 +76,7 @@ pub fn wait<O: Os>(
     out: &mut [epoll_event],
     request: Request<'_>,
 ) -> Result<usize> {
+    caller.registry.settle();
     let registry = caller.registry;
     let begun = match (!set.has_members()).then(|| ask_kernel_alone(registry, set, out, &request)) {
         Some(Break(outcome)) => return outcome,
@@ -389,18 +390,15 @@ impl<O: Os> Wait<'_, O> {
 
     fn handle(&mut self, event: OwnEvent, now: Nanos) {
         match event {
-            OwnEvent::Doorbell(index) => {
-                if let Some(mut conn) = self.registry.lock_index(index) {
+            OwnEvent::Channel(name) => O::on_spare_stack(|| {
+                let news = self.set.channel_fired(name).into_iter();
+                for mut conn in news.filter_map(|id| self.registry.lock_if_mature(id)) {
                     conn.each_in(self.set, |it| {
                         it.hear_news();
                         self.arrivals.pass(it.arrival(now).unwrap_or(0));
                     });
                 }
-            }
-            OwnEvent::Link(name) => {
-                self.set.link(name).inspect(|link| O::on_spare_stack(|| link.channel_fired()));
-                self.arrivals.pass(0);
-            }
+            }),
             OwnEvent::Replaced => activate_all(self.registry, self.set, false),
             OwnEvent::Kick => self.took_kick = true,
         }

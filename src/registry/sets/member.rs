@@ -5,11 +5,10 @@ use std::os::fd::RawFd;
 use std::sync::Arc;
 
 use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, EPOLLONESHOT, epoll_event};
+use rsrust_os::Os;
 use rsrust_os::time::Nanos;
-use rsrust_os::{DOORBELL_EVENTS, Os};
 use rsrust_socket::{Socket, Watch};
 
-use super::own_event::OwnEvent;
 use super::set::Set;
 
 pub(super) const READ: u32 = (libc::EPOLLIN | libc::EPOLLRDNORM) as u32;
@@ -31,7 +30,7 @@ pub struct Member<O: Os> {
     /// Present while the kernel will report new bytes.
     pub(super) watch: Option<Watch>,
     /// The lane's doorbell or its link's channel, as we added it to the kernel's set.
-    channel: Option<Channel>,
+    channel: Option<RawFd>,
     /// The program waits for room on a full lane, which the kernel cannot report.
     pub(super) owes_write: bool,
     /// The latest round that has reported it.
@@ -41,12 +40,6 @@ pub struct Member<O: Os> {
     pub(super) may_end_until: Nanos,
     /// Since when it has been active with nothing to report.
     pub(super) quiet_since: Option<Nanos>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Channel {
-    Doorbell(RawFd),
-    Link(RawFd),
 }
 
 /// How the kernel's entry differs from what the program asked for.
@@ -124,30 +117,18 @@ impl<O: Os> Member<O> {
 
     /// Returns whether the kernel's set has the watch's channel, if there is one.
     pub(super) fn add_channel(&mut self, watch: Watch, socket: &mut Socket<O>) -> bool {
-        let Some(fd) = watch.channel() else { return true };
-        let channel = if watch.has_doorbell() { Channel::Doorbell(fd) } else { Channel::Link(fd) };
-        if self.channel == Some(channel) {
+        let Some(fd) = watch.channel().filter(|new| self.channel != Some(*new)) else {
             return true;
-        }
-        self.remove_channel();
-        let added = if watch.has_doorbell() {
-            let data = OwnEvent::Doorbell(socket.id().index).data();
-            O::epoll_control(self.set.fd(), EPOLL_CTL_ADD, fd, DOORBELL_EVENTS, data).is_ok()
-        } else {
-            socket.waiting().link().is_some_and(|link| self.set.add_link(fd, link))
         };
-        self.channel = added.then_some(channel);
+        self.remove_channel();
+        let added =
+            socket.waiting().channel().is_some_and(|channel| self.set.add_channel(fd, channel));
+        self.channel = added.then_some(fd);
         added
     }
 
     pub(super) fn remove_channel(&mut self) {
-        match self.channel.take() {
-            Some(Channel::Doorbell(fd)) => {
-                _ = O::epoll_control(self.set.fd(), EPOLL_CTL_DEL, fd, 0, 0)
-            }
-            Some(Channel::Link(fd)) => self.set.remove_link(fd),
-            None => {}
-        }
+        self.channel.take().into_iter().for_each(|fd| self.set.remove_channel(fd));
     }
 }
 

@@ -201,7 +201,7 @@ impl<O: Os> Membership<'_, O> {
         let watch = self
             .socket
             .waiting()
-            .park(with_channel, || set.can_kick().then(|| Arc::clone(set) as _));
+            .park(with_channel, set.name(), || set.can_kick().then(|| Arc::clone(set) as _));
         if let Some(old) = self.member.watch.replace(watch) {
             self.socket.waiting().unwatch(old, false);
         }

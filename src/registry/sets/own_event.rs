@@ -4,10 +4,8 @@ use std::os::fd::RawFd;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OwnEvent {
-    /// The doorbell of the connection with this index was rung.
-    Doorbell(u32),
-    /// The channel of a link fired. It is named by [`Self::of_link`].
-    Link(u32),
+    /// A channel fired. It is named by [`Self::name_of`].
+    Channel(u32),
     /// A member was activated, or has news.
     Kick,
     /// A relative has replaced a socket.
@@ -18,17 +16,15 @@ impl OwnEvent {
     const MARK: u64 = 0xd15e_a5ed_7200_0000;
     const KICK: u64 = 0xff_ffff;
     const REPLACED: u64 = Self::KICK - 1;
-    const LINK: u64 = 1 << 23;
 
-    pub fn of_link(channel: RawFd) -> u32 {
-        channel.cast_unsigned() % (1 << 22)
+    pub fn name_of(channel: RawFd) -> u32 {
+        channel.cast_unsigned() % (1 << 23)
     }
 
     pub fn data(self) -> u64 {
         Self::MARK
             | match self {
-                Self::Doorbell(index) => index.into(),
-                Self::Link(name) => Self::LINK | u64::from(name),
+                Self::Channel(name) => name.into(),
                 Self::Kick => Self::KICK,
                 Self::Replaced => Self::REPLACED,
             }
@@ -39,8 +35,7 @@ impl OwnEvent {
         match data ^ Self::MARK {
             Self::KICK => Some(Self::Kick),
             Self::REPLACED => Some(Self::Replaced),
-            index @ ..Self::LINK => Some(Self::Doorbell(index as u32)),
-            name => (name < Self::REPLACED).then(|| Self::Link((name - Self::LINK) as u32)),
+            name => (name < Self::REPLACED).then_some(Self::Channel(name as u32)),
         }
     }
 }

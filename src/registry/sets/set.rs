@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 
 use libc::{EPOLL_CTL_ADD, EPOLL_CTL_MOD, EPOLLET, EPOLLIN, EPOLLONESHOT};
-use rsrust_lanes::{Link, Waiter};
+use rsrust_lanes::{Channel, Waiter};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Errno, Mutex, Os};
 use rsrust_socket::SocketId;
@@ -56,8 +56,8 @@ pub struct Set<O: Os> {
     kernel_had_turn: AtomicBool,
     kick_failed: AtomicBool,
     has_news: AtomicBool,
-    /// The links whose channels are in the kernel's set, each with how many members count on that.
-    links: Mutex<O, FxHashMap<u32, (Arc<Link<O>>, u32)>>,
+    /// Those that are in the kernel's set, each with how many members count on that.
+    channels: Mutex<O, FxHashMap<u32, (Arc<dyn Channel>, u32)>>,
     waker: Arc<Waker<O>>,
     state: Mutex<O, State>,
 }
@@ -95,7 +95,7 @@ impl<O: Os> Set<O> {
             kernel_had_turn,
             kick_failed: AtomicBool::new(false),
             has_news: AtomicBool::new(false),
-            links: Mutex::<O, _>::default(),
+            channels: Mutex::<O, _>::default(),
             waker,
             state,
         }
@@ -329,38 +329,43 @@ impl<O: Os> Set<O> {
         std::mem::take(&mut state.news)
     }
 
-    /// Returns whether the kernel's set has the link's channel.
-    pub(super) fn add_link(&self, channel: RawFd, link: &Arc<Link<O>>) -> bool {
-        let name = OwnEvent::of_link(channel);
-        // An edge, since a relative that shares the set cannot drain the channel.
-        let (events, data) = ((EPOLLIN | EPOLLET) as u32, OwnEvent::Link(name).data());
-        match self.links.lock().entry(name) {
+    /// Returns whether the kernel's set has the channel.
+    pub(super) fn add_channel(&self, fd: RawFd, channel: Arc<dyn Channel>) -> bool {
+        let name = OwnEvent::name_of(fd);
+        match self.channels.lock().entry(name) {
             hash_map::Entry::Occupied(mut known) => {
                 let (its, members) = known.get_mut();
-                *members += u32::from(Arc::ptr_eq(its, link));
-                Arc::ptr_eq(its, link)
+                let is_same = std::ptr::addr_eq(Arc::as_ptr(its), Arc::as_ptr(&channel));
+                *members += u32::from(is_same);
+                is_same
             }
             hash_map::Entry::Vacant(new) => {
-                let added = O::epoll_control(self.fd(), EPOLL_CTL_ADD, channel, events, data);
-                added.map(|()| new.insert((Arc::clone(link), 1))).is_ok()
+                let data = OwnEvent::Channel(name).data();
+                let added = O::epoll_control(self.fd(), EPOLL_CTL_ADD, fd, channel.events(), data);
+                added.map(|()| new.insert((channel, 1))).is_ok()
             }
         }
     }
 
-    pub(super) fn remove_link(&self, channel: RawFd) {
+    pub(super) fn remove_channel(&self, fd: RawFd) {
         if let hash_map::Entry::Occupied(mut known) =
-            self.links.lock().entry(OwnEvent::of_link(channel))
+            self.channels.lock().entry(OwnEvent::name_of(fd))
         {
             known.get_mut().1 -= 1;
             if known.get().1 == 0 {
-                let _ = O::epoll_control(self.fd(), libc::EPOLL_CTL_DEL, channel, 0, 0);
+                let _ = O::epoll_control(self.fd(), libc::EPOLL_CTL_DEL, fd, 0, 0);
                 known.remove();
             }
         }
     }
 
-    pub fn link(&self, name: u32) -> Option<Arc<Link<O>>> {
-        self.links.lock().get(&name).map(|(link, _)| Arc::clone(link))
+    /// The kernel has reported a channel. Returns the members that have news by it, beside any that
+    /// [`Self::take_news`] will give.
+    pub fn channel_fired(&self, name: u32) -> SocketIds {
+        let channel = self.channels.lock().get(&name).map(|(channel, _)| Arc::clone(channel));
+        let mut news = SocketIds::new();
+        channel.inspect(|channel| channel.fired(self.name, &mut |socket| news.push(socket)));
+        news
     }
 
     /// A link cannot wait for a descriptor to be made, so that is done before the set counts on one.

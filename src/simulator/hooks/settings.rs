@@ -17,6 +17,8 @@ pub enum Preset {
     Defaults,
     /// There is memory for one lane.
     TightBudget,
+    /// A link has few rows, and a pool that a few lanes can empty.
+    SmallLinks,
     Require,
     StockRsocket,
 }
@@ -49,12 +51,15 @@ impl Preset {
             Self::Auto => (Mode::Auto, Some(1024), 2),
             Self::Defaults => (Mode::Auto, None, 50),
             Self::TightBudget => (Mode::Eager, None, 2),
+            Self::SmallLinks => (Mode::Eager, Some(4096), 2),
             Self::Require => (Mode::Require, Some(2048), 2),
         };
         settings.spin = Duration::from_micros(spin);
         settings.rendezvous = has_folder.then(|| "/rendezvous".into());
-        if self == Self::TightBudget {
-            settings.memory_budget = 48 << 10;
+        match self {
+            Self::TightBudget => settings.memory_budget = 48 << 10,
+            Self::SmallLinks => settings.memory_budget = 512 << 10,
+            _ => {}
         }
         settings
     }

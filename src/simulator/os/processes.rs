@@ -8,7 +8,7 @@ use std::path::Path;
 use rsrust_os::time::Nanos;
 use rsrust_os::{Descriptors, Errno, Processes, RelayJob, Result, Threads};
 
-use super::rings::Rings;
+use super::rings::Mapping;
 use super::words::Words;
 use super::{Owned, Sim};
 use crate::kernel::Life;
@@ -114,7 +114,7 @@ impl Processes for Sim {
         parents.inherited_by(Self::process_id())
     }
 
-    fn inherit_rings(_: &Forked, parents: &Rings) -> Rings {
+    fn inherit_mapping(_: &Forked, parents: &Mapping) -> Mapping {
         parents.inherited_by(Self::process_id())
     }
 

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::{AsRawFd, RawFd};
 use std::path::Path;
 
-use rsrust_os::{Caller, Descriptors, Errno, Exposed, Offer, Place, Rendezvous};
+use rsrust_os::{Caller, Descriptors, Errno, Exposed, Offer, Peer, Place, Rendezvous};
 use rsrust_shm::folder::Name;
 use rsrust_status::{Failure, Reason, Step};
 
@@ -82,7 +82,12 @@ impl Rendezvous for Sim {
         Ok(next_file(listener)?.map(Exposed::new))
     }
 
-    fn vouch(_: RawFd, _: SocketAddr, _: SocketAddr) -> Result<Caller, Failure> {
+    /// All of a side's processes pass for one, so that links are made early and looked for in vain too.
+    fn identify(_: RawFd) -> Result<Peer, Failure> {
+        Ok(Peer { process: 1, user: 1 })
+    }
+
+    fn vouch(_: Peer, _: SocketAddr, _: SocketAddr) -> Result<Caller, Failure> {
         Ok(if kernel(|kernel| kernel.network.has_one_user) {
             Caller::Trusted
         } else {

@@ -1,12 +1,12 @@
-//! A lane's shared memory. Each access to it is a step.
+//! Memory that is shared with a peer. Each access to it is a step.
 
 use std::os::fd::RawFd;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rsrust_lane::gate::Gate;
-use rsrust_lane::ring::{Memory, Word};
-use rsrust_os::{Errno, Result, RingBytes, SharedMemory, Source, Target, Threads};
+use rsrust_lane::segment::{Atomics, Place};
+use rsrust_os::{Errno, Result, SharedMemory, Source, Target, Threads};
 use rsrust_status::{Board, Failure, Step};
 
 use super::descriptors::{FIRST_HIDDEN, FIRST_TRANSIENT, kept};
@@ -15,24 +15,21 @@ use super::{Owned, Sim};
 use crate::kernel::{FileId, Kernel, Kind, Pid};
 use crate::machine::{self, kernel, syscall, world};
 
-/// Room for the words in front of each ring.
-const WORDS: usize = 128;
-
 #[derive(Debug)]
-pub struct Rings {
+pub struct Mapping {
     file: FileId,
-    capacity: usize,
+    size: usize,
     process: Pid,
     is_for_children: AtomicBool,
 }
 
-impl Rings {
+impl Mapping {
     fn map(kernel: &mut Kernel, process: Pid, file: FileId) -> Self {
         let process = kernel.process(process).memory;
         kernel.process(process).mappings += 1;
         Self {
             file,
-            capacity: kernel.memory(file).len() / 2 - WORDS,
+            size: kernel.memory(file).len(),
             process,
             is_for_children: AtomicBool::new(false),
         }
@@ -40,13 +37,13 @@ impl Rings {
 
     pub(super) fn inherited_by(&self, process: Pid) -> Self {
         assert!(self.is_for_children.load(Relaxed), "a child uses memory that it was not given");
-        let rings = kernel(|kernel| Self::map(kernel, process, self.file));
-        rings.is_for_children.store(true, Relaxed);
-        rings
+        let mapping = kernel(|kernel| Self::map(kernel, process, self.file));
+        mapping.is_for_children.store(true, Relaxed);
+        mapping
     }
 }
 
-impl Drop for Rings {
+impl Drop for Mapping {
     fn drop(&mut self) {
         let caller = machine::current_process();
         kernel(|kernel| {
@@ -56,58 +53,35 @@ impl Drop for Rings {
     }
 }
 
-impl rsrust_os::Rings for Rings {
-    fn capacity(&self) -> usize {
-        self.capacity
-    }
-
-    fn ring(&self, to_server: bool) -> impl RingBytes {
-        Ring { rings: self, to_server }
+impl rsrust_os::Mapping for Mapping {
+    fn size(&self) -> usize {
+        self.size
     }
 
     fn share_with_children(&self) {
         self.is_for_children.store(true, Relaxed);
     }
+
+    fn discard(&self, start: usize, len: usize) {
+        syscall(format_args!("discard({start}, {len})"), |kernel, _| {
+            kernel.memory(self.file)[start..][..len].fill(0)
+        });
+    }
 }
 
-#[derive(Clone, Copy)]
-struct Ring<'a> {
-    rings: &'a Rings,
-    to_server: bool,
+#[derive(Clone)]
+pub struct Area {
+    mapping: Arc<Mapping>,
+    place: Place,
 }
 
-impl Ring<'_> {
-    fn start(&self) -> usize {
-        usize::from(self.to_server) * (WORDS + self.rings.capacity)
-    }
-
-    fn offset(&self, position: u64) -> usize {
-        self.start() + WORDS + position as usize % self.rings.capacity
-    }
-
+impl Area {
     /// Returns the word as it was.
-    fn update(&self, verb: &str, word: Word, change: impl FnOnce(u64) -> u64) -> u64 {
-        let offset = match word {
-            Word::Record(position) => self.offset(position) & !7,
-            Word::Gate => self.start(),
-            Word::Start => self.start() + 8,
-            Word::TcpSent => self.start() + 16,
-            Word::Finished => self.start() + 24,
-            Word::LastWithWakeByte => self.start() + 32,
-            Word::Head => self.start() + 40,
-            Word::Progress => self.start() + 48,
-            Word::SentAt => self.start() + 56,
-            Word::HasDoorbell => self.start() + 64,
-            Word::Version => self.start() + 72,
-            Word::Standing => self.start() + 80,
-            Word::NonceAt => self.start() + 88,
-            Word::NonceIsDue => self.start() + 96,
-            Word::Echo => self.start() + 104,
-            Word::Token(half) => self.start() + 112 + 8 * half,
-        };
-        let to = if self.to_server { "server" } else { "client" };
-        let (old, _) = syscall(format_args!("{verb} {word:?} to {to}"), |kernel, _| {
-            let bytes = kernel.memory(self.rings.file)[offset..].first_chunk_mut().expect("a word");
+    fn update(&self, verb: &str, at: usize, change: impl FnOnce(u64) -> u64) -> u64 {
+        let (Place { start, size }, file) = (self.place, self.mapping.file);
+        let at = at % size & !7;
+        let (old, _) = syscall(format_args!("{verb} {file:?} {start:#x}+{at}"), |kernel, _| {
+            let bytes = kernel.memory(file)[start + at..].first_chunk_mut().expect("a word");
             let old = u64::from_ne_bytes(*bytes);
             let new = change(old);
             *bytes = new.to_ne_bytes();
@@ -118,62 +92,58 @@ impl Ring<'_> {
 
     /// Visits `len` bytes in two steps, so that a copy can be cut short. `visit` gets each piece
     /// with its offset among them.
-    fn pieces(&self, position: u64, len: usize, mut visit: impl FnMut(usize, &mut [u8])) {
-        let mut done = 0;
+    fn pieces(&self, offset: usize, len: usize, mut visit: impl FnMut(usize, &mut [u8])) {
+        let (Place { start, size }, mut done) = (self.place, 0);
         while done < len {
-            let offset = self.offset(position + done as u64);
-            let to_the_end = self.start() + WORDS + self.rings.capacity - offset;
-            let piece = (len - done).min(to_the_end).min(len.div_ceil(2));
+            let at = offset.wrapping_add(done) % size;
+            let piece = (len - done).min(size - at).min(len.div_ceil(2));
             machine::step();
-            kernel(|kernel| visit(done, &mut kernel.memory(self.rings.file)[offset..][..piece]));
+            kernel(|kernel| {
+                visit(done, &mut kernel.memory(self.mapping.file)[start + at..][..piece])
+            });
             done += piece;
         }
     }
 }
 
-impl Memory for Ring<'_> {
-    fn capacity(&self) -> u64 {
-        self.rings.capacity as u64
+impl Atomics for Area {
+    fn load(&self, at: usize) -> u64 {
+        self.update("load", at, |old| old)
     }
 
-    fn load(&self, word: Word) -> u64 {
-        self.update("load", word, |old| old)
+    fn store(&self, at: usize, value: u64) {
+        self.update("store", at, |_| value);
     }
 
-    fn store(&self, word: Word, value: u64) {
-        self.update("store", word, |_| value);
-    }
-
-    fn swap_gate(&self, from: Gate, to: Gate) -> std::result::Result<(), Gate> {
-        let old =
-            Gate(self.update("swap", Word::Gate, |old| if old == from.0 { to.0 } else { old }));
+    fn replace(&self, at: usize, from: u64, to: u64) -> std::result::Result<(), u64> {
+        let old = self.update("swap", at, |old| if old == from { to } else { old });
         // This is where a send takes effect.
-        if self.rings.is_for_children.load(Relaxed) {
+        if self.mapping.is_for_children.load(Relaxed) {
             machine::note_shared_write();
         }
         if old == from { Ok(()) } else { Err(old) }
     }
 
-    fn set_terms(&self, bits: u64) {
-        self.update("set", Word::Gate, |old| old | bits);
+    fn set_bits(&self, at: usize, bits: u64) {
+        self.update("set", at, |old| old | bits);
     }
 
-    fn clear_terms(&self, bits: u64) {
-        self.update("clear", Word::Gate, |old| old & !bits);
+    fn clear_bits(&self, at: usize, bits: u64) -> u64 {
+        self.update("clear", at, |old| old & !bits)
     }
 }
 
-impl RingBytes for Ring<'_> {
-    fn write(&self, position: u64, bytes: Source<'_>) -> bool {
+impl rsrust_os::Area for Area {
+    fn write(&self, offset: usize, bytes: Source<'_>) -> bool {
         world(|world| world.lane_bytes[0] += bytes.len() as u64);
-        self.pieces(position, bytes.len(), |at, ring| {
+        self.pieces(offset, bytes.len(), |at, ring| {
             assert!(bytes.part(at, ring.len()).copy_to(ring))
         });
         true
     }
 
-    fn read(&self, position: u64, mut bytes: Target<'_>) -> bool {
-        self.pieces(position, bytes.len(), |at, ring| {
+    fn read(&self, offset: usize, mut bytes: Target<'_>) -> bool {
+        self.pieces(offset, bytes.len(), |at, ring| {
             assert!(Source::from(&*ring).copy_to(bytes.part(at, ring.len())))
         });
         true
@@ -189,24 +159,34 @@ pub(super) fn failed(step: Step) -> impl Fn(Errno) -> Failure {
 }
 
 impl SharedMemory for Sim {
-    type Rings = Rings;
+    type Mapping = Mapping;
+    type Area = Area;
     type Words = Words;
 
-    fn create_rings(capacity: usize) -> std::result::Result<(Rings, Owned), Failure> {
-        let file = syscall(format_args!("memfd_create({capacity})"), |kernel, process| {
-            let file = kernel.create(Kind::Memory(vec![0; 2 * (WORDS + capacity)]));
+    fn create_mapping(size: usize) -> std::result::Result<(Mapping, Owned), Failure> {
+        let file = syscall(format_args!("memfd_create({size})"), |kernel, process| {
+            let file = kernel.create(Kind::Memory(vec![0; size]));
             Owned::open(kernel, process, FIRST_TRANSIENT, file)
         });
         let file = file.map_err(failed(Step::Memfd))?;
-        Ok((Self::open_rings(std::os::fd::AsRawFd::as_raw_fd(&file))?, file))
+        Ok((Self::open_mapping(std::os::fd::AsRawFd::as_raw_fd(&file))?, file))
     }
 
-    fn open_rings(file: RawFd) -> std::result::Result<Rings, Failure> {
+    fn open_mapping(file: RawFd) -> std::result::Result<Mapping, Failure> {
         spare_memory().map_err(failed(Step::Map))?;
         let mapped = syscall(format_args!("mmap({file})"), |kernel, process| {
-            kernel.file(process, file).map(|file| Rings::map(kernel, process, file))
+            kernel.file(process, file).map(|file| Mapping::map(kernel, process, file))
         });
         mapped.map_err(failed(Step::Map))
+    }
+
+    fn area(mapping: &Arc<Mapping>, place: Place) -> Option<Area> {
+        assert!(place.size.is_power_of_two() && place.start + place.size <= mapping.size);
+        Some(Area { mapping: Arc::clone(mapping), place })
+    }
+
+    fn address_space_limit() -> Option<u64> {
+        None
     }
 
     fn create_words(count: usize) -> Result<Words> {

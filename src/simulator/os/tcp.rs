@@ -179,6 +179,11 @@ impl Tcp for Sim {
         })
     }
 
+    /// The model is asked the long way.
+    fn most_moved(_: RawFd) -> Option<[u64; 2]> {
+        None
+    }
+
     fn acknowledged(fd: RawFd) -> Option<i64> {
         let progress =
             on_file("acknowledged", fd, |kernel, file| Ok(kernel.socket(file)?.progress())).ok()?;

@@ -111,8 +111,7 @@ impl Set {
         span: Nanos,
     ) -> rsrust_os::Result<usize> {
         entries.iter().for_each(|entry| self.arm(libc, entry));
-        let mut events = [epoll_event { events: 0, u64: 0 }; 16];
-        let events = &mut events[..entries.len().max(2) * 2];
+        let events = &mut vec![epoll_event { events: 0, u64: 0 }; entries.len().max(2) * 2];
         let is_monitored = self.trigger == 0 && !self.is_nested && span > 0 && random(3) == 0;
         let count = timed(span == 0, || {
             if is_monitored {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use fastrand::Rng;
-use rsrust_os::time::{MICROSECOND, MILLISECOND};
+use rsrust_os::time::{MICROSECOND, MILLISECOND, Nanos};
 
 use crate::hooks::Preset;
 use crate::kernel::{Nat, Network};
@@ -68,6 +68,8 @@ pub struct Plan {
     pub reuses_port: bool,
     /// The connections come one after another, while this many threads of each side start programs.
     pub storm: Option<[u32; 2]>,
+    /// A connection's threads begin this much after the last one's, so that they find a link in use.
+    pub stagger: Nanos,
     /// How many forks, execs and the like the programs may make.
     pub upheavals: u32,
     /// Those are forks, once a lane is in use, whose children keep the sockets, and every stream has a crowd.
@@ -133,8 +135,10 @@ impl Plan {
         let has_twins = matches!(nat, Nat::Swap | Nat::Redirect);
         let (has_defaults, is_storm) = (rng.u8(..20) < 7, !has_twins && rng.u8(..20) == 0);
         let is_about_relatives = !has_defaults && !is_storm && rng.u8(..7) == 0;
+        let is_about_links = !has_twins && !is_about_relatives && rng.u8(..10) == 0;
         let conversations = match rng.u8(..40) {
             _ if has_twins => 2,
+            _ if is_about_links => rng.usize(5..12),
             _ if is_storm => rng.usize(2..5),
             0 => rng.usize(3..9),
             1..10 => 2,
@@ -163,9 +167,14 @@ impl Plan {
             },
             reuses_port: !has_twins && rng.u8(..10) == 0,
             patience: one_of(rng, &[2, 8, 40, 200]),
-            settings: [(); 2]
-                .map(|()| if has_defaults { Some(Preset::Defaults) } else { preset(rng) }),
+            settings: [(); 2].map(|()| match () {
+                () if has_defaults => Some(Preset::Defaults),
+                () if is_about_links && rng.bool() => Some(Preset::SmallLinks),
+                () => preset(rng),
+            }),
             storm: is_storm.then(|| [rng.u32(1..3), rng.u32(..3)]),
+            stagger: one_of(rng, &[0, MICROSECOND * 50, MILLISECOND, 30 * MILLISECOND])
+                * Nanos::from(is_about_links),
             conversations: (0..conversations)
                 .map(|_| Conversation::random(rng, counts.clone(), is_about_relatives))
                 .collect(),

@@ -5,7 +5,9 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 
 use rsrust_lanes::{Facts, address_from_words, address_to_words};
+use rsrust_lanes::{Resources, Row};
 use rsrust_os::{Errno, Os, Result, Words};
+use rsrust_status::Role;
 
 use super::group::{ForkGroup, NewGroup, WORDS};
 use super::ownership::{Kind, Ownership};
@@ -71,7 +73,7 @@ pub struct Shared<O: Os> {
     /// Present while that lane is in shared memory.
     pub reads: Option<Reads>,
     /// A lane's generation and memory, which a child inherits too.
-    pub rings: Option<(u32, Arc<O::Rings>)>,
+    pub row: Option<(u32, Arc<Row<O>>)>,
 }
 
 impl<O: Os> Shared<O> {
@@ -80,14 +82,14 @@ impl<O: Os> Shared<O> {
         let (group, index) = group.take_place()?;
         let shared = Self::at(group, index, true);
         shared.store(Word::Holders, HOLDER);
-        Ok(shared)
+        Ok(Box::new(shared))
     }
 
     /// `is_holder` says that this process has been counted as one.
-    pub fn at(group: Arc<ForkGroup<O>>, index: usize, is_holder: bool) -> Box<Self> {
-        let (seen, facts, relayer, waiters, held, reads, rings) = Default::default();
+    pub fn at(group: Arc<ForkGroup<O>>, index: usize, is_holder: bool) -> Self {
+        let (seen, facts, relayer, waiters, held, reads, row) = Default::default();
         let (has_news, is_user, is_in_step) = (true, false, false);
-        Box::new(Self {
+        Self {
             group,
             index,
             seen,
@@ -100,8 +102,8 @@ impl<O: Os> Shared<O> {
             waiters,
             held,
             reads,
-            rings,
-        })
+            row,
+        }
     }
 
     pub fn group(&self) -> &Arc<ForkGroup<O>> {
@@ -233,7 +235,7 @@ impl<O: Os> Shared<O> {
     /// Ends the lane for all relatives, unless one of them has.
     pub fn end_lane(&mut self) {
         let old = self.change_ownership(Ownership::without_lane);
-        (self.held, self.reads, self.rings) = (None, None, None);
+        (self.held, self.reads, self.row) = (None, None, None);
         if old.is_stored() {
             self.withdraw(old.generation());
         }
@@ -259,13 +261,13 @@ impl<O: Os> Shared<O> {
     }
 
     /// The memory of the lane that was last seen, from a fork or else from the store.
-    pub fn find_rings(&mut self) -> Option<Arc<O::Rings>> {
+    pub fn find_row(&mut self, role: Role, resources: &Resources<O>) -> Option<Arc<Row<O>>> {
         let generation = self.seen.generation();
-        if self.rings.as_ref().is_none_or(|(known, _)| *known != generation) {
+        if self.row.as_ref().is_none_or(|(known, _)| *known != generation) {
             let file = self.group.store()?.find(self.label(generation))?;
-            self.rings = Some((generation, Arc::new(O::open_rings(file.as_raw_fd()).ok()?)));
+            self.row = Some((generation, Row::open(file.as_raw_fd(), role, resources)?));
         }
-        self.rings.as_ref().map(|(_, rings)| Arc::clone(rings))
+        self.row.as_ref().map(|(_, row)| Arc::clone(row))
     }
 
     fn deposit(&self, generation: u32, file: RawFd) -> Result<()> {
@@ -341,6 +343,16 @@ impl<O: Os> Shared<O> {
     pub fn depart(&mut self, is_swapped: bool) -> bool {
         let weight = if std::mem::take(&mut self.is_holder) { weight(is_swapped) } else { 0 };
         self.change_holders(|word| word.saturating_sub(weight)) == 0
+    }
+
+    /// For a holder. Returns whether it has.
+    pub fn depart_unless_last(&self, is_swapped: bool) -> bool {
+        let has_left = std::cell::Cell::new(false);
+        self.change_holders(|word| {
+            has_left.set(word % SWAPPED > HOLDER);
+            if has_left.get() { word - weight(is_swapped) } else { word }
+        });
+        has_left.get()
     }
 
     /// This process has put the relay's socket in place of the real one.

@@ -11,6 +11,7 @@ use rsrust_status::{Failure, Reason, Step};
 
 use crate::common::Standing;
 use crate::options::{NEEDS_KERNEL, needs_kernel};
+use crate::outlook::Plan;
 use crate::schedule::Schedule;
 use crate::stream::{Stream, cannot_share};
 
@@ -34,9 +35,9 @@ pub struct Promotion<O: Os> {
 }
 
 impl<O: Os> Promotion<O> {
-    pub fn new(settings: &Settings, work: u64) -> Self {
+    pub fn new(settings: &Settings, plan: Plan, work: u64) -> Self {
         Self {
-            schedule: Schedule::new(settings, work),
+            schedule: Schedule::new(settings, plan, work),
             setup: None,
             waited: 0,
             has_met_peer: false,
@@ -45,13 +46,12 @@ impl<O: Os> Promotion<O> {
         }
     }
 
-    pub fn start_early(&mut self) {
-        self.schedule.start_early();
+    pub fn follow(&mut self, plan: Plan) {
+        self.schedule.follow(plan);
     }
 
-    /// What the connection has done without a lane.
-    pub fn work(&self) -> u64 {
-        self.schedule.total
+    pub fn has_tried(&self) -> bool {
+        self.setup.is_some()
     }
 }
 
@@ -93,7 +93,10 @@ impl<O: Os> Promoter<'_, O> {
         O::on_spare_stack(|| {
             let Some(mode) = self.mode() else { return };
             let (schedule, context) = (&mut self.own.schedule, &self.stream.context);
-            if mode == Mode::Auto && !schedule.is_busy() {
+            if mode != Mode::Auto {
+                schedule.follow(Plan::AT_ONCE);
+            }
+            if !schedule.is_busy() {
                 return schedule.wait_until_busy();
             } else if context.is_changing() {
                 return;
@@ -103,6 +106,8 @@ impl<O: Os> Promoter<'_, O> {
             {
                 self.stream.report.on_tcp(Reason::Connecting);
             }
+            // The options are checked again before a lane comes up, and to ask on a link costs less.
+            let first_dear_attempt = if context.resources().has_links() { 3 } else { 1 };
             if O::is_short_of_memory() {
                 self.fail(Failure::new(Step::Map, libc::ENOMEM));
             } else if self.stream.common.is_adopted && self.tcp_traffic() < GREETINGS {
@@ -113,7 +118,7 @@ impl<O: Os> Promoter<'_, O> {
             } else if self.stream.shared.as_ref().is_some_and(|shared| shared.has_other_users()) {
                 self.cancel();
                 self.fail(IN_USE);
-            } else if count == 1 && needs_kernel::<O>(self.stream.fd()) {
+            } else if count == first_dear_attempt && needs_kernel::<O>(self.stream.fd()) {
                 self.cancel();
                 self.fail(NEEDS_KERNEL);
             } else {
@@ -130,7 +135,17 @@ impl<O: Os> Promoter<'_, O> {
         let Some(setup) = &mut self.own.setup else { return };
         let is_first_round = self.own.schedule.is_first_round();
         let (socket, has_met_peer) = (self.stream.id, self.own.has_met_peer);
-        let attempt = Attempt { socket, now, count, is_first_round, has_met_peer };
+        let (is_shared, plan) = (self.stream.shared.is_some(), self.own.schedule.plan());
+        let attempt = Attempt {
+            socket,
+            now,
+            count,
+            is_first_round,
+            has_met_peer,
+            is_shared,
+            may_make_contact: plan.may_make_contact,
+            is_worth_rdma: plan.is_worth_rdma,
+        };
         let Stream { common, context, .. } = &mut *self.stream;
         match setup.step(attempt, &mut common.stream, context.resources()) {
             Outcome::Pending(doubt) => doubt.into_iter().for_each(|it| self.note_failure(it)),
@@ -222,7 +237,7 @@ impl<O: Os> Promoter<'_, O> {
         } else if !self.is_eligible() {
             return self.own.schedule.set_back(O::now());
         }
-        let is_stored = match self.stream.deposit_lane(candidate.file()) {
+        let is_stored = match self.stream.deposit_lane(|| candidate.file_for_relatives()) {
             Ok(is_stored) => is_stored,
             Err(errno) => return self.fail(cannot_share(errno)),
         };

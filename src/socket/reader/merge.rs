@@ -7,7 +7,6 @@ use rsrust_status::{Path, Reason};
 
 use super::{Reader, Receive};
 use crate::family::Progress;
-use crate::schedule::work_of;
 
 impl<O: Os> Reader<'_, O> {
     #[inline(always)]
@@ -170,7 +169,6 @@ impl<O: Os> Reader<'_, O> {
             stream.report.received(Path::Tcp, by_tcp);
         }
         if let Some(path) = stream.step(|lane, _| (lane.consume(&cursor), lane.path()).1) {
-            stream.lane_work += 1 + work_of(bytes);
             stream.report.received(path, bytes - by_tcp);
         }
         true

@@ -11,7 +11,6 @@ use rsrust_os::{Buffers, Errno, Os, Result};
 
 use crate::common::Evidence;
 use crate::family::Progress;
-use crate::schedule::work_of;
 use crate::stream::Stream;
 
 /// A program that finds nothing this often in a row is polling the socket itself.
@@ -151,7 +150,6 @@ impl<O: Os> Reader<'_, O> {
             self.habits.empty_reads |= u32::from(is_complete);
             return into.has_faulted();
         }
-        self.stream.lane_work += 1 + work_of(into.done() - start);
         self.stream.report.received(path, into.done() - start);
         (self.habits.had_news, self.habits.empty_reads) = (self.habits.kernel_has_news, 0);
         self.habits.streak = self.habits.streak.saturating_add(1);

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use log::info;
 use rsrust_lanes::timers::LAST_ACKNOWLEDGEMENT;
 use rsrust_lanes::{
-    self as lanes, AnyLane, Lane, LaneSlot, NewLane, Proof, RdmaLane, ShmLane, SocketId,
+    self as lanes, AnyLane, Hold, Lane, LaneSlot, NewLane, Proof, RdmaLane, ShmLane, SocketId,
     StreamState,
 };
 use rsrust_os::time::Nanos;
@@ -24,7 +24,6 @@ use crate::common::{Common, Evidence, Sending, StandIn, Standing};
 use crate::context::Context;
 use crate::family::{Kind, Progress, Shared, TcpWord, Word};
 use crate::report::Report;
-use crate::sleep_set::SleepSet;
 use crate::young::Young;
 
 /// What those who wait on a socket must be told.
@@ -42,7 +41,7 @@ pub struct Effects<O: Os> {
 
 /// What a child of vfork has ended, and left to its parent: it can close only its own descriptors.
 pub(crate) struct Leftover<O: Os> {
-    _parts: (Option<AnyLane<O>>, Option<Box<SleepSet<O>>>),
+    _parts: (Option<AnyLane<O>>, Vec<Hold<O>>),
     _older: Option<Box<Self>>,
 }
 
@@ -54,11 +53,11 @@ pub struct Stream<O: Os> {
     /// Present while forked relatives may hold the socket too.
     pub(crate) shared: Option<Box<Shared<O>>>,
     pub(crate) report: Report,
-    pub(crate) sleep_set: Option<Box<SleepSet<O>>>,
+    /// On the lane's doorbell: a sleeping thread's, which may outlast the lane, and the epoll sets'.
+    pub(crate) thread_hold: Option<Hold<O>>,
+    pub(crate) set_holds: Vec<Hold<O>>,
     pub(crate) leftover: Option<Box<Leftover<O>>>,
     effects: Option<Effects<O>>,
-    /// What the connection has done on its lanes, as the schedule counts work.
-    pub(crate) lane_work: u64,
     /// The arrivals of earlier lanes.
     arrivals: u64,
     /// Why there is no lane.
@@ -85,10 +84,10 @@ impl<O: Os> Stream<O> {
             slot,
             shared,
             report,
-            sleep_set: None,
+            thread_hold: None,
+            set_holds: Vec::new(),
             leftover: None,
             effects,
-            lane_work: 0,
             arrivals: 0,
             failure,
             life,
@@ -260,7 +259,7 @@ impl<O: Os> Stream<O> {
     #[inline(never)]
     fn refresh_further(&mut self) -> bool {
         // An RDMA lane looks for its records itself.
-        let is_at_record = self.state().is_at_resume() && self.slot.rings().is_some();
+        let is_at_record = self.state().is_at_resume() && self.slot.row().is_some();
         if is_at_record && O::on_spare_stack(|| self.pass_record()) {
             self.step(|lane, state| lane.refresh(state));
         }
@@ -395,12 +394,10 @@ impl<O: Os> Stream<O> {
     }
 
     fn discard(&mut self, mut lane: Option<AnyLane<O>>) {
-        let sleep_set = self.sleep_set.take_if(|set| !set.is_taken);
-        self.sleep_set.iter_mut().for_each(|set| set.is_stale = true);
-        let older = self.leftover.take();
+        let (holds, older) = (std::mem::take(&mut self.set_holds), self.leftover.take());
         if self.context.in_borrowed_memory() {
             let lane = lane.take_if(|lane| matches!(lane, AnyLane::Shm(_)));
-            self.leftover = Some(Box::new(Leftover { _parts: (lane, sleep_set), _older: older }));
+            self.leftover = Some(Box::new(Leftover { _parts: (lane, holds), _older: older }));
         }
         let effects = self.effects();
         effects.channel_closed = true;

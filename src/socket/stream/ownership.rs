@@ -6,7 +6,7 @@ use rsrust_lanes::Facts;
 use rsrust_lanes::timers::STEP_PATIENCE;
 use rsrust_os::time::MILLISECOND;
 use rsrust_os::{Errno, Os, Result};
-use rsrust_status::Reason;
+use rsrust_status::{Reason, Role};
 
 use super::Stream;
 use crate::common::{EntryChange, StandIn, Standing};
@@ -92,7 +92,7 @@ impl<O: Os> Stream<O> {
         let Some(shared) = &mut self.shared else { return };
         let is_current =
             |generation| ownership.generation() == generation && ownership.kind() != Kind::NoLane;
-        shared.rings.take_if(|(generation, _)| !is_current(*generation));
+        shared.row.take_if(|(generation, _)| !is_current(*generation));
         let is_relayed = shared.relayer != 0 || self.common.must_swap();
         let is_held = shared.held.is_some_and(is_current) && !is_relayed;
         if !is_held || ownership.kind() == Kind::Closed {
@@ -161,9 +161,10 @@ impl<O: Os> Stream<O> {
 
     fn close_relatives_lane(&mut self, owner: i32) -> bool {
         let Some(shared) = &mut self.shared else { return true };
-        let Some(rings) = shared.find_rings() else { return false };
+        let role = self.common.stream.role().unwrap_or(Role::Client);
+        let Some(row) = shared.find_row(role, self.context.resources()) else { return false };
         let (state, describe) = (&mut self.common.stream, || shared.load_all(Word::Description));
-        self.slot.take_over((rings, owner), describe, state, self.context.resources());
+        self.slot.take_over((row, owner), describe, state, self.context.resources());
         // The owner learns from this that our bytes on TCP have not gone round the hooks.
         shared.held = Some(shared.change_ownership(Ownership::closed).generation());
         self.note_new_lane();
@@ -222,8 +223,10 @@ impl<O: Os> Stream<O> {
     }
 
     /// Leaves the next lane's file for the relatives. Returns whether it is in the store.
-    pub fn deposit_lane(&self, file: Option<RawFd>) -> Result<bool> {
-        let Some((shared, file)) = self.shared.as_ref().zip(file) else { return Ok(false) };
+    pub fn deposit_lane(&self, file: impl FnOnce() -> Option<RawFd>) -> Result<bool> {
+        let Some((shared, file)) = self.shared.as_ref().and_then(|it| Some((it, file()?))) else {
+            return Ok(false);
+        };
         match shared.deposit_lane(file) {
             Err(errno) if shared.has_relatives() => Err(errno),
             outcome => Ok(outcome.is_ok()),
@@ -250,7 +253,7 @@ impl<O: Os> Stream<O> {
             return false;
         }
         shared.held = Some(generation);
-        shared.rings = self.slot.rings().map(|rings| (generation, rings.clone()));
+        shared.row = self.slot.row().map(|row| (generation, row.clone()));
         if old.is_wanted() {
             shared.ring_doorbell();
         }

@@ -41,7 +41,7 @@ impl<O: Os> Stream<O> {
 
     /// For the owner of a lane that is about to be published.
     pub(super) fn begin_reads(&mut self) {
-        let (Some(shared), Some(_)) = (&mut self.shared, self.slot.rings()) else { return };
+        let (Some(shared), Some(_)) = (&mut self.shared, self.slot.row()) else { return };
         let cursor = Cursor::of(&self.common.stream);
         let reads = Reads::new(shared.next_generation());
         let (ring, tcp) = (cursor.to_word() ^ reads.mask, TcpWord::at(cursor.tcp.read));

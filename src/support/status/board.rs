@@ -4,12 +4,12 @@ use std::array;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
-use std::sync::atomic::fence;
+use std::sync::atomic::{AtomicU64, fence};
 
 use rustix::fs::{MemfdFlags, Mode};
 use rustix::process::{self, Resource};
 
-use crate::layout::{self, FAILURE_WORDS, HEADER_BYTES, SLOT_BYTES, header as at};
+use crate::layout::{self, FAILURE_WORDS, LINK_WORDS, SLOT_BYTES, header as at};
 use crate::mapping::Mapping;
 use crate::{
     Connection, Failure, MAX_SLOTS, MEMFD_NAME, Path, Reason, Slot, Summary, Totals, Traffic,
@@ -53,6 +53,11 @@ impl Board {
             used.fetch_max(u64::from(index) + 1, Relaxed);
         }
         Some(slot)
+    }
+
+    #[inline]
+    pub(crate) fn links(&self) -> &[[AtomicU64; LINK_WORDS]] {
+        self.mapping.links()
     }
 
     /// Folds the slot into the totals and frees it. Callers serialise this, for all slots together.
@@ -126,6 +131,6 @@ impl Board {
 /// Growing a memfd past RLIMIT_FSIZE would kill the program with SIGXFSZ.
 fn capacity_within_file_size_limit() -> io::Result<u32> {
     let limit = process::getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
-    let room = limit.checked_sub(HEADER_BYTES as u64).ok_or(rustix::io::Errno::FBIG)?;
+    let room = limit.checked_sub(layout::board_bytes(0) as u64).ok_or(rustix::io::Errno::FBIG)?;
     Ok((room / SLOT_BYTES as u64).min(MAX_SLOTS.into()) as u32)
 }

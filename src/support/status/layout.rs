@@ -1,4 +1,4 @@
-//! The board's format: one header, then slots, all in native-endian 64-bit words.
+//! The board's format: one header, the links, then slots, all in native-endian 64-bit words.
 
 use crate::ledger::LEDGER_WORDS;
 use crate::{Failure, Reason, Step};
@@ -9,14 +9,15 @@ pub const MAX_SLOTS: u32 = 1 << 20;
 
 pub(crate) const MAGIC: u64 = u64::from_le_bytes(*b"rsrustST");
 /// Raised when a word moves or changes meaning. New reasons and steps do not raise it.
-pub(crate) const VERSION: u64 = 2;
-/// Version 1 lacks the ledger, at the end of each slot, and leaves `REASON_BYTES` zero.
-pub(crate) const VERSION_1_SLOT_BYTES: usize = slot::LEDGER * 8;
+pub(crate) const VERSION: u64 = 3;
 
 pub(crate) const HEADER_WORDS: usize = 512;
 pub(crate) const SLOT_WORDS: usize = 24;
 pub(crate) const HEADER_BYTES: usize = HEADER_WORDS * 8;
 pub(crate) const SLOT_BYTES: usize = SLOT_WORDS * 8;
+pub(crate) const MAX_LINKS: usize = 512;
+pub(crate) const LINK_WORDS: usize = 8;
+pub(crate) const LINKS_BYTES: usize = MAX_LINKS * LINK_WORDS * 8;
 pub(crate) const PATHS: usize = 3;
 pub(crate) const MAX_REASONS: usize = 64;
 pub(crate) const FAILURE_WORDS: usize = 3;
@@ -59,14 +60,28 @@ pub(crate) mod slot {
     pub const LEDGER: usize = DEVICE + DEVICE_WORDS;
 }
 
+/// Word positions in a link's entry.
+pub(crate) mod link {
+    /// `path << 8 | role`, or 0 in a free entry.
+    pub const IDENTITY: usize = 0;
+    /// The identity of an entry that is being filled in.
+    pub const RESERVED: u64 = 1 << 16;
+    pub const LANES: usize = 1;
+    pub const MEMORY: usize = 2;
+    /// A process id or an IPv6 address, with its low half first.
+    pub const REMOTE: usize = 3;
+    pub const DEVICE: usize = REMOTE + 2;
+}
+
 const _: () = {
+    assert!(link::DEVICE + slot::DEVICE_WORDS == LINK_WORDS);
     assert!(Reason::ALL.len() <= MAX_REASONS);
     assert!(header::REASON_BYTES + MAX_REASONS <= HEADER_WORDS);
     assert!(slot::LEDGER + LEDGER_WORDS == SLOT_WORDS);
 };
 
 pub(crate) const fn board_bytes(slots: u32) -> usize {
-    HEADER_BYTES + slots as usize * SLOT_BYTES
+    HEADER_BYTES + LINKS_BYTES + slots as usize * SLOT_BYTES
 }
 
 pub(crate) fn encode_failure(failure: Failure) -> [u64; FAILURE_WORDS] {

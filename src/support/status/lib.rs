@@ -7,6 +7,7 @@
 mod board;
 mod layout;
 mod ledger;
+mod link;
 mod mapping;
 mod ranking;
 mod reason;
@@ -16,6 +17,7 @@ mod totals;
 
 pub use board::Board;
 pub use layout::{MAX_SLOTS, MEMFD_NAME};
+pub use link::{Link, LinkEntry, Remote};
 pub use reason::{Failure, Path, Reason, Role, Step};
 pub use slot::{Connection, Slot};
 pub use snapshot::{ReadError, Snapshot};

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 
 use crate::Slot;
-use crate::layout::{HEADER_WORDS, MAX_SLOTS, board_bytes};
+use crate::layout::{HEADER_BYTES, HEADER_WORDS, LINK_WORDS, MAX_LINKS, MAX_SLOTS, board_bytes};
 
 /// How many slots each window shows.
 const WINDOW_SLOTS: [u32; 4] = [256, 4096, 65_536, MAX_SLOTS];
@@ -46,6 +46,12 @@ impl Mapping {
         // SAFETY: the first window is page-aligned, holds the header and lives as long as `self`.
         // Every bit pattern is a valid atomic.
         unsafe { &*self.windows[0].load(Ordering::Relaxed).cast() }
+    }
+
+    #[inline]
+    pub fn links(&self) -> &[[AtomicU64; LINK_WORDS]; MAX_LINKS] {
+        // SAFETY: as for the header, which they follow.
+        unsafe { &*self.windows[0].load(Ordering::Relaxed).byte_add(HEADER_BYTES).cast() }
     }
 
     #[inline]

@@ -43,10 +43,7 @@ impl Slot {
             lane => lane as u64,
         };
         self.set(at::ROUTE, (ring_size as u64) << 16 | lane << 8 | path as u64);
-        let mut name = device.bytes();
-        for word in at::DEVICE..at::DEVICE + at::DEVICE_WORDS {
-            self.set(word, u64::from_le_bytes(array::from_fn(|_| name.next().unwrap_or(0))));
-        }
+        (at::DEVICE..).zip(encode_device(device)).for_each(|(word, value)| self.set(word, value));
     }
 
     /// Bytes from before any cause was known are charged to the first that is found.
@@ -165,7 +162,7 @@ pub struct Connection {
     pub failure: Option<Failure>,
     traffic: [Traffic; PATHS],
     ledger: Ledger,
-    device: [[u8; 8]; at::DEVICE_WORDS],
+    device: Device,
 }
 
 impl Connection {
@@ -185,7 +182,7 @@ impl Connection {
                 sent: words[at::SENT + path],
                 received: words[at::RECEIVED + path],
             }),
-            device: array::from_fn(|word| words[at::DEVICE + word].to_le_bytes()),
+            device: array::from_fn(|word| words[at::DEVICE + word]),
             ledger: Ledger(array::from_fn(|word| words[at::LEDGER + word])),
         };
         if let Some(reason) = charged_reason(words[at::ROUTE], words[at::REASON]) {
@@ -205,7 +202,18 @@ impl Connection {
 
     /// The RDMA device, in printable ASCII whatever the board held.
     pub fn device(&self) -> String {
-        let name = self.device.as_flattened().iter().take_while(|byte| **byte != 0);
-        name.map(|&byte| if byte.is_ascii_graphic() { char::from(byte) } else { '?' }).collect()
+        decode_device(self.device)
     }
+}
+
+pub(crate) type Device = [u64; at::DEVICE_WORDS];
+
+pub(crate) fn encode_device(name: &str) -> Device {
+    let mut name = name.bytes();
+    array::from_fn(|_| u64::from_le_bytes(array::from_fn(|_| name.next().unwrap_or(0))))
+}
+
+pub(crate) fn decode_device(device: Device) -> String {
+    let name = device.into_iter().flat_map(u64::to_le_bytes).take_while(|byte| *byte != 0);
+    name.map(|byte| if byte.is_ascii_graphic() { char::from(byte) } else { '?' }).collect()
 }

@@ -7,8 +7,10 @@ use std::{array, fmt, io};
 
 use rustix::fs::SealFlags;
 
-use crate::layout::{self, HEADER_BYTES, HEADER_WORDS, SLOT_BYTES, header as at};
-use crate::{Connection, MAX_SLOTS, Totals};
+use crate::layout::{
+    self, HEADER_BYTES, HEADER_WORDS, LINK_WORDS, LINKS_BYTES, SLOT_BYTES, header as at,
+};
+use crate::{Connection, Link, MAX_SLOTS, Totals};
 
 const ATTEMPTS: usize = 8;
 const SLOTS_PER_READ: u32 = 512;
@@ -19,6 +21,7 @@ pub struct Snapshot {
     pub pid: u32,
     pub closed: Totals,
     pub open: Vec<Connection>,
+    pub links: Vec<Link>,
 }
 
 #[derive(Debug)]
@@ -45,8 +48,8 @@ impl Snapshot {
             if read_header(board)?[at::CLOSES_BEGUN] == header[at::CLOSES_DONE]
                 || attempts == ATTEMPTS
             {
-                let pid = header[at::PID] as u32;
-                return Ok(Self { pid, closed: Totals::decode(&header), open });
+                let (pid, links) = (header[at::PID] as u32, read_links(board)?);
+                return Ok(Self { pid, closed: Totals::decode(&header), open, links });
             }
         }
     }
@@ -64,21 +67,25 @@ fn read_header(board: &File) -> Result<[u64; HEADER_WORDS], ReadError> {
     board.read_exact_at(&mut bytes, 0)?;
     let header = words(&bytes);
     match (header[at::MAGIC], header[at::VERSION]) {
-        (layout::MAGIC, 1..=layout::VERSION) => Ok(header),
+        (layout::MAGIC, layout::VERSION) => Ok(header),
         (layout::MAGIC, other) => Err(ReadError::Version(other)),
         _ => Err(ReadError::NotABoard),
     }
 }
 
+fn read_links(board: &File) -> Result<Vec<Link>, ReadError> {
+    let mut bytes = vec![0; LINKS_BYTES];
+    board.read_exact_at(&mut bytes, HEADER_BYTES as u64)?;
+    Ok(bytes.chunks(LINK_WORDS * 8).filter_map(|entry| Link::decode(&words(entry))).collect())
+}
+
 fn read_slots(board: &File, header: &[u64; HEADER_WORDS]) -> Result<Vec<Connection>, ReadError> {
-    let slot_bytes =
-        if header[at::VERSION] == 1 { layout::VERSION_1_SLOT_BYTES } else { SLOT_BYTES };
     let used = header[at::SLOTS_USED].min(MAX_SLOTS.into()) as u32;
     let (mut open, mut bytes) = (Vec::new(), Vec::new());
     for first in (0..used).step_by(SLOTS_PER_READ as usize) {
-        bytes.resize(SLOTS_PER_READ.min(used - first) as usize * slot_bytes, 0);
-        board.read_exact_at(&mut bytes, (HEADER_BYTES + first as usize * slot_bytes) as u64)?;
-        let slots = (first..).zip(bytes.chunks_exact(slot_bytes));
+        bytes.resize(SLOTS_PER_READ.min(used - first) as usize * SLOT_BYTES, 0);
+        board.read_exact_at(&mut bytes, layout::board_bytes(first) as u64)?;
+        let slots = (first..).zip(bytes.chunks_exact(SLOT_BYTES));
         open.extend(slots.filter_map(|(index, slot)| Connection::decode(index, &words(slot))));
     }
     Ok(open)
@@ -104,7 +111,7 @@ impl fmt::Display for ReadError {
             Self::NotABoard => f.write_str("not a status board"),
             Self::Version(theirs) => write!(
                 f,
-                "its library writes status format {theirs} and this tool reads formats up to {}",
+                "its library writes status format {theirs} and this tool reads format {}",
                 layout::VERSION
             ),
             Self::Io(error) => error.fmt(f),

@@ -1,7 +1,7 @@
 use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
-use crate::layout::{HEADER_BYTES, header};
+use crate::layout::{HEADER_BYTES, MAX_LINKS, board_bytes, header};
 use crate::*;
 
 const MEMLOCK: Failure =
@@ -127,14 +127,14 @@ fn the_summary_line_covers_open_and_closed_connections() {
 #[test]
 fn a_scribbled_board_is_read_without_harm() {
     let (_board, file) = new_board();
-    let mut noise = [0xff; 2 * HEADER_BYTES];
+    let mut noise = vec![0xff; board_bytes(22)];
     noise[HEADER_BYTES..].fill(1);
     file.write_all_at(&noise[16..], 16).unwrap();
     file.write_all_at(&100u64.to_ne_bytes(), header::SLOTS_USED as u64 * 8).unwrap();
     assert_eq!(Snapshot::read(&file).unwrap().totals().traffic(Path::Shm).both_ways(), u64::MAX);
 
-    file.write_all_at(&3u64.to_ne_bytes(), header::VERSION as u64 * 8).unwrap();
-    assert!(matches!(Snapshot::read(&file), Err(ReadError::Version(3))));
+    file.write_all_at(&2u64.to_ne_bytes(), header::VERSION as u64 * 8).unwrap();
+    assert!(matches!(Snapshot::read(&file), Err(ReadError::Version(2))));
     let other_file = File::open("/proc/self/status").unwrap();
     assert!(matches!(Snapshot::read(&other_file), Err(ReadError::NotABoard)));
 }
@@ -192,20 +192,19 @@ fn no_byte_is_left_out_when_a_connection_meets_every_reason() {
 }
 
 #[test]
-fn a_board_and_a_line_of_version_1_are_read() {
-    let (_board, file) = new_board();
-    let store = |word: usize, value: u64| file.write_all_at(&value.to_ne_bytes(), word as u64 * 8);
-    // The second slot of 16 words: a server on descriptor 9 that a rule kept on TCP for 55 bytes.
-    for (word, value) in [(1, 1), (3, 2), (528, 55), (534, 0x102), (535, 9), (537, 3)] {
-        store(word, value).unwrap();
-    }
-    let snapshot = Snapshot::read(&file).unwrap();
-    let [seen] = snapshot.open[..] else { panic!("{snapshot:?}") };
-    assert_eq!((seen.index, seen.fd, seen.role), (1, 9, Role::Server));
-    assert_eq!(charges(&snapshot.totals()), [(Reason::Rule, 55)]);
+fn links_are_listed_while_they_last() {
+    let (board, file) = new_board();
+    let (board, host) = (std::sync::Arc::new(board), Remote::Host([10, 1, 2, 3].into()));
+    let open = |remote, device| LinkEntry::open(&board, Role::Server, remote, device);
+    let (first, second) = (open(Remote::Process(77), "").unwrap(), open(host, "mlx5_0").unwrap());
+    second.set_load(2000, 4096);
+    drop(first);
+    let [seen] = Snapshot::read(&file).unwrap().links[..] else { panic!("not one link") };
+    assert_eq!((seen.path, seen.remote, seen.lanes, seen.memory), (Path::Rdma, host, 2000, 4096));
+    assert_eq!((seen.role, seen.device().as_str()), (Role::Server, "mlx5_0"));
 
-    let line = "pid=7 board=41 tcp.connections=1 tcp.sent=5 tcp.received=0 reason.rule=1";
-    assert_eq!(Summary::parse(line).unwrap().totals.kept_on_tcp(Reason::Rule), 1);
+    let others: Vec<_> = std::iter::from_fn(|| open(Remote::Process(78), "")).collect();
+    assert_eq!(others.len(), MAX_LINKS - 1);
 }
 
 #[test]

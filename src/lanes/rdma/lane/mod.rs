@@ -27,7 +27,7 @@ use crate::resources::Resources;
 use crate::service::Request;
 use crate::state::StreamState;
 use crate::timers::RDMA_STALL;
-use crate::waiter::Waiter;
+use crate::waiter::{Channel, Waiter};
 
 /// About what a lane takes of the heap while it holds no bytes.
 const RECORD: usize = 1 << 10;
@@ -264,8 +264,12 @@ impl<O: Os> Lane for RdmaLane<O> {
 impl<O: Os> RdmaLane<O> {
     /// `None` once it has stopped.
     #[inline]
-    pub fn link(&self) -> Option<&Arc<Link<O>>> {
+    pub(crate) fn link(&self) -> Option<&Arc<Link<O>>> {
         self.switch.live().map(Substream::link)
+    }
+
+    pub fn channel(&self) -> Option<Arc<dyn Channel>> {
+        self.link().map(|link| Arc::clone(link) as _)
     }
 
     pub fn device(&self) -> &str {

@@ -9,14 +9,13 @@ mod tending;
 mod waiters;
 
 use std::net::IpAddr;
-use std::os::fd::RawFd;
 use std::sync::Arc;
 
 use rsrust_lane::Corrupt;
 use rsrust_lane::link::{LaneId, Ports, Table, Wire};
 use rsrust_os::{Mutex, Os, Stream};
 use rsrust_rdma::{CmId, PathOptions};
-use rsrust_status::{Failure, Reason, Role, Step};
+use rsrust_status::{Failure, LinkEntry, Reason, Remote, Role, Step};
 
 use self::reputation::Reputation;
 pub use self::substream::Substream;
@@ -25,6 +24,7 @@ use self::tending::Tending;
 pub use self::waiters::Subscription;
 use self::waiters::{Tenant, Watchers};
 use crate::budget::Grant;
+use crate::resources::Resources;
 use crate::service::{Command, Mailbox, SocketId};
 
 const BAD_FRAME: Failure = Failure::new(Step::Complete, libc::EPROTO).because(Reason::Protocol);
@@ -45,6 +45,7 @@ pub struct Link<O: Os> {
     pub(crate) queue_pairs: [u32; 2],
     pub(crate) device: String,
     pub(crate) ring_size: usize,
+    process: i32,
     mailbox: Arc<Mailbox<O>>,
     state: Mutex<O, State<O>>,
 }
@@ -59,9 +60,12 @@ struct State<O: Os> {
     /// This step has sent payload that must not wait to be joined.
     wants_push: bool,
     reputation: Reputation,
+    /// Lanes that the next visit is to remove.
+    released: Vec<LaneId>,
     /// The rings and queues.
-    _locked: Grant,
+    locked: Grant,
     pool: Grant,
+    entry: Option<LinkEntry>,
 }
 
 impl<O: Os> Link<O> {
@@ -69,7 +73,7 @@ impl<O: Os> Link<O> {
         (id, stream): (CmId, Box<O::Stream>),
         course: Course,
         locked: Grant,
-        mailbox: Arc<Mailbox<O>>,
+        resources: &Resources<O>,
     ) -> Arc<Self> {
         Arc::new(Self {
             id,
@@ -77,8 +81,14 @@ impl<O: Os> Link<O> {
             queue_pairs: stream.queue_pair_numbers(),
             device: stream.device_name().to_owned(),
             ring_size: stream.window(),
-            mailbox,
+            process: O::process_id(),
+            mailbox: Arc::clone(&resources.mailbox),
             state: Mutex::<O, _>::new(State {
+                entry: resources.list_link(
+                    course.role,
+                    Remote::Host(course.peer),
+                    stream.device_name(),
+                ),
                 table: Table::new(course.role == Role::Server, stream.sizes().recv_ring),
                 stream,
                 failure: None,
@@ -86,8 +96,9 @@ impl<O: Os> Link<O> {
                 tending: Tending::new(O::now()),
                 wants_push: false,
                 reputation: Reputation::default(),
-                pool: locked.budget().overdraw(0),
-                _locked: locked.for_link(),
+                released: Vec::new(),
+                pool: locked.budget().empty_grant(),
+                locked: locked.for_link(),
             }),
         })
     }
@@ -104,6 +115,9 @@ impl<O: Os> Link<O> {
             }
         }
         state.pool.resize(state.table.pooled());
+        if let Some(entry) = &state.entry {
+            entry.set_load(state.table.lanes(), state.locked.bytes() + state.pool.bytes());
+        }
         self.call_service_if_needed(state);
         outcome
     }
@@ -127,6 +141,15 @@ impl<O: Os> Link<O> {
             is_usable.then(|| add(&mut state.table))?
         });
         Some(Substream::new(Arc::clone(self), id?))
+    }
+
+    /// Verbs do not work in a child of vfork, which so leaves the lane to the service thread.
+    fn release(&self, lane: LaneId) {
+        if O::process_id() == self.process {
+            return self.act(None, |state| state.remove(lane));
+        }
+        self.state.lock().released.push(lane);
+        self.mailbox.post(Command::Tend(self.id));
     }
 
     pub(crate) fn end_list(&self) {
@@ -155,11 +178,6 @@ impl<O: Os> Link<O> {
     /// Sends all its lanes back to TCP.
     pub(crate) fn fail(&self, failure: Failure) {
         self.act(None, |state| state.fail(failure));
-    }
-
-    /// Its completion channel.
-    pub fn channel(&self) -> RawFd {
-        self.state.lock().stream.channel()
     }
 }
 
@@ -190,6 +208,13 @@ impl<O: Os> State<O> {
             } else if wants_push {
                 self.stream.push();
             }
+        }
+    }
+
+    fn remove(&mut self, lane: LaneId) {
+        if let Some(tenant) = self.table.remove(&mut *self.stream, lane) {
+            self.tending.prompt_lanes -= u32::from(tenant.is_prompt);
+            self.watchers.remove_all(tenant);
         }
     }
 

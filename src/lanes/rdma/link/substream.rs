@@ -357,13 +357,6 @@ fn copy_from(mut bytes: &[u8]) -> impl FnMut(&mut [u8]) -> usize {
 
 impl<O: Os> Drop for Substream<O> {
     fn drop(&mut self) {
-        O::on_spare_stack(|| {
-            self.set_prompt(false);
-            self.link.act(None, |state| {
-                if let Some(tenant) = state.table.remove(&mut *state.stream, self.id) {
-                    state.watchers.remove_all(tenant);
-                }
-            });
-        });
+        O::on_spare_stack(|| self.link.release(self.id));
     }
 }

@@ -107,6 +107,7 @@ impl<O: Os> Link<O> {
     pub(crate) fn visit(&self, now: Nanos, has_fired: bool, is_awaited: bool) -> LinkVisit {
         self.act(None, |state| {
             state.watchers.has_fired |= has_fired;
+            std::mem::take(&mut state.released).into_iter().for_each(|lane| state.remove(lane));
             let tending = &mut state.tending;
             if std::mem::take(&mut tending.was_used) {
                 tending.last_used = now;

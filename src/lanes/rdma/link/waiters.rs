@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Link, State};
 use crate::service::SocketId;
-use crate::waiter::Waiter;
+use crate::waiter::{Channel, Waiter};
 
 /// Names a waiter.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -134,9 +134,14 @@ impl<O: Os> State<O> {
     }
 }
 
-impl<O: Os> Link<O> {
-    /// An epoll set has reported the channel, and will not do so again until that is armed.
-    pub fn channel_fired(&self) {
+impl<O: Os> Channel for Link<O> {
+    /// An edge, since a relative that shares the set cannot drain the channel.
+    fn events(&self) -> u32 {
+        (libc::EPOLLIN | libc::EPOLLET) as u32
+    }
+
+    /// It will not fire again until it is armed.
+    fn fired(&self, _: u32, _: &mut dyn FnMut(SocketId)) {
         self.act(None, |state| {
             state.watchers.has_fired = true;
             if !state.watchers.is_empty() {

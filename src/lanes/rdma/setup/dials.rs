@@ -171,8 +171,8 @@ impl<O: Os> Dials<O> {
             (Stage::Connecting(grant, own), Ok((stream, extra))) => {
                 match greeting::agree(own, Greeting::decode(&extra)) {
                     Ok(_) => {
-                        let mailbox = Arc::clone(&resources.mailbox);
-                        let link = Link::new((cm_id, stream), course_of(&request), grant, mailbox);
+                        let link =
+                            Link::new((cm_id, stream), course_of(&request), grant, resources);
                         go_on(cm_id, Stage::Listing(Arc::clone(&link)));
                         Dialled::Up(link)
                     }

@@ -297,9 +297,8 @@ impl<O: Os> Setup<O> {
         } else if let Some((request, grant)) = self.listeners.take_call(manager, cm_id) {
             match outcome {
                 Ok((stream, _)) => {
-                    let mailbox = Arc::clone(&resources.mailbox);
                     self.add_link(
-                        Link::new((cm_id, stream), course_of(&request), grant, mailbox),
+                        Link::new((cm_id, stream), course_of(&request), grant, resources),
                         now,
                     );
                 }

@@ -37,6 +37,7 @@ const MODULES: &[Resolve] = &[
     epoll::resolve,
     fork::resolve,
     fork::irregular::resolve,
+    super::locking::resolve,
     process::resolve,
     process::irregular::resolve,
     readiness::resolve,

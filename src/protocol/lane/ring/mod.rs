@@ -53,6 +53,14 @@ pub enum Word {
     NonceIsDue,
     /// The nonce that the sender has received, plus one.
     Echo,
+    /// On a link: the sender has let go of the row, and so has every relative.
+    Released,
+    /// A relative of the sender's has taken the lane over.
+    Taken,
+    /// On a link: part of what the server says of its socket.
+    Claim(usize),
+    /// On a link: where in the pool one of the ring's blocks begins.
+    Block(usize),
     /// The receiver's, stated before it admits.
     Version,
     /// Half 0 or 1 of the token that the receiver expects in a nonce record.
@@ -94,6 +102,16 @@ pub trait Memory {
     fn swap_gate(&self, from: Gate, to: Gate) -> Result<(), Gate>;
     fn set_terms(&self, bits: u64);
     fn clear_terms(&self, bits: u64);
+
+    /// How much of the ring a sender starts with.
+    fn first_extent(&self) -> usize {
+        FIRST_EXTENT.min(self.capacity() as usize / 4)
+    }
+
+    /// The sender wants to double what it uses, to this much. Returns whether there is memory for it.
+    fn extend(&self, _extent: usize) -> bool {
+        true
+    }
 
     fn gate(&self) -> Gate {
         Gate(self.load(Word::Gate))

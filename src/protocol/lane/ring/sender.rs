@@ -60,7 +60,7 @@ impl Sender {
     fn ask_admission(&mut self, ring: &impl Memory) -> bool {
         self.gate = ring.gate();
         if self.gate.admits() && self.space.extent == 0 {
-            self.space.extent = FIRST_EXTENT.min(ring.capacity() as usize / 4) as u32;
+            self.space.extent = ring.first_extent() as u32;
         }
         self.gate.admits()
     }
@@ -151,9 +151,21 @@ impl Sender {
 
     /// Doubles the extent, if that is within `reach`.
     pub fn grow(&mut self, ring: &impl Memory, reach: usize) -> bool {
-        let grows = (1..reach.min(ring.capacity() as usize)).contains(&self.extent());
+        let grows = (1..reach.min(ring.capacity() as usize)).contains(&self.extent())
+            && ring.extend(2 * self.extent());
         self.space.extent <<= u32::from(grows);
         grows
+    }
+
+    /// The ring has been read to its end, and has lost the memory that it had grown by.
+    pub fn shrink(&mut self, ring: &impl Memory) {
+        self.space = Space::at(self.space.tail, ring.first_extent() as u32);
+        self.restart(ring);
+    }
+
+    /// Whether the positions will soon be too large, after years of use.
+    pub fn is_worn_out(&self) -> bool {
+        self.space.tail > 1 << 62
     }
 
     fn restart(&mut self, ring: &impl Memory) {
@@ -236,6 +248,8 @@ impl Sender {
     pub fn record_owing_wake_byte(ring: &impl Memory, tcp_sent: u64) -> Option<Span> {
         let start = ring.load(Word::LastWithWakeByte).checked_sub(1)?;
         let (position, tail) = (start.checked_add(HEADER)?, ring.gate().tail());
+        // On a link, the memory of a ring that has been read may be another lane's by now.
+        (ring.load(Word::Head) < tail).then_some(())?;
         let word = ring.load(Word::Record(position - 8));
         let is_last = tail.checked_sub(start) == Some(footprint(word & LENGTH));
         let is_owing = word & (HAS_WAKE_BYTE | CUT_SHORT | VOID) == HAS_WAKE_BYTE

@@ -34,6 +34,11 @@ impl Gap {
 }
 
 impl Space {
+    /// For an empty ring.
+    pub fn at(tail: u64, extent: u32) -> Self {
+        Self { tail, head: tail, extent, fence: 0 }
+    }
+
     /// The gap at the tail, if the ring had this `extent`.
     #[inline(always)]
     pub fn ahead(&self, capacity: u64, extent: u32) -> Gap {

@@ -5,7 +5,6 @@ use std::path::Path;
 
 use procfs::process::Process;
 use procfs::{Current, Meminfo};
-use rsrust_rdma::Sizes;
 use rsrust_settings::{Settings, format_size};
 use rsrust_status::Reason;
 use rustix::process::{Resource, getrlimit};
@@ -15,6 +14,8 @@ use super::Findings;
 use super::loopback::{SMALLEST_RING, with_rings};
 use crate::advice::advice;
 
+const FEW_LINKS: u64 = 32;
+
 pub fn check_memlock(settings: &Settings, findings: &mut Findings) {
     let exempt =
         capabilities(None).is_ok_and(|own| own.effective.contains(CapabilitySet::IPC_LOCK));
@@ -22,17 +23,14 @@ pub fn check_memlock(settings: &Settings, findings: &mut Findings) {
         let cause = if exempt { "CAP_IPC_LOCK lifts the limit" } else { "unlimited" };
         return findings.fine("memlock", cause);
     };
-    let sizes = settings.ring_size.map_or_else(Sizes::default, with_rings);
-    let text = format!(
-        "{}; with rings of {}, RDMA lanes beyond number {} get smaller rings, or TCP",
-        format_size(limit),
-        format_size(sizes.recv_ring as u64),
-        limit / sizes.locked_bytes() as u64,
-    );
+    // Rings that are not fixed shrink as the limit is used up.
+    let sizes = with_rings(settings.ring_size.unwrap_or(SMALLEST_RING));
+    let links = limit / sizes.locked_bytes() as u64;
+    let text = format!("{}; that is RDMA links to at most {links} processes", format_size(limit));
     let remedy = advice(Reason::Memlock).remedy;
     if limit < with_rings(SMALLEST_RING).registered_bytes() as u64 {
         findings.fail("memlock", format_args!("{} holds no RDMA lane", format_size(limit)), remedy);
-    } else if limit < settings.memory_budget as u64 {
+    } else if links < FEW_LINKS {
         findings.warn("memlock", text, remedy);
     } else {
         findings.fine("memlock", text);

@@ -1,5 +1,6 @@
 //! Reports on running processes, read from their status boards.
 
+mod links;
 mod metrics;
 pub mod namespace;
 mod processes;

@@ -6,9 +6,9 @@ use std::process::ExitCode;
 use rsrust_status::{Connection, Failure, Path, Reason};
 use serde_json::{Map, Value, json};
 
-use super::namespace;
 use super::processes::{Process, survey};
 use super::sockets::{Socket, SocketTables};
+use super::{links, namespace};
 use crate::advice::{self, describe, failure_json};
 use crate::cli::Ss;
 use crate::output::{Table, print_json, short_size, warn};
@@ -23,20 +23,32 @@ pub fn ss(options: &Ss, json: bool, out: &mut impl Write) -> anyhow::Result<Exit
     let netns = options.netns.as_deref().map(namespace::find).transpose()?;
     let survey = survey(&options.processes)?;
     let mut tables = SocketTables::default();
-    let mut rows = Vec::new();
+    let (mut rows, mut links) = (Vec::new(), Vec::new());
     for process in survey.processes.iter().filter(|p| netns.is_none() || p.netns == netns) {
         for connection in &process.status.open {
             rows.push(Row { process, connection, socket: tables.find(process.pid, connection.fd) });
         }
+        links.extend(process.status.links.iter().map(|link| links::Row { process, link }));
     }
     rows.retain(|row| row.is_selected(options));
+    links.retain(|row| options.path.is_none_or(|path| path == row.link.path));
+    // A link has no port.
+    let links = options.port.is_none().then_some(links);
 
     if json {
         let connections: Vec<_> = rows.iter().map(Row::to_json).collect();
-        print_json(out, &json!({ "connections": connections }))?;
+        let mut report = json!({ "connections": connections });
+        if let Some(links) = links {
+            report["links"] = links.iter().map(links::Row::to_json).collect();
+        }
+        print_json(out, &report)?;
         return Ok(ExitCode::SUCCESS);
     }
     print_table(&rows, out)?;
+    if let Some(links) = links.filter(|links| !links.is_empty()) {
+        writeln!(out)?;
+        links::print_table(&links, out)?;
+    }
     if options.explain {
         for &reason in Reason::ALL {
             if rows.iter().any(|row| row.reason() == Some(reason)) {

@@ -6,9 +6,7 @@ use rsrust_lane::gate::Gate;
 use rsrust_lane::ring::{Commit, Memory, Receiver, Sender, Stamp, Waking, Word};
 use rsrust_lane::{Next, TcpView};
 
-use crate::world::Tcp;
-
-type Ring = crate::Ring<'static>;
+use crate::world::{Ring, Tcp};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Wake {

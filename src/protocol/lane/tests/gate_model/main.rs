@@ -15,7 +15,7 @@ use rsrust_lane::gate::Gate;
 use rsrust_lane::ring::Memory;
 
 use ends::{Reader, Wake, Went};
-use world::{RECORD, Ring};
+use world::{Area, RECORD, Ring};
 
 const PREEMPTIONS: usize = 2;
 const MESSAGE: usize = 2;

@@ -1,14 +1,15 @@
 //! What the two ends share: a ring in loom's memory, and the kernel's TCP queue.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::atomic::Ordering;
 
 use loom::cell::Cell;
 use loom::sync::atomic::AtomicU64;
 use loom::sync::{Condvar, Mutex};
-use rsrust_lane::ring::{HEADER, Word};
+use rsrust_lane::gate::Gate;
+use rsrust_lane::ring::{HEADER, Memory, Word};
+use rsrust_lane::segment::{Atomics, offset_of};
 
 /// The footprint of every record in the model.
 pub const RECORD: u64 = 2 * HEADER;
@@ -20,24 +21,26 @@ struct Slot {
     payload: Cell<[u8; HEADER as usize]>,
 }
 
-/// It has the shape that the production `atomics.rs` expects.
-#[derive(Default)]
-pub struct Ring<'a> {
+pub struct Ring {
     capacity: u64,
-    gate: AtomicU64,
-    start: AtomicU64,
-    tcp_sent: AtomicU64,
-    head: AtomicU64,
-    progress: AtomicU64,
-    slots: BTreeMap<u64, Slot>,
-    mapping: PhantomData<&'a ()>,
+    area: Area,
 }
 
-impl Ring<'_> {
+/// It has the shape that the production `atomics.rs` expects. The records follow the ring's words.
+#[derive(Default)]
+pub struct Area {
+    words: [AtomicU64; FOLLOWED.len()],
+    slots: BTreeMap<u64, Slot>,
+}
+
+const FOLLOWED: [Word; 5] = [Word::Gate, Word::Start, Word::TcpSent, Word::Head, Word::Progress];
+const FIRST_RECORD: usize = 4096;
+
+impl Ring {
     /// Only the records at `offsets` exist, which keeps a large ring cheap.
     pub fn new(capacity: u64, offsets: impl Iterator<Item = u64>) -> Self {
         let slots = offsets.map(|offset| (offset, Slot::default())).collect();
-        Self { capacity, slots, ..Self::default() }
+        Self { capacity, area: Area { slots, ..Area::default() } }
     }
 
     pub fn write(&self, position: u64, bytes: &[u8]) {
@@ -51,24 +54,53 @@ impl Ring<'_> {
     }
 
     fn slot(&self, position: u64) -> &Slot {
-        &self.slots[&(position % self.capacity / RECORD * RECORD)]
+        self.area.slot(position % self.capacity)
     }
 
-    pub fn size(&self) -> u64 {
+    fn place(&self, word: Word) -> usize {
+        match word {
+            Word::Record(position) => FIRST_RECORD + (position % self.capacity) as usize,
+            _ => offset_of(word),
+        }
+    }
+}
+
+impl Memory for Ring {
+    fn capacity(&self) -> u64 {
         self.capacity
     }
 
-    pub fn word(&self, word: Word) -> Atomic<'_> {
-        Atomic(Some(match word {
-            Word::Gate => &self.gate,
-            Word::Start => &self.start,
-            Word::TcpSent => &self.tcp_sent,
-            Word::LastWithWakeByte => return Atomic(None),
-            Word::Head => &self.head,
-            Word::Progress => &self.progress,
-            Word::Record(position) => &self.slot(position).header[(position % RECORD / 8) as usize],
-            _ => unreachable!("only lanes use it"),
-        }))
+    fn load(&self, word: Word) -> u64 {
+        self.area.load(self.place(word))
+    }
+
+    fn store(&self, word: Word, value: u64) {
+        self.area.store(self.place(word), value);
+    }
+
+    fn swap_gate(&self, from: Gate, to: Gate) -> Result<(), Gate> {
+        self.area.replace(offset_of(Word::Gate), from.0, to.0).map_err(Gate)
+    }
+
+    fn set_terms(&self, bits: u64) {
+        self.area.set_bits(offset_of(Word::Gate), bits);
+    }
+
+    fn clear_terms(&self, bits: u64) {
+        self.area.clear_bits(offset_of(Word::Gate), bits);
+    }
+}
+
+impl Area {
+    fn slot(&self, offset: u64) -> &Slot {
+        &self.slots[&(offset / RECORD * RECORD)]
+    }
+
+    pub fn word(&self, at: usize) -> Atomic<'_> {
+        Atomic(match at.checked_sub(FIRST_RECORD) {
+            Some(offset) => Some(&self.slot(offset as u64).header[offset % RECORD as usize / 8]),
+            None => FOLLOWED.iter().position(|it| offset_of(*it) == at).map(|it| &self.words[it]),
+        })
     }
 }
 
