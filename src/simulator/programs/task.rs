@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use libc::{MSG_DONTWAIT, POLLIN, POLLOUT, pollfd};
+use libc::{MSG_DONTWAIT, POLLIN, POLLOUT, epoll_event, pollfd};
 use rsrust_os::time::{MICROSECOND, MILLISECOND, NEVER, Nanos, SECOND};
 
 use super::calls::{self, libc_of, random};
@@ -31,7 +31,11 @@ pub fn start(process: Pid, jobs: Vec<JobId>) {
         (false, true) => "writer",
         (false, false) => "bystander",
     };
+    let delay = scene(|scene| scene.plan.stagger) * first.connection as Nanos;
     machine::spawn(process, name, move || {
+        if delay > 0 {
+            pause(delay);
+        }
         Task { jobs, waiter: Waiter::random(libc_of(&first)) }.run()
     });
 }
@@ -236,7 +240,7 @@ impl Task {
         });
         if random(2) == 0 && !may_keep {
             upheavals::close_all_but(&[]);
-            pause(SETTLING);
+            settle(libc, process);
             check_for_leaks(process);
         }
         tell!(Detail::Calls, "exits");
@@ -251,6 +255,20 @@ fn send_next(id: JobId, flags: i32) -> Option<bool> {
     pause_now_and_then();
     let left = scene(|scene| scene.next_message(&job)).filter(|left| *left > 0)?;
     Some(calls::send(id, left, flags))
+}
+
+/// A link outlives its lanes, and in shared memory only a thread that waits can close it.
+fn settle(libc: Libc, process: Pid) {
+    if kernel(|kernel| kernel.process(process).mappings) == 0 {
+        return pause(SETTLING);
+    }
+    kernel(|kernel| kernel.process(process).is_out_of_memory = false);
+    let (set, span) = (libc.epoll_create(), SECOND / 4);
+    for _ in 0..SETTLING / span {
+        scene(|scene| scene.note_progress(span));
+        let _ = libc.epoll_wait(set, &mut [epoll_event { events: 0, u64: 0 }], span);
+    }
+    libc.close(set);
 }
 
 fn check_for_leaks(process: Pid) {
