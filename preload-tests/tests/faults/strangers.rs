@@ -82,7 +82,7 @@ mod rdma {
     const OTHER_KEY: Option<&str> = Some("a key that another user made up");
 
     /// The stranger is the library itself, as another user. It has a connection of its own to the
-    /// same server port, with the same bytes in it, and its RDMA address moved onto the owner's.
+    /// same server port, with the same bytes in it, and is made to believe that it has the owner's ports.
     fn is_refused(role: Role, [owners_key, strangers_key]: [Option<&str>; 2]) {
         let site = Site::rdma();
         let stage = Stage::new(&site);
@@ -95,8 +95,10 @@ mod rdma {
         let before = use_key(owners_key, "owner.key");
         let mut owner =
             Stream::start(stage, role.other(), &before, Command::preload, |plain| plain);
-        let (key, tamper) = (use_key(strangers_key, "own.key"), stage.build_tamper(role));
-        let before = format!("{key}\n{tamper}; export RDMA_PORT={}", owner.client_port(role));
+        let (key, port) = (use_key(strangers_key, "own.key"), owner.client_port(role));
+        let call = if role == Role::Client { "getsockname" } else { "getpeername" };
+        let lie = format!("--inject={call}:poke_exit=@arg2=$(printf 0200%04x {port})");
+        let before = format!("{key}\nstrace -f -o /dev/null --trace={call} {lie} \\");
         let stranger =
             Stream::start(stage, role, &before, |end| end.preload().unprivileged(), |plain| plain);
         owner.wait_for_log(role.other(), "untrusted-peer: authenticate");
