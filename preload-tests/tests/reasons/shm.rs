@@ -187,7 +187,7 @@ fn peer_version() {
 
 #[test]
 fn protocol_error() {
-    offered(3).client.mentions("protocol-error", "does not allow", "RSRUST_LOG=debug");
+    offered(4).client.mentions("protocol-error", "does not allow", "RSRUST_LOG=debug");
 }
 
 #[test]
