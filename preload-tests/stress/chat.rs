@@ -9,7 +9,7 @@ use crate::endpoint::wait_for;
 
 /// A prime, so that no ring's size is a multiple of it.
 const PERIOD: usize = 262_139;
-const MESSAGE: usize = 500;
+pub const MESSAGE: usize = 500;
 /// Round trips that make a connection busy, with some to spare for setting its lane up.
 pub const BUSY_ROUNDS: u64 = 24;
 

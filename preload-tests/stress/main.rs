@@ -8,6 +8,8 @@
 //! | `idle COUNT ROUNDS` | leaves that many lanes idle beside a busy one, and prints its processor time |
 //! | `fill` | opens busy connections until one fails |
 //! | `churn COUNT` | opens and closes lanes, and takes a census before and after |
+//! | `echo` | serves any number of clients |
+//! | `linked COUNT SCENE` | gets that many lanes to such a server, and plays a scene on them |
 //! | `duplex NAME` | streams both ways until the file `NAME.stop` appears at either end |
 //! | `end COUNT close\|send\|fork` | keeps that many lanes idle, and ends them when the file `end` appears |
 //! | `survive CONTROL SEED COUNT` | outlives that many faults of the peer |
@@ -19,6 +21,7 @@ mod chat;
 mod duplex;
 mod ending;
 mod endpoint;
+mod linked;
 mod many;
 mod stranger;
 mod survivor;
@@ -44,6 +47,8 @@ fn main() {
         ("idle", [count, rounds]) => many::idle(endpoint, parse(count), parse(rounds)),
         ("fill", []) => many::fill(endpoint),
         ("churn", [count]) => many::churn(endpoint, parse(count)),
+        ("echo", []) => linked::echo(endpoint),
+        ("linked", [count, scene]) => linked::run(endpoint, parse(count), scene),
         ("duplex", [name]) => duplex::run(endpoint, name),
         ("end", [count, how]) => ending::run(endpoint, parse(count), how),
         ("survive", [control, seed, count]) => {

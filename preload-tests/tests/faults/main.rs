@@ -2,6 +2,7 @@
 
 mod adapters;
 mod arrivals;
+mod crowds;
 mod deaths;
 mod endings;
 mod growth;

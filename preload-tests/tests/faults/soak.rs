@@ -6,7 +6,7 @@ use std::time::Instant;
 use preload_tests::Site;
 
 use crate::stress::Role;
-use crate::{deaths, links};
+use crate::{crowds, deaths, links};
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect(name))
@@ -42,4 +42,17 @@ fn soak() {
             links::cut_and_mend(&Site::rdma(), cuts),
         );
     }
+}
+
+#[test]
+#[ignore = "runs under --soak"]
+fn soak_links() {
+    let (faults, start) = (setting("RSRUST_TEST_FAULTS", 1000) / 10, Instant::now());
+    (0..faults).for_each(|_| crowds::every_lane_ends_with_a_killed_peer(&Site::shm()));
+    report("deaths under a link in shared memory", start, faults);
+    crowds::outlast_liars(&Site::shm(), faults);
+    report("peers that spoil their link", start, faults);
+    (0..faults / 20).for_each(|_| crowds::every_lane_ends_with_a_killed_peer(&Site::rdma()));
+    crowds::cut_under_a_crowd(&Site::rdma(), faults / 20);
+    report("deaths and cuts under a link on RDMA", start, faults / 20);
 }
