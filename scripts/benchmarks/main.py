@@ -10,6 +10,8 @@ import busy_host
 import chart
 import go
 import one_host
+import resources
+import sweep
 import two_hosts
 from model import LIBRARY, Benchmark
 from running import tcp_payload
@@ -20,6 +22,8 @@ GROUPS = {
     "busy": busy_host.BENCHMARKS,
     "go": go.BENCHMARKS,
     "scale": one_host.SCALE,
+    "sweep": sweep.BENCHMARKS,
+    "resources": [],
     "rdma": two_hosts.BENCHMARKS,
 }
 OTHER_BUILD = ["Other build", "Gain over it"]
@@ -141,7 +145,11 @@ def main() -> None:
     ratios = []
     for group in options.groups:
         chosen = [benchmark for benchmark in GROUPS[group] if options.only in benchmark.name]
-        if chosen and group == "rdma":
+        if group == "resources":
+            heading("Connections", *resources.FIGURES.values())
+            for cells in resources.rows():
+                row(*cells)
+        elif chosen and group == "rdma":
             in_the_lab(chosen, options.rounds, options.against)
         elif chosen:
             ratios += on_one_host(chosen, options.rounds, options.against)
