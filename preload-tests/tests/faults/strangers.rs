@@ -83,9 +83,8 @@ mod rdma {
 
     /// The stranger is the library itself, as another user. It has a connection of its own to the
     /// same server port, with the same bytes in it, and is made to believe that it has the owner's ports.
-    fn is_refused(role: Role, [owners_key, strangers_key]: [Option<&str>; 2]) {
-        let site = Site::rdma();
-        let stage = Stage::new(&site);
+    fn is_refused_at(site: &Site, role: Role, [owners_key, strangers_key]: [Option<&str>; 2]) {
+        let stage = Stage::new(site);
         let use_key = |key: Option<&str>, file| match key {
             Some(key) => {
                 format!("(umask 077; echo \"{key}\" >{file}); export RSRUST_KEY_FILE={file}")
@@ -98,12 +97,27 @@ mod rdma {
         let (key, port) = (use_key(strangers_key, "own.key"), owner.client_port(role));
         let call = if role == Role::Client { "getsockname" } else { "getpeername" };
         let lie = format!("--inject={call}:poke_exit=@arg2=$(printf 0200%04x {port})");
-        let before = format!("{key}\nstrace -f -o /dev/null --trace={call} {lie} \\");
+        // Stopped at every call, it would be too slow to leave room for its probe's packet.
+        let before = format!("{key}\nstrace -f --seccomp-bpf -o /dev/null --trace={call} {lie} \\");
         let stranger =
             Stream::start(stage, role, &before, |end| end.preload().unprivileged(), |plain| plain);
         owner.wait_for_log(role.other(), "untrusted-peer: authenticate");
         stranger.finish_without_a_lane();
         owner.finish_without_a_lane();
+    }
+
+    fn is_refused(role: Role, keys: [Option<&str>; 2]) {
+        is_refused_at(&Site::rdma(), role, keys);
+    }
+
+    #[test]
+    fn another_user_answers_the_knock_first() {
+        is_refused_at(&Site::rdma().on_front_end(), Role::Client, [None; 2]);
+    }
+
+    #[test]
+    fn another_user_knocks_first() {
+        is_refused_at(&Site::rdma().on_front_end(), Role::Server, [None; 2]);
     }
 
     #[test]
