@@ -50,6 +50,12 @@ impl Site {
         Self::rdma_hosts(lab::reserve(FlockOperation::LockShared))
     }
 
+    /// The lab's hosts by their addresses on the cable that has no RDMA.
+    pub fn on_front_end(mut self) -> Self {
+        (self.a.address, self.b.address) = ("10.1.0.1".into(), "10.1.0.2".into());
+        self
+    }
+
     fn rdma_hosts(reservation: File) -> Self {
         let folder = Folder::create();
         let [a, b] = if env::var_os("RSRUST_TEST_HOST_A").is_some() {

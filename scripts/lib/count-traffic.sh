@@ -3,7 +3,7 @@
 # Soft-RoCE packets. Outside the lab all IP traffic counts as TCP: an RDMA adapter's is not part of it.
 
 if [[ -f /lab/.boot ]]; then
-  tc -s filter show dev eth0 egress |
+  printf 'filter show dev %s egress\n' eth0 eth1 | tc -s -batch - |
     awk '$1 == "Sent" {bytes += $2} END {printf "%.0f ", bytes}'
   echo "$(</sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts)"
 else

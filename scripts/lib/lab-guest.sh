@@ -27,13 +27,19 @@ link set lo up
 link set eth0 mtu 9000 up
 address add 192.0.2.$lab_number/24 dev eth0
 address add fd00::$lab_number/64 dev eth0 nodad
+link set eth1 mtu 9000 up
+address add 10.1.0.$lab_number/24 dev eth1
+link set eth2 mtu 9000 up
+address add 10.2.0.$lab_number/24 dev eth2
 IP
   # Soft-RoCE shares the interface's counters with TCP, so these filters count TCP alone.
-  tc -batch - <<TC
-qdisc add dev eth0 clsact
-filter add dev eth0 egress protocol ip u32 match ip protocol 6 0xff action ok
-filter add dev eth0 egress protocol ipv6 u32 match ip6 protocol 6 0xff action ok
+  for interface in eth0 eth1; do
+    tc -batch - <<TC
+qdisc add dev $interface clsact
+filter add dev $interface egress protocol ip u32 match ip protocol 6 0xff action ok
+filter add dev $interface egress protocol ipv6 u32 match ip6 protocol 6 0xff action ok
 TC
+  done
   rdma link add rxe0 type rxe netdev eth0
   chmod 666 /dev/infiniband/*
 }

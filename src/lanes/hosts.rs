@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use rsrust_os::time::{Nanos, SECOND};
+use rsrust_rdma::Space;
 use rsrust_status::Failure;
 
 use crate::timers::SILENCE_REMEMBERED;
@@ -21,8 +22,11 @@ enum Finding {
     },
 }
 
+/// With the way in which it was tried. What a client learns is under [`Space::Lane`].
+pub type Host = (IpAddr, Space);
+
 /// Each finding, with its time.
-pub struct Hosts(BTreeMap<IpAddr, (Finding, Nanos)>);
+pub struct Hosts(BTreeMap<Host, (Finding, Nanos)>);
 
 impl Hosts {
     pub const fn new() -> Self {
@@ -30,7 +34,7 @@ impl Hosts {
     }
 
     /// Fails if the host is being left alone.
-    pub fn check(&self, host: IpAddr, now: Nanos) -> Result<(), Failure> {
+    pub fn check(&self, host: Host, now: Nanos) -> Result<(), Failure> {
         match self.0.get(&host) {
             Some((Finding::Silence { failure, earlier }, at)) if now < at + PAUSES[*earlier] => {
                 Err(*failure)
@@ -39,16 +43,20 @@ impl Hosts {
         }
     }
 
-    pub fn note_link(&mut self, host: IpAddr, now: Nanos) {
+    pub fn note_link(&mut self, host: Host, now: Nanos) {
         self.note(host, Finding::Link, now);
     }
 
-    pub fn has_missed(&self, host: IpAddr) -> bool {
+    pub fn was_silent(&self, host: Host) -> bool {
+        matches!(self.0.get(&host), Some((Finding::Silence { .. }, _)))
+    }
+
+    pub fn has_missed(&self, host: Host) -> bool {
         matches!(self.0.get(&host), Some((Finding::Miss, _)))
     }
 
     /// Returns whether it is not the first.
-    pub fn note_miss(&mut self, host: IpAddr, now: Nanos) -> bool {
+    pub fn note_miss(&mut self, host: Host, now: Nanos) -> bool {
         let has_missed = self.has_missed(host);
         if self.check(host, now).is_ok() {
             self.note(host, Finding::Miss, now);
@@ -56,12 +64,12 @@ impl Hosts {
         has_missed
     }
 
-    pub fn note_refusal(&mut self, host: IpAddr) {
+    pub fn note_refusal(&mut self, host: Host) {
         self.0.remove(&host);
     }
 
     /// Of a dial that `began` then. Dials that overlap count once, and not at all beside a link.
-    pub fn note_silence(&mut self, host: IpAddr, failure: Failure, began: Nanos, now: Nanos) {
+    pub fn note_silence(&mut self, host: Host, failure: Failure, began: Nanos, now: Nanos) {
         let earlier = match self.0.get(&host) {
             Some((_, at)) if *at > began => return,
             Some((Finding::Silence { earlier, .. }, _)) => (earlier + 1).min(PAUSES.len() - 1),
@@ -70,7 +78,7 @@ impl Hosts {
         self.note(host, Finding::Silence { failure, earlier }, now);
     }
 
-    fn note(&mut self, host: IpAddr, finding: Finding, now: Nanos) {
+    fn note(&mut self, host: Host, finding: Finding, now: Nanos) {
         if self.0.insert(host, (finding, now)).is_none() {
             self.0.retain(|_, (_, at)| now < *at + SILENCE_REMEMBERED);
         }

@@ -4,7 +4,7 @@ use std::os::fd::RawFd;
 
 use libc::{IP_MTU, IP_TOS, IPPROTO_IP, IPPROTO_IPV6, IPV6_MTU, IPV6_TCLASS};
 use rsrust_os::Os;
-use rsrust_rdma::PathOptions;
+use rsrust_rdma::{PathOptions, RailUse};
 
 /// TCP sets these bits of the traffic class for itself.
 const ECN: u8 = 3;
@@ -14,6 +14,7 @@ pub struct PathSource {
     pub is_ipv6: bool,
     /// The settings' traffic class, which outranks the socket's.
     pub tos: Option<u8>,
+    pub rails: RailUse,
 }
 
 impl PathSource {
@@ -24,6 +25,6 @@ impl PathSource {
         };
         let own = || Some(O::int_option(fd, level, tos) as u8 & !ECN).filter(|tos| *tos != 0);
         let ip_mtu = Some(O::int_option(fd, level, mtu).unsigned_abs()).filter(|mtu| *mtu != 0);
-        PathOptions { tos: self.tos.or_else(own), ip_mtu }
+        PathOptions { tos: self.tos.or_else(own), ip_mtu, rails: self.rails }
     }
 }

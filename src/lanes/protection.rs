@@ -19,19 +19,20 @@ const OPTION_MEMORY: usize = 6;
 /// In `tcpi_options`, the sixth byte of `struct tcp_info`.
 const HAS_TIMESTAMPS: u8 = 1;
 
+/// Returns whether the packets are also seen to leave the host as they are.
 pub fn check<O: Os>(
     state: &StreamState,
     [local, peer]: [SocketAddr; 2],
     path: PathOptions,
-) -> Result<(), Failure> {
+) -> Result<bool, Failure> {
     let refuse = |errno| Err(Failure::new(Step::CheckOptions, errno).because(Reason::Protected));
     if is_signed::<O>(state) {
         return refuse(libc::EKEYREJECTED);
     }
     // A transform takes its headers off the socket's MTU, and not off the route's.
     let mark = O::int_option(state.fd, SOL_SOCKET, libc::SO_MARK).cast_unsigned();
-    match O::route_mtu(local, peer, mark) {
-        Ok(mtu) if Some(mtu) == path.ip_mtu => Ok(()),
+    match O::egress(local, peer, mark) {
+        Ok(egress) if Some(egress.mtu) == path.ip_mtu => Ok(egress.is_plain),
         Ok(_) => refuse(libc::EMSGSIZE),
         Err(errno) => refuse(errno.raw_os_error()),
     }

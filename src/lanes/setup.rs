@@ -4,7 +4,8 @@ use std::net::{IpAddr, SocketAddr};
 
 use rsrust_os::Os;
 use rsrust_os::time::{MILLISECOND, Nanos, SECOND};
-use rsrust_settings::{Mode, Policy};
+use rsrust_rdma::{PathOptions, RailUse};
+use rsrust_settings::{Mode, Policy, Rails};
 use rsrust_status::{Failure, Reason, Role, Step};
 
 use crate::candidate::Candidate;
@@ -356,7 +357,7 @@ impl<O: Os> Setup<O> {
         resources: &Resources<O>,
     ) -> Result<(), Failure> {
         let Route { role, mut local, peer, policy } = self.route;
-        let source = PathSource { is_ipv6: peer.is_ipv6(), tos: policy.tos };
+        let source = PathSource { is_ipv6: peer.is_ipv6(), tos: policy.tos, rails: RailUse::None };
         // Queues would only stand idle, though an eager connection gets them ready once.
         let known = state.identity.password::<O>(state.fd, role, resources.settings);
         let may_wait = policy.mode != Mode::Auto && !attempt.has_met_peer;
@@ -364,12 +365,20 @@ impl<O: Os> Setup<O> {
             return Err(UNPROVEN);
         }
         let path = source.read::<O>(state.fd);
-        protection::check::<O>(state, [local, peer], path)?;
+        let is_plain = protection::check::<O>(state, [local, peer], path)?;
+        let rails = match policy.rails {
+            Rails::Auto if is_plain => RailUse::Any,
+            Rails::Auto | Rails::Off => RailUse::None,
+            Rails::On => RailUse::Any,
+            Rails::Device(name) => RailUse::Device(name),
+            Rails::Subnet(_) => RailUse::Mapped,
+        };
         known.map(drop).or_else(|failure| {
             if may_wait && failure == UNPROVEN { Ok(()) } else { Err(failure) }
         })?;
         local.set_port(self.known_as().port());
         resources.mailbox.submit(Command::Connect(Request {
+            made: attempt.now,
             handle: attempt.socket,
             role,
             local,
@@ -378,8 +387,9 @@ impl<O: Os> Setup<O> {
             proven: state.has_had_lane(),
             hint: known.ok().filter(|_| role == Role::Server).and_then(|it| it.hint()),
             required: policy.mode == Mode::Require,
-            source,
-            path,
+            source: PathSource { rails, ..source },
+            path: PathOptions { rails, ..path },
+            rails: policy.rails,
             bounds: Bounds::of::<O>(state.fd, state.options_seen),
             traffic: Traffic { sent: state.tcp_sent, received: state.tcp.read },
         }))?;
@@ -394,7 +404,8 @@ impl<O: Os> Setup<O> {
 
     /// RDMA is no remedy for a peer that is likely to be a container on this host.
     pub fn explain(&self, failure: Failure) -> Failure {
-        let is_out_of_reach = matches!(failure.reason, Reason::NoDevice | Reason::NoRoute);
+        let is_out_of_reach = matches!(failure.reason, Reason::NoDevice | Reason::NoRoute)
+            && failure.step != Step::ChooseRail;
         match is_out_of_reach && O::is_behind_virtual_link(self.route.peer.ip()) {
             true => failure.because(Reason::OtherNamespace),
             false => failure,

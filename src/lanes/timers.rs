@@ -67,6 +67,8 @@ pub const OFFER_LIFE: Nanos = SECOND;
 pub const DIAL_LIFE: Nanos = 7 * SECOND;
 /// An answer takes less than this, even on an emulated host.
 pub const PROMPT_ANSWER: Nanos = SECOND;
+/// A knock is answered within this time, if the client is there and the way is open.
+pub const KNOCK_PATIENCE: Nanos = 100 * MILLISECOND;
 /// A host that did not answer is forgotten after this long, as it may have been mended.
 pub const SILENCE_REMEMBERED: Nanos = 600 * SECOND;
 /// Long enough for a lost packet to be sent again.

@@ -15,6 +15,8 @@ pub struct Habits {
     pub(crate) patience: Cell<Patience>,
     /// A non-blocking send on this socket has left its pause to the next wait.
     pub(crate) ahead_of_reader: Cell<Option<SocketId>>,
+    /// Its calls of epoll_wait.
+    pub(crate) loop_turns: Cell<u32>,
 }
 
 impl Habits {
@@ -23,6 +25,7 @@ impl Habits {
             spin: Cell::new(Habit::NEW),
             patience: Cell::new(Patience::NEW),
             ahead_of_reader: Cell::new(None),
+            loop_turns: Cell::new(0),
         }
     }
 }

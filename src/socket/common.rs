@@ -160,7 +160,7 @@ pub struct Waiters {
 pub enum Evidence {
     #[default]
     None,
-    /// It makes receives that would block.
+    /// It makes receives that would block, or makes them from an epoll loop.
     Likely,
     /// It follows one that fails with another at once.
     Spinning,

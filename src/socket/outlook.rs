@@ -100,9 +100,9 @@ impl Outlook {
         let [work, later, without] = [work, later_work, without_lane].map(|it| it.load(Relaxed));
         // Clients try again now and then, and servers in runs that are sure to meet one of those.
         let is_trial = if role == Role::Client {
-            without % FUTILE == 0
+            without.is_multiple_of(FUTILE)
         } else {
-            without / FUTILE % FUTILE == 0
+            (without / FUTILE).is_multiple_of(FUTILE)
         };
         let has_hope = without < FUTILE || is_trial;
         if later >= WORTH_SHM && (has_hope || has_links) {

@@ -71,7 +71,11 @@ impl CmConnection {
             return Err(failure(Step::Accept, libc::EINVAL));
         };
         let (mut endpoint, mtu) = self.prepare(devices, sizes)?;
+        endpoint.queue_pair.follow_ece(self.id.peers_ece());
         endpoint.queue_pair.connect(&self.id, self.agreement(mtu, greeting))?;
+        if self.id.peers_ece()[0] != 0 {
+            self.id.offer_ece(endpoint.queue_pair.ece());
+        }
         self.id.accept(endpoint.queue_pair.number(), &private_data(0, &endpoint, mtu, extra))?;
         self.stage = Stage::Accepting(endpoint, greeting);
         Ok(())
@@ -108,12 +112,14 @@ impl CmConnection {
                 (RDMA_CM_EVENT_ROUTE_RESOLVED, Stage::Resolving(Some((sizes, extra)))) => {
                     let (endpoint, mtu) = self.prepare(devices, sizes)?;
                     let request = private_data(id.space.request_header(), &endpoint, mtu, extra);
+                    id.offer_ece(endpoint.queue_pair.ece());
                     id.connect(endpoint.queue_pair.number(), &request)?;
                     self.stage = Stage::Connecting(endpoint, mtu);
                     return Ok(None);
                 }
                 (RDMA_CM_EVENT_CONNECT_RESPONSE, Stage::Connecting(mut endpoint, mtu)) => {
                     let greeting = Greeting::decode(&event.private_data)?;
+                    endpoint.queue_pair.follow_ece(id.peers_ece());
                     endpoint.queue_pair.connect(id, self.agreement(mtu, greeting))?;
                     id.establish()?;
                     (endpoint, greeting)
@@ -133,8 +139,8 @@ impl CmConnection {
     /// The endpoint, and the MTU to tell the peer.
     fn prepare(&self, devices: &mut Devices, sizes: Sizes) -> Result<(Endpoint, u8), Failure> {
         let device = devices.open(&self.id)?;
-        let mtu = self.path.mtu(self.id.port(&device)?);
-        Ok((Endpoint::new(&device, &self.id, sizes)?, mtu))
+        let mtu = self.path.mtu(device.port(self.id.port())?);
+        Ok((Endpoint::new(&device, (&self.id, self.id.token()), sizes)?, mtu))
     }
 
     fn agreement(&self, own_mtu: u8, peer: Greeting) -> Agreement {
@@ -166,6 +172,7 @@ fn ending(event: &CmEvent, stage: &Stage) -> Option<Failure> {
         }
         RDMA_CM_EVENT_CONNECT_ERROR => failure(step, errno_or(libc::ECONNABORTED)),
         RDMA_CM_EVENT_DISCONNECTED => failure(step, libc::ECONNRESET).because(Reason::PeerLeft),
+        RDMA_CM_EVENT_ADDR_CHANGE => failure(step, libc::EADDRNOTAVAIL).because(Reason::LinkFailed),
         _ => return None,
     })
 }

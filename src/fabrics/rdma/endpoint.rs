@@ -8,7 +8,7 @@ use rsrust_status::{Failure, Step};
 use crate::Sizes;
 use crate::host::explain_refusal;
 use crate::sizes::SPARE_RECEIVES;
-use crate::sys::{Device, Id, Memory, QueuePair};
+use crate::sys::{Device, Memory, QueuePair, Route};
 
 pub(crate) struct Endpoint {
     // First, so that traffic has stopped before the memory goes.
@@ -21,13 +21,17 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn new(device: &Arc<Device>, id: &Id, wish: Sizes) -> Result<Self, Failure> {
+    pub fn new(
+        device: &Arc<Device>,
+        (route, token): (&impl Route, u64),
+        wish: Sizes,
+    ) -> Result<Self, Failure> {
         let most = device.max_queue().saturating_sub(SPARE_RECEIVES);
         let most = most.clamp(MIN_QUEUE.into(), u16::MAX.into()) as u16;
         let wish = Sizes { sq: wish.sq.min(most), rq: wish.rq.min(most), ..wish }.clamped();
-        let (memory, mut queue_pair, sizes) = allocate(device, id.token(), wish)?;
+        let (memory, mut queue_pair, sizes) = allocate(device, token, wish)?;
         let (sizes, receives) = (Sizes { inline: queue_pair.inline(), ..sizes }, sizes.receives());
-        queue_pair.initialise(id)?;
+        queue_pair.initialise(route)?;
         let mut endpoint = Self { queue_pair, memory, sizes, missing_receives: receives };
         endpoint.replenish()?;
         Ok(endpoint)

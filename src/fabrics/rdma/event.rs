@@ -22,6 +22,8 @@ pub struct CmId(pub u64);
 pub enum Event<S = Stream> {
     /// Answer with `accept` or `reject`.
     Request { listener: ListenerId, cm_id: CmId, local: SocketAddr, peer: SocketAddr, extra: Extra },
+    /// Somebody has asked whether a lane's listener is there, and been told so.
+    Probed,
     /// `extra` is the peer's: from its answer to our dial, or from the request that we accepted.
     Established { cm_id: CmId, stream: Box<S>, local: SocketAddr, peer: SocketAddr, extra: Extra },
     /// The connection ended before it was established, and is gone. `extra` is from the peer's `reject`.

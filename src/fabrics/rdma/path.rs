@@ -1,5 +1,7 @@
 //! The packet size and the traffic class of a stream.
 
+use std::time::Duration;
+
 use rsrust_status::{Failure, Reason, Step};
 
 use crate::Space;
@@ -14,6 +16,34 @@ pub struct PathOptions {
     pub tos: Option<u8>,
     /// The largest IP packet that reaches the peer, which may be less than either port takes.
     pub ip_mtu: Option<u32>,
+    pub rails: RailUse,
+}
+
+/// Which RDMA addresses a connection may use, other than those of its TCP socket.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum RailUse {
+    #[default]
+    None,
+    Any,
+    /// Those of this device, and not even the socket's own otherwise.
+    Device(&'static str),
+    /// Those that a rule has given in place of the socket's.
+    Mapped,
+}
+
+/// What holds for all the streams of a connection manager.
+#[derive(Clone, Copy)]
+pub struct Tuning {
+    /// Whether to negotiate a vendor's options.
+    pub ece: bool,
+    /// The wait for an acknowledgement on a link, or `None` for the device's usual one.
+    pub ack_timeout: Option<Duration>,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self { ece: true, ack_timeout: None }
+    }
 }
 
 /// MTUs are numbered as in verbs: 1 for 256 bytes, up to 5 for 4,096.
@@ -27,7 +57,7 @@ impl PathOptions {
     /// The MTU to tell the peer. On InfiniBand, RDMA does not travel in IP packets.
     pub(crate) fn mtu(self, port: Port) -> u8 {
         let fits = |mtu: &u8| {
-            let ip_mtu = self.ip_mtu.filter(|_| port.is_ethernet);
+            let ip_mtu = self.ip_mtu.filter(|_| port.is_ethernet && self.rails != RailUse::Mapped);
             ip_mtu.is_none_or(|most| (128 << mtu) + ROCE_HEADERS <= most)
         };
         (1..=port.mtu.min(5)).rev().find(fits).unwrap_or(1)
@@ -63,7 +93,7 @@ mod tests {
     #[test]
     fn a_narrow_hop_counts_on_ethernet_only() {
         let mtu = |ip_mtu, is_ethernet| {
-            PathOptions { tos: None, ip_mtu }.mtu(Port { mtu: 5, is_ethernet })
+            PathOptions { ip_mtu, ..PathOptions::default() }.mtu(Port { mtu: 5, is_ethernet })
         };
         let hops = [None, Some(4192), Some(4191), Some(1500), Some(68)];
         assert_eq!(hops.map(|hop| mtu(hop, true)), [5, 5, 4, 3, 1]);

@@ -34,16 +34,34 @@ pub struct Stream {
     /// Nothing more will be taken from the peer.
     is_deaf: bool,
     work_requests: u64,
+    marks: [u8; 2],
 }
 
 impl Stream {
     pub(crate) fn new(endpoint: Endpoint, peer: Hello) -> Self {
         let connection = Connection::new(&endpoint.config(), peer);
-        let mut stream =
-            Self { endpoint, connection, failure: None, is_deaf: false, work_requests: 0 };
+        let mut stream = Self {
+            endpoint,
+            connection,
+            failure: None,
+            is_deaf: false,
+            work_requests: 0,
+            marks: [0; 2],
+        };
         // The connection data granted only half of the ring.
         stream.transmit();
         stream
+    }
+
+    /// These go above the 24 bits of the [queue pairs' numbers](Self::queue_pair_numbers).
+    pub(crate) fn marked(self, marks: [u8; 2]) -> Self {
+        Self { marks, ..self }
+    }
+
+    /// Posts a message that must be confirmed before the stream is settled.
+    pub(crate) fn greet(&mut self) {
+        self.connection.greet();
+        self.flush();
     }
 
     /// Takes in completions, then posts what is due: receives, credits and staged data. Small
@@ -213,7 +231,8 @@ impl Stream {
 
     /// Ours, then the peer's.
     pub fn queue_pair_numbers(&self) -> [u32; 2] {
-        [self.endpoint.queue_pair.number(), self.endpoint.queue_pair.peer_number()]
+        let (pair, [own, peers]) = (&self.endpoint.queue_pair, self.marks.map(u32::from));
+        [own << 24 | pair.number(), peers << 24 | pair.peer_number()]
     }
 
     /// All that were posted to the send queue, credits included.
@@ -259,9 +278,12 @@ impl Stream {
                     first_failure.get_or_insert(violation.because(Reason::Protocol));
                 }
             }
-            Completion::Failed { errno, is_receive } => {
+            Completion::Failed { errno, status, is_receive } => {
                 *is_deaf |= is_receive;
-                first_failure.get_or_insert(failure(Step::Complete, errno));
+                first_failure.get_or_insert(Failure {
+                    completion: status,
+                    ..failure(Step::Complete, errno)
+                });
             }
         });
         if let Err(failure) = drained {

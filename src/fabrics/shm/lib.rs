@@ -16,7 +16,7 @@ mod sys;
 
 pub use mapping::{Area, MAX_RING, MIN_RING, Mapping};
 pub use owner::{has_peer_closed, owner_of_peer};
-pub use route::{claim_all_addresses, is_behind_virtual_link, route_mtu};
+pub use route::{Egress, claim_all_addresses, egress, is_behind_virtual_link};
 
 use rsrust_status::{Failure, Reason, Step};
 use rustix::io::Errno;

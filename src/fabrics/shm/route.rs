@@ -12,19 +12,27 @@ const NETLINK_HEADER: usize = 16;
 const ROUTE_HEADER: usize = 12;
 const LINK_HEADER: usize = 16;
 const RTAX_MTU: u16 = 2;
+const RTA_ENCAP: u16 = 22;
+const MOST_STACKED: u32 = 3;
 const VIRTUAL_KINDS: [&[u8]; 3] = [b"veth\0", b"bridge\0", b"netkit\0"];
 
 /// Whether packets to `peer` leave by a veth or a bridge. They may travel on from there to another
 /// host, so this only helps to explain why there is no lane. False if netlink is forbidden.
 pub fn is_behind_virtual_link(peer: IpAddr) -> bool {
     let link = route(peer, &[]).and_then(|route| link_of(&route)).ok();
-    let details = link.as_deref().and_then(|link| attribute(link, libc::IFLA_LINKINFO));
-    let kind = details.and_then(|details| attribute(details, libc::IFLA_INFO_KIND));
-    kind.is_some_and(|kind| VIRTUAL_KINDS.contains(&kind))
+    link.as_deref().and_then(kind_of).is_some_and(|kind| VIRTUAL_KINDS.contains(&kind))
 }
 
-/// The route's own MTU, or else its interface's.
-pub fn route_mtu(local: SocketAddr, peer: SocketAddr, mark: u32) -> Result<u32, Errno> {
+/// How packets leave this network namespace.
+#[derive(Clone, Copy)]
+pub struct Egress {
+    /// The route's own, or else its interface's.
+    pub mtu: u32,
+    /// They go straight to an adapter, so that nothing on this host can encrypt them after IPsec.
+    pub is_plain: bool,
+}
+
+pub fn egress(local: SocketAddr, peer: SocketAddr, mark: u32) -> Result<Egress, Errno> {
     let mut selectors =
         [address(libc::RTA_SRC, local.ip()), encode(libc::RTA_MARK, &mark.to_ne_bytes())].concat();
     if let SocketAddr::V6(peer) = peer {
@@ -32,12 +40,31 @@ pub fn route_mtu(local: SocketAddr, peer: SocketAddr, mark: u32) -> Result<u32, 
     }
     let route = route(peer.ip(), &selectors)?;
     let own = attribute(&route, libc::RTA_METRICS).and_then(|metrics| number(metrics, RTAX_MTU));
-    let mtu = match own {
-        Some(mtu) => mtu,
-        None => number(&link_of(&route)?, libc::IFLA_MTU).ok_or(Errno::BADMSG)?,
+    let link = link_of(&route)?;
+    let mtu = own.or(number(&link, libc::IFLA_MTU)).ok_or(Errno::BADMSG)?;
+    Ok(Egress {
+        // An IPv4 packet states its length in 16 bits.
+        mtu: if peer.is_ipv4() { mtu.min(u16::MAX.into()) } else { mtu },
+        is_plain: attribute(&route, RTA_ENCAP).is_none() && is_plain(&link, MOST_STACKED),
+    })
+}
+
+/// An adapter has no kind. Other interfaces count only if they pass packets on to one as they are.
+fn is_plain(link: &[u8], depth: u32) -> bool {
+    let is_on_plain = || {
+        let parent = number(link, libc::IFLA_LINK).and_then(|index| link_at(index).ok());
+        attribute(link, libc::IFLA_LINK_NETNSID).is_none()
+            && parent.is_some_and(|parent| depth > 0 && is_plain(&parent, depth - 1))
     };
-    // An IPv4 packet states its length in 16 bits.
-    Ok(if peer.is_ipv4() { mtu.min(u16::MAX.into()) } else { mtu })
+    match kind_of(link) {
+        None | Some(b"ipoib\0" | b"bond\0" | b"team\0") => true,
+        Some(b"vlan\0" | b"macvlan\0" | b"ipvlan\0") => is_on_plain(),
+        Some(_) => false,
+    }
+}
+
+fn kind_of(link: &[u8]) -> Option<&[u8]> {
+    attribute(attribute(link, libc::IFLA_LINKINFO)?, libc::IFLA_INFO_KIND)
 }
 
 fn route(peer: IpAddr, selectors: &[u8]) -> Result<Vec<u8>, Errno> {
@@ -49,7 +76,10 @@ fn route(peer: IpAddr, selectors: &[u8]) -> Result<Vec<u8>, Errno> {
 }
 
 fn link_of(route: &[u8]) -> Result<Vec<u8>, Errno> {
-    let index = number(route, libc::RTA_OIF).ok_or(Errno::BADMSG)?;
+    link_at(number(route, libc::RTA_OIF).ok_or(Errno::BADMSG)?)
+}
+
+fn link_at(index: u32) -> Result<Vec<u8>, Errno> {
     let mut request = [0; LINK_HEADER];
     request[4..8].copy_from_slice(&index.to_ne_bytes());
     ask(libc::RTM_GETLINK, &request, LINK_HEADER)

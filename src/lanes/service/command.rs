@@ -4,9 +4,11 @@ use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 
 use rsrust_lane::link::Ports;
+use rsrust_os::time::Nanos;
 use rsrust_os::{Os, SharedMemory};
-use rsrust_rdma::{CmId, PathOptions};
-use rsrust_status::{Failure, Reason, Role};
+use rsrust_rdma::{CmId, PathOptions, RailUse, Space};
+use rsrust_settings::Rails;
+use rsrust_status::{Failure, Reason, Role, Step};
 
 use crate::options::Bounds;
 use crate::path::PathSource;
@@ -34,6 +36,7 @@ pub enum Command<O: Os> {
 
 #[derive(Clone, Copy)]
 pub struct Request {
+    pub(crate) made: Nanos,
     pub handle: SocketId,
     pub role: Role,
     pub local: SocketAddr,
@@ -50,6 +53,8 @@ pub struct Request {
     /// Where `path` came from.
     pub(crate) source: PathSource,
     pub path: PathOptions,
+    /// What the settings say. `path` has what comes of that.
+    pub(crate) rails: Rails,
 }
 
 impl Request {
@@ -57,9 +62,40 @@ impl Request {
         self.client_first(self.local.port(), self.peer.port())
     }
 
+    /// Where the two ends may meet, the usual way first.
+    pub(crate) fn spaces(&self) -> &'static [Space] {
+        match self.path.rails {
+            RailUse::None | RailUse::Mapped => &[Space::Lane],
+            RailUse::Any => &[Space::Lane, Space::Rail],
+            RailUse::Device(_) => &[Space::Rail],
+        }
+    }
+
+    /// Our address there, and the peer's.
+    pub(crate) fn meeting_place(&self) -> [SocketAddr; 2] {
+        [self.local, self.peer].map(|mut address| {
+            address.set_ip(self.rails.map(address.ip()));
+            address
+        })
+    }
+
+    /// For a failure to meet at the TCP address: says so if only the operator's word is missing.
+    pub(crate) fn explain(&self, failure: Failure) -> Failure {
+        let needs_word = self.rails == Rails::Auto && self.path.rails == RailUse::None;
+        match needs_word && is_not_on_rdma(failure) {
+            true => Failure::new(Step::ChooseRail, libc::EPERM).because(Reason::NoRoute),
+            false => failure,
+        }
+    }
+
     pub fn client_first<T>(&self, own: T, peer: T) -> [T; 2] {
         if self.role == Role::Client { [own, peer] } else { [peer, own] }
     }
+}
+
+/// Whether it says that our own address is not one of an RDMA port.
+pub(crate) fn is_not_on_rdma(failure: Failure) -> bool {
+    failure.reason == Reason::NoRoute && matches!(failure.errno, libc::ENODEV | libc::EADDRNOTAVAIL)
 }
 
 /// The bytes that a connection has moved over TCP.

@@ -22,7 +22,7 @@ pub use headers::Headers;
 pub use memory::{Area, Mapping, SharedMemory, Words};
 pub use processes::{Processes, RelayJob};
 pub use rendezvous::{Caller, Exposed, Offer, Peer, Place, Rendezvous};
-pub use routes::Routes;
+pub use routes::{Egress, Routes};
 pub use tcp::{Counts, Queue, Tcp};
 pub use threads::{Mutex, MutexGuard, Threads};
 pub use verbs::{CmEvent, ConnectionManager, Stream, Verbs};

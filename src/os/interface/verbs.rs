@@ -4,11 +4,12 @@ use std::net::SocketAddr;
 use std::os::fd::RawFd;
 
 use rsrust_lane::link::Wire;
-use rsrust_rdma::{CmId, Event, ListenerId, PathOptions, Sizes, Space};
+use rsrust_rdma::{CmId, Event, ListenerId, PathOptions, Sizes, Space, Tuning};
 use rsrust_status::Failure;
 
 use super::descriptors::Descriptors;
 use crate::Target;
+use crate::time::Nanos;
 
 pub type CmEvent<O> = Event<<O as Verbs>::Stream>;
 
@@ -20,13 +21,15 @@ pub trait Verbs: Descriptors {
     fn memlock_limit() -> Option<u64>;
     /// The sizes as stock rsocket's files and variables would change them.
     fn with_rsocket_settings(sizes: Sizes) -> Sizes;
-    fn open_manager() -> Result<Self::Manager, Failure>;
+    fn open_manager(tuning: Tuning) -> Result<Self::Manager, Failure>;
     fn random(bytes: &mut [u8]) -> crate::Result<()>;
 }
 
 pub trait ConnectionManager<S> {
     fn close(self);
     fn fds(&self) -> Vec<RawFd>;
+    /// How long until it must be polled, even if nothing is readable.
+    fn due_in(&self) -> Option<Nanos>;
     fn failure(&self) -> Option<Failure>;
     fn listen(&mut self, space: Space, address: SocketAddr) -> Result<ListenerId, Failure>;
     fn unlisten(&mut self, listener: ListenerId);
@@ -38,7 +41,12 @@ pub trait ConnectionManager<S> {
         sizes: Sizes,
         extra: &[u8],
     ) -> Result<CmId, Failure>;
-    fn probe(&mut self, source: SocketAddr, peer: SocketAddr) -> Result<CmId, Failure>;
+    fn probe(
+        &mut self,
+        space: Space,
+        source: SocketAddr,
+        peer: SocketAddr,
+    ) -> Result<CmId, Failure>;
     fn set_path(&mut self, id: CmId, path: PathOptions);
     fn accept(&mut self, id: CmId, sizes: Sizes, extra: &[u8]) -> Result<(), Failure>;
     fn reject(&mut self, id: CmId, extra: &[u8]);

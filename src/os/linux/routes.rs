@@ -8,12 +8,12 @@ use rustix::net::sockopt;
 use super::Linux;
 use super::raw::{borrow, syscall};
 use super::window::Window;
-use crate::{Result, Routes};
+use crate::{Egress, Result, Routes};
 
 impl Routes for Linux {
-    fn route_mtu(local: SocketAddr, peer: SocketAddr, mark: u32) -> Result<u32> {
+    fn egress(local: SocketAddr, peer: SocketAddr, mark: u32) -> Result<Egress> {
         let _window = Window::open();
-        rsrust_shm::route_mtu(local, peer, mark)
+        rsrust_shm::egress(local, peer, mark)
     }
 
     fn original_destination(fd: RawFd, is_ipv6: bool) -> Option<SocketAddr> {

@@ -2,13 +2,15 @@
 
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
+use std::time::Instant;
 
-use rsrust_rdma::{self as rdma, CmId, Event, ListenerId, PathOptions, Sizes, Space};
+use rsrust_rdma::{self as rdma, CmId, Event, ListenerId, PathOptions, Sizes, Space, Tuning};
 use rsrust_status::Failure;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::window::Window;
 use super::{Linux, for_verbs, words};
+use crate::time::Nanos;
 use crate::{ConnectionManager, Errno, Stream, Verbs};
 
 impl Verbs for Linux {
@@ -29,9 +31,11 @@ impl Verbs for Linux {
         sizes.with_rsocket_settings()
     }
 
-    fn open_manager() -> Result<Self::Manager, Failure> {
+    fn open_manager(tuning: Tuning) -> Result<Self::Manager, Failure> {
         words::reserve();
-        rdma::ConnectionManager::new(&for_verbs::ForVerbs)
+        let mut manager = rdma::ConnectionManager::new(&for_verbs::ForVerbs)?;
+        manager.tune(tuning);
+        Ok(manager)
     }
 
     fn random(bytes: &mut [u8]) -> crate::Result<()> {
@@ -67,12 +71,16 @@ impl ConnectionManager<rdma::Stream> for rdma::ConnectionManager {
             sizes: Sizes,
             extra: &[u8]
         ) -> Result<CmId, Failure>;
-        fn probe(self: &mut Self, source: SocketAddr, peer: SocketAddr) -> Result<CmId, Failure>;
+        fn probe(self: &mut Self, space: Space, source: SocketAddr, peer: SocketAddr) -> Result<CmId, Failure>;
         fn set_path(self: &mut Self, id: CmId, path: PathOptions);
         fn accept(self: &mut Self, id: CmId, sizes: Sizes, extra: &[u8]) -> Result<(), Failure>;
         fn reject(self: &mut Self, id: CmId, extra: &[u8]);
         fn hang_up(self: &mut Self, id: CmId);
         fn poll(self: &mut Self) -> Option<Event>;
+    }
+
+    fn due_in(&self) -> Option<Nanos> {
+        self.due().map(|due| due.saturating_duration_since(Instant::now()).as_nanos() as Nanos)
     }
 }
 

@@ -9,6 +9,7 @@
 #![forbid(unsafe_code)]
 
 pub mod claim;
+pub mod exchange;
 pub mod gate;
 pub mod greeting;
 pub mod link;

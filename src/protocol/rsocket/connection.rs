@@ -183,6 +183,11 @@ impl Connection {
         }
     }
 
+    /// As [`Self::keepalive`], but the connection is settled only once it has been confirmed.
+    pub fn greet(&mut self) {
+        self.outbound.queue_notice(Message::Keepalive);
+    }
+
     /// Asks for an empty write, which fails if the peer's queue pair is gone.
     pub fn keepalive(&mut self) {
         self.wants_keepalive = true;

@@ -121,9 +121,10 @@ fn await_bytes<O: Os>(call: &mut Call<'_, O>, flags: c_int) -> Result<bool> {
 /// Returns false if the lane ended before the call did.
 #[inline(always)]
 fn from_lane<O: Os>(call: &mut Call<'_, O>, into: &mut Buffers<'_>, flags: c_int) -> Result<bool> {
-    let mut spinner = call.caller.spinner();
+    let (mut spinner, turn) = (call.caller.spinner(), call.caller.habits.loop_turns.get());
     loop {
         let (socket, members) = call.conn()?.parts();
+        socket.reader().note_loop_turn(turn);
         let blocks = flags & MSG_DONTWAIT == 0 && !socket.state().blocking().nonblocking;
         let (before, how) =
             (into.done(), if flags & MSG_PEEK == 0 { Receive::Take } else { Receive::Peek });

@@ -77,7 +77,8 @@ pub fn wait<O: Os>(
     request: Request<'_>,
 ) -> Result<usize> {
     caller.registry.settle();
-    let registry = caller.registry;
+    let (registry, turns) = (caller.registry, &caller.habits.loop_turns);
+    turns.set(turns.get().wrapping_add(1));
     let begun = match (!set.has_members()).then(|| ask_kernel_alone(registry, set, out, &request)) {
         Some(Break(outcome)) => return outcome,
         Some(Continue(begun)) => begun,

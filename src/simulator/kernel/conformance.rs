@@ -146,6 +146,7 @@ fn tcp_and_epoll_behave_as_on_linux() {
             buffer: 1 << 16,
             delay: 0,
             has_rdma: false,
+            has_front_end: false,
             has_folder: false,
             nat: super::Nat::None,
             saves_syns: true,

@@ -60,6 +60,8 @@ pub struct Network {
     /// The longest that a packet takes. With 0, a TCP send delivers before it returns.
     pub delay: Nanos,
     pub has_rdma: bool,
+    /// TCP's addresses are not those of RDMA.
+    pub has_front_end: bool,
     /// The two addresses are containers on one host, with a rendezvous folder.
     pub has_folder: bool,
     pub nat: Nat,

@@ -1,11 +1,13 @@
-//! An in-memory stand-in for the RDMA connection manager. It has one port space.
+//! An in-memory stand-in for the RDMA connection manager. It has one port space, which stands for
+//! the exchange where the hosts meet on a front-end network.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
 
+use rsrust_os::time::Nanos;
 use rsrust_os::{ConnectionManager, Errno, Verbs};
-use rsrust_rdma::{CmId, Event, Extra, ListenerId, PathOptions, Sizes, Space};
+use rsrust_rdma::{CmId, Event, Extra, ListenerId, PathOptions, Sizes, Space, Tuning};
 use rsrust_status::{Failure, Reason, Step};
 
 use super::descriptors::counter;
@@ -32,6 +34,16 @@ pub struct Manager {
 
 fn padded(extra: &[u8]) -> Extra {
     std::array::from_fn(|index| extra.get(index).copied().unwrap_or(0))
+}
+
+fn check_space(space: Space) -> Result<(), Failure> {
+    let absent =
+        if kernel(|kernel| kernel.network.has_front_end) { Space::Lane } else { Space::Rail };
+    if space == absent {
+        Err(failed(Step::Bind)(Errno::NODEV).because(Reason::NoRoute))
+    } else {
+        Ok(())
+    }
 }
 
 fn send(id: usize, message: CmMessage) {
@@ -107,11 +119,16 @@ impl ConnectionManager<Stream> for Manager {
         vec![self.channel.as_raw_fd()]
     }
 
+    fn due_in(&self) -> Option<Nanos> {
+        None
+    }
+
     fn failure(&self) -> Option<Failure> {
         None
     }
 
-    fn listen(&mut self, _: Space, address: SocketAddr) -> Result<ListenerId, Failure> {
+    fn listen(&mut self, space: Space, address: SocketAddr) -> Result<ListenerId, Failure> {
+        check_space(space)?;
         let id = syscall(format_args!("cm_listen({address})"), |kernel, process| {
             kernel.cm_listen(process, self.channel.file(), address)
         });
@@ -139,7 +156,13 @@ impl ConnectionManager<Stream> for Manager {
         Ok(self.start([source.unwrap_or(anywhere), peer], Some(Endpoint::new(sizes)?), extra))
     }
 
-    fn probe(&mut self, source: SocketAddr, peer: SocketAddr) -> Result<CmId, Failure> {
+    fn probe(
+        &mut self,
+        space: Space,
+        source: SocketAddr,
+        peer: SocketAddr,
+    ) -> Result<CmId, Failure> {
+        check_space(space)?;
         Ok(self.start([source, peer], None, &[]))
     }
 
@@ -193,7 +216,7 @@ impl Verbs for Sim {
         sizes
     }
 
-    fn open_manager() -> Result<Manager, Failure> {
+    fn open_manager(_: Tuning) -> Result<Manager, Failure> {
         let channel = counter(0).map_err(failed(Step::CreateChannel))?;
         Ok(Manager { channel, listeners: BTreeMap::new(), connections: BTreeMap::new() })
     }

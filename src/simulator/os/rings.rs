@@ -79,7 +79,7 @@ impl Area {
     /// Returns the word as it was.
     fn update(&self, verb: &str, at: usize, change: impl FnOnce(u64) -> u64) -> u64 {
         let (Place { start, size }, file) = (self.place, self.mapping.file);
-        let at = at % size & !7;
+        let at = (at % size) & !7;
         let (old, _) = syscall(format_args!("{verb} {file:?} {start:#x}+{at}"), |kernel, _| {
             let bytes = kernel.memory(file)[start + at..].first_chunk_mut().expect("a word");
             let old = u64::from_ne_bytes(*bytes);

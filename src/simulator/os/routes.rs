@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::os::fd::RawFd;
 
-use rsrust_os::{Result, Routes};
+use rsrust_os::{Egress, Result, Routes};
 
 use super::Sim;
 use super::descriptors::on_file;
@@ -12,8 +12,8 @@ use crate::kernel::Kernel;
 pub const MTU: i32 = 1500;
 
 impl Routes for Sim {
-    fn route_mtu(_: SocketAddr, _: SocketAddr, _: u32) -> Result<u32> {
-        Ok(MTU.cast_unsigned())
+    fn egress(_: SocketAddr, _: SocketAddr, _: u32) -> Result<Egress> {
+        Ok(Egress { mtu: MTU.cast_unsigned(), is_plain: true })
     }
 
     fn original_destination(fd: RawFd, _: bool) -> Option<SocketAddr> {

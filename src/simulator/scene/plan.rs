@@ -157,6 +157,7 @@ impl Plan {
                 buffer,
                 delay,
                 has_rdma,
+                has_front_end: rng.u8(..4) == 0,
                 has_folder,
                 nat,
                 saves_syns: rng.u8(..8) > 0,

@@ -12,6 +12,7 @@ use rsrust_os::{Buffers, Errno, Os, Result};
 use crate::common::Evidence;
 use crate::family::Progress;
 use crate::stream::Stream;
+use crate::waiting::Waiting;
 
 /// A program that finds nothing this often in a row is polling the socket itself.
 const POLLING: u32 = 8;
@@ -47,6 +48,8 @@ pub struct Habits {
     prompt_returns: u32,
     /// Receives since the last send.
     streak: u32,
+    /// The turn of its thread's epoll loop at the latest receive, and how often that has changed.
+    loop_turns: (u32, u32),
 }
 
 impl Habits {
@@ -98,6 +101,21 @@ impl<O: Os> Reader<'_, O> {
             *evidence = Evidence::Likely.max(*evidence);
         }
         ended || self.stream.state().has_error()
+    }
+
+    /// A reader that is always behind never has to wait for this socket. If it keeps coming from an
+    /// epoll_wait that we see, that is where it would.
+    #[inline]
+    pub fn note_loop_turn(&mut self, turn: u32) {
+        let ((latest, changes), waiters) =
+            (&mut self.habits.loop_turns, &mut self.stream.common.waiters);
+        if waiters.evidence == Evidence::None && std::mem::replace(latest, turn) != turn {
+            *changes += 1;
+            if *changes >= POLLING {
+                waiters.evidence = Evidence::Likely;
+                Waiting { stream: self.stream }.invite();
+            }
+        }
     }
 
     /// The program is back after EAGAIN.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::origin::bad_value;
 use crate::value::{TOS_ACCEPTED, parse_switch, parse_tos};
 use crate::value::{format_size, format_switch, format_tos, parse_duration, parse_size};
-use crate::{Fabrics, Mode, Settings};
+use crate::{Fabrics, Mode, Rails, Settings, rails};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key {
@@ -20,12 +20,15 @@ pub enum Key {
     KeyFile,
     TrustHosts,
     Tos,
+    Rails,
+    Ece,
+    AckTimeout,
     Summary,
     Rendezvous,
 }
 
 impl Key {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 15] = [
         Self::Mode,
         Self::Fabric,
         Self::Log,
@@ -36,6 +39,9 @@ impl Key {
         Self::KeyFile,
         Self::TrustHosts,
         Self::Tos,
+        Self::Rails,
+        Self::Ece,
+        Self::AckTimeout,
         Self::Summary,
         Self::Rendezvous,
     ];
@@ -61,6 +67,9 @@ impl Key {
             Self::KeyFile => ("key_file", "RSRUST_KEY_FILE"),
             Self::TrustHosts => ("trust_hosts", "RSRUST_TRUST_HOSTS"),
             Self::Tos => ("tos", "RSRUST_TOS"),
+            Self::Rails => ("rails", "RSRUST_RAILS"),
+            Self::Ece => ("ece", "RSRUST_ECE"),
+            Self::AckTimeout => ("ack_timeout", "RSRUST_ACK_TIMEOUT"),
             Self::Summary => ("summary", "RSRUST_SUMMARY"),
             Self::Rendezvous => ("rendezvous", "RSRUST_RENDEZVOUS"),
         }
@@ -74,7 +83,9 @@ impl Key {
             Self::Spin => "a time from 0 to 10ms, such as 50us",
             Self::RingSize => "auto, or a power of two from 16 KiB to 64 MiB",
             Self::Memory => "a size up to 1 TiB, such as 256 MiB",
-            Self::TrustHosts => "on or off",
+            Self::TrustHosts | Self::Ece => "on or off",
+            Self::Rails => rails::ACCEPTED,
+            Self::AckTimeout => "auto, or a time from 1ms to 300ms",
             Self::Tos => TOS_ACCEPTED,
             Self::LogFile | Self::KeyFile | Self::Summary => "the path of a file",
             Self::Rendezvous => "the path of a folder",
@@ -117,6 +128,13 @@ impl Settings {
             Key::KeyFile => self.key_file = Some(locate(text)?),
             Key::TrustHosts => self.trust_hosts = parse_switch(text)?,
             Key::Tos => self.tos = parse_tos(text)?,
+            Key::Rails => self.rails = Rails::parse(text)?,
+            Key::Ece => self.ece = parse_switch(text)?,
+            Key::AckTimeout if text.eq_ignore_ascii_case("auto") => self.ack_timeout = None,
+            Key::AckTimeout => {
+                let accepted = Duration::from_millis(1)..=Duration::from_millis(300);
+                self.ack_timeout = Some(parse_duration(text).filter(|it| accepted.contains(it))?);
+            }
             Key::Summary => self.summary_file = Some(locate(text)?),
             Key::Rendezvous => self.rendezvous = Some(locate(text)?),
         }
@@ -126,17 +144,21 @@ impl Settings {
     /// The value as it could be written, or `None` for a path that is not set.
     pub fn show(&self, key: Key) -> Option<String> {
         let path = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
+        let microseconds = |time: Duration| format!("{}us", time.as_nanos() as f64 / 1000.0);
         Some(match key {
             Key::Mode => self.mode.name().into(),
             Key::Fabric => self.fabrics.to_string(),
             Key::Log => self.log.unwrap_or(log::LevelFilter::Off).as_str().to_ascii_lowercase(),
             Key::LogFile => path(&self.log_file)?,
-            Key::Spin => format!("{}us", self.spin.as_nanos() as f64 / 1000.0),
+            Key::Spin => microseconds(self.spin),
             Key::RingSize => self.ring_size.map_or("auto".into(), |n| format_size(n as u64)),
             Key::Memory => format_size(self.memory_budget as u64),
             Key::KeyFile => path(&self.key_file)?,
             Key::TrustHosts => format_switch(self.trust_hosts),
             Key::Tos => format_tos(self.tos),
+            Key::Rails => self.rails.show().1,
+            Key::Ece => format_switch(self.ece),
+            Key::AckTimeout => self.ack_timeout.map_or("auto".into(), microseconds),
             Key::Summary => path(&self.summary_file)?,
             Key::Rendezvous => path(&self.rendezvous)?,
         })

@@ -10,6 +10,7 @@ mod key;
 mod load;
 mod origin;
 mod policy;
+mod rails;
 mod rule;
 mod subnet;
 mod system;
@@ -22,6 +23,7 @@ pub use key::Key;
 pub use load::{CONFIG_VARIABLE, RULES_VARIABLE, Surroundings};
 pub use origin::{Origin, Problem};
 pub use policy::Policy;
+pub use rails::Rails;
 pub use rsrust_status::Role;
 pub use rule::Rule;
 pub use value::{Fabrics, Mode, format_size, parse_size};
@@ -44,6 +46,11 @@ pub struct Settings {
     pub trust_hosts: bool,
     /// The traffic class of RDMA lanes, or `None` for each socket's own.
     pub tos: Option<u8>,
+    pub rails: Rails,
+    /// Whether adapters negotiate their vendor's options.
+    pub ece: bool,
+    /// How long an RDMA link waits for an acknowledgement, or `None` to let the library choose.
+    pub ack_timeout: Option<Duration>,
     pub summary_file: Option<PathBuf>,
     /// The folder in which programs in different network namespaces meet.
     pub rendezvous: Option<PathBuf>,
@@ -68,6 +75,9 @@ impl Default for Settings {
             key_file: None,
             trust_hosts: false,
             tos: None,
+            rails: Rails::Auto,
+            ece: true,
+            ack_timeout: None,
             summary_file: None,
             rendezvous: None,
             file: None,

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use crate::index::Index;
-use crate::{Fabrics, Key, Mode, Origin, Role, Rule, Settings};
+use crate::{Fabrics, Key, Mode, Origin, Rails, Role, Rule, Settings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Policy {
@@ -14,6 +14,7 @@ pub struct Policy {
     /// Dial over RDMA even an address that is neither on-link nor private.
     pub dial_public: bool,
     pub tos: Option<u8>,
+    pub rails: Rails,
     /// A rule chose the mode or the fabrics.
     pub by_rule: bool,
 }
@@ -35,6 +36,7 @@ struct Choice {
     stock: Option<(usize, bool)>,
     dial_public: Option<(usize, bool)>,
     tos: Option<(usize, Option<u8>)>,
+    rails: Option<(usize, Rails)>,
 }
 
 impl Settings {
@@ -102,6 +104,7 @@ impl Settings {
             stock: first(choice.stock, at, rule.stock),
             dial_public: first(choice.dial_public, at, rule.dial_public),
             tos: first(choice.tos, at, rule.tos.filter(|_| self.outranks(rule, Key::Tos))),
+            rails: first(choice.rails, at, rule.rails.filter(|_| self.outranks(rule, Key::Rails))),
         }
     }
 
@@ -114,6 +117,7 @@ impl Settings {
             stock: matches!(choice.stock, Some((_, true))) && mode != Mode::Off && fabrics.rdma,
             dial_public: matches!(choice.dial_public, Some((_, true))),
             tos: choice.tos.map_or(self.tos, |(_, tos)| tos),
+            rails: choice.rails.map_or(self.rails, |(_, rails)| rails),
             by_rule: choice.mode.is_some() || choice.fabrics.is_some(),
         }
     }

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use crate::key::normal_name;
 use crate::origin::{bad_value, quoted};
 use crate::value::{TOS_ACCEPTED, format_switch, format_tos, parse_switch, parse_tos};
-use crate::{Fabrics, Mode, Origin, Role, subnet};
+use crate::{Fabrics, Mode, Origin, Rails, Role, rails, subnet};
 
 /// Every condition given must hold; a list holds if any of its items does.
 /// It displays in the compact form that `RSRUST_RULES` takes.
@@ -25,6 +25,7 @@ pub struct Rule {
     pub(crate) dial_public: Option<bool>,
     pub(crate) trust_hosts: Option<bool>,
     pub(crate) tos: Option<Option<u8>>,
+    pub(crate) rails: Option<Rails>,
     for_this_program: bool,
 }
 
@@ -42,6 +43,7 @@ impl Rule {
             dial_public: None,
             trust_hosts: None,
             tos: None,
+            rails: None,
             for_this_program: true,
         }
     }
@@ -94,10 +96,26 @@ impl Rule {
             "dial_public" => self.dial_public = Some(switch()?),
             "trust_hosts" => self.trust_hosts = Some(switch()?),
             "tos" => self.tos = Some(parse_tos(text).ok_or_else(|| bad(TOS_ACCEPTED))?),
+            "rails" | "device" | "rail_subnet" if self.rails.is_some() => {
+                return Err("a rule sets only one of rails, device and rail_subnet".into());
+            }
+            "rails" => self.rails = Some(Rails::parse(text).ok_or_else(|| bad(rails::ACCEPTED))?),
+            "device" => {
+                self.rails = Some(
+                    Rails::parse_device(text)
+                        .ok_or_else(|| bad("one RDMA device, such as mlx5_0"))?,
+                );
+            }
+            "rail_subnet" => {
+                let subnet = subnet::parse(text).filter(|it| it.prefix_len() < it.max_prefix_len());
+                self.rails = Some(Rails::Subnet(
+                    subnet.ok_or_else(|| bad("a range such as 192.168.0.0/24"))?,
+                ));
+            }
             _ => {
                 return Err(format!(
                     "a rule has no {}; expected program, role, subnet, port, mode, fabric, stock, \
-                     dial_public, trust_hosts or tos (other settings go above the first rule)",
+                     dial_public, trust_hosts, tos, rails, device or rail_subnet (other settings go above the first rule)",
                     quoted(name)
                 ));
             }
@@ -107,9 +125,11 @@ impl Rule {
 
     pub(crate) fn check(&self) -> Result<(), String> {
         match (self.mode, self.fabrics, self.stock, self.dial_public, self.trust_hosts, self.tos) {
-            (None, None, None, None, None, None) => Err("the rule sets nothing; expected mode, \
-                fabric, stock, dial_public, trust_hosts or tos"
-                .into()),
+            (None, None, None, None, None, None) if self.rails.is_none() => {
+                Err("the rule sets nothing; expected mode, \
+                fabric, stock, dial_public, trust_hosts, tos, rails, device or rail_subnet"
+                    .into())
+            }
             _ => Ok(()),
         }
     }
@@ -176,8 +196,9 @@ impl fmt::Display for Rule {
             ("tos", self.tos.into_iter().map(format_tos).collect()),
         ];
         let given = fields.iter().filter(|(_, items)| !items.is_empty());
-        let words: Vec<_> =
-            given.map(|(name, items)| format!("{name}={}", items.join(","))).collect();
+        let given =
+            given.map(|(name, items)| (*name, items.join(","))).chain(self.rails.map(Rails::show));
+        let words: Vec<_> = given.map(|(name, value)| format!("{name}={value}")).collect();
         f.write_str(&words.join(" "))
     }
 }

@@ -1,7 +1,7 @@
 //! The board's format: one header, the links, then slots, all in native-endian 64-bit words.
 
 use crate::ledger::LEDGER_WORDS;
-use crate::{Failure, Reason, Step};
+use crate::{CompletionStatus, Failure, Reason, Step};
 
 /// The name by which readers recognise the board among a process's descriptors.
 pub const MEMFD_NAME: &str = "rsrust-status";
@@ -85,8 +85,8 @@ pub(crate) const fn board_bytes(slots: u32) -> usize {
 }
 
 pub(crate) fn encode_failure(failure: Failure) -> [u64; FAILURE_WORDS] {
-    let errno = u64::from(failure.errno.cast_unsigned());
-    let what = errno << 32 | (failure.step as u64) << 8 | failure.reason as u64;
+    let (errno, completion) = (u64::from(failure.errno as u16), u64::from(failure.completion.0));
+    let what = completion << 32 | errno << 16 | (failure.step as u64) << 8 | failure.reason as u64;
     [what, failure.wanted, failure.limit]
 }
 
@@ -96,7 +96,8 @@ pub(crate) fn decode_failure(words: &[u64]) -> Option<Failure> {
     Some(Failure {
         reason: Reason::from_code(what as u8)?,
         step: Step::from_code((what >> 8) as u8)?,
-        errno: (what >> 32) as i32,
+        errno: ((what >> 16) as u16).into(),
+        completion: CompletionStatus((what >> 32) as u32),
         wanted,
         limit,
     })

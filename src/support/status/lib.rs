@@ -5,6 +5,7 @@
 //! vanishes with the process.
 
 mod board;
+mod completion;
 mod layout;
 mod ledger;
 mod link;
@@ -16,6 +17,7 @@ mod snapshot;
 mod totals;
 
 pub use board::Board;
+pub use completion::CompletionStatus;
 pub use layout::{MAX_SLOTS, MEMFD_NAME};
 pub use link::{Link, LinkEntry, Remote};
 pub use reason::{Failure, Path, Reason, Role, Step};

@@ -2,6 +2,8 @@
 
 use std::{fmt, io};
 
+use crate::CompletionStatus;
+
 macro_rules! vocabulary {
     ($(#[$doc:meta])* $kind:ident { $($variant:ident = $code:literal, $name:literal;)* }) => {
         $(#[$doc])*
@@ -117,6 +119,8 @@ vocabulary! {
         Probe = 25, "probe";
         StandDown = 26, "stand_down";
         CheckOptions = 27, "check_options";
+        Exchange = 28, "exchange";
+        ChooseRail = 29, "choose_rail";
     }
 }
 
@@ -130,11 +134,19 @@ pub struct Failure {
     pub wanted: u64,
     /// The limit in bytes that refused them, where known; otherwise 0.
     pub limit: u64,
+    pub completion: CompletionStatus,
 }
 
 impl Failure {
     pub const fn new(step: Step, errno: i32) -> Self {
-        Self { reason: Reason::SetupFailed, step, errno, wanted: 0, limit: 0 }
+        Self {
+            reason: Reason::SetupFailed,
+            step,
+            errno,
+            wanted: 0,
+            limit: 0,
+            completion: CompletionStatus::NONE,
+        }
     }
 
     #[must_use]
@@ -146,6 +158,12 @@ impl Failure {
     pub fn cause(&self) -> String {
         match self.reason {
             _ if self.step == Step::StandDown => "later bytes took TCP, uncounted".into(),
+            _ if self.completion != CompletionStatus::NONE => {
+                format!("{}; {}", io::Error::from_raw_os_error(self.errno), self.completion)
+            }
+            Reason::NoRoute if self.step == Step::ChooseRail && self.errno == libc::EPERM => {
+                "TCP's path may be encrypted, so other rails need RSRUST_RAILS=on".into()
+            }
             Reason::Unsupported if self.step == Step::CheckOptions => {
                 "an option is set that only TCP can honour".into()
             }

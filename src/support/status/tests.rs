@@ -4,8 +4,14 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use crate::layout::{HEADER_BYTES, MAX_LINKS, board_bytes, header};
 use crate::*;
 
-const MEMLOCK: Failure =
-    Failure { reason: Reason::Memlock, step: Step::RegMr, errno: 12, wanted: 1 << 18, limit: 4096 };
+const MEMLOCK: Failure = Failure {
+    reason: Reason::Memlock,
+    step: Step::RegMr,
+    errno: 12,
+    wanted: 1 << 18,
+    limit: 4096,
+    completion: CompletionStatus::NONE,
+};
 
 fn new_board() -> (Board, File) {
     let (board, fd) = Board::create().unwrap();

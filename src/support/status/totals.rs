@@ -3,7 +3,7 @@
 use std::{array, fmt};
 
 use crate::layout::{FAILURE_WORDS, HEADER_WORDS, PATHS, decode_failure, header as at};
-use crate::{Connection, Failure, Path, Reason, Step};
+use crate::{CompletionStatus, Connection, Failure, Path, Reason, Step};
 
 const REASONS: usize = Reason::ALL.len();
 
@@ -156,6 +156,7 @@ fn parse_word(totals: &mut Totals, key: &str, value: &str) -> Option<()> {
                 errno: parts.next()?.parse().ok()?,
                 wanted: parts.next()?.parse().ok()?,
                 limit: parts.next()?.parse().ok()?,
+                completion: CompletionStatus(parts.next().map_or(Ok(0), str::parse).ok()?),
             });
             return Some(());
         }
@@ -189,6 +190,9 @@ impl fmt::Display for Summary {
             if let Some(failure) = self.totals.last_failure(reason) {
                 let Failure { step, errno, wanted, limit, .. } = failure;
                 write!(f, " failure.{name}={}:{errno}:{wanted}:{limit}", step.name())?;
+                if failure.completion != CompletionStatus::NONE {
+                    write!(f, ":{}", failure.completion.0)?;
+                }
             }
         }
         Ok(())

@@ -45,9 +45,9 @@ pub fn advice(reason: Reason) -> Advice {
             "Run `rsrust doctor` as the same user, in the same container.",
         ),
         Reason::NoRoute => (
-            "The peer's address is not reached over an RDMA device, or it is a public address.",
-            "Connect to the peer's address on the RDMA network; `rsrust doctor HOST` checks it. \
-             A public address needs a rule with dial_public=on.",
+            "No RDMA network that may be used leads to the peer, or its address is public.",
+            "`rsrust doctor HOST` says which. Leaving a tunnel or a pod's network needs \
+             RSRUST_RAILS=on, and a public address a rule with dial_public=on.",
         ),
         Reason::Memlock => (
             "The limit on locked memory refused the rings.",

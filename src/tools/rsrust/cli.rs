@@ -1,12 +1,15 @@
 //! The command line.
 
 use std::ffi::OsString;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueHint};
 use rsrust_status::{Path, Reason};
+
+pub const LONGEST_BENCH_TIME: Duration = Duration::from_secs(60);
 
 /// Run unmodified TCP programs over RDMA or shared memory, and see what each connection does
 #[derive(Parser)]
@@ -70,6 +73,17 @@ The exit status is 1 if a check fails, and 0 if there are only warnings.")]
     /// One end of the doctor's self-test: the server, or with a port the client
     #[command(hide = true)]
     EchoTest { port: Option<u16> },
+    /// Measure checked transfers on plain TCP and on lanes, on this host or to another
+    #[command(after_help = "\
+Examples:
+  rsrust bench                          on this host
+  rsrust bench --serve 10.0.0.1         on one host, and then on the other:
+  rsrust bench 10.0.0.1
+  RSRUST_RAILS=on rsrust bench 10.0.0.1 --time 10 --json")]
+    Bench(Bench),
+    /// One end of one of the bench's loads: the server, or with a time the client
+    #[command(hide = true)]
+    BenchWorker(BenchWorker),
     /// Show the settings in force and where each came from
     #[command(after_help = "\
 Examples:
@@ -199,6 +213,31 @@ pub struct Doctor {
 }
 
 #[derive(Args)]
+pub struct Bench {
+    /// Where `rsrust bench --serve` runs; without it, both ends run here
+    #[arg(value_hint = ValueHint::Hostname)]
+    pub host: Option<String>,
+    /// Serve one run at this address of this host, or else at 127.0.0.1
+    #[arg(long, value_name = "ADDRESS", num_args = 0..=1, default_missing_value = "127.0.0.1")]
+    #[arg(conflicts_with_all = ["host", "time"])]
+    pub serve: Option<IpAddr>,
+    /// The server's TCP port
+    #[arg(long, default_value = "7472")]
+    pub port: u16,
+    /// How long each of the ten runs takes
+    #[arg(short, long, value_name = "SECONDS", default_value = "2", value_parser = bench_time)]
+    pub time: Duration,
+}
+
+#[derive(Args)]
+pub struct BenchWorker {
+    pub load: String,
+    pub address: SocketAddr,
+    #[arg(value_parser = bench_time)]
+    pub time: Option<Duration>,
+}
+
+#[derive(Args)]
 pub struct Config {
     /// Show only the rules that concern this program
     #[arg(long, value_hint = ValueHint::CommandName)]
@@ -217,6 +256,11 @@ fn named<T: Clone + Send + Sync + 'static>(
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|seconds| (0.05..=3600.0).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("expected seconds from 0.05 to 3600")
+}
+
+fn bench_time(text: &str) -> Result<Duration, &'static str> {
+    let time = seconds(text).ok().filter(|time| *time <= LONGEST_BENCH_TIME);
+    time.ok_or("expected seconds from 0.05 to 60")
 }
 
 fn size(text: &str) -> Result<u64, &'static str> {

@@ -1,12 +1,14 @@
 //! The `rsrust` command: runs programs under the library, and shows what it does for them.
 
 mod advice;
+mod bench;
 mod cli;
 mod config;
 mod doctor;
 mod library;
 mod observe;
 mod output;
+mod ports;
 mod run;
 
 use std::io::{self, ErrorKind, Write};
@@ -29,6 +31,8 @@ fn main() -> ExitCode {
         Command::Metrics(filter) => observe::metrics(&filter, json, out),
         Command::Doctor(options) => doctor::doctor(&options, json, out),
         Command::EchoTest { port } => doctor::echo_test(port),
+        Command::Bench(options) => bench::bench(&options, json, out),
+        Command::BenchWorker(options) => bench::work(options),
         Command::Config(options) => config::show(&options, json, out),
         Command::Explain { reason } => advice::explain(reason, json, out),
         Command::Completions { shell } => completions(shell, out),

@@ -2,6 +2,7 @@
 
 mod class;
 mod network;
+mod options;
 mod providers;
 mod queues;
 

@@ -56,6 +56,17 @@ mod rdma {
     }
 
     #[test]
+    fn the_port_goes_down() {
+        assert!(survives("port_down", "").contains("event acknowledged"));
+    }
+
+    #[test]
+    fn a_failed_completion_is_told_in_the_adapters_words() {
+        let log = survives("vendor_error", "");
+        assert!(log.contains("REM_ACCESS_ERR") && log.contains("0x88"), "{log}");
+    }
+
+    #[test]
     #[ignore = "slow"]
     fn a_completion_queue_overruns() {
         assert!(survives("cq_error", "Connection reset").contains("event acknowledged"));

@@ -1,9 +1,10 @@
 // Makes Soft-RoCE as strict as an adapter, for whoever looks verbs up with dlsym. The traffic is real.
 //
 // STRICT_PROFILE names the provider whose limits and ways of refusing apply. STRICT_FAULT silences the
-// first queue pair that gets busy, and may raise an event: stall, cq_error or device_fatal. Under
-// cq_error_always every one does. Each line on standard error starts with "strict:", and
-// "strict: violation" is what an adapter would punish.
+// first queue pair that gets busy, and may raise an event: stall, cq_error, port_down or
+// device_fatal. Under cq_error_always every one does. Under vendor_error a completion fails instead.
+// STRICT_ECE holds the options of a provider that has ECE. Each line on standard error starts with
+// "strict:", and "strict: violation" is what an adapter would punish.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -18,17 +19,20 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { VECTORS = 8, POSTS_BEFORE_FAULT = 40, MOST_CHARGES = 4096 };
+enum { VECTORS = 8, POSTS_BEFORE_FAULT = 40, MOST_CHARGES = 4096, MELLANOX = 0x2c9 };
 
 static const struct profile {
     const char *name;
     unsigned inline_cap;
     enum { SAYS_EINVAL, LEAVES_ERRNO, GRANTS_LESS } above_cap;
-    bool pins_queues, is_iwarp;
+    bool pins_queues, is_iwarp, has_ece;
+    // As with rdma-core before 2020, which has neither ECE nor relaxed ordering.
+    bool is_old;
 } profiles[] = {
     // Soft-RoCE's own cap of 512 bytes applies as well.
-    {"mlx5", 828, SAYS_EINVAL, .pins_queues = true},
+    {"mlx5", 828, SAYS_EINVAL, .pins_queues = true, .has_ece = true},
     {"mlx4", 1024, SAYS_EINVAL},
+    {"old_mlx4", 1024, SAYS_EINVAL, .is_old = true},
     {"bnxt_re", 96, LEAVES_ERRNO},
     {"irdma", 101, SAYS_EINVAL},
     {"hns", 32, GRANTS_LESS},
@@ -42,19 +46,21 @@ static const char *fault;
 #define WRAPPED(X) \
     X(ibv_open_device) X(ibv_alloc_pd) X(ibv_create_cq) X(ibv_destroy_cq) X(ibv_create_qp) \
     X(ibv_modify_qp) X(ibv_destroy_qp) X(ibv_get_async_event) X(ibv_ack_async_event) X(ibv_fork_init) \
-    X(ibv_is_fork_initialized) X(rdma_create_event_channel) X(rdma_listen) X(rdma_connect)
+    X(ibv_is_fork_initialized) X(rdma_create_event_channel) X(rdma_listen) X(rdma_connect) \
+    X(ibv_reg_mr) X(ibv_query_ece) X(ibv_set_ece)
 #define DECLARE(name) static typeof(name) *real_##name;
 WRAPPED(DECLARE)
 // We call these ourselves. Linking libibverbs would make it seem to be the program's own.
-#define BORROWED(X) X(ibv_reg_mr) X(ibv_dereg_mr) X(ibv_query_port) X(ibv_get_device_list)
+#define BORROWED(X) X(ibv_dereg_mr) X(ibv_query_port) X(ibv_get_device_list)
 BORROWED(DECLARE)
 
 static int (*real_post_send)(struct ibv_qp *, struct ibv_send_wr *, struct ibv_send_wr **);
+static int (*real_poll_cq)(struct ibv_cq *, int, struct ibv_wc *);
 static struct ibv_pd *domain;
 static bool is_fork_safe;
 static int event_pipe[2], real_events;
 static struct ibv_qp *silenced;
-static unsigned posts;
+static unsigned posts, ece_options;
 
 #define say(...) (dprintf(STDERR_FILENO, "strict: " __VA_ARGS__))
 
@@ -117,10 +123,45 @@ static int post_send(struct ibv_qp *pair, struct ibv_send_wr *request, struct ib
     if (fault && ++posts == POSTS_BEFORE_FAULT) {
         silenced = pair;
         say("silenced\n");
-        if (strcmp(fault, "stall"))
+        if (strcmp(fault, "stall") && strcmp(fault, "vendor_error"))
             syscall(SYS_write, event_pipe[1], "", 1);
     }
     return pair == silenced ? 0 : real_post_send(pair, request, bad);
+}
+
+static int poll_cq(struct ibv_cq *queue, int most, struct ibv_wc *entries) {
+    if (!silenced || queue != silenced->send_cq || strcmp(fault, "vendor_error"))
+        return real_poll_cq(queue, most, entries);
+    *entries = (struct ibv_wc){.status = IBV_WC_REM_ACCESS_ERR, .vendor_err = 0x88};
+    silenced = NULL;
+    return 1;
+}
+
+static struct ibv_mr *strict_ibv_reg_mr(struct ibv_pd *pd, void *start, size_t length, int access) {
+    bool is_relaxed = access & IBV_ACCESS_RELAXED_ORDERING;
+    if (is_relaxed && profile->is_old) {
+        errno = EINVAL;
+        return NULL;
+    }
+    say("ordering %s\n", is_relaxed ? "relaxed" : "strict");
+    return real_ibv_reg_mr(pd, start, length, access);
+}
+
+static int strict_ibv_query_ece(struct ibv_qp *pair, struct ibv_ece *ece) {
+    if (!profile->has_ece)
+        return real_ibv_query_ece(pair, ece);
+    *ece = (struct ibv_ece){.vendor_id = MELLANOX, .options = ece_options};
+    return 0;
+}
+
+static int strict_ibv_set_ece(struct ibv_qp *pair, struct ibv_ece *ece) {
+    if (!profile->has_ece || ece->vendor_id != MELLANOX || ece->comp_mask || pair->state > IBV_QPS_INIT) {
+        say("violation: ece of vendor %#x in state %d\n", ece->vendor_id, pair->state);
+        return EINVAL;
+    }
+    ece->options = ece_options &= ece->options;
+    say("ece %#x\n", ece_options);
+    return 0;
 }
 
 static struct ibv_context *strict_ibv_open_device(struct ibv_device *device) {
@@ -132,6 +173,8 @@ static struct ibv_context *strict_ibv_open_device(struct ibv_device *device) {
     context->num_comp_vectors = VECTORS;
     real_post_send = context->ops.post_send;
     context->ops.post_send = post_send;
+    real_poll_cq = context->ops.poll_cq;
+    context->ops.poll_cq = poll_cq;
     if (fault && !pipe2(event_pipe, O_CLOEXEC)) {
         real_events = context->async_fd;
         context->async_fd = event_pipe[0];
@@ -146,6 +189,8 @@ static int strict_ibv_get_async_event(struct ibv_context *context, struct ibv_as
         return -1;
     event->event_type = !strcmp(fault, "device_fatal") ? IBV_EVENT_DEVICE_FATAL : IBV_EVENT_CQ_ERR;
     event->element.cq = silenced->send_cq;
+    if (!strcmp(fault, "port_down"))
+        *event = (struct ibv_async_event){.event_type = IBV_EVENT_PORT_ERR, .element.port_num = 1};
     return 0;
 }
 
@@ -213,6 +258,8 @@ static int strict_ibv_modify_qp(struct ibv_qp *pair, struct ibv_qp_attr *wish, i
         if (!fits)
             return EINVAL;
     }
+    if (mask & IBV_QP_TIMEOUT)
+        say("timeout %d\n", wish->timeout);
     return real_ibv_modify_qp(pair, wish, mask);
 }
 
@@ -246,6 +293,8 @@ static int strict_rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *pa
 
 void *dlsym(void *handle, const char *name) {
     void *(*real_dlsym)(void *, const char *) = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34");
+    if (profile && profile->is_old && strstr(name, "_ece"))
+        return NULL;
     void *symbol = real_dlsym(handle, name);
 #define SUBSTITUTE(function) \
     if (!strcmp(name, #function)) \
@@ -260,6 +309,7 @@ void *dlsym(void *handle, const char *name) {
 
 __attribute__((constructor)) static void choose_profile(void) {
     fault = getenv("STRICT_FAULT");
+    ece_options = atoi(getenv("STRICT_ECE") ?: "1");
     for (profile = profiles; strcmp(profile->name, getenv("STRICT_PROFILE")); profile++)
         if (profile + 1 == profiles + sizeof profiles / sizeof *profiles)
             abort();

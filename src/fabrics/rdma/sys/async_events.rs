@@ -20,6 +20,7 @@ pub(crate) enum AsyncEvent {
     /// The queue pair or the completion queue that was made with this token has stopped.
     QueueFailed(u64),
     DeviceFailed,
+    PortDown(u8),
     Other,
 }
 
@@ -44,6 +45,8 @@ impl Device {
                 AsyncEvent::QueueFailed((*raw.element.cq).cq_context as u64)
             } else if raw.kind == IBV_EVENT_DEVICE_FATAL as u32 {
                 AsyncEvent::DeviceFailed
+            } else if raw.kind == IBV_EVENT_PORT_ERR as u32 {
+                AsyncEvent::PortDown(raw.element.port_num as u8)
             } else {
                 AsyncEvent::Other
             };

@@ -12,9 +12,10 @@ use rsrust_status::{Failure, Step};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::cm_library::CmLibrary;
-use super::{Id, address, created, set_nonblocking, succeeded};
+use super::device::DeviceList;
+use super::{Device, Id, address, created, set_nonblocking, succeeded};
 use crate::host::failure;
-use crate::{Descriptors, Space};
+use crate::{Descriptors, Space, Tuning};
 
 const RAI_PASSIVE: i32 = 1;
 
@@ -31,7 +32,7 @@ pub(crate) struct CmEvent {
 
 pub(crate) struct Channel {
     raw: NonNull<rdma_event_channel>,
-    pub(super) descriptors: &'static dyn Descriptors,
+    pub descriptors: &'static dyn Descriptors,
     pub(super) library: CmLibrary,
 }
 
@@ -61,6 +62,14 @@ impl Channel {
 
     pub fn unload_library_when_unused(&self) {
         self.library.unload_when_unused();
+    }
+
+    pub fn open_device(&self, name: &str, tuning: Tuning) -> Result<Device, Failure> {
+        let (verbs, descriptors) = (self.library.verbs, self.descriptors);
+        let list = DeviceList::new(verbs, descriptors);
+        let device = list.find(name).ok_or(failure(Step::OpenDevice, libc::ENODEV))?;
+        // SAFETY: the list keeps the device alive.
+        descriptors.in_window(|| unsafe { Device::open(verbs, descriptors, device, tuning) })
     }
 
     pub fn create_id(self: &Arc<Self>, space: Space, token: u64) -> Result<Id, Failure> {

@@ -11,9 +11,9 @@ use rdma_sys::{rdma_cm_id, rdma_conn_param};
 use rsrust_status::{Failure, Reason, Step};
 
 use super::address::{self, RawAddress};
-use super::{Channel, Device, DeviceKey, succeeded};
-use crate::Space;
-use crate::path::Port;
+use super::route::RECEIVER_NOT_READY_RETRIES;
+use super::{Channel, Device, DeviceKey, Route, succeeded};
+use crate::{Space, Tuning};
 
 const BACKLOG: i32 = 1024;
 const RESOLVE_TIMEOUT_MS: i32 = 2000;
@@ -55,19 +55,21 @@ impl Id {
         }
     }
 
-    pub fn open_device(&self) -> Result<Device, Failure> {
+    pub fn open_device(&self, tuning: Tuning) -> Result<Device, Failure> {
         let no_device = Failure::new(Step::OpenDevice, libc::ENODEV).because(Reason::NoDevice);
         let (verbs, shared) = (self.channel.library.verbs, self.context().ok_or(no_device)?);
         self.refuse_iwarp()?;
         let descriptors = self.channel.descriptors;
-        // SAFETY: the id keeps its context alive.
-        descriptors.in_window(|| unsafe { Device::open(verbs, descriptors, shared) })
+        // SAFETY: the id keeps its context alive, and that its device.
+        descriptors.in_window(|| unsafe {
+            Device::open(verbs, descriptors, shared.as_ref().device, tuning)
+        })
     }
 
-    /// The port of `device` that this id is bound to.
-    pub fn port(&self, device: &Device) -> Result<Port, Failure> {
+    /// The port that it is bound to.
+    pub fn port(&self) -> u8 {
         // SAFETY: the id is alive.
-        device.port(unsafe { (*self.raw.as_ptr()).port_num })
+        unsafe { (*self.raw.as_ptr()).port_num }
     }
 
     pub fn device(&self) -> Option<DeviceKey> {
@@ -185,21 +187,6 @@ impl Id {
         };
     }
 
-    /// The attributes, with their mask, that take a queue pair to `state` on this id's path.
-    pub(super) fn queue_pair_attributes(
-        &self,
-        state: ibv_qp_state::Type,
-    ) -> Result<(ibv_qp_attr, i32), Failure> {
-        let query = self.channel.library.cm.rdma_init_qp_attr;
-        // SAFETY: the id is alive, and zero is valid for every attribute.
-        unsafe {
-            let (mut attributes, mut mask) =
-                (ibv_qp_attr { qp_state: state, ..std::mem::zeroed() }, 0);
-            succeeded(Step::ModifyQp, query(self.raw.as_ptr(), &mut attributes, &mut mask))?;
-            Ok((attributes, mask))
-        }
-    }
-
     fn context(&self) -> Option<NonNull<ibv_context>> {
         // SAFETY: the id is alive.
         NonNull::new(unsafe { (*self.raw.as_ptr()).verbs })
@@ -221,10 +208,26 @@ impl Id {
             initiator_depth: 0,
             flow_control: 1,
             retry_count: self.space.retry_count(),
-            // For ever: a peer that is merely slow to post receives is not a failure.
-            rnr_retry_count: 7,
+            rnr_retry_count: RECEIVER_NOT_READY_RETRIES,
             srq: 0,
             qp_num: queue_pair,
+        }
+    }
+}
+
+impl Route for Id {
+    fn space(&self) -> Space {
+        self.space
+    }
+
+    fn attributes(&self, state: ibv_qp_state::Type) -> Result<(ibv_qp_attr, i32), Failure> {
+        let query = self.channel.library.cm.rdma_init_qp_attr;
+        // SAFETY: the id is alive, and zero is valid for every attribute.
+        unsafe {
+            let (mut attributes, mut mask) =
+                (ibv_qp_attr { qp_state: state, ..std::mem::zeroed() }, 0);
+            succeeded(Step::ModifyQp, query(self.raw.as_ptr(), &mut attributes, &mut mask))?;
+            Ok((attributes, mask))
         }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rdma_sys::ibv_wc_status::*;
 use rdma_sys::{ibv_comp_channel, ibv_cq, ibv_poll_cq, ibv_req_notify_cq, ibv_wc, ibv_wc_flags};
-use rsrust_status::{Failure, Step};
+use rsrust_status::{CompletionStatus, Failure, Step};
 
 use super::{Device, created, set_nonblocking, succeeded};
 use crate::host::failure;
@@ -27,6 +27,7 @@ pub(crate) enum Completion {
     },
     Failed {
         errno: i32,
+        status: CompletionStatus,
         is_receive: bool,
     },
 }
@@ -164,7 +165,9 @@ unsafe fn interpret(entry: *const ibv_wc) -> Completion {
                 length: (*entry).byte_len,
             },
             (status, id) => {
-                Completion::Failed { errno: errno_for(status), is_receive: id == RECEIVE }
+                let (errno, is_receive) = (errno_for(status), id == RECEIVE);
+                let status = CompletionStatus::new(status, (*entry).vendor_err);
+                Completion::Failed { errno, status, is_receive }
             }
         }
     }

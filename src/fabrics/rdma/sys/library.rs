@@ -9,6 +9,15 @@ use once_cell::race::OnceBox;
 use rdma_sys::*;
 use rsrust_status::{Failure, Reason, Step};
 
+/// `struct ibv_ece`
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub(super) struct RawEce {
+    pub vendor: u32,
+    pub options: u32,
+    pub comp_mask: u32,
+}
+
 const VERBS_NAME: &str = "libibverbs.so.1";
 
 /// One reference to a shared object. Dropping it leaves the object loaded.
@@ -46,16 +55,23 @@ fn missing(errno: i32) -> Failure {
 }
 
 macro_rules! functions {
-    ($table:ident { $($name:ident($($argument:ty),*) $(-> $result:ty)?;)* }) => {
+    ($table:ident { $($name:ident($($argument:ty),*) $(-> $result:ty)?;)* }
+     optional { $($newer:ident($($takes:ty),*);)* }) => {
         #[derive(Clone, Copy)]
         pub(super) struct $table {
             $(pub $name: unsafe extern "C" fn($($argument),*) $(-> $result)?,)*
+            $(pub $newer: Option<unsafe extern "C" fn($($takes),*) -> c_int>,)*
         }
 
         impl $table {
             pub fn find_in(library: &Handle) -> Result<Self, Failure> {
                 // SAFETY: each signature is the one in the library's header.
-                unsafe { Ok(Self { $($name: library.find(stringify!($name))?,)* }) }
+                unsafe {
+                    Ok(Self {
+                        $($name: library.find(stringify!($name))?,)*
+                        $($newer: library.find(stringify!($newer)).ok(),)*
+                    })
+                }
             }
         }
     };
@@ -84,6 +100,9 @@ functions!(Verbs {
     ibv_create_qp(*mut ibv_pd, *mut ibv_qp_init_attr) -> *mut ibv_qp;
     ibv_modify_qp(*mut ibv_qp, *mut ibv_qp_attr, c_int) -> c_int;
     ibv_destroy_qp(*mut ibv_qp) -> c_int;
+} optional {
+    ibv_query_ece(*mut ibv_qp, *mut RawEce);
+    ibv_set_ece(*mut ibv_qp, *mut RawEce);
 });
 
 functions!(Cm {
@@ -106,6 +125,9 @@ functions!(Cm {
     rdma_notify(*mut rdma_cm_id, ibv_event_type) -> c_int;
     rdma_getaddrinfo(*const c_char, *const c_char, *const rdma_addrinfo, *mut *mut rdma_addrinfo) -> c_int;
     rdma_freeaddrinfo(*mut rdma_addrinfo);
+} optional {
+    rdma_set_local_ece(*mut rdma_cm_id, *mut RawEce);
+    rdma_get_remote_ece(*mut rdma_cm_id, *mut RawEce);
 });
 
 impl Verbs {

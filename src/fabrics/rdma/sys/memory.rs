@@ -16,9 +16,11 @@ use rsrust_rsocket::{Ring, TARGET_SLOTS, Target};
 use rsrust_status::{Failure, Step};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
 
-use super::{Device, created};
+use super::{Device, created, last_errno};
 use crate::host::failure;
 
+/// It lets an adapter write across NUMA nodes at full speed. We read only what a completion has announced.
+const RELAXED_ORDERING: u32 = 1 << 20;
 /// The distance between the rings.
 pub(crate) const PAGE: usize = 4096;
 const LIST_BYTES: usize = TARGET_SLOTS * Target::SIZE;
@@ -71,7 +73,14 @@ impl Region {
         access: u32,
     ) -> Result<Self, Failure> {
         // SAFETY: the domain is alive, and the kernel checks and pins the range.
-        let raw = unsafe { (device.verbs.ibv_reg_mr)(device.domain, start.cast(), length, access) };
+        let register = |access| unsafe {
+            (device.verbs.ibv_reg_mr)(device.domain, start.cast(), length, access)
+        };
+        let mut raw = register(access | RELAXED_ORDERING);
+        // Libraries from before 2020 pass the flag to a kernel that may not know it.
+        if raw.is_null() && matches!(last_errno(), libc::EINVAL | libc::EOPNOTSUPP) {
+            raw = register(access);
+        }
         Ok(Self { raw: created(Step::RegMr, raw)?, device: Arc::clone(device) })
     }
 

@@ -3,17 +3,20 @@
 //! A child holds its parent, so objects are destroyed in the order that the libraries require.
 
 mod address;
+mod adopted;
 mod async_events;
 mod cm;
 mod cm_id;
 mod cm_library;
 mod completions;
 mod device;
+mod ece;
 mod imports;
 mod leftovers;
 mod library;
 mod memory;
 mod queue_pair;
+mod route;
 
 use std::os::fd::{BorrowedFd, RawFd};
 use std::ptr::NonNull;
@@ -21,6 +24,7 @@ use std::ptr::NonNull;
 use rsrust_status::{Failure, Step};
 use rustix::fs::{OFlags, fcntl_setfl};
 
+pub(crate) use adopted::Adopted;
 pub(crate) use async_events::AsyncEvent;
 pub(crate) use cm::{Channel, CmEvent};
 pub(crate) use cm_id::Id;
@@ -28,6 +32,7 @@ pub(crate) use completions::Completion;
 pub(crate) use device::{Device, DeviceKey};
 pub(crate) use memory::{Memory, PAGE, page_size};
 pub(crate) use queue_pair::QueuePair;
+pub(crate) use route::{RailRoute, Route};
 
 use crate::host::failure;
 

@@ -10,18 +10,18 @@ use rsrust_status::{Failure, Step};
 
 use super::completions::{Completions, RECEIVE, SEND};
 use super::memory::Source;
-use super::{Device, Id, created, set_errno, succeeded};
+use super::{Device, Route, created, set_errno, succeeded};
 use crate::path::Agreement;
 
 /// 0.64 ms. The connection manager's choice would stall a sender for 655 ms.
 const RECEIVER_NOT_READY_DELAY: u8 = 12;
 
 pub(crate) struct QueuePair {
-    raw: NonNull<ibv_qp>,
+    pub(super) raw: NonNull<ibv_qp>,
     inline: u32,
     peer_number: u32,
     pub completions: Completions,
-    device: Arc<Device>,
+    pub(super) device: Arc<Device>,
 }
 
 // SAFETY: verbs objects are not tied to a thread.
@@ -90,29 +90,31 @@ impl QueuePair {
     }
 
     /// Enters the state in which receives can be posted.
-    pub fn initialise(&mut self, id: &Id) -> Result<(), Failure> {
-        let (mut attributes, mask) = id.queue_pair_attributes(IBV_QPS_INIT)?;
+    pub fn initialise(&mut self, route: &impl Route) -> Result<(), Failure> {
+        let (mut attributes, mask) = route.attributes(IBV_QPS_INIT)?;
         attributes.qp_access_flags = ibv_access_flags::IBV_ACCESS_REMOTE_WRITE.0;
         self.modify(attributes, mask)
     }
 
-    /// Joins the peer's queue pair, once `id` has its request or its answer.
-    pub fn connect(&mut self, id: &Id, path: Agreement) -> Result<(), Failure> {
-        self.initialise(id)?;
-        let (mut attributes, mask) = id.queue_pair_attributes(IBV_QPS_RTR)?;
+    /// Joins the peer's queue pair, once the route has its number.
+    pub fn connect(&mut self, route: &impl Route, path: Agreement) -> Result<(), Failure> {
+        self.initialise(route)?;
+        let (mut attributes, mask) = route.attributes(IBV_QPS_RTR)?;
         self.peer_number = attributes.dest_qp_num;
-        attributes.path_mtu = path.mtu(attributes.path_mtu as u8, id.space)?.into();
+        attributes.path_mtu = path.mtu(attributes.path_mtu as u8, route.space())?.into();
         // The connection manager gives both ends the class of the one that dialled.
-        let route = &mut attributes.ah_attr.grh;
-        route.traffic_class = path.tos.unwrap_or(route.traffic_class);
+        let header = &mut attributes.ah_attr.grh;
+        header.traffic_class = path.tos.unwrap_or(header.traffic_class);
         attributes.min_rnr_timer = RECEIVER_NOT_READY_DELAY;
         attributes.max_dest_rd_atomic = 0;
         self.modify(attributes, mask)?;
 
-        let (mut attributes, mask) = id.queue_pair_attributes(IBV_QPS_RTS)?;
+        let (mut attributes, mask) = route.attributes(IBV_QPS_RTS)?;
         attributes.max_rd_atomic = 0;
-        attributes.retry_cnt = id.space.retry_count();
-        attributes.timeout = id.space.ack_timeout().unwrap_or(attributes.timeout);
+        attributes.retry_cnt = route.space().retry_count();
+        if route.space().is_for_lanes() {
+            attributes.timeout = self.device.ack_timeout();
+        }
         self.modify(attributes, mask)
     }
 

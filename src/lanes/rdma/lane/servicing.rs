@@ -68,7 +68,7 @@ impl<O: Os> RdmaLane<O> {
         }
         let turn = match () {
             () if owes_tcp => self.pause_for_tcp().max(HURRIED_VISIT),
-            () if !live && self.switch.has_stream() || wanted && !live => HURRIED_VISIT,
+            () if !live && (self.switch.has_stream() || wanted) => HURRIED_VISIT,
             () if shared || live && retiring => VISIT,
             () if !live => SLOW_VISIT,
             () if has_reader_to_watch => usual.min(SLOW_VISIT),

@@ -45,6 +45,8 @@ pub struct Link<O: Os> {
     pub(crate) queue_pairs: [u32; 2],
     pub(crate) device: String,
     pub(crate) ring_size: usize,
+    /// For a server behind NAT: the port that the client asks for, and the one that it reaches.
+    translation: Option<[u16; 2]>,
     process: i32,
     mailbox: Arc<Mailbox<O>>,
     state: Mutex<O, State<O>>,
@@ -71,13 +73,14 @@ struct State<O: Os> {
 impl<O: Os> Link<O> {
     pub(crate) fn new(
         (id, stream): (CmId, Box<O::Stream>),
-        course: Course,
+        (course, translation): (Course, Option<[u16; 2]>),
         locked: Grant,
         resources: &Resources<O>,
     ) -> Arc<Self> {
         Arc::new(Self {
             id,
             course,
+            translation,
             queue_pairs: stream.queue_pair_numbers(),
             device: stream.device_name().to_owned(),
             ring_size: stream.window(),
@@ -129,7 +132,17 @@ impl<O: Os> Link<O> {
 
     /// For a server. `None` unless the client has offered such a connection.
     pub(crate) fn accept(self: &Arc<Self>, ports: Ports, socket: SocketId) -> Option<Substream<O>> {
-        self.add_lane(|table| table.accept(ports, Tenant::new(socket)))
+        let asked_for =
+            self.translation.filter(|[_, own]| *own == ports[1]).map(|[it, _]| [ports[0], it]);
+        self.add_lane(|table| table.accept(asked_for.unwrap_or(ports), Tenant::new(socket)))
+    }
+
+    /// An offer's ports, as the server's socket has them.
+    pub(crate) fn as_received(&self, [client, server]: Ports) -> Ports {
+        [
+            client,
+            self.translation.filter(|[asked, _]| *asked == server).map_or(server, |[_, own]| own),
+        ]
     }
 
     fn add_lane(

@@ -18,8 +18,8 @@ use crate::budget::Grant;
 use crate::greeting;
 use crate::rdma::link::Link;
 use crate::resources::Resources;
-use crate::service::{Request, SocketId};
-use crate::timers::{DIAL_LIFE, PROMPT_ANSWER};
+use crate::service::{Request, SocketId, is_not_on_rdma};
+use crate::timers::{DIAL_LIFE, KNOCK_PATIENCE, PROMPT_ANSWER};
 
 const SILENCE: Failure = Failure::new(Step::Connect, libc::ETIMEDOUT).because(Reason::PlainPeer);
 const REFUSAL: Failure = Failure { errno: libc::ECONNREFUSED, ..SILENCE };
@@ -37,8 +37,53 @@ pub type Answer<S> = Result<(Box<S>, Extra), (Failure, Extra)>;
 struct Dial<O: Os> {
     request: Request,
     stage: Stage<O>,
+    way: Way,
     /// When the stage began.
     began: Nanos,
+}
+
+#[derive(Clone, Copy)]
+struct Way {
+    space: Space,
+    /// To be tried if this one leads nowhere.
+    next: Option<Space>,
+    /// Why the one before did not.
+    earlier: Option<Failure>,
+}
+
+impl Way {
+    /// The usual one, unless it has met with silence.
+    fn first<O: Os>(request: &Request, resources: &Resources<O>) -> Self {
+        let was_silent =
+            || resources.with_hosts(|it| it.was_silent((request.peer.ip(), Space::Lane)));
+        let (space, next) = match *request.spaces() {
+            [usual, other] if was_silent() => (other, Some(usual)),
+            [usual, other] => (usual, Some(other)),
+            ref only => (only[0], None),
+        };
+        Self { space, next, earlier: None }
+    }
+
+    /// The next one, or else the failure that says most.
+    fn after(self, failure: Failure, request: &Request) -> Result<Self, Failure> {
+        use libc::{EADDRNOTAVAIL, EHOSTUNREACH, ENETUNREACH, ENODEV, ETIMEDOUT};
+        let leads_nowhere = matches!(
+            failure.errno,
+            EADDRNOTAVAIL | EHOSTUNREACH | ENETUNREACH | ENODEV | ETIMEDOUT
+        );
+        let (direct, other) = if self.space == Space::Lane {
+            (Some(failure), self.earlier)
+        } else {
+            (self.earlier, Some(failure))
+        };
+        match self.next.filter(|_| leads_nowhere) {
+            Some(space) => Ok(Self { space, next: None, earlier: Some(failure) }),
+            None => Err(direct
+                .filter(|it| !is_not_on_rdma(*it))
+                .or(other)
+                .unwrap_or(request.explain(failure))),
+        }
+    }
 }
 
 enum Stage<O: Os> {
@@ -78,14 +123,14 @@ impl<O: Os> Dials<O> {
 
     /// Whether a dial is young enough that its peer is likely to be there.
     pub fn is_under_way(&self, now: Nanos) -> bool {
-        self.dials.values().any(|dial| now < dial.began + PROMPT_ANSWER)
+        self.dials.values().any(|dial| dial.is_young(now))
     }
 
     pub fn due(&self, now: Nanos) -> Nanos {
         let turns = self
             .dials
             .values()
-            .flat_map(|dial| [PROMPT_ANSWER, DIAL_LIFE].map(|it| dial.began + it));
+            .flat_map(|dial| [KNOCK_PATIENCE, PROMPT_ANSWER, DIAL_LIFE].map(|it| dial.began + it));
         turns.filter(|time| *time > now).min().unwrap_or(NEVER)
     }
 
@@ -98,38 +143,33 @@ impl<O: Os> Dials<O> {
         seeker: impl Fn(SocketId) -> Option<Request>,
         now: Nanos,
     ) -> Vec<(Request, Dialled<O>)> {
-        let mut ended = Vec::new();
-        self.dials.retain(|cm_id, dial| {
-            let end = match &dial.stage {
-                Stage::Listing(link) if link.is_listed() || now >= dial.began + PROMPT_ANSWER => {
-                    Dialled::NotYet(REFUSAL)
-                }
-                _ if now >= dial.began + DIAL_LIFE => {
-                    manager.hang_up(*cm_id);
-                    dial.note_failure(resources, SILENCE, now);
-                    Dialled::Failed(SILENCE)
-                }
-                _ => return true,
+        let (mut ended, dials) = (Vec::new(), &mut self.dials);
+        for cm_id in
+            Vec::from_iter(dials.iter().filter(|(_, it)| it.is_over(now)).map(|(id, _)| *id))
+        {
+            let Some(dial) = dials.remove(&cm_id) else { continue };
+            let end = if let Stage::Listing(_) = dial.stage {
+                Some(Dialled::NotYet(REFUSAL))
+            } else {
+                manager.hang_up(cm_id);
+                dial.note_failure(resources, SILENCE, now);
+                let next = dial.way.after(SILENCE, &dial.request);
+                probe(dials, (manager, resources), dial.request, next, now)
             };
-            ended.push((dial.request, end));
-            false
-        });
-        let dials = &mut self.dials;
+            ended.extend(end.map(|end| (dial.request, end)));
+        }
         self.waiting.retain(|host, queue| {
             // Others need not wait long for a client that does not answer.
-            let is_in_the_way = |dial: &Dial<O>| {
-                dial.request.peer.ip() == *host && now < dial.began + PROMPT_ANSWER
-            };
+            let is_in_the_way =
+                |dial: &Dial<O>| dial.request.peer.ip() == *host && dial.is_young(now);
             while !dials.values().any(is_in_the_way)
                 && let Some(handle) = queue.pop_front()
             {
                 let Some(request) = seeker(handle) else { continue };
-                match probe(manager, resources, &request, now) {
-                    Ok(cm_id) => {
-                        _ = dials.insert(cm_id, Dial { request, stage: Stage::Probing, began: now })
-                    }
-                    Err(failure) => ended.push((request, Dialled::Failed(failure))),
-                }
+                let way = Ok(Way::first(&request, resources));
+                ended.extend(
+                    probe(dials, (manager, resources), request, way, now).map(|end| (request, end)),
+                );
             }
             !queue.is_empty()
         });
@@ -148,15 +188,19 @@ impl<O: Os> Dials<O> {
         if let Err((failure, _)) = &answer {
             dial.note_failure(resources, *failure, now);
         }
-        let request = dial.request;
+        let (request, way) = (dial.request, dial.way);
         let mut go_on =
-            |cm_id, stage| _ = self.dials.insert(cm_id, Dial { request, stage, began: now });
+            |cm_id, stage| _ = self.dials.insert(cm_id, Dial { request, stage, way, began: now });
         let end = match (dial.stage, answer) {
-            (_, Err((failure, _))) if failure.errno != libc::ECONNREFUSED => {
-                Dialled::Failed(failure)
-            }
+            (_, Err((failure, _))) if failure.errno != libc::ECONNREFUSED => probe(
+                &mut self.dials,
+                (manager, resources),
+                request,
+                way.after(failure, &request),
+                now,
+            )?,
             (Stage::Probing, Err((failure, _))) if failure.reason != Reason::PlainPeer => {
-                match connect(manager, resources, &request) {
+                match connect(manager, resources, &request, way.space) {
                     Ok((cm_id, stage)) => {
                         go_on(cm_id, stage);
                         return None;
@@ -170,9 +214,17 @@ impl<O: Os> Dials<O> {
             }
             (Stage::Connecting(grant, own), Ok((stream, extra))) => {
                 match greeting::agree(own, Greeting::decode(&extra)) {
-                    Ok(_) => {
-                        let link =
-                            Link::new((cm_id, stream), course_of(&request), grant, resources);
+                    Ok(peer) => {
+                        resources.with_hosts(|hosts| {
+                            hosts.note_link((request.peer.ip(), way.space), now)
+                        });
+                        let translation = Some([peer.server_port, request.local.port()]);
+                        let link = Link::new(
+                            (cm_id, stream),
+                            (course_of(&request), translation),
+                            grant,
+                            resources,
+                        );
                         go_on(cm_id, Stage::Listing(Arc::clone(&link)));
                         Dialled::Up(link)
                     }
@@ -189,9 +241,23 @@ impl<O: Os> Dials<O> {
 }
 
 impl<O: Os> Dial<O> {
+    fn is_young(&self, now: Nanos) -> bool {
+        let is_knocking = self.way.space == Space::Rail && matches!(self.stage, Stage::Probing);
+        now < self.began + if is_knocking { KNOCK_PATIENCE } else { PROMPT_ANSWER }
+    }
+
+    fn is_over(&self, now: Nanos) -> bool {
+        match &self.stage {
+            Stage::Listing(link) => link.is_listed() || now >= self.began + PROMPT_ANSWER,
+            _ => now >= self.began + DIAL_LIFE,
+        }
+    }
+
     fn note_failure(&self, resources: &Resources<O>, failure: Failure, now: Nanos) {
-        let host = self.request.peer.ip();
-        let is_silent = failure.reason == Reason::NoRoute || failure.errno == libc::ETIMEDOUT;
+        let host = (self.request.peer.ip(), self.way.space);
+        // The client has answered then, and will choose other rails next time.
+        let is_silent = failure.step != Step::ChooseRail
+            && (failure.reason == Reason::NoRoute || failure.errno == libc::ETIMEDOUT);
         resources.with_hosts(|hosts| match () {
             () if is_silent && !self.request.proven => {
                 hosts.note_silence(host, failure, self.began, now)
@@ -202,30 +268,47 @@ impl<O: Os> Dial<O> {
     }
 }
 
+/// Tries the ways that are left. `None` if a probe is under way.
 fn probe<O: Os>(
-    manager: &mut O::Manager,
-    resources: &Resources<O>,
-    request: &Request,
+    dials: &mut BTreeMap<CmId, Dial<O>>,
+    (manager, resources): (&mut O::Manager, &Resources<O>),
+    request: Request,
+    mut next: Result<Way, Failure>,
     now: Nanos,
-) -> Result<CmId, Failure> {
-    let Request { mut local, peer, path, proven, .. } = *request;
-    if !proven {
-        resources.with_hosts(|hosts| hosts.check(peer.ip(), now))?;
-    }
+) -> Option<Dialled<O>> {
+    let [mut local, peer] = request.meeting_place();
     local.set_port(0);
-    manager.probe(local, peer).inspect(|cm_id| manager.set_path(*cm_id, path))
+    loop {
+        let way = match next {
+            Ok(way) => way,
+            Err(failure) => return Some(Dialled::Failed(failure)),
+        };
+        let check =
+            || resources.with_hosts(|hosts| hosts.check((request.peer.ip(), way.space), now));
+        match if request.proven { Ok(()) } else { check() }
+            .and_then(|()| manager.probe(way.space, local, peer))
+        {
+            Ok(cm_id) => {
+                manager.set_path(cm_id, request.path);
+                dials.insert(cm_id, Dial { request, stage: Stage::Probing, way, began: now });
+                return None;
+            }
+            Err(failure) => next = way.after(failure, &request),
+        }
+    }
 }
 
 fn connect<O: Os>(
     manager: &mut O::Manager,
     resources: &Resources<O>,
     request: &Request,
+    space: Space,
 ) -> Result<(CmId, Stage<O>), Failure> {
-    let Request { mut local, peer, path, traffic, .. } = *request;
+    let (Request { path, traffic, .. }, [mut local, peer]) = (*request, request.meeting_place());
     local.set_port(0);
     let (own, (sizes, grant)) =
         (proving::greeting(request, resources)?, rings::provide(traffic, resources)?);
-    let cm_id = manager.dial(Space::Lane, Some(local), peer, sizes, &own.encode())?;
+    let cm_id = manager.dial(space, Some(local), peer, sizes, &own.encode())?;
     manager.set_path(cm_id, path);
     Ok((cm_id, Stage::Connecting(grant, own)))
 }

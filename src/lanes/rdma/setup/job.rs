@@ -58,7 +58,7 @@ impl<O: Os> Job<O> {
             request,
             stage,
             since: now,
-            contact_at: now,
+            contact_at: request.made,
             ask_at: now,
             awaits_turn: false,
             refusals: 0,
@@ -90,13 +90,10 @@ impl<O: Os> Job<O> {
         self.contact_at = now + if is_client { ANSWER_PATIENCE } else { OFFER_PATIENCE };
     }
 
-    /// Whether it is time to listen or to dial.
-    pub fn take_turn_for_contact(&mut self, now: Nanos) -> bool {
+    /// Since when it has been time to listen or to dial, if it is.
+    pub fn take_turn_for_contact(&mut self, now: Nanos) -> Option<Nanos> {
         let is_due = self.is_seeking() && now >= self.contact_at;
-        if is_due {
-            self.contact_at = NEVER;
-        }
-        is_due
+        is_due.then(|| std::mem::replace(&mut self.contact_at, NEVER))
     }
 
     /// Nobody listens yet. Returns false if it is time to give up.

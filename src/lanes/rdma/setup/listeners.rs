@@ -1,5 +1,6 @@
 //! A client's part in making a link: it listens at the address of a connection that wants a lane.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
 
@@ -13,15 +14,19 @@ use super::{proving, rings};
 use crate::budget::Grant;
 use crate::greeting;
 use crate::resources::Resources;
-use crate::service::Request;
+use crate::service::{Request, is_not_on_rdma};
 use crate::timers::{DIAL_LIFE, LISTENER_LINGER, PROMPT_ANSWER, VISIT};
 
 const MOST_LINGERING: usize = 32;
+const NO_DESCRIPTOR: Failure =
+    Failure::new(Step::Exchange, libc::EMFILE).because(Reason::Descriptors);
 const UNFINISHED: Failure = Failure::new(Step::Connect, libc::ETIMEDOUT).because(Reason::PlainPeer);
 
 /// Source ports repeat across destinations, so connections share listeners.
+#[derive(Default)]
 struct Listener {
-    id: ListenerId,
+    /// One for each space in which it could listen.
+    ids: BTreeMap<Space, ListenerId>,
     /// Each with whether it stays although its job has gone.
     requests: Vec<(Request, bool)>,
 }
@@ -36,12 +41,14 @@ struct Call {
 #[derive(Default)]
 pub struct Listeners {
     by_address: BTreeMap<SocketAddr, Listener>,
-    addresses: BTreeMap<ListenerId, SocketAddr>,
+    addresses: BTreeMap<ListenerId, (SocketAddr, Space)>,
     /// Each until its time.
     lingering: VecDeque<(Nanos, Request)>,
     calls: BTreeMap<CmId, Call>,
     /// When a server that has the library will have dialled the latest listener.
     dial_due: Nanos,
+    /// Only the first probe after that is heeded, so that a stranger cannot keep a transfer waiting.
+    awaits_probe: bool,
 }
 
 impl Listeners {
@@ -57,20 +64,44 @@ impl Listeners {
         request: Request,
         asked: Nanos,
     ) -> Result<(), Failure> {
-        if !self.by_address.contains_key(&request.local) {
-            let id = manager.listen(Space::Lane, request.local)?;
-            self.addresses.insert(id, request.local);
-            self.by_address.insert(request.local, Listener { id, requests: Vec::new() });
+        let [address, _] = request.meeting_place();
+        let listener = self.by_address.entry(address).or_default();
+        let mut refusal = None;
+        for &space in request.spaces() {
+            let Entry::Vacant(vacant) = listener.ids.entry(space) else { continue };
+            let is_affordable = space == Space::Lane || O::may_hide_more();
+            match if is_affordable { manager.listen(space, address) } else { Err(NO_DESCRIPTOR) } {
+                Ok(id) => _ = self.addresses.insert(*vacant.insert(id), (address, space)),
+                Err(failure) => {
+                    refusal = Some(request.explain(failure));
+                    if !is_not_on_rdma(failure) {
+                        break;
+                    }
+                }
+            }
         }
-        self.by_address.entry(request.local).and_modify(|it| it.requests.push((request, false)));
+        let is_listening = request.spaces().iter().any(|space| listener.ids.contains_key(space));
+        listener.requests.push((request, false));
+        if let Some(refusal) = refusal.filter(|_| !is_listening) {
+            self.remove(manager, &request);
+            return Err(refusal);
+        }
         let now = O::now();
         self.dial_due = self.dial_due.max(now + (2 * (now - asked)).min(PROMPT_ANSWER));
+        self.awaits_probe = true;
         Ok(())
+    }
+
+    /// The server has the library, and will dial as soon as it has made its rings.
+    pub fn note_probe(&mut self, now: Nanos) {
+        if std::mem::take(&mut self.awaits_probe) {
+            self.dial_due = now + PROMPT_ANSWER;
+        }
     }
 
     /// Keeps the request's listener for a while after [`Self::remove`].
     pub fn linger(&mut self, request: &Request, now: Nanos) {
-        let listener = self.by_address.get_mut(&request.local);
+        let listener = self.by_address.get_mut(&request.meeting_place()[0]);
         let mut requests = listener.into_iter().flat_map(|listener| &mut listener.requests);
         if let Some((_, stays)) = requests.find(|(known, _)| known.handle == request.handle) {
             *stays = true;
@@ -88,12 +119,17 @@ impl Listeners {
         request: &Request,
         goes: impl Fn(bool) -> bool,
     ) {
-        let Some(listener) = self.by_address.get_mut(&request.local) else { return };
-        listener.requests.retain(|(known, stays)| known.handle != request.handle || !goes(*stays));
-        if listener.requests.is_empty() {
-            manager.unlisten(listener.id);
-            self.addresses.remove(&listener.id);
-            self.by_address.remove(&request.local);
+        let Entry::Occupied(mut listener) = self.by_address.entry(request.meeting_place()[0])
+        else {
+            return;
+        };
+        let requests = &mut listener.get_mut().requests;
+        requests.retain(|(known, stays)| known.handle != request.handle || !goes(*stays));
+        if requests.is_empty() {
+            for id in listener.remove().ids.into_values() {
+                manager.unlisten(id);
+                self.addresses.remove(&id);
+            }
         }
     }
 
@@ -103,7 +139,8 @@ impl Listeners {
         calls.into_keys().for_each(|cm_id| manager.hang_up(cm_id));
     }
 
-    /// A call must name one of our connections, and come from that connection's peer. If it cannot be
+    /// A call must name one of our connections, and come from that connection's peer. Through the exchange
+    /// it need do neither, as NAT may hide the server's address and port from us. If it cannot be
     /// accepted even so, returns why.
     pub fn answer<O: Os>(
         &mut self,
@@ -115,13 +152,17 @@ impl Listeners {
     ) -> Option<(Request, Failure)> {
         let peer = Greeting::decode(extra);
         let is_named = |request: &Request| {
-            request.peer.ip() == from.ip().to_canonical()
+            request.meeting_place()[1].ip() == from.ip().to_canonical()
                 && peer.is_none_or(|greeting| greeting.server_port == request.peer.port())
-                && self.calls.values().all(|call| call.request.handle != request.handle)
         };
-        let listener = self.addresses.get(&listener).and_then(|local| self.by_address.get(local));
-        let mut requests = listener.into_iter().flat_map(|it| &it.requests).map(|(it, _)| *it);
-        let Some(request) = requests.find(is_named) else {
+        let request = self.addresses.get(&listener).and_then(|(address, space)| {
+            let requests = self.by_address.get(address)?.requests.iter().map(|(it, _)| *it);
+            let is_free =
+                |it: &Request| self.calls.values().all(|call| call.request.handle != it.handle);
+            let mut free = requests.filter(|it| it.spaces().contains(space) && is_free(it));
+            free.clone().find(is_named).or_else(|| free.find(|_| *space == Space::Rail))
+        });
+        let Some(request) = request else {
             manager.reject(cm_id, &[]);
             return None;
         };

@@ -19,7 +19,8 @@ use rsrust_lane::link::Ports;
 use rsrust_os::time::{NEVER, Nanos};
 use rsrust_os::{CmEvent, ConnectionManager, Os};
 use rsrust_proof::Password;
-use rsrust_rdma::Event;
+use rsrust_rdma::{Event, Space, Tuning};
+use rsrust_settings::Settings;
 use rsrust_status::{Failure, Reason, Role, Step};
 
 use self::dials::{Dialled, Dials};
@@ -27,6 +28,7 @@ use self::job::{Job, Proved, course_of};
 use self::listeners::Listeners;
 use super::link::{Course, Link};
 use super::links::Links;
+use crate::hosts::Host;
 use crate::resources::Resources;
 use crate::rsocket::Proxy;
 use crate::service::{Request, SocketId, Timetable};
@@ -97,7 +99,7 @@ impl<O: Os> Setup<O> {
                 self.links.visit_soon(link.id);
             }
         }
-        let is_missed = || self.resources.with_hosts(|hosts| hosts.has_missed(request.peer.ip()));
+        let is_missed = || self.resources.with_hosts(|hosts| hosts.has_missed(host_of(&request)));
         if !links.is_empty() && (request.role == Role::Server || !is_missed()) {
             job.wait_for_links(now);
         }
@@ -124,7 +126,7 @@ impl<O: Os> Setup<O> {
 
     /// Opens it if need be.
     pub fn manager(&mut self) -> Result<&mut O::Manager, Failure> {
-        open::<O>(&mut self.manager)
+        open(&mut self.manager, &self.resources)
     }
 
     pub fn is_busy(&self) -> bool {
@@ -149,7 +151,7 @@ impl<O: Os> Setup<O> {
         let request = job.request;
         if job.is_seeking()
             && request.role == Role::Client
-            && self.resources.with_hosts(|hosts| hosts.note_miss(request.peer.ip(), O::now()))
+            && self.resources.with_hosts(|hosts| hosts.note_miss(host_of(&request), O::now()))
         {
             self.listeners.linger(&request, O::now());
         }
@@ -208,7 +210,9 @@ impl<O: Os> Setup<O> {
     /// When to step again if nothing fires.
     pub fn due(&self, now: Nanos) -> Nanos {
         let contacts = self.dials.due(now).min(self.listeners.due(now));
-        contacts.min(self.timetable.next_due()).min(self.links.next_due())
+        let exchange =
+            self.manager.as_ref().and_then(ConnectionManager::due_in).map_or(NEVER, O::after);
+        contacts.min(exchange).min(self.timetable.next_due()).min(self.links.next_due())
     }
 
     fn visit_links(&mut self, now: Nanos) {
@@ -216,6 +220,7 @@ impl<O: Os> Setup<O> {
             course.role == Role::Server && self.seeking.on(course, [0; 2]).next().is_some()
         });
         for (link, ports) in found.offers {
+            let ports = link.as_received(ports);
             let named = self.seeking.on(link.course, ports).take_while(|(its, _)| *its == ports);
             self.introduce(&link, named.map(|(_, socket)| socket).collect(), now);
         }
@@ -247,10 +252,10 @@ impl<O: Os> Setup<O> {
         }
         if outcome.is_none() && job.asks_for_password(now) {
             self.news.push(News::NeedsPassword(handle));
-        } else if job.take_turn_for_contact(now) {
-            let manager = open::<O>(&mut self.manager)?;
+        } else if let Some(due) = job.take_turn_for_contact(now) {
+            let manager = open(&mut self.manager, &self.resources)?;
             if job.request.role == Role::Client {
-                self.listeners.add::<O>(manager, job.request, now)?;
+                self.listeners.add::<O>(manager, job.request, due)?;
             } else {
                 self.dials.enqueue(&job.request);
             }
@@ -280,6 +285,7 @@ impl<O: Os> Setup<O> {
                     .into_iter()
                     .for_each(|(it, failure)| self.fail_contact(&it, failure));
             }
+            Event::Probed => return self.listeners.note_probe(now),
             Event::Established { cm_id, stream, extra, .. } => (cm_id, Ok((stream, extra))),
             Event::Failed { cm_id, failure, extra } => (cm_id, Err((failure, extra))),
             Event::Disconnected { cm_id } => return self.links.fail(cm_id, cut(libc::ECONNRESET)),
@@ -298,7 +304,7 @@ impl<O: Os> Setup<O> {
             match outcome {
                 Ok((stream, _)) => {
                     self.add_link(
-                        Link::new((cm_id, stream), course_of(&request), grant, resources),
+                        Link::new((cm_id, stream), (course_of(&request), None), grant, resources),
                         now,
                     );
                 }
@@ -310,9 +316,10 @@ impl<O: Os> Setup<O> {
     }
 
     fn add_link(&mut self, link: Arc<Link<O>>, now: Nanos) {
-        self.resources.with_hosts(|hosts| hosts.note_link(link.course.peer, now));
         self.resources.bells().open();
         if link.course.role == Role::Client {
+            self.resources
+                .with_hosts(|hosts| hosts.note_link((link.course.peer, Space::Lane), now));
             let waiting = self.seeking.on(link.course, [0; 2]).map(|(_, socket)| socket).collect();
             self.introduce(&link, waiting, now);
             link.end_list();
@@ -351,8 +358,8 @@ impl<O: Os> Setup<O> {
     /// a stranger's guesses can be counted.
     fn finish(&mut self, handle: SocketId, outcome: Result<Proved<O>, Failure>) {
         let Some(job) = self.remove(handle) else { return };
-        if outcome.is_ok() {
-            self.resources.with_hosts(|hosts| hosts.note_link(job.request.peer.ip(), O::now()));
+        if outcome.is_ok() && job.request.role == Role::Client {
+            self.resources.with_hosts(|hosts| hosts.note_link(host_of(&job.request), O::now()));
         }
         let was_guess = job.end_as_guess();
         self.news.push(match outcome {
@@ -375,9 +382,17 @@ impl<O: Os> Setup<O> {
     }
 }
 
-fn open<O: Os>(manager: &mut Option<O::Manager>) -> Result<&mut O::Manager, Failure> {
+fn host_of(request: &Request) -> Host {
+    (request.peer.ip(), Space::Lane)
+}
+
+fn open<'a, O: Os>(
+    manager: &'a mut Option<O::Manager>,
+    resources: &Resources<O>,
+) -> Result<&'a mut O::Manager, Failure> {
+    let Settings { ece, ack_timeout, .. } = *resources.settings;
     Ok(match manager {
         Some(manager) => manager,
-        none => none.insert(O::open_manager()?),
+        none => none.insert(O::open_manager(Tuning { ece, ack_timeout })?),
     })
 }

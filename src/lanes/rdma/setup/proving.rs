@@ -1,5 +1,7 @@
 //! From an offer that has been taken up to a substream whose peer knows the connection's password.
 
+use std::net::Ipv4Addr;
+
 use rsrust_lane::greeting::{Greeting, SIZE};
 use rsrust_lane::link::Windows;
 use rsrust_lane::resume::Token;
@@ -157,9 +159,11 @@ impl<O: Os> Proving<O> {
         let windows = self.input[SIZE..].first_chunk().ok_or(OTHER_VERSION)?;
         self.stream.open(self.windows.agree(Windows::decode(*windows)));
         self.input.drain(..SIZE + Windows::SIZE);
+        let [client, _] = request.client_first(request.local, request.peer);
         let [own_pair, peer_pair] = self.stream.link().queue_pairs;
         self.transcript = Some(Transcript {
-            addresses: request.client_first(request.local, request.peer),
+            // NAT may hide the server's address from the client.
+            addresses: [client, (Ipv4Addr::UNSPECIFIED, 0).into()],
             greetings: request.client_first(self.own, peer),
             channel: request.client_first(own_pair, peer_pair),
         });

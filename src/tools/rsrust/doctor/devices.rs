@@ -8,7 +8,7 @@ use rsrust_rdma::{ConnectionManager, Untracked};
 use rsrust_status::Reason;
 
 use super::Findings;
-use super::ports::Port;
+use crate::ports::Port;
 
 const CONNECTION_MANAGER: &str = "/dev/infiniband/rdma_cm";
 
@@ -19,7 +19,7 @@ pub fn check<'a>(ports: &'a [Port], findings: &mut Findings) -> Vec<&'a Port> {
             "device",
             "no RDMA device, so connections to other hosts stay on TCP",
             "Nothing, for programs on one host. Otherwise load the adapter's driver; a container \
-             needs the host's network and /dev/infiniband.",
+             needs /dev/infiniband.",
         );
         return Vec::new();
     }
@@ -60,8 +60,8 @@ fn fault_of(port: &Port) -> Option<(String, &'static str)> {
     } else if port.gids == 0 {
         Some(("has no GID".into(), "Give its network interface an IP address."))
     } else if port.addresses.is_empty() {
-        let remedy = "Give its network interface one (IPoIB on InfiniBand). A container needs \
-                      the host's network.";
+        let remedy = "Nothing: lanes can take it as a rail, in a pod with RSRUST_RAILS=on. To test it \
+                      here, give its network interface an address (IPoIB on InfiniBand).";
         Some(("has no IP address in this network namespace".into(), remedy))
     } else {
         None

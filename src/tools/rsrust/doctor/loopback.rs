@@ -11,9 +11,9 @@ use rsrust_status::{Failure, Reason, Step};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::Findings;
-use super::ports::Port;
 use crate::advice::{advice, describe};
 use crate::output::short_size;
+use crate::ports::Port;
 
 pub const SMALLEST_RING: usize = 16 << 10;
 const LARGEST_RING: usize = 64 << 20;

@@ -7,7 +7,7 @@ mod installation;
 mod limits;
 mod loopback;
 mod peer;
-mod ports;
+mod rails;
 mod rendezvous;
 mod service;
 
@@ -19,6 +19,7 @@ use rsrust_settings::Settings;
 pub use echo::echo_test;
 
 use crate::cli::Doctor;
+use crate::ports;
 use findings::Findings;
 
 pub fn doctor(options: &Doctor, json: bool, out: &mut impl Write) -> anyhow::Result<ExitCode> {

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use if_addrs::{IfAddr, Interface};
 use rsrust_rdma::{ConnectionManager, Event, Space, Untracked};
-use rsrust_settings::{Role, Settings};
+use rsrust_settings::{Rails, Role, Settings};
 use rsrust_status::{Failure, Reason, Step};
 
-use super::Findings;
 use super::loopback::{SMALLEST_RING, next_event, with_rings};
-use super::ports::Port;
+use super::{Findings, rails};
 use crate::advice::describe;
+use crate::ports::Port;
 
 /// No lane listens at the discard port, so the peer's kernel answers and no program is disturbed.
 const UNUSED_PORT: u16 = 9;
@@ -27,35 +27,44 @@ pub fn check(host: &str, ports: &[&Port], settings: &Settings, findings: &mut Fi
             return findings.fail("route", format_args!("{host}: {error}"), remedy);
         }
     };
-    let (from, to) = (source.ip(), peer.ip());
-    if to.is_loopback() || from == to {
+    let policy = settings.policy(Role::Server, source, peer);
+    if peer.ip().is_loopback() || source.ip() == peer.ip() {
+        let to = peer.ip();
         return findings
             .fine("route", format_args!("{to} is this host, so lanes use shared memory"));
     }
+    let (from, to) = (policy.rails.map(source.ip()), policy.rails.map(peer.ip()));
     let interface =
         if_addrs::get_if_addrs().unwrap_or_default().into_iter().find(|i| i.ip() == from);
     let name = interface.as_ref().map_or("an unknown interface", |interface| &interface.name);
-    let Some(port) = ports.iter().find(|port| port.interfaces.iter().any(|own| own == name)) else {
-        return findings.fail(
+    let port = ports.iter().find(|port| port.interfaces.iter().any(|own| own == name));
+    let is_near = is_private(to) || interface.as_ref().is_some_and(|it| is_on_link(it, to));
+    if !is_near && !policy.dial_public {
+        findings.warn(
             "route",
-            format_args!("{to} is reached through {name}, which has no usable RDMA device"),
-            "Mend any finding above, or name the peer by its address on the RDMA network.",
+            format_args!("{to} is neither on-link nor private, so it is not dialled by default"),
+            format_args!(
+                "On both hosts, add a rule such as 'subnet={} dial_public=on'.",
+                peer.ip()
+            ),
         );
+    }
+    let port = match (port, policy.rails) {
+        (None, Rails::Subnet(_)) => {
+            let text =
+                format_args!("a rule maps this host to {from}, which is not on an RDMA port");
+            return findings.fail("route", text, "Correct its rail_subnet.");
+        }
+        (None, _) | (_, Rails::Device(_)) => {
+            return rails::check([source, peer], name, policy.rails, findings);
+        }
+        (Some(port), _) => port,
     };
     findings.fine(
         "route",
         format_args!("{to} is reached from {from} through {name}, on {}", port.name()),
     );
-
-    let is_near = is_private(to) || interface.is_some_and(|interface| is_on_link(&interface, to));
-    if !is_near && !settings.policy(Role::Server, source, peer).dial_public {
-        findings.warn(
-            "route",
-            format_args!("{to} is neither on-link nor private, so it is not dialled by default"),
-            format_args!("On both hosts, add a rule such as 'subnet={to} dial_public=on'."),
-        );
-    }
-    report_answer(to, knock(peer), findings);
+    report_answer(to, knock(SocketAddr::new(to, UNUSED_PORT)), findings);
 }
 
 /// Connecting a UDP socket asks the routing table and sends nothing.

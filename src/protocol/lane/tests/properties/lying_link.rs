@@ -75,7 +75,7 @@ fn frame(input: &mut Input<'_>, lane: u32, sent: u64) -> Vec<u8> {
         4 => Control::Handshake(&input.array::<40>()).encode(lane),
         _ => payload(input.byte().into()),
     };
-    if input.byte() % 32 == 0 {
+    if input.byte().is_multiple_of(32) {
         let at = usize::from(input.byte()) % bytes.len();
         bytes[at] = input.byte();
         bytes.truncate(bytes.len() - usize::from(input.byte() % 2));

@@ -11,6 +11,10 @@ pub struct Port {
     pub state: String,
     pub link_layer: String,
     pub rate: String,
+    pub driver: String,
+    pub firmware: String,
+    /// That of its first network interface.
+    pub mtu: Option<u32>,
     pub is_iwarp: bool,
     pub is_soft_roce: bool,
     pub gids: usize,
@@ -50,13 +54,18 @@ fn read_port(device: &Path, port: &Path) -> Port {
         .find(|verbs| text(&verbs.join("ibdev")) == name)
         .map(|verbs| Path::new("/dev/infiniband").join(file_name(&verbs)));
     let is_iwarp = text(&device.join("node_type")).ends_with("RNIC");
+    let (description, driver) = (text(&device.join("node_desc")), device.join("device/driver"));
+    let mtu = |name| text(&Path::new("/sys/class/net").join(name).join("mtu")).parse().ok();
     Port {
         number: file_name(port),
         state: text(&port.join("state")).rsplit(' ').next().unwrap_or_default().to_owned(),
         link_layer: text(&port.join("link_layer")),
         rate: text(&port.join("rate")),
         is_iwarp,
-        is_soft_roce: text(&device.join("node_desc")) == "rxe",
+        is_soft_roce: description == "rxe",
+        driver: fs::read_link(driver).map_or(description, |driver| file_name(&driver)),
+        firmware: text(&device.join("fw_ver")),
+        mtu: interfaces.first().and_then(mtu),
         gids: entries(&port.join("gids")).into_iter().filter(is_set).count(),
         device: name,
         interfaces,
