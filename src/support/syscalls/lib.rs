@@ -76,7 +76,7 @@ const COMMON: &[Call] = calls! {
     Handover: SYS_clone SYS_close_range SYS_getdents64 SYS_kill SYS_pidfd_open SYS_pipe2 SYS_prctl
         SYS_setsid SYS_socketpair SYS_wait4 SYS_chdir SYS_execve SYS_exit;
     Folder: SYS_fchmodat SYS_unlinkat;
-    Rdma: SYS_clone3 SYS_rseq SYS_set_robust_list;
+    Rdma: SYS_clone3 SYS_getcpu SYS_rseq SYS_set_robust_list;
 };
 
 pub fn calls() -> impl Iterator<Item = &'static Call> {
