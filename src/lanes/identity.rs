@@ -73,6 +73,8 @@ struct Probe {
     len: u32,
     packets: u32,
     is_answered: bool,
+    /// So much was unread that its packet may find no room, which says nothing of the next.
+    is_crowded: bool,
 }
 
 /// What a SYN's timestamp says of the socket that sent it.
@@ -263,6 +265,7 @@ impl Identity {
             len: sent as u32,
             packets: counts.packets_sent,
             is_answered: false,
+            is_crowded: O::queued(fd, Queue::Unread).is_ok_and(|unread| unread > room),
         });
         (self.wants_probe, self.probe_end) = (false, written);
         Ok(sent)
@@ -297,7 +300,7 @@ impl Identity {
         }
         if !is_acknowledged {
             self.probe = Some(probe);
-        } else if !probe.is_answered {
+        } else if !probe.is_answered && !probe.is_crowded {
             self.misses += 1;
         }
     }

@@ -36,6 +36,8 @@ pub enum Owner {
 /// An eventfd that is always readable. Arming it in a set wakes whoever sleeps there.
 pub type Waker<O> = Mutex<O, Option<<O as rsrust_os::Descriptors>::Hidden>>;
 
+type CountedChannel = (Arc<dyn Channel>, u32);
+
 pub struct Set<O: Os> {
     /// The same in every relative, and never 0.
     name: u32,
@@ -57,7 +59,7 @@ pub struct Set<O: Os> {
     kick_failed: AtomicBool,
     has_news: AtomicBool,
     /// Those that are in the kernel's set, each with how many members count on that.
-    channels: Mutex<O, FxHashMap<u32, (Arc<dyn Channel>, u32)>>,
+    channels: Mutex<O, FxHashMap<u32, CountedChannel>>,
     waker: Arc<Waker<O>>,
     state: Mutex<O, State>,
 }
