@@ -96,11 +96,12 @@ mod rdma {
             Stream::start(stage, role.other(), &before, Command::preload, |plain| plain);
         let (key, port) = (use_key(strangers_key, "own.key"), owner.client_port(role));
         let call = if role == Role::Client { "getsockname" } else { "getpeername" };
-        let lie = format!("--inject={call}:poke_exit=@arg2=$(printf 0200%04x {port})");
+        // An eager end's first question is the one that counts, and a rail's sockets need true answers.
+        let lie = format!("--inject={call}:when=1:poke_exit=@arg2=$(printf 0200%04x {port})");
         // Stopped at every call, it would be too slow to leave room for its probe's packet.
         let before = format!("{key}\nstrace -f --seccomp-bpf -o /dev/null --trace={call} {lie} \\");
         let stranger =
-            Stream::start(stage, role, &before, |end| end.preload().unprivileged(), |plain| plain);
+            Stream::start(stage, role, &before, |end| end.eager().unprivileged(), |plain| plain);
         owner.wait_for_log(role.other(), "untrusted-peer: authenticate");
         stranger.finish_without_a_lane();
         owner.finish_without_a_lane();
