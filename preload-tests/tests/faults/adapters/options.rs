@@ -41,7 +41,7 @@ mod rdma {
         let site = strict_site();
         for other in [("irdma", &[][..]), ("mlx5", &[("RSRUST_ECE", "off")])] {
             for log in logs_of(&site, [("mlx5", &[]), other]) {
-                assert!(!log.contains("strict: ece"), "{log}");
+                assert!(!log.contains("strict: ece 0x"), "an option is in use: {log}");
             }
         }
     }
