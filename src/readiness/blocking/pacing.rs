@@ -68,9 +68,13 @@ fn give_way<O: Os>(call: &mut Call<'_, O>) -> Result<()> {
         let deadline = match call.timeout()? {
             None => {
                 // A program that spins has no wait to pause in, but the core can still change hands.
+                let has_no_wait = mailbox.take_outrun();
                 mailbox.note_outrun();
                 call.unlock();
-                O::yield_now();
+                match has_no_wait {
+                    true => give_way::lend_core(registry),
+                    false => O::yield_now(),
+                }
                 return Ok(());
             }
             Some(NEVER) => NEVER,
