@@ -185,7 +185,9 @@ impl<O: Os> Lane for ShmLane<O> {
         let mut carried = Carried::default();
         if is_plain {
             self.end.row().begin_writing(&mut state.ring.sender);
-            if state.ring.sender.fits(&ring, len) {
+            // A ring on a link is small, so it often has to start a new lap.
+            let sender = &mut state.ring.sender;
+            if sender.fits(&ring, len) || sender.room(&ring, len, 0) == Ok(len) {
                 carried = self.end.send(state, from, (len, || 0), (self.end.waking(), now));
             }
             self.end.row().end_writing(&state.ring.sender);
