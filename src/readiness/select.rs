@@ -54,6 +54,29 @@ impl Sets<'_> {
             })
         })
     }
+
+    // These two stay out of line, so that the wait between them needs less of the program's stack.
+    #[inline(never)]
+    fn to_entries(&self) -> Result<Vec<pollfd>> {
+        let mut entries = Vec::new();
+        entries.try_reserve(self.entries().count()).or(Err(Errno::NOMEM))?;
+        entries.extend(self.entries());
+        Ok(entries)
+    }
+
+    /// Returns how many bits it has set.
+    #[inline(never)]
+    fn report(&self, entries: &[pollfd]) -> usize {
+        let mut ready = 0;
+        for (words, meaning) in self.words.into_iter().zip(MEANING) {
+            words.iter().for_each(|word| word.set(0));
+            for fd in entries.iter().filter(|it| holds(it, meaning)).map(|it| it.fd as usize) {
+                words[fd / BITS].update(|word| word | 1 << (fd % BITS));
+                ready += 1;
+            }
+        }
+        ready
+    }
 }
 
 /// `real` makes the program's call, if the kernel alone can answer it.
@@ -75,9 +98,7 @@ fn wait<O: Os>(
     mask: Mask<'_>,
     real: &dyn Fn() -> Result<usize>,
 ) -> Result<usize> {
-    let mut entries = Vec::new();
-    entries.try_reserve(sets.entries().count()).or(Err(Errno::NOMEM))?;
-    entries.extend(sets.entries());
+    let mut entries = sets.to_entries()?;
     // The sets do not say why a socket is ready, so it may be for an error.
     let real = |entries: &mut [pollfd]| {
         real().inspect(|_| {
@@ -89,9 +110,6 @@ fn wait<O: Os>(
         Continue(span) => span,
     };
     let deadline = O::after(span);
-    let holds = |entry: &pollfd, (ask, answers): (i16, i16)| {
-        entry.events & ask != 0 && entry.revents & answers != 0
-    };
     // A number that is closed at the start is an error. One that is closed later is ready.
     poll::with_lanes(caller, &mut entries, 0, None)?;
     if entries.iter().any(|entry| entry.revents & POLLNVAL != 0) {
@@ -106,15 +124,9 @@ fn wait<O: Os>(
             break;
         }
     }
-    let mut ready = 0;
-    for (words, meaning) in sets.words.into_iter().zip(MEANING) {
-        words.iter().for_each(|word| word.set(0));
-        for fd in
-            entries.iter().filter(|entry| holds(entry, meaning)).map(|entry| entry.fd as usize)
-        {
-            words[fd / BITS].update(|word| word | 1 << (fd % BITS));
-            ready += 1;
-        }
-    }
-    Ok(ready)
+    Ok(sets.report(&entries))
+}
+
+fn holds(entry: &pollfd, (ask, answers): (i16, i16)) -> bool {
+    entry.events & ask != 0 && entry.revents & answers != 0
 }
