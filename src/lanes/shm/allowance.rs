@@ -21,7 +21,7 @@ const EAGER_REACH: usize = 1 << 20;
 /// All segments together take no more than this part of `ulimit -v`.
 const ADDRESS_SPACE_SHARE: u64 = 4;
 /// A link has at least one row for each of this much budget, and its pool this much for each row.
-const BUDGET_PER_ROW: usize = 1 << 20;
+const BUDGET_PER_ROW: usize = 128 << 10;
 const POOL_PER_ROW: usize = 8 << 10;
 
 pub struct Allowance {
