@@ -43,6 +43,7 @@ pub fn before_loss<O: Os>(process: &Process<O>) {
     }
 }
 
+/// No lane is added to a link from now on. One that no relative has holds only our own connections.
 fn leave_links<O: Os>(process: &Process<O>) {
     if !process.context().resources().has_links() {
         return;
@@ -51,7 +52,7 @@ fn leave_links<O: Os>(process: &Process<O>) {
     let mut on_links = Vec::new();
     for mut conn in process.each() {
         conn.socket().promoter().interrupt();
-        on_links.extend(conn.socket().sharing().is_on_link().then_some(conn.socket().id()));
+        on_links.extend(conn.socket().sharing().is_on_shared_link().then_some(conn.socket().id()));
     }
     for id in on_links {
         hand_over::detach(process, id, Reason::Credentials);

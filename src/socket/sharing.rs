@@ -187,11 +187,11 @@ impl<O: Os> Sharing<'_, O> {
         self.stream.shared.as_ref().is_some_and(|shared| shared.is_undisturbed_owner())
     }
 
-    /// Whether it has a lane on a link in shared memory, or a relative's lane there at hand.
-    pub fn is_on_link(&self) -> bool {
+    /// Whether it has a lane on a link whose memory relatives have too, or a relative's lane there at hand.
+    pub fn is_on_shared_link(&self) -> bool {
         let relatives = self.stream.shared.as_ref().and_then(|shared| shared.row.as_ref());
         let mut rows = self.stream.slot.row().into_iter().chain(relatives.map(|(_, row)| row));
-        rows.any(|row| row.segment().is_link())
+        rows.any(|row| row.segment().is_shared_link())
     }
 
     pub fn has_relatives(&self) -> bool {

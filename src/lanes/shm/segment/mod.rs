@@ -117,6 +117,11 @@ impl<O: Os> Segment<O> {
         self.shape.is_link()
     }
 
+    /// Whether it may hold lanes of connections that only a relative has.
+    pub fn is_shared_link(&self) -> bool {
+        self.is_link() && self.is_shared.load(SeqCst)
+    }
+
     pub(super) fn lanes(&self) -> usize {
         self.rows.lock().held
     }
