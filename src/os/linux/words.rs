@@ -30,6 +30,10 @@ pub fn reserve() {
     {
         // SAFETY: a new mapping, to which nothing refers.
         let _ = unsafe { mm::madvise(base.cast(), RESERVE, Advice::LinuxDontFork) };
+        if super::locking::unlocks() {
+            // SAFETY: as above.
+            let _ = unsafe { mm::munlock(base.cast(), RESERVE) };
+        }
         let other = spare.swap(base, SeqCst);
         drop((!other.is_null()).then(|| SharedWords { base: other, size: RESERVE }));
     }
