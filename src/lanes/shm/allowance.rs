@@ -23,6 +23,8 @@ const ADDRESS_SPACE_SHARE: u64 = 4;
 /// A link has at least one row for each of this much budget, and its pool this much for each row.
 const BUDGET_PER_ROW: usize = 128 << 10;
 const POOL_PER_ROW: usize = 8 << 10;
+/// A pool holds up to this many full rings.
+const FULL_RINGS: usize = 32;
 
 pub struct Allowance {
     grant: Grant,
@@ -38,7 +40,10 @@ impl Allowance {
         let capacity = budget.fixed_ring_size().unwrap_or(affordable);
         let link = rows.filter(|_| capacity <= Shape::LARGEST_ON_LINK).map(|rows| {
             let rows = rows.max(budget.limit() / BUDGET_PER_ROW).clamp(2, Shape::MOST_ROWS);
-            let pool = (4 * capacity).max(rows * POOL_PER_ROW.min(capacity / 8));
+            let least = (4 * capacity).max(rows * POOL_PER_ROW.min(capacity / 8));
+            // Only the budget should keep many lanes from each holding what TCP would.
+            let ample = (budget.limit() / 2).min(left / 16).min(FULL_RINGS * capacity);
+            let pool = least.max(ample.min(Shape::LARGEST_POOL));
             Shape { capacity, rows, pool: pool.next_power_of_two() }
         });
         link.filter(|link| link.size() <= left).unwrap_or(Shape::single(capacity))

@@ -75,7 +75,7 @@ impl Shape {
     /// A row has the places of this many doublings.
     pub const LARGEST_ON_LINK: usize = IN_ROW << 16;
     const CAPACITIES: Range<usize> = 256..(64 << 20) + 1;
-    const LARGEST_POOL: usize = 256 << 20;
+    pub const LARGEST_POOL: usize = 256 << 20;
 
     pub fn single(capacity: usize) -> Self {
         Self { capacity, rows: 1, pool: 0 }
