@@ -16,7 +16,7 @@ import two_hosts
 from model import LIBRARY, Benchmark
 from running import tcp_payload
 
-GROUPS = {
+GROUPS: dict[str, list[Benchmark]] = {
     "fast": one_host.FAST,
     "never-slower": one_host.NEVER_SLOWER,
     "busy": busy_host.BENCHMARKS,
