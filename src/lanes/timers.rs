@@ -75,8 +75,8 @@ pub const SILENCE_REMEMBERED: Nanos = 600 * SECOND;
 pub const PROBE_ACKNOWLEDGEMENT: Nanos = SECOND;
 /// A bulk transfer pauses this long at most for a set-up that it would starve of a core.
 pub const LONGEST_GIVING_WAY: Nanos = 200 * MILLISECOND;
-/// A non-blocking call does so for no longer than the scheduler might keep it from a busy core.
-pub const TIME_SLICE: Nanos = 10 * MILLISECOND;
+/// A non-blocking call only yields its core, for about as long as one yield takes on a busy one.
+pub const LONGEST_YIELDING: Nanos = 3 * MILLISECOND;
 /// In `require` mode, a connection with no lane by then fails.
 pub const REQUIRED_WITHIN: Nanos = 5 * SECOND;
 /// Such a connection dials this often.

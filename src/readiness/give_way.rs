@@ -1,7 +1,7 @@
 //! A bulk transfer on TCP can outrun the very set-up that would take it off TCP, or starve it of a
 //! core. So it pauses, in a call that may block, and well within that call's time-out.
 
-use rsrust_lanes::timers::{LONGEST_GIVING_WAY, TIME_SLICE};
+use rsrust_lanes::timers::{LONGEST_GIVING_WAY, LONGEST_YIELDING};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Os, Result};
 use rsrust_registry::Registry;
@@ -19,10 +19,13 @@ pub fn pause<O: Os>(registry: &Registry<O>, deadline: Nanos) {
     O::wait_until(limit, || !mailbox.is_setting_up() || O::signal_is_deferred());
 }
 
-/// For a call that may not block. A yield would return at once whenever set-up waits for the peer.
+/// For a call that may not sleep. One yield would return at once whenever set-up waits for the peer.
 #[cold]
 pub fn lend_core<O: Os>(registry: &Registry<O>) {
-    pause(registry, O::after(2 * TIME_SLICE));
+    let (mailbox, until) = (registry.context().resources().mailbox(), O::after(LONGEST_YIELDING));
+    while mailbox.is_setting_up() && O::now() < until {
+        O::yield_now();
+    }
 }
 
 /// Drives the socket's set-up. Returns whether its sender should go on waiting for its reader.
