@@ -56,8 +56,8 @@ pub const LISTENER_LINGER: Nanos = SECOND;
 pub const ANSWER_PATIENCE: Nanos = 100 * MILLISECOND;
 /// A server that has links to a client's host waits this long for the offer before it dials.
 pub const OFFER_PATIENCE: Nanos = 10 * MILLISECOND;
-/// A client that has not taken a new link up in this time may never do so.
-pub const LINK_MEETING: Nanos = 100 * MILLISECOND;
+/// A busy client may take a new link up for as long as it is offered, so no other is made meanwhile.
+pub const LINK_MEETING: Nanos = OFFER_LIFE;
 /// A first contact on one host takes less than this.
 pub const CONTACT_GAP: Nanos = 10 * MILLISECOND;
 /// Memory that a client has not taken up in this time is given back.
