@@ -38,11 +38,12 @@ impl<O: Os> FdStore<O> {
         O::send_descriptor(self.inlet.as_raw_fd(), label, content)
     }
 
-    /// It can miss one while a relative turns the queue too.
-    pub fn find(&self, wanted: u64) -> Option<O::Transient> {
+    /// It can miss one while a relative turns the queue too. So can [`Self::remove`], which may thus
+    /// leave an older file under the same label.
+    pub fn find(&self, wanted: u64, inode: u64) -> Option<O::Transient> {
         for _ in 0..self.len() {
             let (label, content) = self.peek().ok()?;
-            if label == wanted {
+            if label == wanted && O::inode(content.as_raw_fd()) == Ok(inode) {
                 return Some(content);
             }
             self.turn(label, &content).ok()?;

@@ -44,6 +44,8 @@ pub enum Word {
     Description = 18,
     /// Those of a socket that a relay has, in six words.
     Addresses = 24,
+    /// The inode of the lane's file in the store.
+    LaneFile = 30,
 }
 
 const HOLDER: u64 = 1;
@@ -257,6 +259,7 @@ impl<O: Os> Shared<O> {
 
     /// Leaves the next lane's file for the relatives.
     pub fn deposit_lane(&self, file: RawFd) -> Result<()> {
+        self.store(Word::LaneFile, O::inode(file)?);
         self.deposit(self.next_generation(), file)
     }
 
@@ -264,7 +267,7 @@ impl<O: Os> Shared<O> {
     pub fn find_row(&mut self, role: Role, resources: &Resources<O>) -> Option<Arc<Row<O>>> {
         let generation = self.seen.generation();
         if self.row.as_ref().is_none_or(|(known, _)| *known != generation) {
-            let file = self.group.store()?.find(self.label(generation))?;
+            let file = self.group.store()?.find(self.label(generation), self.load(Word::LaneFile))?;
             self.row = Some((generation, Row::open(file.as_raw_fd(), role, resources)?));
         }
         self.row.as_ref().map(|(_, row)| Arc::clone(row))
@@ -410,7 +413,7 @@ impl<O: Os> Shared<O> {
     }
 
     pub fn find_stand_in(&self) -> Option<O::Transient> {
-        self.group.store()?.find(self.label(STAND_IN))
+        self.group.store()?.find(self.label(STAND_IN), self.load(Word::StandIn))
     }
 }
 
