@@ -11,8 +11,9 @@ pub const SHORTEST_HEARTBEAT: Nanos = SECOND;
 pub const LONGEST_HEARTBEAT: Nanos = 1500 * MILLISECOND;
 /// How stale our knowledge of a killed peer may be.
 pub const PEER_CHECK: Nanos = 250 * MICROSECOND;
-/// A peer that is alive does not show that the connection is, so the kernel is asked this often.
-pub const KERNEL_CHECK: Nanos = 20 * MILLISECOND;
+/// A peer that is alive does not show that the connection is, so the kernel is asked this often. A
+/// connection with a message every 10 ms must hardly notice.
+pub const KERNEL_CHECK: Nanos = 200 * MILLISECOND;
 /// A lane that carries nothing for this long is retired.
 pub const IDLE_PERIOD: Nanos = 30 * SECOND;
 /// A reader that takes nothing for this long has paused, and its ring may be widened.
