@@ -1,7 +1,7 @@
 //! Go makes its own system calls, and its programs are mostly static. This crate brings those calls
 //! to the library, and the library into those programs. `docs/go.md` describes the method.
 //!
-//! The library calls [`attach`]. The `rsrust` command calls [`recognise`], [`launcher`] and
+//! The library calls [`attach`] and [`Detour`]. The `rsrust` command calls [`recognise`], [`launcher`] and
 //! [`before_main`].
 
 mod obstacle;
@@ -11,9 +11,9 @@ mod obstacle;
 #[allow(unsafe_code)]
 mod arch;
 
-use std::ffi::c_long;
+use std::ffi::{c_char, c_long};
 
-pub use arch::{attach, before_main, launcher, recognise};
+pub use arch::{Detour, attach, before_main, launcher, recognise};
 pub use obstacle::{Obstacle, record, recorded};
 
 /// The library's side. All but the last run on a thread that libc can use.
@@ -27,4 +27,14 @@ pub struct Hooks {
     pub after_vfork: fn() -> bool,
     /// Makes `rt_sigaction` for SIGSEGV or SIGBUS, and returns the kernel's own result.
     pub fault_action: unsafe fn([usize; 4]) -> isize,
+}
+
+/// What an exec or a spawn is asked to start. Any pointer that libc would not read itself may be bad.
+#[derive(Clone, Copy)]
+pub struct Exec {
+    pub name: *const c_char,
+    /// A name without a slash is looked for in `PATH`.
+    pub searches: bool,
+    pub arguments: *const *const c_char,
+    pub environment: *const *const c_char,
 }

@@ -17,6 +17,7 @@ pub enum Obstacle {
     StaticLibc,
     FsBase,
     ThreadLayout,
+    NoCommand,
     Patching(io::Error),
     Tracing(io::Error),
 }
@@ -33,6 +34,9 @@ impl Display for Obstacle {
             Self::StaticLibc => f.write_str(" with a static C library that is not recognised"),
             Self::FsBase => f.write_str(", which needs Linux 5.9 and a processor with FSGSBASE"),
             Self::ThreadLayout => f.write_str(", and this glibc's threads are not recognised"),
+            Self::NoCommand => f.write_str(
+                " that is static, and the rsrust command that would start it is not beside the library",
+            ),
             Self::Patching(error) => write!(f, " whose code cannot be changed in memory: {error}"),
             Self::Tracing(error) => write!(f, ", and ptrace could not load the library: {error}"),
         }

@@ -146,6 +146,22 @@ impl<O: Os> Setup<O> {
             .unwrap_or(Outcome::Pending((attempt.count >= BENEFIT_OF_DOUBT).then_some(IN_THE_WAY)))
     }
 
+    /// Whether a fabric would reach the peer. The peer hears nothing of this. `None` means not now.
+    pub fn survey(
+        &mut self,
+        state: &StreamState,
+        resources: &Resources<O>,
+    ) -> Option<Result<(), Failure>> {
+        self.decide_at_once(state, resources);
+        if let Stage::Undecided = self.stage {
+            O::try_making_descriptors(|| self.decide(resources))?;
+        }
+        Some(match self.stage {
+            Stage::Beside(failure) if !self.expects_container => Err(failure),
+            _ => Ok(()),
+        })
+    }
+
     fn meeting<'a>(
         &self,
         attempt: Attempt,
@@ -360,7 +376,7 @@ impl<O: Os> Setup<O> {
         let source = PathSource { is_ipv6: peer.is_ipv6(), tos: policy.tos, rails: RailUse::None };
         // Queues would only stand idle, though an eager connection gets them ready once.
         let known = state.identity.password::<O>(state.fd, role, resources.settings);
-        let may_wait = policy.mode != Mode::Auto && !attempt.has_met_peer;
+        let may_wait = policy.mode.is_eager() && !attempt.has_met_peer;
         if known == Err(UNPROVEN) && !may_wait && attempt.count > 1 {
             return Err(UNPROVEN);
         }

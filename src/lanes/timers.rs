@@ -31,6 +31,12 @@ pub const READER_NEGLECT: Nanos = 250 * MILLISECOND;
 pub const NAP_WITHOUT_BELL: Nanos = MILLISECOND;
 /// A link that has had no lane for this long is closed. To make it again costs some milliseconds.
 pub const LINK_LINGER: Nanos = 5 * SECOND;
+/// How stale our knowledge of the live switch may be. `rsrust off` takes effect within a second.
+pub const SWITCH_CHECK: Nanos = 400 * MILLISECOND;
+/// The same for a connection that is switched off, and for the service thread while it is awake anyway.
+pub const PROMPT_SWITCH_CHECK: Nanos = 10 * MILLISECOND;
+/// The same for a cgroup's CPU quota, which takes several files to learn.
+pub const QUOTA_CHECK: Nanos = 10 * SECOND;
 
 // Set-up
 
@@ -161,8 +167,8 @@ pub const FIRST_LOCK_RETRY: Nanos = MILLISECOND;
 pub const LONGEST_LOCK_RETRY: Nanos = 20 * MILLISECOND;
 /// It stays this long after its last work, because starting again is slow.
 pub const THREAD_LINGER: Nanos = 2 * SECOND;
-/// How often it looks whether the program's last thread has ended.
-pub const LAST_THREAD_CHECK: Nanos = SECOND;
+/// How often it wakes, to look at the live switch and whether the program's last thread has ended.
+pub const LAST_THREAD_CHECK: Nanos = SECOND / 2;
 /// How long it and a fork wait for each other. Loading the RDMA libraries on a busy host takes seconds.
 pub const FORK_PATIENCE: Nanos = 10 * SECOND;
 /// The same in a signal handler, which may have interrupted the very malloc that the thread needs.

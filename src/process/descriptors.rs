@@ -58,7 +58,7 @@ pub fn add_listener<O: Os>(process: &Process<O>, fd: RawFd) {
     if !process.table().is_listener(fd) {
         let watched_as = watched_as(process, fd);
         forget(process, fd);
-        process.context().keep_syns(fd);
+        process.context().add_listener(fd);
         let listener = Listener::open(fd, process.context().resources()).map(Arc::new);
         listener.iter().for_each(|it| it.serve(|| service::start_if_needed(process)));
         process.table().insert(fd, Entry::Listener(listener));

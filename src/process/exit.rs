@@ -11,6 +11,7 @@ pub fn before_exit<O: Os>(process: &Process<O>) {
     if !process.context().in_borrowed_memory() {
         process.context().note_exec(true);
         depart(process, true);
+        process.context().leave_service();
     }
 }
 

@@ -164,6 +164,7 @@ pub fn adopt<O: Os>(
     if !child.context().is_active() {
         return child;
     }
+    child.context().inherit_service(proof, parent.context());
     let (numbers, mut forked) =
         (numbers_of(parent), Child::new(proof, child.context().resources()));
     let afterwards = OnceCell::new();

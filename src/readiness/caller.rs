@@ -4,10 +4,12 @@ use std::cell::Cell;
 use std::os::fd::RawFd;
 
 use rsrust_os::Os;
+use rsrust_os::time::{self, Nanos};
 use rsrust_registry::{Patience, Registry};
+use rsrust_settings::{Key, Origin};
 use rsrust_socket::SocketId;
 
-use crate::spin::{Habit, Spinner};
+use crate::spin::{Habit, SLEEP_COST, Spinner};
 
 /// What a thread has learnt about waiting. Each has its own.
 pub struct Habits {
@@ -57,8 +59,15 @@ impl<'a, O: Os> Caller<'a, O> {
         Spinner::new(&self.habits.spin)
     }
 
+    /// Under a CPU quota, time spent spinning is taken from the program's work. A wait there spins for
+    /// no longer than a sleep would cost, unless the operator has said otherwise.
     #[inline]
-    pub(crate) fn spin_limit(self) -> std::time::Duration {
-        self.registry.context().settings().spin
+    pub(crate) fn spin_limit(self) -> impl FnOnce(Nanos) -> Nanos {
+        move |now| {
+            let (context, settings) = (self.registry.context(), self.registry.context().settings());
+            let is_sparing =
+                *settings.origin(Key::Spin) == Origin::Default && context.has_cpu_quota(now);
+            if is_sparing { SLEEP_COST } else { time::span(settings.spin) }
+        }
     }
 }

@@ -5,17 +5,17 @@
 //! each thread backs off until it almost always sleeps at once.
 
 use std::cell::Cell;
-use std::time::Duration;
 
 use rsrust_os::Os;
-use rsrust_os::time::{self, MICROSECOND, MILLISECOND, Nanos};
+use rsrust_os::time::{MICROSECOND, MILLISECOND, Nanos};
 
 /// The time between yields, and between looks at the kernel.
 const SLICE: Nanos = 2 * MICROSECOND;
 /// A yield this long ran someone else.
 const SWITCHED: Nanos = 3 * MICROSECOND / 2;
-/// A yield that ran someone else counts as this much spinning.
-const YIELD_COST: Nanos = 5 * MICROSECOND;
+/// About the CPU time that it takes to sleep and be woken. A yield that ran someone else counts as this
+/// much spinning too.
+pub const SLEEP_COST: Nanos = 5 * MICROSECOND;
 /// After a yield this long, the kernel may have news.
 const STALE: Nanos = 25 * MICROSECOND;
 /// A yield this long may have gone to a thread that does not yield in turn.
@@ -112,15 +112,15 @@ impl<'a> Spinner<'a> {
         Self { habit, spin: None, stopped: false }
     }
 
-    /// `limit` is the longest that the whole wait may spin.
+    /// `limit` gets the time, and gives the longest that the whole wait may spin.
     #[inline]
-    pub fn turn<O: Os>(&mut self, limit: Duration) -> Turn {
+    pub fn turn<O: Os>(&mut self, limit: impl FnOnce(Nanos) -> Nanos) -> Turn {
         if self.stopped || O::signal_is_deferred() {
             return Turn::Stop;
         }
         let now = O::now();
         if self.spin.is_none() {
-            self.spin = Spin::begin(self.habit, now, time::span(limit), O::hook_calls());
+            self.spin = Spin::begin(self.habit, now, limit, O::hook_calls());
         }
         let turn = self.spin.as_mut().map_or(Turn::Stop, |spin| spin.turn::<O>(now));
         self.stopped = turn == Turn::Stop;
@@ -143,7 +143,12 @@ impl Drop for Spinner<'_> {
 }
 
 impl Spin {
-    fn begin(own: &Cell<Habit>, now: Nanos, limit: Nanos, calls: u32) -> Option<Self> {
+    fn begin(
+        own: &Cell<Habit>,
+        now: Nanos,
+        limit: impl FnOnce(Nanos) -> Nanos,
+        calls: u32,
+    ) -> Option<Self> {
         let mut habit = own.get();
         if let Some(long_yield) = habit.unjudged.take() {
             habit.judge(long_yield, calls);
@@ -156,7 +161,7 @@ impl Spin {
             return None;
         }
         let slice_ends = if habit.shares_core { now } else { now + SLICE };
-        Some(Self { calls, ends: now + limit, slice_ends, habit })
+        Some(Self { calls, ends: now + limit(now), slice_ends, habit })
     }
 
     #[inline]
@@ -177,7 +182,7 @@ impl Spin {
         habit.shares_core = away >= SWITCHED;
         self.slice_ends = if habit.shares_core { after } else { after + SLICE };
         if away < WASTED {
-            self.ends += away.saturating_sub(YIELD_COST);
+            self.ends += away.saturating_sub(SLEEP_COST);
             habit.credit = MOST_CREDIT.min(habit.credit + 2 * away + EARNING);
         } else {
             if habit.credit < away.min(FORGIVING) {

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use rsrust_lanes::timers::PROMPT_SWITCH_CHECK;
 use rsrust_lanes::{NextVisit, Task, Worker};
 use rsrust_os::Os;
+use rsrust_settings::Switch;
 use rsrust_status::Reason;
 
 use crate::registry::Registry;
@@ -54,7 +56,12 @@ fn stop_lanes<O: Os>(registry: &Registry<O>, reason: Reason) {
 
 fn run<O: Os>(registry: &Registry<O>, doorbell: Arc<O::Hidden>) {
     let mut worker = Worker::new(registry.context().resources(), doorbell);
+    let mut followed = Switch::ON;
     loop {
+        let switch = registry.context().switch(O::now(), PROMPT_SWITCH_CHECK);
+        if std::mem::replace(&mut followed, switch) != switch && switch != Switch::ON {
+            registry.each_settled().for_each(|mut conn| conn.socket().follow_switch(O::now()));
+        }
         for task in worker.work() {
             let (id, outcome) = match task {
                 Task::Install(id, candidate) => (id, Ok(candidate)),

@@ -1,6 +1,10 @@
 //! What is done to the programs from outside, between any two steps.
 
+use rsrust_lane::gate::Gate;
+use rsrust_lane::ring::Word;
+use rsrust_lane::segment::{Flag, Part, Shape, offset_of};
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos, SECOND};
+use rsrust_settings::Switch;
 
 use crate::hooks::Preset;
 use crate::kernel::{Life, Pid};
@@ -15,6 +19,7 @@ pub enum Repair {
     /// A stop has lasted for so long that relatives give up on an RDMA lane. It ends a little later.
     Outlast(Pid),
     Replenish(Pid),
+    SwitchOn(Pid),
     MendLink,
 }
 
@@ -83,6 +88,10 @@ pub fn inflict(fault: Fault, victim: Option<Pid>) -> Option<(Nanos, Repair)> {
             });
             return Some((until, Repair::Replenish(process)));
         }
+        Fault::SwitchOff => {
+            switch_off(process);
+            return Some((until, Repair::SwitchOn(process)));
+        }
         Fault::CutLink => {
             tell!(Detail::Calls, "the RDMA link is cut");
             kernel(|kernel| kernel.is_link_cut = true);
@@ -112,9 +121,40 @@ pub fn repair(repair: Repair) {
             let process = kernel.process(process);
             (process.is_out_of_memory, process.is_out_of_descriptors) = (false, false);
         }),
+        Repair::SwitchOn(process) => kernel(|kernel| kernel.process(process).lock_limit = u64::MAX),
         Repair::MendLink => kernel(|kernel| kernel.is_link_cut = false),
     }
     scene(|scene| scene.note_progress(0));
+}
+
+/// As the command does, it also closes the gates in the files that the process keeps open. Any of
+/// those steps may be the last before the command is killed.
+fn switch_off(process: Pid) {
+    tell!(Detail::Calls, "process {process} is switched off");
+    kernel(|kernel| {
+        kernel.process(process).lock_limit = Switch::OFF.to_limit();
+        for descriptor in kernel.process(process).descriptors.clone().into_values() {
+            let mut rng = kernel.rng.fork();
+            let Some(memory) = kernel.memory_if_any(descriptor.file) else { continue };
+            let word = |memory: &[u8], at| {
+                u64::from_ne_bytes(*memory[at..].first_chunk().expect("a word"))
+            };
+            let header = Shape::single(0).part(Part::Header).start + Flag::Shape as usize;
+            let Ok(shape) = Shape::decode(word(memory, header), memory.len()) else { continue };
+            let rings = (0..shape.rows.min(32)).flat_map(|row| [(row, false), (row, true)]);
+            for (row, to_server) in rings.filter(|_| rng.u8(..8) > 0) {
+                let words = shape.ring(row, to_server).words.start;
+                let [gate, mark] = [Word::Gate, Word::SwitchedOff].map(|it| words + offset_of(it));
+                // A row that has never been used is on no board.
+                if word(memory, words + offset_of(Word::Version)) != 0 {
+                    let closed = word(memory, gate) | Gate::CLOSED;
+                    memory[mark] = 1;
+                    memory[gate..][..8].copy_from_slice(&closed.to_ne_bytes());
+                }
+            }
+        }
+        kernel.note_change();
+    });
 }
 
 fn hold(scene: &mut Scene, process: Pid, until: Nanos) {

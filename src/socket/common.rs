@@ -177,4 +177,6 @@ pub struct Sending {
     pub full_since: Option<(Nanos, u64)>,
     /// The present lane has carried some of our bytes.
     pub used_lane: bool,
+    /// Its reader has had a chance to run dry.
+    pub has_paused: bool,
 }

@@ -8,9 +8,10 @@ use std::sync::{Arc, OnceLock};
 use rsrust_lanes::Resources;
 use rsrust_os::time::Nanos;
 use rsrust_os::{Mutex, Os};
-use rsrust_settings::Settings;
-use rsrust_status::{Board, Failure, Reason, Role, Step, Summary};
+use rsrust_settings::{Mode, Settings, Switch};
+use rsrust_status::{Board, Failure, Reason, Role, Service, Step, Summary};
 
+use crate::operator::Operator;
 use crate::outlook::{Outlook, Plan};
 
 pub struct Context<O: Os> {
@@ -32,6 +33,11 @@ pub struct Context<O: Os> {
     /// No search for the holders of a lent socket begins before this time.
     next_search: AtomicU64,
     pub(crate) outlook: Outlook,
+    operator: Operator,
+    /// In `observe` mode: a connection could have had a lane.
+    is_observing: AtomicBool,
+    /// It is shared with all relatives, and made at the first listener or connection.
+    service: OnceLock<(Arc<Service>, O::Hidden)>,
     board: OnceLock<Arc<Board>>,
     /// Its lock is held while the board is made, and while its totals change.
     board_file: Mutex<O, Option<O::Hidden>>,
@@ -56,6 +62,9 @@ impl<O: Os> Context<O> {
             pacing_stopped_until: AtomicU64::new(0),
             next_search: AtomicU64::new(0),
             outlook: Outlook::default(),
+            operator: parent.map_or_else(Operator::default, |it| it.operator.inherit()),
+            is_observing: AtomicBool::new(false),
+            service: OnceLock::new(),
             board: OnceLock::new(),
             board_file: Mutex::<O, _>::new(None),
             inherited_boards: parent.map_or_else(Vec::new, |parent| {
@@ -63,6 +72,13 @@ impl<O: Os> Context<O> {
             }),
             census: Mutex::<O, _>::default(),
         })
+    }
+
+    /// For a child of fork.
+    pub fn inherit_service(&self, proof: &O::Forked, parent: &Self) {
+        if let Some((service, file)) = parent.service.get() {
+            let _ = self.service.set((Arc::clone(service), O::inherit_hidden(proof, file)));
+        }
     }
 
     #[inline]
@@ -90,11 +106,33 @@ impl<O: Os> Context<O> {
         self.active.load(Acquire)
     }
 
-    /// Has the kernel keep the SYNs that come to this listener.
-    pub fn keep_syns(&self, listener: RawFd) {
-        if self.is_active() && !O::keep_syns(listener) {
-            self.lacks_syns.store(true, Relaxed);
+    /// Has the kernel keep the SYNs that come to this listener. Its workers will be one service.
+    pub fn add_listener(&self, listener: RawFd) {
+        if self.is_active() {
+            self.lacks_syns.fetch_or(!O::keep_syns(listener), Relaxed);
+            let _making = self.board_file.lock();
+            self.open_service();
         }
+    }
+
+    /// The live switch, as it was no more than `age` before `now`.
+    #[inline]
+    pub fn switch(&self, now: Nanos, age: Nanos) -> Switch {
+        self.operator.switch::<O>(now, age)
+    }
+
+    #[inline]
+    pub fn has_cpu_quota(&self, now: Nanos) -> bool {
+        self.operator.has_cpu_quota::<O>(now)
+    }
+
+    #[inline(always)]
+    pub fn is_observing(&self) -> bool {
+        self.is_observing.load(Relaxed)
+    }
+
+    pub(crate) fn begin_observing(&self) {
+        self.is_observing.store(true, Relaxed);
     }
 
     /// Whether a connection's first send should be a probe. It may be the last, and a lane that
@@ -103,6 +141,7 @@ impl<O: Os> Context<O> {
     pub(crate) fn wants_first_probe(&self, fd: RawFd, role: Role) -> bool {
         (role == Role::Client || self.lacks_syns.load(Relaxed))
             && self.is_active()
+            && (self.settings().mode != Mode::Observe || self.settings().has_rules())
             && self.resources.reaches_outside()
             && O::on_spare_stack(|| {
                 O::peer_address(fd).is_ok_and(|peer| !peer.ip().to_canonical().is_loopback())
@@ -203,11 +242,32 @@ impl<O: Os> Context<O> {
     fn create_board(&self) -> Option<&Arc<Board>> {
         let mut own_file = self.board_file.lock();
         if own_file.is_none() && !self.in_borrowed_memory() {
-            let (board, file) = O::on_spare_stack(O::create_board)?;
-            self.resources.set_board(self.board.get_or_init(|| Arc::new(board)));
-            *own_file = Some(file);
+            O::on_spare_stack(|| {
+                let (board, file) = O::create_board()?;
+                let board = self.board.get_or_init(|| Arc::new(board.within(self.open_service())));
+                self.resources.set_board(board);
+                *own_file = Some(file);
+                // So that a summary can tell of a process that is killed.
+                O::append_to(self.settings().summary_file.as_ref()?, &board.summary_line());
+                Some(())
+            });
         }
         self.board()
+    }
+
+    /// Call with the lock on `board_file`.
+    fn open_service(&self) -> Option<Arc<Service>> {
+        if self.service.get().is_none() && !self.in_borrowed_memory() {
+            let (service, file) = O::create_service(&self.settings().describe())?;
+            let _ = self.service.set((Arc::new(service), file));
+        }
+        self.service.get().map(|(service, _)| Arc::clone(service))
+    }
+
+    /// The process is ending.
+    pub fn leave_service(&self) {
+        let _totals = self.board_file.lock();
+        self.board().inspect(|board| board.leave_service());
     }
 
     #[inline]
@@ -220,6 +280,9 @@ impl<O: Os> Context<O> {
     pub fn write_summary(&self) {
         let _totals = self.board_file.lock();
         if let (Some(path), Some(board)) = (&self.settings().summary_file, self.board()) {
+            if self.settings().mode == Mode::Observe || self.is_observing() {
+                board.add_time(0, O::process_time());
+            }
             O::append_to(path, &board.summary_line());
         }
     }

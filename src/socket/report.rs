@@ -4,7 +4,7 @@ use std::os::fd::RawFd;
 use std::sync::Arc;
 
 use rsrust_os::Os;
-use rsrust_status::{Board, Failure, Path, Reason, Role, Slot};
+use rsrust_status::{Backlog, Board, Entry, Failure, Path, Place, Reason, Role, Slot};
 
 use crate::context::Context;
 use crate::outlook::Tally;
@@ -12,7 +12,7 @@ use crate::outlook::Tally;
 /// A connection's entry. Without a board, it only keeps a tally.
 #[derive(Default)]
 pub struct Report {
-    pub entry: Option<(Arc<Board>, u32)>,
+    pub entry: Option<(Entry, u32)>,
     pub tally: Tally,
 }
 
@@ -25,7 +25,10 @@ impl Report {
 
     /// For an entry that is open already.
     pub fn resume(board: Option<Arc<Board>>, index: u32) -> Self {
-        Self { entry: board.map(|board| (board, index)), tally: Tally::default() }
+        Self {
+            entry: board.and_then(|it| Entry::new(it, index)).zip(Some(index)),
+            tally: Tally::default(),
+        }
     }
 
     pub fn close<O: Os>(&mut self, context: &Context<O>) {
@@ -53,22 +56,35 @@ impl Report {
         self.update(|slot| slot.set_failure(failure));
     }
 
-    #[inline]
-    pub fn sent(&mut self, path: Path, bytes: usize) {
-        self.tally.count(false, bytes);
-        self.update(|slot| slot.add_sent(path, bytes));
+    pub fn set_place(&self, place: Place) {
+        self.update(|slot| slot.set_place(place));
     }
 
-    #[inline]
-    pub fn received(&mut self, path: Path, bytes: usize) {
-        self.tally.count(true, bytes);
-        self.update(|slot| slot.add_received(path, bytes));
+    pub fn set_backlog(&self, backlog: Backlog) {
+        self.update(|slot| slot.set_backlog(backlog));
     }
 
     #[inline(always)]
+    pub fn sent(&mut self, path: Path, bytes: usize) {
+        self.count((path, true), bytes);
+    }
+
+    #[inline(always)]
+    pub fn received(&mut self, path: Path, bytes: usize) {
+        self.count((path, false), bytes);
+    }
+
+    #[inline(always)]
+    fn count(&mut self, (path, is_sent): (Path, bool), bytes: usize) {
+        self.tally.count(!is_sent, bytes);
+        if let Some((entry, _)) = &self.entry {
+            entry.board().add_bytes(entry.slot(), (path, is_sent), bytes);
+        }
+    }
+
     fn update(&self, change: impl FnOnce(&Slot)) {
-        if let Some(slot) = self.entry.as_ref().and_then(|(board, index)| board.slot(*index)) {
-            change(slot);
+        if let Some((entry, _)) = &self.entry {
+            change(entry.slot());
         }
     }
 }

@@ -6,7 +6,7 @@ use rsrust_lanes::timers::{
 };
 use rsrust_os::Os;
 use rsrust_os::time::{Nanos, SECOND};
-use rsrust_settings::{Mode, Settings};
+use rsrust_settings::Settings;
 use rsrust_status::Reason;
 
 use crate::outlook::{BUSY, Plan, work_of};
@@ -37,7 +37,7 @@ pub struct Schedule {
 /// The work after which it comes. Where rules or the mode may say otherwise, the first call finds out.
 #[inline]
 pub fn first_attempt(settings: &Settings, plan: Plan) -> u32 {
-    if settings.has_rules() || settings.mode != Mode::Auto { 0 } else { plan.start }
+    if settings.has_rules() || settings.mode.is_eager() { 0 } else { plan.start }
 }
 
 impl Schedule {
@@ -121,6 +121,11 @@ impl Schedule {
             (Plan::USUAL, 0, BUSY.into(), BUSY.into());
     }
 
+    /// No attempt is made now, and the next that is counts as the first.
+    pub fn put_off(&mut self, until: Nanos) {
+        (self.paused_until, self.attempts, self.setbacks) = (until, 0, 0);
+    }
+
     /// The next call makes an attempt, unless there is a pause.
     pub fn hurry(&mut self) {
         self.next_time = 0;
@@ -133,7 +138,7 @@ impl Schedule {
 
     pub fn lane_ended(&mut self, reason: Reason, lived: Nanos, now: Nanos) {
         self.plan = Plan::USUAL;
-        if lived > SECOND {
+        if lived > SECOND || reason == Reason::SwitchedOff {
             (self.setbacks, self.hand_overs) = (0, 0);
         }
         if lived > STEADY_LIFE {
@@ -143,8 +148,9 @@ impl Schedule {
             Reason::LinkFailed => LONGEST_PAUSE_AFTER_BREAK,
             _ => self.longest_pause.min(LONGEST_PAUSE_AFTER_LANE),
         };
-        if matches!(reason, Reason::Shared | Reason::PeerLeft) && self.hand_overs < FREE_HAND_OVERS
-        {
+        let is_hand_over =
+            matches!(reason, Reason::Shared | Reason::PeerLeft | Reason::SwitchedOff);
+        if is_hand_over && self.hand_overs < FREE_HAND_OVERS {
             // The peer may have left in order to close, so the connection must first be busy again.
             self.hand_overs += 1;
             (self.attempts, self.work, self.next_work) = (0, 0, BUSY.into());
@@ -157,6 +163,9 @@ impl Schedule {
                     now + (LONGEST_PAUSE_AFTER_BREAK << doublings.min(MOST_DOUBLINGS));
             }
             self.breaks = self.breaks.saturating_add(1);
+        }
+        if reason == Reason::NoGain {
+            self.paused_until = now + LONGEST_PAUSE_AFTER_LANE;
         }
         if reason == Reason::Idle {
             self.work = 0;

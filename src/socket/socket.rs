@@ -7,6 +7,7 @@ use std::sync::Arc;
 use log::info;
 use rsrust_lane::ring::Stamp;
 use rsrust_lanes::rsocket::RsocketLane;
+use rsrust_lanes::timers::SWITCH_CHECK;
 use rsrust_lanes::{Lane, NextVisit, SocketId, StreamState};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Errno, Os};
@@ -194,9 +195,9 @@ impl<O: Os> Socket<O> {
 
     /// For a receive that is about to give EAGAIN, on a socket in no epoll set of ours. The program may
     /// wait next where we do not see, so the kernel must hear of the next bytes. Returns whether some
-    /// have come already.
-    pub fn prepare_for_unseen_wait(&mut self) -> bool {
-        if self.reader().linger() {
+    /// have come already. One that `takes_bytes` may wait a moment for them; a splice only counts them.
+    pub fn prepare_for_unseen_wait(&mut self, takes_bytes: bool) -> bool {
+        if takes_bytes && self.reader().linger() {
             return true;
         }
         self.reader().note_turned_away();
@@ -283,6 +284,20 @@ impl<O: Os> Socket<O> {
         self.stream.pinned().is_some()
     }
 
+    /// Whether it would have had a lane but for `observe` mode.
+    #[inline]
+    pub fn is_observed(&self) -> bool {
+        self.stream.pinned() == Some(Reason::Observed)
+    }
+
+    /// Retires the lane if the live switch is off for it.
+    pub fn follow_switch(&mut self, now: Nanos) {
+        if self.has_lane() && self.stream.is_switched_off(now, SWITCH_CHECK) {
+            self.retire(Reason::SwitchedOff);
+            self.waiting().attend(true);
+        }
+    }
+
     /// Keeps the socket on TCP for good. Unread lane bytes are still delivered.
     pub fn pin(&mut self, reason: Reason) {
         self.promoter().cancel();
@@ -330,8 +345,8 @@ impl<O: Os> Socket<O> {
             if let Some(role) =
                 self.state().role().filter(|_| self.inheritance == Inheritance::InUse)
             {
-                let (has_tried, had_lane) =
-                    (self.promotion.has_tried(), self.state().has_had_lane());
+                let has_tried = self.promotion.has_tried();
+                let had_lane = self.state().has_had_lane() || self.is_observed();
                 self.stream.context.outlook.note_end(
                     role,
                     self.stream.report.tally,
@@ -381,6 +396,7 @@ impl<O: Os> Socket<O> {
         self.stream.refresh();
         let tending =
             self.stream.step_rdma(|lane, state| lane.service(state, now, shared, watched));
+        self.stream.rdma().inspect(|lane| self.stream.report.set_backlog(lane.backlog()));
         if matches!(tending, Some(NextVisit::HandOver)) {
             self.stream.spill();
         }

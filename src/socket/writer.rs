@@ -5,11 +5,16 @@ use std::ffi::c_int;
 use rsrust_lanes::{AnyLane, Carried, Lane, WHOLE};
 use rsrust_os::time::{MICROSECOND, MILLISECOND, NEVER, Nanos};
 use rsrust_os::{Buffers, Os};
-use rsrust_status::Path;
+use rsrust_status::{Path, Reason};
 
 use crate::clock::BurstClock;
 use crate::common::Standing;
 use crate::stream::Stream;
+
+/// Below this, two more copies cost less than a pass through TCP.
+const MANY_PAGES: usize = 128 << 10;
+const WAKES_BEFORE_PAUSE: u16 = 256;
+const WAKES_BEFORE_TCP: u16 = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sent {
@@ -72,6 +77,7 @@ impl<O: Os> Writer<'_, O> {
 
     #[inline(never)]
     fn send_by_steps(&mut self, from: &mut Buffers<'_>, now: Nanos) -> Sent {
+        self.stream.follow_switch(now);
         self.stream.step_shm(|lane, state| lane.check_peer_if_due(state, now, true));
         if from.done() == 0 && !self.may_begin(from.left()) {
             return Sent::Full;
@@ -95,6 +101,24 @@ impl<O: Os> Writer<'_, O> {
             }
         }
         Sent::All
+    }
+
+    /// Call after a send. A reader that is always behind never shows that it waits where we see it, so
+    /// each record needs a wake byte. Returns whether to let it run dry now, which would show that.
+    /// If the wake bytes go on, TCP is cheaper.
+    #[inline(always)]
+    pub fn weigh_wake_bytes(&mut self) -> bool {
+        let count = self.stream.state().needless_wakes();
+        if count < WAKES_BEFORE_PAUSE {
+            return false;
+        } else if count >= WAKES_BEFORE_TCP {
+            O::on_spare_stack(|| self.stream.retire(Reason::NoGain));
+        }
+        !std::mem::replace(&mut self.stream.common.sending.has_paused, true)
+    }
+
+    pub fn sends_wake_bytes(&self) -> bool {
+        self.stream.shm().is_some_and(|lane| lane.sends_wake_bytes())
     }
 
     pub fn writable(&mut self) -> Writable {
@@ -124,6 +148,11 @@ impl<O: Os> Writer<'_, O> {
     #[inline(always)]
     pub fn room(&mut self, wanted: usize) -> Option<usize> {
         self.stream.step(|lane, state| lane.room(state, wanted))?
+    }
+
+    /// Whether so many bytes of a file or a pipe had better go by TCP, which passes their pages on.
+    pub fn leaves_pages_to_kernel(&self, len: usize) -> bool {
+        len >= MANY_PAGES && self.stream.shm().is_some()
     }
 
     /// The sender wants to use TCP. Returns whether it may now.

@@ -116,10 +116,10 @@ impl Young {
         (flow.calls, flow.bytes) = (flow.calls - 1, flow.bytes + bytes as u64);
         self.work = self.work.saturating_add(work_of(bytes as u64) as u32).min(self.first_attempt);
         self.tally.count(direction == Direction::Received, bytes);
-        match (self.board(context).and_then(|board| board.slot(self.id.index)), direction) {
-            (Some(entry), Direction::Sent) => entry.add_sent(Path::Tcp, bytes),
-            (Some(entry), Direction::Received) => entry.add_received(Path::Tcp, bytes),
-            (None, _) => {}
+        if let Some(board) = self.board(context)
+            && let Some(slot) = board.slot(self.id.index)
+        {
+            board.add_bytes(slot, (Path::Tcp, direction == Direction::Sent), bytes);
         }
     }
 

@@ -14,7 +14,7 @@ mod route;
 #[allow(unsafe_code)]
 mod sys;
 
-pub use mapping::{Area, MAX_RING, MIN_RING, Mapping};
+pub use mapping::{Area, MAX_RING, MEMFD_NAME, MIN_RING, Mapping};
 pub use owner::{has_peer_closed, owner_of_peer};
 pub use route::{Egress, claim_all_addresses, egress, is_behind_virtual_link};
 

@@ -14,6 +14,7 @@ use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 
 use crate::{failed, prefetch};
 
+pub const MEMFD_NAME: &str = "rsrust-lane";
 pub const MIN_RING: usize = 16 << 10;
 pub const MAX_RING: usize = 64 << 20;
 const SIZES: std::ops::RangeInclusive<usize> = 4096..=1 << 30;
@@ -39,7 +40,7 @@ impl Mapping {
             return Err(Failure::new(Step::Memfd, libc::EFBIG));
         }
         let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-        let file = fs::memfd_create(c"rsrust-lane", flags).map_err(failed(Step::Memfd))?;
+        let file = fs::memfd_create(MEMFD_NAME, flags).map_err(failed(Step::Memfd))?;
         fs::ftruncate(&file, size as u64).map_err(failed(Step::Memfd))?;
         fs::fcntl_add_seals(&file, SEALS).map_err(failed(Step::Memfd))?;
         Ok((Self::map(&file, size, unlocks).map_err(failed(Step::Map))?, file))

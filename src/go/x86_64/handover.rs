@@ -5,8 +5,10 @@ use std::ffi::{CStr, c_char};
 use super::sys;
 
 /// The launcher's `argv[0]`. Its other arguments are the library's entry in `LD_PRELOAD`, a
-/// descriptor of the program's file or nothing, the program's path, and the program's `argv`.
+/// descriptor of the program's file or [`QUIETLY`] or nothing, the program's path, and its `argv`.
 pub const LAUNCHER: &CStr = c"rsrust-go-launcher";
+/// Nobody has asked for warnings. The same goes for a descriptor.
+pub const QUIETLY: &CStr = c"-";
 
 /// The key of a [`Handover`]'s address in the auxiliary vector. A new layout takes a new key.
 pub const KEY: u64 = u64::from_be_bytes(*b"rsrust\0\x01");

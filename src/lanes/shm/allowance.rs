@@ -36,6 +36,7 @@ impl Allowance {
     /// For a new segment: a single lane, or a link with at least so many `rows`.
     pub fn shape<O: Os>(budget: &Budget, rows: Option<usize>) -> Shape {
         let left = spare_address_space::<O>(budget).unwrap_or(0);
+        let left = left.min(O::file_size_limit().unwrap_or(u64::MAX) as usize);
         let affordable = (1 << (left / 16).max(rsrust_shm::MIN_RING).ilog2()).min(CAPACITY);
         let capacity = budget.fixed_ring_size().unwrap_or(affordable);
         let link = rows.filter(|_| capacity <= Shape::LARGEST_ON_LINK).map(|rows| {

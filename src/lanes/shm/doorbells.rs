@@ -2,6 +2,9 @@
 //!
 //! One waiter at a time *holds* ours: an epoll set, for any number of lanes, or a thread for one. So
 //! no waiter is woken for another's lanes.
+//!
+//! An end that can afford them also keeps the segment's file open. Through that `rsrust off` closes the
+//! gates of a process that is blocked, and `rsrust ss` sees what waits there.
 
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
@@ -30,6 +33,8 @@ pub enum Holder {
 pub struct Doorbells<O: Os> {
     own: O::Hidden,
     peers: O::Hidden,
+    _file: O::Hidden,
+    pub(super) inode: u64,
     segment: Arc<Segment<O>>,
     state: Mutex<O, State<O>>,
 }
@@ -61,7 +66,7 @@ impl<O: Os> Doorbells<O> {
 
     pub(super) fn keep(
         [client, server]: &[O::Transient; 2],
-        segment: &Arc<Segment<O>>,
+        (segment, file): (&Arc<Segment<O>>, RawFd),
         budget: &Budget,
     ) -> Option<Arc<Self>> {
         let (own, peers) =
@@ -73,6 +78,8 @@ impl<O: Os> Doorbells<O> {
         Some(Arc::new(Self {
             own: O::hide(own.as_raw_fd()).ok()?,
             peers: O::hide(peers.as_raw_fd()).ok()?,
+            _file: O::hide(file).ok()?,
+            inode: O::inode(file).ok()?,
             segment: Arc::clone(segment),
             state: Mutex::<O, _>::new(State {
                 holder: None,

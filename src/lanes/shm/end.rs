@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rsrust_lane::gate::Gate;
-use rsrust_lane::ring::{Commit, Memory, Sender, Span, Stamp, Waking, Word};
+use rsrust_lane::ring::{Commit, HEADER, Memory, Sender, Span, Stamp, Waking, Word};
 use rsrust_lane::{Next, VERSION};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Buffers, Errno, Os, Result};
@@ -21,6 +21,10 @@ const EXACT: u64 = 1 << 63;
 pub const PIECE: usize = 64 << 10;
 /// How far ahead of its small records a sender asks for cache lines. The commit waits for them.
 const LEAD: u64 = 192;
+/// A record of up to this size costs TCP hardly more than its wake byte does.
+const SMALL: usize = 1 << 10;
+/// A reader that keeps up once in this many records needs its wake bytes.
+const FORGIVEN: u16 = 16;
 
 pub struct End<O: Os> {
     row: Arc<Row<O>>,
@@ -104,6 +108,11 @@ impl<O: Os> End<O> {
     #[inline(always)]
     pub fn outgoing(&self) -> Ring<'_, O> {
         self.row.outgoing()
+    }
+
+    /// Whether a byte on TCP goes with each of our records, by the peer's present terms.
+    pub fn sends_wake_bytes(&self) -> bool {
+        self.waking().sends_byte(self.outgoing().gate())
     }
 
     pub fn close(&self) {
@@ -232,6 +241,8 @@ impl<O: Os> End<O> {
             },
         };
         state.ring.last_has_wake_byte = by_tcp > 0;
+        state.ring.sent += (span.len - by_tcp) as u64;
+        ring.store(Word::PayloadSent, state.ring.sent);
         from.advance(span.len);
         Carried { by_lane: span.len - by_tcp, by_tcp }
     }
@@ -250,6 +261,12 @@ impl<O: Os> End<O> {
     fn send_wake_byte(&self, state: &mut StreamState, span: Span) -> Result<()> {
         let mut last = [0];
         self.outgoing().read(span.position + span.len as u64 - 1, last.as_mut_slice().into());
+        let is_behind = self.outgoing().load(Word::Head) + HEADER < span.position;
+        let count = &mut state.ring.needless_wakes;
+        *count = match is_behind && state.ring.last_has_wake_byte && span.len <= SMALL {
+            true => count.saturating_add(1),
+            false => count.saturating_sub(FORGIVEN),
+        };
         self.publish_tcp_sent(state.tcp_sent, false);
         let sent = O::put(state.fd, &last).map(|_| state.tcp_sent += 1);
         self.publish_tcp_sent(state.tcp_sent, true);

@@ -8,7 +8,7 @@ use rsrust_lane::ring::{Memory, Stamp, Waking, Word};
 use rsrust_lane::{Corrupt, Next};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Buffers, Errno, Os};
-use rsrust_status::{Path, Reason};
+use rsrust_status::{Path, Place, Reason};
 use rustix::net::Shutdown;
 
 use super::allowance::{Allowance, is_beyond_bound};
@@ -63,7 +63,8 @@ impl<O: Os> ShmLane<O> {
 
     #[cold]
     fn refresh_closed(&mut self, state: &mut StreamState) {
-        self.retire(state, Reason::PeerLeft);
+        let is_switched_off = self.end.incoming().load(Word::SwitchedOff) != 0;
+        self.retire(state, if is_switched_off { Reason::SwitchedOff } else { Reason::PeerLeft });
         self.end.awaits_former_owner(state);
     }
 }
@@ -323,6 +324,16 @@ impl<O: Os> ShmLane<O> {
         self.offered.is_none()
     }
 
+    /// For the status board.
+    pub fn place(&self) -> Place {
+        Place { file: self.end.doorbells().map_or(0, |it| it.inode), row: self.end.row().index() }
+    }
+
+    /// See [`End::sends_wake_bytes`].
+    pub fn sends_wake_bytes(&self) -> bool {
+        self.end.sends_wake_bytes()
+    }
+
     /// After [`Wake::Doorbell`]. `None` if another waiter has it, so that this one needs wake bytes.
     #[inline]
     pub fn hold_doorbell(
@@ -388,8 +399,7 @@ impl<O: Os> ShmLane<O> {
             return self.checked = time;
         }
         // A wake byte finds out by itself whether the peer is alive.
-        let sends_byte = self.end.waking().sends_byte(self.end.outgoing().gate());
-        if !(sending && self.offered.is_none() && sends_byte) {
+        if !(sending && self.offered.is_none() && self.end.sends_wake_bytes()) {
             (self.checked, self.asked) = (now, now);
             // Only a byte on TCP can find out that a peer died after its FIN.
             if sending && self.end.peer_has_finished() {

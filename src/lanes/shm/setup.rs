@@ -91,7 +91,8 @@ pub fn accept_offer<O: Os>(
     let segment = Segment::open(file.as_raw_fd(), Role::Client, budget)?;
     let row = segment.row(0).ok_or(NO_ROW)?;
     let prepared = Allowance::check_address_space::<O>(budget).and_then(|()| {
-        let doorbells = doorbells.and_then(|both| Doorbells::keep(&both, &segment, budget));
+        let doorbells =
+            doorbells.and_then(|both| Doorbells::keep(&both, (&segment, file.as_raw_fd()), budget));
         Prepared::new((Arc::clone(&row), doorbells), challenge, None, budget)
     });
     if prepared.is_err() {
@@ -108,10 +109,12 @@ pub fn prepare_offer<O: Os>(
     now: Nanos,
     budget: &Budget,
 ) -> Result<Prepared<O>, Failure> {
-    let (segment, file) = Segment::create(shape, Role::Server, budget)?;
+    let (segment, file) = Segment::<O>::create(shape, Role::Server, budget)?;
     Allowance::check_address_space::<O>(budget)?;
     let (row, doorbells) = (segment.row(0).ok_or(NO_ROW)?, Doorbells::<O>::create(budget));
-    let kept = doorbells.as_ref().and_then(|both| Doorbells::keep(both, &segment, budget));
+    let kept = doorbells
+        .as_ref()
+        .and_then(|both| Doorbells::keep(both, (&segment, file.as_raw_fd()), budget));
     let doorbells = doorbells.filter(|_| kept.is_some());
     let unoffered = Some(Unoffered::Call { call: Box::new(call), claim, doorbells });
     let prepared = Prepared::new((row, kept), challenge, Some(now), budget)?;

@@ -28,6 +28,10 @@ pub(crate) struct RingState {
     pub terms: u64,
     /// The latest record has a byte on TCP, so the kernel knows if it is never read.
     pub last_has_wake_byte: bool,
+    /// Rises with each small record that needs a wake byte while the one before is unread.
+    pub needless_wakes: u16,
+    /// The payload of all our records.
+    pub sent: u64,
     /// The relative from which we took the lane, and when, until it is known to owe TCP nothing.
     pub former_owner: Option<(i32, Nanos)>,
 }
@@ -133,6 +137,12 @@ impl StreamState {
     #[inline]
     pub(crate) fn may_use_lane(&self) -> bool {
         self.challenge.as_ref().is_none_or(|challenge| challenge.may_send)
+    }
+
+    /// How many small records have lately had a wake byte although their reader was behind.
+    #[inline(always)]
+    pub fn needless_wakes(&self) -> u16 {
+        self.ring.needless_wakes
     }
 
     #[inline]

@@ -6,6 +6,9 @@ pub trait Clock {
     fn now() -> Nanos;
     /// A number that is cheaper to read than the time, and changes with each kernel tick.
     fn tick() -> u64;
+    /// The CPU time that this thread has used, and the same for the process. Each is a system call.
+    fn thread_time() -> Nanos;
+    fn process_time() -> Nanos;
     /// A sleep that is no cancellation point.
     fn nap(span: Nanos);
     fn yield_now();

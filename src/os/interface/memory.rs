@@ -4,7 +4,7 @@ use std::os::fd::RawFd;
 use std::sync::Arc;
 
 use rsrust_lane::segment::{Atomics, Place};
-use rsrust_status::{Board, Failure};
+use rsrust_status::{Board, Failure, Service};
 
 use super::descriptors::Descriptors;
 use crate::{Result, Source, Target};
@@ -21,11 +21,10 @@ pub trait SharedMemory: Descriptors {
     fn open_mapping(file: RawFd) -> std::result::Result<Self::Mapping, Failure>;
     /// `None` unless the place is inside the mapping.
     fn area(mapping: &Arc<Self::Mapping>, place: Place) -> Option<Self::Area>;
-    /// `ulimit -v`, in bytes.
-    fn address_space_limit() -> Option<u64>;
     /// They start as zeroes. Children that are forked from now on share them.
     fn create_words(count: usize) -> Result<Self::Words>;
     fn create_board() -> Option<(Board, Self::Hidden)>;
+    fn create_service(settings: &str) -> Option<(Service, Self::Hidden)>;
 }
 
 /// Memory that is shared with a peer. Unmapped on drop.

@@ -5,6 +5,7 @@ mod descriptors;
 mod doorbells;
 mod files;
 mod headers;
+mod limits;
 mod memory;
 mod processes;
 mod rendezvous;
@@ -19,6 +20,7 @@ pub use descriptors::Descriptors;
 pub use doorbells::{DOORBELL_EVENTS, Doorbells};
 pub use files::Files;
 pub use headers::Headers;
+pub use limits::Limits;
 pub use memory::{Area, Mapping, SharedMemory, Words};
 pub use processes::{Processes, RelayJob};
 pub use rendezvous::{Caller, Exposed, Offer, Peer, Place, Rendezvous};
@@ -36,6 +38,7 @@ pub trait Os:
     + Files
     + Tcp
     + Headers
+    + Limits
     + Waits
     + SharedMemory
     + Processes

@@ -1,4 +1,4 @@
-//! The monotonic clock.
+//! The clocks.
 
 use rustix::time::{ClockId, Timespec, clock_gettime};
 
@@ -9,8 +9,15 @@ use crate::time::{Nanos, SECOND};
 impl Clock for Linux {
     #[inline]
     fn now() -> Nanos {
-        let time = clock_gettime(ClockId::Monotonic);
-        time.tv_sec as Nanos * SECOND + time.tv_nsec as Nanos
+        read(ClockId::Monotonic)
+    }
+
+    fn thread_time() -> Nanos {
+        read(ClockId::ThreadCPUTime)
+    }
+
+    fn process_time() -> Nanos {
+        read(ClockId::ProcessCPUTime)
     }
 
     #[inline]
@@ -32,4 +39,10 @@ impl Clock for Linux {
     fn relax() {
         std::hint::spin_loop();
     }
+}
+
+#[inline(always)]
+fn read(clock: ClockId) -> Nanos {
+    let time = clock_gettime(clock);
+    time.tv_sec as Nanos * SECOND + time.tv_nsec as Nanos
 }

@@ -214,8 +214,7 @@ fn page_of(address: usize) -> usize {
     address & !(rustix::param::page_size() - 1)
 }
 
-/// Whether the program or one of its libraries defines `symbol`.
+/// Whether the program or any of its libraries defines `symbol`, even one that was opened privately.
 pub fn is_defined(symbol: &CStr) -> bool {
-    // SAFETY: the name is a C string.
-    !unsafe { libc::dlsym(libc::RTLD_DEFAULT, symbol.as_ptr()) }.is_null()
+    find_map(|object| object.address_of(symbol)).is_some()
 }

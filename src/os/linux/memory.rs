@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use rsrust_lane::segment::Place;
 use rsrust_shm::{Area, Mapping};
-use rsrust_status::{Board, Failure};
-use rustix::process::{Resource, getrlimit};
+use rsrust_status::{Board, Failure, Service};
 
 use super::hidden::{Hidden, Transient};
 use super::window::Window;
@@ -36,10 +35,6 @@ impl SharedMemory for Linux {
         Area::new(mapping, place)
     }
 
-    fn address_space_limit() -> Option<u64> {
-        getrlimit(Resource::As).current
-    }
-
     fn create_words(count: usize) -> crate::Result<Self::Words> {
         SharedWords::new(count).map(Owned::new)
     }
@@ -48,6 +43,12 @@ impl SharedMemory for Linux {
         let _window = Window::open();
         let (board, file) = Board::create().ok()?;
         Some((board, Hidden::of(file.as_raw_fd()).ok()?))
+    }
+
+    fn create_service(settings: &str) -> Option<(Service, Hidden)> {
+        let _window = Window::open();
+        let (service, file) = Service::create(settings).ok()?;
+        Some((service, Hidden::of(file.as_raw_fd()).ok()?))
     }
 }
 

@@ -20,6 +20,7 @@ pub mod heap;
 pub mod hidden;
 mod holders;
 pub mod io_uring;
+mod limits;
 pub mod locking;
 mod memory;
 mod mutex;

@@ -82,8 +82,9 @@ impl Stat {
     }
 }
 
-fn read(path: impl Arg) -> Option<String> {
-    let mut text = [0; 512];
+/// The first page of a file.
+pub(super) fn read(path: impl Arg) -> Option<String> {
+    let mut text = vec![0; 4096];
     let _window = Window::open();
     let file = rustix::fs::open(path, OFlags::CLOEXEC, Mode::empty()).ok()?;
     let len = rustix::io::read(file, &mut text).ok()?;

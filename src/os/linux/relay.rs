@@ -32,6 +32,11 @@ struct Program {
 
 static PROGRAM: OnceBox<Program> = OnceBox::new();
 
+/// The path by which the library was loaded.
+pub fn library() -> Option<&'static CStr> {
+    PROGRAM.get().map(|program| &*program.library)
+}
+
 /// Runs at load, while both paths mean what they meant to the loader.
 pub fn note_program(loader: &CStr, library: &CStr, folders: &[&[u8]]) {
     let search = [b"LD_LIBRARY_PATH=", &folders.join(&b':')[..]].concat();

@@ -1,7 +1,29 @@
-//! The entry from Go programs, whose system calls go round libc.
+//! The entry from Go programs, whose system calls go round libc, and the way into static ones.
 
-use rsrust_os::linux::arch;
+use std::ffi::c_char;
+
+use rsrust_go::{Detour, Exec};
+use rsrust_os::Descriptors;
 use rsrust_os::linux::signals::{self, Action};
+use rsrust_os::linux::{Linux, arch, guard, relay};
+
+use super::process::Strings;
+
+/// If the program is static Go, has `start` run the launcher in its place.
+///
+/// # Safety
+/// The pointers must be those of the program's own call.
+#[inline]
+pub unsafe fn through_launcher<T>(
+    program: Exec,
+    start: impl FnOnce(*const c_char, Strings) -> T,
+) -> Option<T> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let find = || guard::uncancellable(|| Detour::find(program, relay::library()?));
+        super::with_guard(|| Linux::try_making_descriptors(find))???.take(start)
+    }
+}
 
 pub fn attach() {
     rsrust_go::attach(rsrust_go::Hooks {

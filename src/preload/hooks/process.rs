@@ -3,31 +3,41 @@
 use std::ffi::{c_char, c_int, c_void};
 
 use libc::{FILE, pid_t};
+use rsrust_go::Exec;
 use rsrust_os::linux::{raw, signals};
 use rsrust_process::calls;
 use rsrust_process::exec::before_copy_for_spawn;
 
+use super::go::through_launcher;
 use super::{Preloaded, before_exit, to_libc, with_process};
 
-type Strings = *const *const c_char;
+pub type Strings = *const *const c_char;
+
+unsafe extern "C" {
+    static mut environ: Strings;
+}
 
 hooks! {
     real, next;
 
     fn execve(path: *const c_char, arguments: Strings, environment: Strings) -> c_int {
-        exec(real)
+        // SAFETY: the program's own arguments.
+        unsafe { exec_by_name(path, false, arguments, Some(environment), real) }
     }
 
     fn execv(path: *const c_char, arguments: Strings) -> c_int {
-        exec(real)
+        // SAFETY: the program's own arguments.
+        unsafe { exec_by_name(path, false, arguments, None, real) }
     }
 
     fn execvp(file: *const c_char, arguments: Strings) -> c_int {
-        exec(real)
+        // SAFETY: the program's own arguments.
+        unsafe { exec_by_name(file, true, arguments, None, real) }
     }
 
     fn execvpe(file: *const c_char, arguments: Strings, environment: Strings) -> c_int {
-        exec(real)
+        // SAFETY: the program's own arguments.
+        unsafe { exec_by_name(file, true, arguments, Some(environment), real) }
     }
 
     fn fexecve(fd: c_int, arguments: Strings, environment: Strings) -> c_int {
@@ -56,7 +66,12 @@ hooks! {
         arguments: Strings,
         environment: Strings,
     ) -> c_int {
-        spawn(real)
+        let program = Exec { name: path, searches: false, arguments, environment };
+        // SAFETY: the program's own arguments, with the launcher's path and arguments.
+        unsafe {
+            let launch = |path, arguments| next()(child, path, actions, attributes, arguments, environment);
+            through_launcher(program, |path, list| spawn(|| launch(path, list))).unwrap_or_else(|| spawn(real))
+        }
     }
 
     fn posix_spawnp(
@@ -67,7 +82,12 @@ hooks! {
         arguments: Strings,
         environment: Strings,
     ) -> c_int {
-        spawn(real)
+        let program = Exec { name: file, searches: true, arguments, environment };
+        // SAFETY: as above. That path has a slash.
+        unsafe {
+            let launch = |path, arguments| next()(child, path, actions, attributes, arguments, environment);
+            through_launcher(program, |path, list| spawn(|| launch(path, list))).unwrap_or_else(|| spawn(real))
+        }
     }
 
     fn pidfd_spawn(
@@ -131,15 +151,15 @@ hooks! {
 
 /// These take any number of arguments, and become the calls that take an array of them.
 pub mod irregular {
-    use super::{Strings, exec, execv, execve, execvp};
+    use super::{Strings, execv, execve, execvp};
 
     variadics! {
         // SAFETY: the program's own arguments.
-        execl => |path, list| exec(|| unsafe { execv::function()(path, list) });
+        execl => |path, list| unsafe { execv::hook(path, list) };
         // SAFETY: the program's own arguments.
-        execlp => |file, list| exec(|| unsafe { execvp::function()(file, list) });
+        execlp => |file, list| unsafe { execvp::hook(file, list) };
         // SAFETY: the program's own arguments.
-        execle => |path, list| exec(|| unsafe { execve::function()(path, list, environment(list)) });
+        execle => |path, list| unsafe { execve::hook(path, list, environment(list)) };
     }
 
     /// # Safety
@@ -151,6 +171,26 @@ pub mod irregular {
             list.add(count + 1).read().cast()
         }
     }
+}
+
+/// Without an `environment` it has the process's own. Should the launcher not start, `real` is tried.
+///
+/// # Safety
+/// The pointers must be those of `real`.
+pub unsafe fn exec_by_name<T>(
+    name: *const c_char,
+    searches: bool,
+    arguments: Strings,
+    environment: Option<Strings>,
+    real: impl FnOnce() -> T,
+) -> T {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let environment = environment.unwrap_or(environ);
+        let launch = |path, list| exec(|| execve::function()(path, list, environment));
+        through_launcher(Exec { name, searches, arguments, environment }, launch);
+    }
+    exec(real)
 }
 
 pub fn exec<T>(real: impl FnOnce() -> T) -> T {

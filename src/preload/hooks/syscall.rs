@@ -210,7 +210,11 @@ unsafe fn on_process(number: c_long, arguments @ [a, b, c, d, e, f]: Arguments) 
             Some(flags) => fork::without_handlers(flags as c_int, real),
             None => real(),
         },
-        libc::SYS_execve | libc::SYS_execveat => process::exec(real),
+        // SAFETY: the caller's promise.
+        libc::SYS_execve => unsafe {
+            process::exec_by_name(a as _, false, b as _, Some(c as _), real)
+        },
+        libc::SYS_execveat => process::exec(real),
         libc::SYS_exit_group => {
             before_exit();
             real()

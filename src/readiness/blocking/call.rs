@@ -8,7 +8,7 @@ use rsrust_lanes::{Blocking, Sleep};
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
 use rsrust_os::{Errno, Os, Result};
 use rsrust_registry::{Connection, Guard};
-use rsrust_socket::{Socket, SocketId, Watch, Writable};
+use rsrust_socket::{Socket, SocketId, Stopwatch, Watch, Writable};
 use rsrust_status::Reason;
 
 use super::held::Hold;
@@ -209,6 +209,14 @@ impl<'a, O: Os> Call<'a, O> {
         })
     }
 
+    #[inline]
+    fn timed<T>(&mut self, undo: impl Fn(&mut Socket<O>), real: impl FnOnce() -> T) -> T {
+        let watch = Stopwatch::start::<O>(self.socket().is_ok_and(|socket| socket.is_observed()));
+        let outcome = self.unlocked(undo, |undo| O::outside(undo, real));
+        watch.stop(self.caller.registry.context());
+        outcome
+    }
+
     /// Makes a real call that moves none of the socket's bytes.
     pub fn ask_kernel(&mut self, ask: impl FnOnce() -> Result<usize>) -> Result<usize> {
         self.unlocked(|_| (), |undo| O::outside(undo, ask))
@@ -221,7 +229,7 @@ impl<'a, O: Os> Call<'a, O> {
         read: impl FnOnce() -> Result<usize>,
     ) -> Result<usize> {
         self.socket()?.reader().begin_raw();
-        let received = self.unlocked(abandon_read, |undo| O::outside(undo, read));
+        let received = self.timed(abandon_read, read);
         self.end_read(consumes, received)
     }
 
@@ -247,7 +255,7 @@ impl<'a, O: Os> Call<'a, O> {
         if let Ok(socket) = self.socket() {
             socket.writer().begin_raw();
         }
-        let (sent, offered) = self.unlocked(abandon_write, |undo| O::outside(undo, write));
+        let (sent, offered) = self.timed(abandon_write, write);
         self.end_write(sent.unwrap_or(0), offered);
         (sent, offered)
     }

@@ -3,7 +3,7 @@
 //! In `require` mode a connection gets a lane before its first byte, or fails. Otherwise only a bulk
 //! transfer waits, so as not to outrun its set-up, and only in a call that may block.
 
-use rsrust_lanes::timers::{REQUIRED_GREETING, REQUIRED_WITHIN};
+use rsrust_lanes::timers::{REQUIRED_GREETING, REQUIRED_WITHIN, SHM_STALL};
 use rsrust_os::time::{NEVER, Nanos};
 use rsrust_os::{Os, Result};
 use rsrust_registry::{Registry, service};
@@ -113,4 +113,16 @@ fn catch_up<O: Os>(call: &mut Call<'_, O>, patience: Nanos) -> Result<bool> {
     });
     call.socket()?.promoter().note_waited(waited);
     Ok(true)
+}
+
+/// Call after a send. Waits, if the call may, until the reader has come for more and found nothing.
+#[cold]
+pub fn let_reader_run_dry<O: Os>(mut call: Call<'_, O>) {
+    if call.timeout() == Ok(Some(NEVER)) {
+        O::wait_until(SHM_STALL, || {
+            let is_behind = call.socket().is_ok_and(|socket| socket.writer().sends_wake_bytes());
+            call.unlock();
+            !is_behind || O::signal_is_deferred()
+        });
+    }
 }

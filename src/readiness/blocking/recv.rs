@@ -156,7 +156,7 @@ fn from_lane<O: Os>(call: &mut Call<'_, O>, into: &mut Buffers<'_>, flags: c_int
         let naps = socket.awaits_relative();
         if !blocks {
             let (socket, members) = call.conn()?.parts();
-            if members.is_empty() && socket.prepare_for_unseen_wait() {
+            if members.is_empty() && socket.prepare_for_unseen_wait(into.has_memory()) {
                 continue;
             }
         }

@@ -46,6 +46,9 @@ pub fn send<O: Os>(
     }
     let first = first_step(&mut conn, from);
     if first == Some(Sent::All) {
+        if conn.socket().writer().weigh_wake_bytes() {
+            pacing::let_reader_run_dry(Call::holding(caller, conn, Direction::Out, flags));
+        }
         return Ok(from.done());
     }
     finish(

@@ -1,4 +1,5 @@
-//! sendfile to a socket. On a lane its bytes pass through a buffer of ours.
+//! sendfile to a socket. On a lane its bytes pass through a buffer of ours. On one host the kernel
+//! needs no copy to send them, so a large one is left to it.
 
 use std::cell::Cell;
 use std::os::fd::RawFd;
@@ -101,7 +102,8 @@ fn by_steps<O: Os>(call: &mut Call<'_, O>, at: &Cell<i64>, end: i64, real: Real<
 fn lane_room<O: Os>(call: &mut Call<'_, O>, wanted: usize) -> Result<Option<usize>> {
     pacing::advance(call)?;
     pacing::let_reader_catch_up(call)?;
-    match call.socket()?.writer().room(wanted) {
+    let mut writer = call.socket()?.writer();
+    match if writer.leaves_pages_to_kernel(wanted) { None } else { writer.room(wanted) } {
         None if !may_use_tcp(call)? => Ok(Some(0)),
         None if call.socket()?.writer().is_wanted_for_proof() => Ok(Some(wanted)),
         room => Ok(room),

@@ -16,7 +16,7 @@ use crate::give_way;
 use crate::spin::Turn;
 
 /// To park this many active members costs more than to look at them again after a nap, which lasts
-/// this long for each.
+/// this long for each. If the nap brings nothing, they are parked after all.
 const CROWD: usize = 512;
 const NAP: Nanos = 50;
 /// How long an event may take from the kernel to us.
@@ -40,6 +40,7 @@ struct Wait<'a, O: Os> {
     pending: SmallVec<[(Nanos, u32, ()); 2]>,
     arrivals: Arrivals,
     took_kick: bool,
+    has_napped: bool,
 }
 
 /// A kick asks for a thread that will stay and watch the active members, and this one is leaving.
@@ -125,9 +126,9 @@ fn gather<O: Os>(
     request: Request<'_>,
     mut begun: Option<Begun>,
 ) -> Result<usize> {
-    let (members, pending, arrivals, took_kick) = Default::default();
+    let (members, pending, arrivals, took_kick, has_napped) = Default::default();
     let registry = caller.registry;
-    let mut wait = Wait { registry, set, out, members, pending, arrivals, took_kick };
+    let mut wait = Wait { registry, set, out, members, pending, arrivals, took_kick, has_napped };
     if set.wake_if_dormant() {
         if set.is_exposed() {
             reconsider_all(registry, set);
@@ -299,7 +300,8 @@ impl<O: Os> Wait<'_, O> {
     ) -> Result<(usize, bool)> {
         let (set, sweep) = (self.set, self.registry.sweep());
         set.active(&mut self.members, true);
-        let is_crowded = self.members.len() >= CROWD && !set.is_exposed();
+        let is_crowded = self.members.len() >= CROWD && !set.is_exposed() && !self.has_napped;
+        self.has_napped = is_crowded;
         let nap = if is_crowded {
             self.complete_deletions();
             self.members.len() as Nanos * NAP

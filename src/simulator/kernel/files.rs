@@ -123,6 +123,10 @@ impl Kernel {
         std::mem::take(count)
     }
 
+    pub fn memory_if_any(&mut self, file: FileId) -> Option<&mut Vec<u8>> {
+        if let Kind::Memory(bytes) = self.kind(file) { Some(bytes) } else { None }
+    }
+
     pub fn memory(&mut self, file: FileId) -> &mut Vec<u8> {
         let (Kind::Memory(bytes) | Kind::Pipe(bytes)) = self.kind(file) else {
             panic!("{file:?} holds no bytes")

@@ -43,6 +43,8 @@ pub struct Process {
     /// The library can get no more. The program has set aside what it needs.
     pub is_out_of_descriptors: bool,
     pub is_out_of_memory: bool,
+    /// It holds the live switch.
+    pub lock_limit: u64,
     /// Whose memory it runs in: its own, but for a child of vfork.
     pub memory: Pid,
     /// How many lanes' memory it has mapped.
@@ -80,6 +82,7 @@ impl Kernel {
             rolls_being_left: Vec::new(),
             is_out_of_descriptors: false,
             is_out_of_memory: false,
+            lock_limit: u64::MAX,
             memory: self.latest_process() + 1,
             mappings: 0,
             image: 0,
@@ -89,9 +92,10 @@ impl Kernel {
     }
 
     pub fn fork(&mut self, parent: Pid) -> Pid {
-        let Process { host, descriptors, .. } = self.process(parent);
-        let (host, descriptors) = (*host, descriptors.clone());
+        let Process { host, descriptors, lock_limit, .. } = self.process(parent);
+        let (host, descriptors, lock_limit) = (*host, descriptors.clone(), *lock_limit);
         let child = self.start_process(host);
+        self.process(child).lock_limit = lock_limit;
         descriptors.into_iter().for_each(|(fd, descriptor)| self.open_at(child, fd, descriptor));
         child
     }

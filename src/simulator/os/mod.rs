@@ -3,6 +3,7 @@
 mod descriptors;
 mod files;
 mod headers;
+mod limits;
 mod manager;
 mod processes;
 mod rendezvous;

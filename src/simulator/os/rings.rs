@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rsrust_lane::segment::{Atomics, Place};
 use rsrust_os::{Errno, Result, SharedMemory, Source, Target, Threads};
-use rsrust_status::{Board, Failure, Step};
+use rsrust_status::{Board, Failure, Service, Step};
 
 use super::descriptors::{FIRST_HIDDEN, FIRST_TRANSIENT, kept};
 use super::words::Words;
@@ -185,10 +185,6 @@ impl SharedMemory for Sim {
         Some(Area { mapping: Arc::clone(mapping), place })
     }
 
-    fn address_space_limit() -> Option<u64> {
-        None
-    }
-
     fn create_words(count: usize) -> Result<Words> {
         machine::step();
         spare_memory().map(|()| Words::new(count))
@@ -198,5 +194,9 @@ impl SharedMemory for Sim {
     fn create_board() -> Option<(Board, Owned)> {
         let file = kernel(|kernel| kernel.rng.u8(..64) == 0).then(|| kept(FIRST_HIDDEN))?.ok()?;
         Some((Board::create().expect("make a board").0, file))
+    }
+
+    fn create_service(_: &str) -> Option<(Service, Owned)> {
+        None
     }
 }

@@ -20,6 +20,14 @@ impl Clock for Sim {
         Self::now() / (4 * MILLISECOND)
     }
 
+    fn thread_time() -> Nanos {
+        Self::now()
+    }
+
+    fn process_time() -> Nanos {
+        Self::now()
+    }
+
     fn nap(span: Nanos) {
         tell!(Detail::Steps, "    nap({span})");
         machine::sleep_until(Self::now() + span);

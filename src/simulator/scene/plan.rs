@@ -41,6 +41,8 @@ pub enum Fault {
     Cancel,
     ShortMemory,
     NoDescriptors,
+    /// `rsrust off`, and later `rsrust on`.
+    SwitchOff,
     CutLink,
 }
 
@@ -120,8 +122,19 @@ impl Plan {
         let has_folder = !is_on_one_host && rng.u8(..5) == 0;
         let has_rdma = !is_on_one_host && rng.u8(..40) >= if has_folder { 25 } else { 1 };
         let buffer = one_of(rng, &[200, 2000, 20_000]);
-        let kinds =
-            [Kill, Kill, Stop, Stop, Stall, Signal, Cancel, ShortMemory, NoDescriptors, CutLink];
+        let kinds = [
+            Kill,
+            Kill,
+            Stop,
+            Stop,
+            Stall,
+            Signal,
+            Cancel,
+            ShortMemory,
+            NoDescriptors,
+            SwitchOff,
+            CutLink,
+        ];
         let fault = |rng: &mut Rng| {
             let steps = one_of(rng, &[40, 400, 1500]);
             (rng.u64(1..steps), one_of(rng, &kinds[..kinds.len() - usize::from(!has_rdma)]))
@@ -190,7 +203,9 @@ impl Plan {
         match rng.u16(..600) {
             _ if is_storm => {
                 (plan.upheavals, plan.reuses_port) = (0, false);
-                plan.faults.retain(|(_, fault)| matches!(fault, Stop | Stall | Signal | CutLink));
+                plan.faults.retain(|(_, fault)| {
+                    matches!(fault, Stop | Stall | Signal | SwitchOff | CutLink)
+                });
             }
             0 => {
                 (plan.settings, plan.network.buffer) = ([Some(Preset::Defaults); 2], 280_000);

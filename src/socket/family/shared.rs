@@ -267,7 +267,8 @@ impl<O: Os> Shared<O> {
     pub fn find_row(&mut self, role: Role, resources: &Resources<O>) -> Option<Arc<Row<O>>> {
         let generation = self.seen.generation();
         if self.row.as_ref().is_none_or(|(known, _)| *known != generation) {
-            let file = self.group.store()?.find(self.label(generation), self.load(Word::LaneFile))?;
+            let file =
+                self.group.store()?.find(self.label(generation), self.load(Word::LaneFile))?;
             self.row = Some((generation, Row::open(file.as_raw_fd(), role, resources)?));
         }
         self.row.as_ref().map(|(_, row)| Arc::clone(row))

@@ -3,6 +3,7 @@
 mod bulk;
 mod require;
 
+use rsrust_lanes::timers::PROMPT_SWITCH_CHECK;
 use rsrust_lanes::{Attempt, Candidate, Outcome, Password, Route, Setup, unmapped};
 use rsrust_os::Os;
 use rsrust_os::time::Nanos;
@@ -93,15 +94,20 @@ impl<O: Os> Promoter<'_, O> {
         O::on_spare_stack(|| {
             let Some(mode) = self.mode() else { return };
             let (schedule, context) = (&mut self.own.schedule, &self.stream.context);
-            if mode != Mode::Auto {
+            if mode.is_eager() {
                 schedule.follow(Plan::AT_ONCE);
             }
             if !schedule.is_busy() {
                 return schedule.wait_until_busy();
             } else if context.is_changing() {
                 return;
+            } else if mode == Mode::Observe {
+                return self.observe();
+            } else if self.is_switched_off(now, PROMPT_SWITCH_CHECK) {
+                return;
             }
-            let count = schedule.note_attempt(now, mode != Mode::Auto);
+            let context = &self.stream.context;
+            let count = self.own.schedule.note_attempt(now, mode.is_eager());
             if count == 2 && self.stream.failure().is_none() && !self.stream.state().has_had_lane()
             {
                 self.stream.report.on_tcp(Reason::Connecting);
@@ -129,6 +135,40 @@ impl<O: Os> Promoter<'_, O> {
                 self.step(now, count);
             }
         })
+    }
+
+    /// If so, it stays on TCP for now.
+    fn is_switched_off(&mut self, now: Nanos, age: Nanos) -> bool {
+        let is_off = self.stream.is_switched_off(now, age);
+        if is_off {
+            self.cancel();
+            self.stream.report.on_tcp(Reason::SwitchedOff);
+            self.own.schedule.put_off(now + PROMPT_SWITCH_CHECK);
+        }
+        is_off
+    }
+
+    /// Keeps a busy connection on TCP, with the reason that it would have had otherwise, if any.
+    fn observe(&mut self) {
+        let (state, context) = (self.stream.state(), &self.stream.context);
+        let setup = self.own.setup.as_mut();
+        let Some(reach) = setup.and_then(|it| it.survey(state, context.resources())) else {
+            return;
+        };
+        let failure = if needs_kernel::<O>(state.fd()) { Some(NEEDS_KERNEL) } else { reach.err() };
+        let is_lent = matches!(self.stream.common.standing, Standing::Lent(_));
+        if let Some(failure) = failure {
+            self.stream.note_failure(failure);
+            self.stream.pin(failure.reason);
+        } else if !is_lent
+            && state.check_counts::<O>().contains(&Some(false))
+            && !self.stream.common.was_shared
+        {
+            self.stream.pin(Reason::UnseenIo);
+        } else {
+            context.begin_observing();
+            self.stream.pin(Reason::Observed);
+        }
     }
 
     fn step(&mut self, now: Nanos, count: u32) {
@@ -232,7 +272,9 @@ impl<O: Os> Promoter<'_, O> {
     fn install(&mut self, mut candidate: Candidate<O>) {
         // A child of vfork could not hand on a lane that was not shared before it began.
         let escapes_vfork = self.stream.context.is_vforking() && self.stream.shared.is_none();
-        if escapes_vfork || !self.stream.may_own_lane() {
+        if self.is_switched_off(O::now(), 0) {
+            return;
+        } else if escapes_vfork || !self.stream.may_own_lane() {
             return self.fail(IN_USE);
         } else if !self.is_eligible() {
             return self.own.schedule.set_back(O::now());

@@ -1,5 +1,6 @@
 //! `require` mode: a connection that gets no lane fails.
 
+use rsrust_lanes::timers::SWITCH_CHECK;
 use rsrust_lanes::{Route, Setup};
 use rsrust_os::{Errno, Os};
 use rsrust_settings::Mode;
@@ -10,7 +11,8 @@ use crate::common::Standing;
 
 impl<O: Os> Promoter<'_, O> {
     /// Whether the connection must have a lane and has never had one. A socket that the program
-    /// itself put beyond a lane's reach is let off, and so is one whose proof needs bytes on TCP first.
+    /// itself put beyond a lane's reach is let off, and so is one that is switched off, or whose
+    /// proof needs bytes on TCP first.
     #[inline]
     pub fn is_overdue(&self) -> bool {
         self.own
@@ -19,6 +21,7 @@ impl<O: Os> Promoter<'_, O> {
             .is_some_and(|it| it.route().policy.mode == Mode::Require && !it.needs_traffic())
             && !self.stream.state().has_had_lane()
             && !self.stream.common.is_adopted
+            && !self.stream.is_switched_off(O::now(), SWITCH_CHECK)
             && !self.is_kept_by_options()
             && self.stream.failure().is_none_or(|failure| failure.reason != Reason::Shared)
             && !matches!(self.stream.common.standing, Standing::Lent(_))

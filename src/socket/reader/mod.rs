@@ -46,6 +46,8 @@ pub struct Habits {
     turned_away_at: (Nanos, u32),
     /// How many of those in a row were followed by another at once.
     prompt_returns: u32,
+    /// The kernel's tick at the latest receive that took no short cut.
+    tick: u64,
     /// Receives since the last send.
     streak: u32,
     /// The turn of its thread's epoll loop at the latest receive, and how often that has changed.
@@ -77,6 +79,9 @@ impl<O: Os> Reader<'_, O> {
         }
         if self.stream.common.waiters.was_turned_away {
             self.note_return();
+        }
+        if std::mem::replace(&mut self.habits.tick, O::tick()) != self.habits.tick {
+            self.stream.follow_switch(O::now());
         }
         self.keep_distance(into.left());
         let ended = match self.stream.shares_reads() {

@@ -9,14 +9,15 @@ use std::os::fd::RawFd;
 use std::sync::Arc;
 
 use log::info;
-use rsrust_lanes::timers::LAST_ACKNOWLEDGEMENT;
+use rsrust_lanes::timers::{LAST_ACKNOWLEDGEMENT, SWITCH_CHECK};
 use rsrust_lanes::{
     self as lanes, AnyLane, Hold, Lane, LaneSlot, NewLane, Proof, RdmaLane, ShmLane, SocketId,
     StreamState,
 };
 use rsrust_os::time::Nanos;
 use rsrust_os::{Buffers, Errno, Os, Queue};
-use rsrust_status::{Failure, Path, Reason, Step};
+use rsrust_settings::Switch;
+use rsrust_status::{Failure, Path, Reason, Role, Step};
 use rustix::net::Shutdown;
 
 pub use self::ownership::FETCHES;
@@ -66,6 +67,7 @@ pub struct Stream<O: Os> {
     life: (Nanos, Option<(Reason, Nanos)>),
     /// The latest lane has been reported as in use.
     is_up: bool,
+    next_switch_check: Nanos,
 }
 
 impl<O: Os> Stream<O> {
@@ -92,6 +94,7 @@ impl<O: Os> Stream<O> {
             failure,
             life,
             is_up: false,
+            next_switch_check: 0,
         }
     }
 
@@ -311,6 +314,31 @@ impl<O: Os> Stream<O> {
     fn note_new_lane(&mut self) {
         self.common.sending = Sending::default();
         (self.failure, self.life, self.is_up) = (None, (O::now(), None), false);
+    }
+
+    /// By the live switch as it was no more than `age` before `now`.
+    #[inline]
+    pub fn is_switched_off(&self, now: Nanos, age: Nanos) -> bool {
+        let switch = self.context.switch(now, age);
+        switch != Switch::ON && O::on_spare_stack(|| self.is_off_by(switch))
+    }
+
+    fn is_off_by(&self, switch: Switch) -> bool {
+        O::addresses(self.fd()).is_ok_and(|(local, peer)| {
+            let server = if self.state().role() == Some(Role::Server) { local } else { peer };
+            switch.is_off_for(server.port())
+        })
+    }
+
+    /// Retires the lane if it is switched off. `rsrust off` closes most in shared memory by itself.
+    #[inline]
+    pub fn follow_switch(&mut self, now: Nanos) {
+        if now >= self.next_switch_check {
+            self.next_switch_check = now + SWITCH_CHECK;
+            if self.is_switched_off(now, SWITCH_CHECK) {
+                self.retire(Reason::SwitchedOff);
+            }
+        }
     }
 
     /// Starts to bring both directions back to TCP.

@@ -27,6 +27,7 @@ impl<O: Os> Stream<O> {
             info!("fd {}: lane up: {}", self.fd(), lane.path().name());
             self.is_up = true;
         }
+        self.shm().inspect(|lane| self.report.set_place(lane.place()));
         match (&self.common.stand_in, self.pinned().or(self.state().retiring()), self.lane()) {
             (StandIn::Rsocket(lane), ..) => {
                 self.report.on_lane(Path::Rdma, lane.ring_size(), lane.device())

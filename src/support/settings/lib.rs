@@ -13,6 +13,7 @@ mod policy;
 mod rails;
 mod rule;
 mod subnet;
+mod switch;
 mod system;
 mod value;
 
@@ -26,6 +27,7 @@ pub use policy::Policy;
 pub use rails::Rails;
 pub use rsrust_status::Role;
 pub use rule::Rule;
+pub use switch::{HOST_SWITCH, Switch};
 pub use value::{Fabrics, Mode, format_size, parse_size};
 
 #[derive(Clone, Debug)]
@@ -102,6 +104,18 @@ impl Settings {
 
     pub fn origin(&self, key: Key) -> &Origin {
         &self.origins[key as usize]
+    }
+
+    /// One line: the mode, the fabrics, the rules and the file, and then whatever else is not the default.
+    pub fn describe(&self) -> String {
+        let file = self.file.as_ref().map_or("no file".into(), |file| file.display().to_string());
+        let (mode, fabrics, rules) = (self.mode.name(), self.fabrics, self.rules.len());
+        let mut line = format!("mode {mode}, fabric {fabrics}, rules {rules}, {file}");
+        for key in Key::ALL.into_iter().filter(|key| *self.origin(*key) != Origin::Default) {
+            let value = self.show(key).unwrap_or_default();
+            line += &format!("; {} {value} from {}", key.name(), self.origin(key));
+        }
+        line
     }
 }
 

@@ -9,7 +9,7 @@ use crate::{Fabrics, Key, Mode, Origin, Rails, Role, Rule, Settings};
 pub struct Policy {
     pub mode: Mode,
     pub fabrics: Fabrics,
-    /// Speak to stock rsocket peers. Never set when the mode is off or RDMA is excluded.
+    /// Speak to stock rsocket peers. Never set when the mode allows no lanes, or RDMA is excluded.
     pub stock: bool,
     /// Dial over RDMA even an address that is neither on-link nor private.
     pub dial_public: bool,
@@ -114,7 +114,7 @@ impl Settings {
         Policy {
             mode,
             fabrics,
-            stock: matches!(choice.stock, Some((_, true))) && mode != Mode::Off && fabrics.rdma,
+            stock: matches!(choice.stock, Some((_, true))) && mode.allows_lanes() && fabrics.rdma,
             dial_public: matches!(choice.dial_public, Some((_, true))),
             tos: choice.tos.map_or(self.tos, |(_, tos)| tos),
             rails: choice.rails.map_or(self.rails, |(_, rails)| rails),

@@ -11,23 +11,36 @@ pub enum Mode {
     Eager,
     /// A connection that cannot get a lane fails.
     Require,
+    /// A connection stays on TCP, and says whether it could have had a lane.
+    Observe,
     Off,
 }
 
 impl Mode {
-    pub(crate) const ACCEPTED: &str = "auto, eager, require or off";
+    pub(crate) const ACCEPTED: &str = "auto, eager, require, observe or off";
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Auto => "auto",
             Self::Eager => "eager",
             Self::Require => "require",
+            Self::Observe => "observe",
             Self::Off => "off",
         }
     }
 
+    /// Whether a connection tries for a lane before it is busy.
+    #[inline]
+    pub fn is_eager(self) -> bool {
+        matches!(self, Self::Eager | Self::Require)
+    }
+
+    pub fn allows_lanes(self) -> bool {
+        !matches!(self, Self::Observe | Self::Off)
+    }
+
     pub(crate) fn parse(text: &str) -> Option<Self> {
-        [Self::Auto, Self::Eager, Self::Require, Self::Off]
+        [Self::Auto, Self::Eager, Self::Require, Self::Observe, Self::Off]
             .into_iter()
             .find(|mode| text.eq_ignore_ascii_case(mode.name()))
     }

@@ -12,7 +12,7 @@ pub(crate) const MAGIC: u64 = u64::from_le_bytes(*b"rsrustST");
 pub(crate) const VERSION: u64 = 3;
 
 pub(crate) const HEADER_WORDS: usize = 512;
-pub(crate) const SLOT_WORDS: usize = 24;
+pub(crate) const SLOT_WORDS: usize = 32;
 pub(crate) const HEADER_BYTES: usize = HEADER_WORDS * 8;
 pub(crate) const SLOT_BYTES: usize = SLOT_WORDS * 8;
 pub(crate) const MAX_LINKS: usize = 512;
@@ -34,6 +34,9 @@ pub(crate) mod header {
     /// These two differ while a slot is being folded into the totals.
     pub const CLOSES_BEGUN: usize = 4;
     pub const CLOSES_DONE: usize = 5;
+    /// In `observe` mode, nanoseconds of CPU: in the socket calls that lanes could take, and in all.
+    pub const SOCKET_TIME: usize = 6;
+    pub const CPU_TIME: usize = 7;
     pub const CONNECTIONS: usize = 8;
     pub const SENT: usize = CONNECTIONS + PATHS;
     pub const RECEIVED: usize = SENT + PATHS;
@@ -44,7 +47,7 @@ pub(crate) mod header {
 
 /// Word positions in a slot. The counters come first, to share one cache line.
 pub(crate) mod slot {
-    use super::{FAILURE_WORDS, PATHS};
+    use super::{FAILURE_WORDS, LEDGER_WORDS, PATHS};
 
     pub const SENT: usize = 0;
     pub const RECEIVED: usize = SENT + PATHS;
@@ -58,6 +61,12 @@ pub(crate) mod slot {
     pub const DEVICE: usize = FAILURE + FAILURE_WORDS;
     pub const DEVICE_WORDS: usize = 3;
     pub const LEDGER: usize = DEVICE + DEVICE_WORDS;
+    /// A lane in shared memory: its file's inode, or 0 if the process keeps no descriptor of that.
+    pub const FILE: usize = LEDGER + LEDGER_WORDS;
+    pub const ROW: usize = FILE + 1;
+    /// A lane on RDMA: the bytes that it holds.
+    pub const UNREAD: usize = ROW + 1;
+    pub const UNSENT: usize = UNREAD + 1;
 }
 
 /// Word positions in a link's entry.
@@ -77,7 +86,7 @@ const _: () = {
     assert!(link::DEVICE + slot::DEVICE_WORDS == LINK_WORDS);
     assert!(Reason::ALL.len() <= MAX_REASONS);
     assert!(header::REASON_BYTES + MAX_REASONS <= HEADER_WORDS);
-    assert!(slot::LEDGER + LEDGER_WORDS == SLOT_WORDS);
+    assert!(slot::UNSENT < SLOT_WORDS);
 };
 
 pub(crate) const fn board_bytes(slots: u32) -> usize {

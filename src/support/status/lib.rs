@@ -2,7 +2,7 @@
 //!
 //! Each process keeps a [`Board`] in a sealed memfd of mode 0600. Tools find it through
 //! `/proc/PID/fd` and take a [`Snapshot`], so only the same user or root can read it, and it
-//! vanishes with the process.
+//! vanishes with the process. Forked relatives also share a [`Service`], which outlives any one of them.
 
 mod board;
 mod completion;
@@ -12,6 +12,7 @@ mod link;
 mod mapping;
 mod ranking;
 mod reason;
+mod service;
 mod slot;
 mod snapshot;
 mod totals;
@@ -20,10 +21,12 @@ pub use board::Board;
 pub use completion::CompletionStatus;
 pub use layout::{MAX_SLOTS, MEMFD_NAME};
 pub use link::{Link, LinkEntry, Remote};
+pub use mapping::Entry;
 pub use reason::{Failure, Path, Reason, Role, Step};
-pub use slot::{Connection, Slot};
+pub use service::{SERVICE_MEMFD_NAME, Service, ServiceSnapshot};
+pub use slot::{Backlog, Connection, Place, Slot};
 pub use snapshot::{ReadError, Snapshot};
-pub use totals::{Summary, Totals, Traffic};
+pub use totals::{CpuTime, Summary, Totals, Traffic};
 
 #[cfg(test)]
 mod tests;

@@ -1,6 +1,6 @@
 //! The writer's view of the board, which grows with the number of connections.
 //!
-//! Mapping all 192 MiB at once would be paid for in full by a program that calls `mlockall`. Each
+//! Mapping all 256 MiB at once would be paid for in full by a program that calls `mlockall`. Each
 //! larger window is a second view of the same pages, so references into the smaller ones stay valid.
 #![allow(unsafe_code)]
 
@@ -8,12 +8,14 @@ use std::ffi::c_void;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 
+use rustix::fs::SealFlags;
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 
-use crate::Slot;
 use crate::layout::{HEADER_BYTES, HEADER_WORDS, LINK_WORDS, MAX_LINKS, MAX_SLOTS, board_bytes};
+use crate::{Board, Slot};
 
 /// How many slots each window shows.
 const WINDOW_SLOTS: [u32; 4] = [256, 4096, 65_536, MAX_SLOTS];
@@ -25,18 +27,8 @@ pub(crate) struct Mapping {
 }
 
 impl Mapping {
-    /// Maps `file`, after fixing its size for good so that no access can fault.
     pub fn seal_and_map(file: BorrowedFd<'_>, capacity: u32) -> io::Result<Self> {
-        use rustix::fs::SealFlags;
-        rustix::fs::ftruncate(file, board_bytes(capacity) as u64)?;
-        rustix::fs::fcntl_add_seals(file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-
-        let length = board_bytes(WINDOW_SLOTS[0]);
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: the kernel picks the address, so no existing memory is replaced.
-        let first = unsafe { mm::mmap(null_mut(), length, access, MapFlags::SHARED, file, 0) }?;
-        // SAFETY: the range was just mapped, and this advice only keeps it out of core dumps.
-        let _ = unsafe { mm::madvise(first, length, Advice::LinuxDontDump) };
+        let first = seal_and_map(file, board_bytes(capacity), board_bytes(WINDOW_SLOTS[0]))?;
         let windows = [first, null_mut(), null_mut(), null_mut()].map(AtomicPtr::new);
         Ok(Self { windows, capacity })
     }
@@ -109,5 +101,57 @@ impl Drop for Mapping {
                 let _ = unsafe { mm::munmap(base, board_bytes(slots)) };
             }
         }
+    }
+}
+
+/// Maps `length` bytes of `file`, after fixing its size for good so that no access within it can fault.
+fn seal_and_map(file: BorrowedFd<'_>, size: usize, length: usize) -> io::Result<*mut c_void> {
+    rustix::fs::ftruncate(file, size as u64)?;
+    rustix::fs::fcntl_add_seals(file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+    let access = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: the kernel picks the address, so no existing memory is replaced.
+    let start = unsafe { mm::mmap(null_mut(), length, access, MapFlags::SHARED, file, 0) }?;
+    // SAFETY: the range was just mapped, and this advice only keeps it out of core dumps.
+    let _ = unsafe { mm::madvise(start, length, Advice::LinuxDontDump) };
+    Ok(start)
+}
+
+/// A whole file of atomic words. It stays mapped for the life of the process, and of its children.
+pub(crate) struct Words(&'static [AtomicU64]);
+
+impl Words {
+    pub fn seal_and_map(file: BorrowedFd<'_>, count: usize) -> io::Result<Self> {
+        let start = seal_and_map(file, 8 * count, 8 * count)?;
+        // SAFETY: the pages are never unmapped, and every bit pattern is a valid atomic.
+        Ok(Self(unsafe { std::slice::from_raw_parts(start.cast(), count) }))
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> &[AtomicU64] {
+        self.0
+    }
+}
+
+/// A slot that need not be looked up again, with the board that keeps it mapped.
+pub struct Entry {
+    board: Arc<Board>,
+    slot: &'static Slot,
+}
+
+impl Entry {
+    pub fn new(board: Arc<Board>, index: u32) -> Option<Self> {
+        // SAFETY: the slot lasts as long as the board, and `slot` lends it for no longer.
+        let slot = unsafe { &*std::ptr::from_ref(board.slot(index)?) };
+        Some(Self { board, slot })
+    }
+
+    #[inline(always)]
+    pub fn slot(&self) -> &Slot {
+        self.slot
+    }
+
+    #[inline(always)]
+    pub fn board(&self) -> &Board {
+        &self.board
     }
 }

@@ -86,6 +86,9 @@ vocabulary! {
         Rendezvous = 30, "rendezvous";
         Protected = 31, "protected";
         Unproven = 32, "unproven";
+        SwitchedOff = 33, "switched-off";
+        Observed = 34, "observed";
+        NoGain = 35, "no-gain";
     }
 }
 

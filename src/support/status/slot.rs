@@ -17,7 +17,9 @@ impl Slot {
     #[inline]
     pub fn open(&self, fd: RawFd, role: Role) {
         let generation = (self.get(at::IDENTITY) >> 8).wrapping_add(1);
-        (0..SLOT_WORDS).filter(|word| *word != at::IDENTITY).for_each(|word| self.set(word, 0));
+        // A connection that was never busy has written to only the first cache line.
+        let used = if self.has_changed() { SLOT_WORDS } else { at::IDENTITY };
+        (0..used).filter(|word| *word != at::IDENTITY).for_each(|word| self.set(word, 0));
         self.set_fd(fd);
         self.0[at::IDENTITY].store(generation << 8 | role as u64, Ordering::Release);
     }
@@ -44,6 +46,16 @@ impl Slot {
         };
         self.set(at::ROUTE, (ring_size as u64) << 16 | lane << 8 | path as u64);
         (at::DEVICE..).zip(encode_device(device)).for_each(|(word, value)| self.set(word, value));
+    }
+
+    pub fn set_place(&self, Place { file, row }: Place) {
+        self.set(at::FILE, file);
+        self.set(at::ROW, row as u64);
+    }
+
+    pub fn set_backlog(&self, Backlog { unread, unsent }: Backlog) {
+        self.set(at::UNREAD, unread);
+        self.set(at::UNSENT, unsent);
     }
 
     /// Bytes from before any cause was known are charged to the first that is found.
@@ -78,25 +90,32 @@ impl Slot {
         self.set_reason(failure.reason);
     }
 
-    #[inline]
-    pub fn add_sent(&self, path: Path, bytes: usize) {
-        self.add(at::SENT + path as usize, bytes);
+    /// Returns the count as it was.
+    #[inline(always)]
+    pub fn add_sent(&self, path: Path, bytes: usize) -> u64 {
+        self.add(at::SENT + path as usize, bytes)
     }
 
-    #[inline]
-    pub fn add_received(&self, path: Path, bytes: usize) {
-        self.add(at::RECEIVED + path as usize, bytes);
+    /// As [`Self::add_sent`].
+    #[inline(always)]
+    pub fn add_received(&self, path: Path, bytes: usize) -> u64 {
+        self.add(at::RECEIVED + path as usize, bytes)
     }
 
     /// All that there is to know of a connection which is still as it was opened.
     #[inline]
     pub(crate) fn traffic_if_never_busy(&self) -> Option<Traffic> {
-        let changes = [at::ROUTE, at::REASON, at::FAILURE, at::LEDGER].map(|word| self.get(word));
         let tcp = Path::Tcp as usize;
-        (changes == [0; 4] && self.get(at::IDENTITY) as u8 != 0).then(|| Traffic {
+        (!self.has_changed() && self.get(at::IDENTITY) as u8 != 0).then(|| Traffic {
             sent: self.get(at::SENT + tcp),
             received: self.get(at::RECEIVED + tcp),
         })
+    }
+
+    /// A connection that writes a later word has written one of these too.
+    #[inline]
+    fn has_changed(&self) -> bool {
+        [at::ROUTE, at::REASON, at::FAILURE].map(|word| self.get(word)) != [0; 3]
     }
 
     pub(crate) fn words(&self) -> [u64; SLOT_WORDS] {
@@ -120,9 +139,11 @@ impl Slot {
         (at::LEDGER..).zip(ledger.0).for_each(|(word, value)| self.set(word, value));
     }
 
-    #[inline]
-    fn add(&self, word: usize, bytes: usize) {
-        self.set(word, self.get(word).wrapping_add(bytes as u64));
+    #[inline(always)]
+    fn add(&self, word: usize, bytes: usize) -> u64 {
+        let before = self.get(word);
+        self.set(word, before.wrapping_add(bytes as u64));
+        before
     }
 
     #[inline]
@@ -144,6 +165,21 @@ fn charged_reason(route: u64, reason: u64) -> Option<Reason> {
     }
 }
 
+/// Where a lane in shared memory is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Place {
+    /// An inode.
+    pub file: u64,
+    pub row: usize,
+}
+
+/// Bytes that have come and that the program has not read, and bytes that have yet to reach the peer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Backlog {
+    pub unread: u64,
+    pub unsent: u64,
+}
+
 /// A checked copy of an open slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Connection {
@@ -160,6 +196,10 @@ pub struct Connection {
     pub reason: Option<Reason>,
     /// The latest failure, which may be older than `reason`.
     pub failure: Option<Failure>,
+    /// That of its latest lane in shared memory.
+    pub place: Place,
+    /// What an RDMA lane held when it was last visited.
+    pub backlog: Backlog,
     traffic: [Traffic; PATHS],
     ledger: Ledger,
     device: Device,
@@ -178,6 +218,8 @@ impl Connection {
             ring_size: words[at::ROUTE] >> 16,
             reason: Reason::from_code(words[at::REASON] as u8),
             failure: decode_failure(&words[at::FAILURE..]),
+            place: Place { file: words[at::FILE], row: words[at::ROW] as usize },
+            backlog: Backlog { unread: words[at::UNREAD], unsent: words[at::UNSENT] },
             traffic: array::from_fn(|path| Traffic {
                 sent: words[at::SENT + path],
                 received: words[at::RECEIVED + path],

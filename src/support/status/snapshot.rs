@@ -36,8 +36,7 @@ impl Snapshot {
     /// Reads again, a few times, if a connection closed meanwhile and so may be counted twice or
     /// not at all. It never waits for the writer, which may be stopped.
     pub fn read(board: &File) -> Result<Self, ReadError> {
-        if !rustix::fs::fcntl_get_seals(board).is_ok_and(|seals| seals.contains(SealFlags::SHRINK))
-        {
+        if !is_sealed(board) {
             return Err(ReadError::NotABoard);
         }
         let mut attempts = 0;
@@ -60,6 +59,10 @@ impl Snapshot {
         self.open.iter().for_each(|connection| totals.add_connection(connection));
         totals
     }
+}
+
+pub(crate) fn is_sealed(file: &File) -> bool {
+    rustix::fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK))
 }
 
 fn read_header(board: &File) -> Result<[u64; HEADER_WORDS], ReadError> {
@@ -91,7 +94,7 @@ fn read_slots(board: &File, header: &[u64; HEADER_WORDS]) -> Result<Vec<Connecti
     Ok(open)
 }
 
-fn words<const N: usize>(bytes: &[u8]) -> [u64; N] {
+pub(crate) fn words<const N: usize>(bytes: &[u8]) -> [u64; N] {
     let (words, _) = bytes.as_chunks();
     array::from_fn(|word| words.get(word).copied().map_or(0, u64::from_ne_bytes))
 }

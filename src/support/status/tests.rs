@@ -83,7 +83,7 @@ fn the_board_is_private_sealed_and_sparse_up_to_its_last_slot() {
     let (board, file) = new_board();
     let indices = [0, 255, 256, 4096, 65_536, MAX_SLOTS - 1];
     let slots = indices.map(|index| open(&board, index));
-    slots.iter().for_each(|slot| slot.add_sent(Path::Tcp, 1));
+    slots.iter().for_each(|slot| _ = slot.add_sent(Path::Tcp, 1));
     assert!(board.slot(MAX_SLOTS).is_none());
 
     let snapshot = Snapshot::read(&file).unwrap();
@@ -225,4 +225,32 @@ fn a_peer_that_has_had_a_lane_is_not_called_plain() {
     }
     let reasons: Vec<_> = Snapshot::read(&file).unwrap().open.iter().map(|c| c.reason).collect();
     assert_eq!(reasons, [Some(Reason::LinkFailed), Some(Reason::PeerLeft)]);
+}
+
+#[test]
+fn a_service_keeps_what_its_processes_have_counted_and_never_counts_less() {
+    let (service, file) = Service::create("mode auto").unwrap();
+    let (service, file) = (std::sync::Arc::new(service), File::from(file));
+    let totals = || ServiceSnapshot::read(&file).unwrap().totals;
+    let [killed, leaving] = [(); 2].map(|()| new_board().0.within(Some(service.clone())));
+
+    killed.add_bytes(open(&killed, 0), (Path::Tcp, false), 5000);
+    killed.close(0);
+    let busy = open(&killed, 1);
+    busy.set_path(Path::Shm, 4096, "");
+    (0..1000).for_each(|_| killed.add_bytes(busy, (Path::Shm, true), 100));
+    drop(killed);
+    assert_eq!(totals().traffic(Path::Tcp), Traffic { sent: 0, received: 5000 });
+    assert_eq!(
+        (totals().kept_on_tcp(Reason::NotBusy), totals().tcp_bytes(Reason::NotBusy)),
+        (1, 5000)
+    );
+    assert_eq!(totals().traffic(Path::Shm).sent, 100_000 / 4096 * 4096);
+
+    open(&leaving, 0).set_failure(MEMLOCK);
+    leaving.add_bytes(leaving.slot(0).unwrap(), (Path::Tcp, true), 7);
+    leaving.leave_service();
+    leaving.close(0);
+    assert_eq!((totals().traffic(Path::Tcp).sent, totals().kept_on_tcp(Reason::Memlock)), (7, 1));
+    assert_eq!(ServiceSnapshot::read(&file).unwrap().settings, "mode auto");
 }

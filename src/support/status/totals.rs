@@ -31,11 +31,20 @@ fn increase(count: &mut u64, more: u64) {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Totals {
-    connections: [u64; PATHS],
-    traffic: [Traffic; PATHS],
-    reasons: [u64; REASONS],
-    tcp_bytes: [u64; REASONS],
-    failures: [Option<Failure>; REASONS],
+    pub(crate) connections: [u64; PATHS],
+    pub(crate) traffic: [Traffic; PATHS],
+    pub(crate) reasons: [u64; REASONS],
+    pub(crate) tcp_bytes: [u64; REASONS],
+    pub(crate) failures: [Option<Failure>; REASONS],
+    pub time: CpuTime,
+}
+
+/// What `observe` mode has measured, in nanoseconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CpuTime {
+    /// In the calls on connections that could have had a lane, and in waits for them.
+    pub in_sockets: u64,
+    pub all: u64,
 }
 
 impl Default for Totals {
@@ -57,6 +66,7 @@ impl Totals {
             failures: array::from_fn(|reason| {
                 decode_failure(&header[at::FAILURES + reason * FAILURE_WORDS..])
             }),
+            time: CpuTime { in_sockets: header[at::SOCKET_TIME], all: header[at::CPU_TIME] },
         }
     }
 
@@ -100,6 +110,8 @@ impl Totals {
     }
 
     pub fn add(&mut self, more: &Self) {
+        increase(&mut self.time.in_sockets, more.time.in_sockets);
+        increase(&mut self.time.all, more.time.all);
         for path in 0..PATHS {
             increase(&mut self.connections[path], more.connections[path]);
             self.traffic[path].add(more.traffic[path]);
@@ -115,7 +127,8 @@ impl Totals {
 /// One process's totals as `key=value` words, such as
 /// `pid=7 board=41 tcp.connections=1 … bytes.memlock=9 reason.memlock=1 failure.memlock=reg_mr:12:262144:65536`.
 ///
-/// A board may be reported more than once (an exec can fail); its last line is the one that counts.
+/// A board is reported when it is made, with no connection, and again at each exec and at the exit.
+/// Its last line is the one that counts.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Summary {
     pub pid: u32,
@@ -160,6 +173,8 @@ fn parse_word(totals: &mut Totals, key: &str, value: &str) -> Option<()> {
             });
             return Some(());
         }
+        ("time", "sockets") => &mut totals.time.in_sockets,
+        ("time", "all") => &mut totals.time.all,
         ("reason", name) => &mut totals.reasons[Reason::from_name(name)? as usize],
         ("bytes", name) => &mut totals.tcp_bytes[Reason::from_name(name)? as usize],
         (name, "connections") => &mut totals.connections[path(name)?],
@@ -178,6 +193,9 @@ impl fmt::Display for Summary {
             let (name, Traffic { sent, received }) = (path.name(), self.totals.traffic(path));
             write!(f, " {name}.connections={}", self.totals.connections(path))?;
             write!(f, " {name}.sent={sent} {name}.received={received}")?;
+        }
+        if let CpuTime { in_sockets, all: all @ 1.. } = self.totals.time {
+            write!(f, " time.sockets={in_sockets} time.all={all}")?;
         }
         for &reason in Reason::ALL {
             let (name, count) = (reason.name(), self.totals.kept_on_tcp(reason));

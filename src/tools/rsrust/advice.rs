@@ -146,17 +146,17 @@ pub fn advice(reason: Reason) -> Advice {
         Reason::UnmappedUser => (
             "The peer's user is not mapped in this user namespace, so it cannot be told from a \
              stranger.",
-            "Run the peer as root or as this service's user, or map its user (PrivateUsers=no in \
-             systemd).",
+            "Map the peer's user in this namespace (PrivateUsers=no in systemd), or run both ends \
+             as one user that is mapped. The host's root is often not.",
         ),
         Reason::PeerClosed => (
             "The peer closed the connection before a lane was set up.",
             "Keep connections open for longer, or preload both ends with RSRUST_MODE=eager.",
         ),
         Reason::Overflow => (
-            "The connection had a lane, but these bytes were already on their way, or the reader \
-             had stopped taking from it.",
-            "If they are many, find what holds the reader up, or raise RSRUST_RING_SIZE.",
+            "The connection had a lane, but these bytes were already on their way, or came from a \
+             large sendfile or splice on one host, where TCP copies less, or the reader had stopped.",
+            "If `rsrust ss` shows unread bytes, find what holds the reader up. Otherwise nothing.",
         ),
         Reason::Rendezvous => (
             "The rendezvous folder cannot be used.",
@@ -171,6 +171,18 @@ pub fn advice(reason: Reason) -> Advice {
             "Between hosts or containers the client must send at least one byte, and \
              net.core.tstamp_allow_data must be 1. A client that reuses a port in TIME_WAIT needs a key. \
              On one host, remove any NAT of the client's port.",
+        ),
+        Reason::SwitchedOff => (
+            "`rsrust off` has switched this end off, or its peer.",
+            "`rsrust on` with the same options undoes it.",
+        ),
+        Reason::Observed => (
+            "The mode is `observe`. The connection could have a lane, if its peer has the library too.",
+            "Set RSRUST_MODE=auto to use it.",
+        ),
+        Reason::NoGain => (
+            "The reader was always behind, and each small message had to wake it through TCP anyway.",
+            "Nothing: TCP is the cheaper path, and a lane is tried again later.",
         ),
     };
     Advice { meaning, remedy }

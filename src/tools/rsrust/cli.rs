@@ -19,6 +19,7 @@ Examples:
   rsrust run -- iperf3 -s                      accelerate a server
   rsrust run --summary -- iperf3 -c 10.0.0.1   and a client; say which path the bytes took
   rsrust ss                                    which connections are accelerated, and if not, why
+  rsrust off --pid 4242                        move a running program back to TCP
   rsrust doctor                                is this host ready for RDMA?")]
 pub struct Cli {
     #[command(subcommand)]
@@ -55,9 +56,21 @@ Examples:
     Top(Top),
     /// Print counters in the Prometheus text format
     #[command(after_help = "\
-Example:
-  rsrust metrics >rsrust.tmp && mv rsrust.tmp rsrust.prom")]
-    Metrics(ProcessFilter),
+Examples:
+  rsrust metrics >rsrust.tmp && mv rsrust.tmp rsrust.prom
+  rsrust metrics --by-service           totals that outlast each worker")]
+    Metrics(Metrics),
+    /// Move running programs' connections back to TCP, and keep new ones there
+    #[command(after_help = "\
+Examples:
+  rsrust off --pid 4242     that process, its descendants, and those that they start later
+  rsrust off --port 6379    the connections to that port, in every preloaded process
+  rsrust off --all          every preloaded process that is running now
+  rsrust off --host         those too that start later, until `rsrust on --host`")]
+    Off(Target),
+    /// Undo `rsrust off`
+    #[command(after_help = "Example:\n  rsrust on --pid 4242")]
+    On(Target),
     /// Check this host, the RDMA path to another, a service or a process, and say what to mend
     #[command(after_help = "\
 Examples:
@@ -121,8 +134,9 @@ pub struct Run {
 #[derive(Args)]
 #[command(next_help_heading = "Settings (each sets its RSRUST_ variable)")]
 pub struct Overrides {
-    /// When a connection gets a lane: once busy, at once, at once or else fail, or never
-    #[arg(long, ignore_case = true, value_parser = ["auto", "eager", "require", "off"])]
+    /// When a connection gets a lane: once busy, at once, at once or else fail, or never; `observe`
+    /// only says which could have had one
+    #[arg(long, ignore_case = true, value_parser = ["auto", "eager", "require", "observe", "off"])]
     pub mode: Option<String>,
     /// shm, rdma or both
     #[arg(long)]
@@ -161,6 +175,32 @@ pub struct ProcessFilter {
     /// Only these processes
     #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',')]
     pub pids: Vec<u32>,
+}
+
+#[derive(Args)]
+pub struct Metrics {
+    #[command(flatten)]
+    pub processes: ProcessFilter,
+    /// Label by service instead of by process, and count the workers that have ended too
+    #[arg(long)]
+    pub by_service: bool,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = true)]
+pub struct Target {
+    /// These processes, and their descendants
+    #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',')]
+    pub pids: Vec<u32>,
+    /// Only connections whose server has this port
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+    pub port: Option<u16>,
+    /// Every preloaded process that you may switch
+    #[arg(long, conflicts_with_all = ["pids", "port"])]
+    pub all: bool,
+    /// As --all, and it lasts through restarts, by the file /etc/rsrust.off
+    #[arg(long, conflicts_with_all = ["pids", "port", "all"])]
+    pub host: bool,
 }
 
 #[derive(Args)]

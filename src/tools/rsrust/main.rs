@@ -5,11 +5,13 @@ mod bench;
 mod cli;
 mod config;
 mod doctor;
+mod forecast;
 mod library;
 mod observe;
 mod output;
 mod ports;
 mod run;
+mod switch;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -28,7 +30,9 @@ fn main() -> ExitCode {
         Command::Run(options) => run::run(&options, json),
         Command::Ss(options) => observe::ss(&options, json, out),
         Command::Top(options) => observe::top(&options, json, out),
-        Command::Metrics(filter) => observe::metrics(&filter, json, out),
+        Command::Metrics(options) => observe::metrics(&options, json, out),
+        Command::Off(target) => switch::set(&target, true, json, out),
+        Command::On(target) => switch::set(&target, false, json, out),
         Command::Doctor(options) => doctor::doctor(&options, json, out),
         Command::EchoTest { port } => doctor::echo_test(port),
         Command::Bench(options) => bench::bench(&options, json, out),

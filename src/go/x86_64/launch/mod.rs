@@ -54,9 +54,11 @@ pub unsafe fn before_main(arguments: Strings, environment: Strings) {
         if let [name, preload, descriptor, path] = words[..]
             && name == LAUNCHER
         {
+            let is_quiet = !descriptor.is_empty();
             let descriptor = descriptor.to_str().ok().and_then(|number| number.parse().ok());
             let file = descriptor.map(|fd| File::from_raw_fd(fd));
-            Launch { preload, file, path, arguments: arguments.add(4), environment }.run();
+            Launch { preload, file, is_quiet, path, arguments: arguments.add(4), environment }
+                .run();
         }
     }
 }
@@ -65,6 +67,7 @@ struct Launch<'a> {
     preload: &'a CStr,
     /// From a program that executes itself.
     file: Option<File>,
+    is_quiet: bool,
     path: &'a CStr,
     arguments: Strings,
     environment: Strings,
@@ -115,10 +118,9 @@ impl Launch<'_> {
         io::Error::last_os_error()
     }
 
-    /// A program that executes itself has not asked for warnings.
     fn complain(&self, obstacle: Obstacle) {
         crate::record(self.path(), &obstacle);
-        if self.file.is_none() {
+        if !self.is_quiet {
             let name = self.path().display();
             let _ = writeln!(io::stderr(), "rsrust: {name} {obstacle}; it will use plain TCP");
         }

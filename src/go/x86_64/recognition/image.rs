@@ -97,7 +97,7 @@ pub struct Mapped(*mut [u8]);
 
 impl Mapped {
     pub fn new(file: &File) -> io::Result<Self> {
-        let len = file.metadata()?.len() as usize;
+        let len = rustix::fs::fstat(file)?.st_size as usize;
         // SAFETY: a new mapping, wherever the kernel chooses.
         let at = unsafe {
             rustix::mm::mmap(null_mut(), len, ProtFlags::READ, MapFlags::PRIVATE, file, 0)

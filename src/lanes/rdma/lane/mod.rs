@@ -11,7 +11,7 @@ use rsrust_lane::{Corrupt, Next};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Buffers, Os};
 use rsrust_rdma::PathOptions;
-use rsrust_status::{Failure, Path, Reason};
+use rsrust_status::{Backlog, Failure, Path, Reason};
 
 use self::ending::Ending;
 use super::activity::Activity;
@@ -297,6 +297,12 @@ impl<O: Os> RdmaLane<O> {
         self.switch.pump(state);
         self.switch.live_mut().into_iter().for_each(Substream::flush);
         self.switch.unconfirmed()
+    }
+
+    /// For the status board.
+    pub fn backlog(&self) -> Backlog {
+        let unread = self.switch.received().saturating_sub(self.switch.position());
+        Backlog { unread, unsent: self.switch.unconfirmed() as u64 }
     }
 
     /// Whether a subscriber is also woken when there is room again.

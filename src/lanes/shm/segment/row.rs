@@ -16,7 +16,7 @@ use super::supply::Lease;
 use crate::resources::Resources;
 
 /// The words that a new lane must find as zeroes.
-const CLEARED: [Word; 18] = {
+const CLEARED: [Word; 21] = {
     use Word::*;
     [
         Gate,
@@ -37,6 +37,9 @@ const CLEARED: [Word; 18] = {
         Token(0),
         Token(1),
         SentAt,
+        SwitchedOff,
+        PayloadSent,
+        PayloadRead,
     ]
 };
 

@@ -57,6 +57,12 @@ pub enum Word {
     Released,
     /// A relative of the sender's has taken the lane over.
     Taken,
+    /// Non-zero if it was `rsrust off` that closed the gate.
+    SwitchedOff,
+    /// The payload that the sender has put in the ring, and that the receiver has taken. Only
+    /// `rsrust ss` reads them.
+    PayloadSent,
+    PayloadRead,
     /// On a link: part of what the server says of its socket.
     Claim(usize),
     /// On a link: where in the pool one of the ring's blocks begins.

@@ -14,6 +14,8 @@ pub struct Receiver {
     remaining: u64,
     record_end: u64,
     tail: u64,
+    /// All the payload so far.
+    read: u64,
 }
 
 impl Receiver {
@@ -39,7 +41,8 @@ impl Receiver {
             return Err(Corrupt);
         }
         let position = if remaining == 0 { record_end } else { position };
-        Ok(Self { position, remaining, record_end, tail: record_end })
+        let read = ring.load(Word::PayloadRead);
+        Ok(Self { position, remaining, record_end, tail: record_end, read })
     }
 
     #[inline(always)]
@@ -100,6 +103,7 @@ impl Receiver {
     #[inline]
     pub fn advance(&mut self, bytes: usize) {
         self.remaining -= bytes as u64;
+        self.read = self.read.wrapping_add(bytes as u64);
         self.position = match self.remaining {
             0 => self.record_end,
             _ => self.position + bytes as u64,
@@ -109,6 +113,7 @@ impl Receiver {
     /// Gives the space read so far back to the sender.
     #[inline]
     pub fn publish(&self, ring: &impl Memory, tcp: TcpView) {
+        ring.store(Word::PayloadRead, self.read);
         ring.store(Word::Head, self.position);
         ring.store(Word::Progress, self.position.wrapping_add(tcp.read));
     }

@@ -166,13 +166,16 @@ pub fn offset_of(word: Word) -> usize {
         Word::Echo => 72,
         Word::Released => 80,
         Word::Taken => 88,
+        Word::SwitchedOff => 96,
         Word::Head => LINE,
         Word::Progress => LINE + 8,
         Word::Version => LINE + 16,
         Word::Token(half) => LINE + 24 + 8 * (half & 1),
+        Word::PayloadRead => LINE + 40,
         // Away from the line on which the receiver spins.
         Word::SentAt => 2 * LINE,
-        Word::Claim(index) => 2 * LINE + 8 + 8 * (index % 15),
+        Word::PayloadSent => 2 * LINE + 8,
+        Word::Claim(index) => 2 * LINE + 64 + 8 * (index % 8),
         Word::Block(index) => 3 * LINE + 8 * (index % 16),
     }
 }

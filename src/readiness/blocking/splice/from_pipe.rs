@@ -71,6 +71,15 @@ fn step<O: Os>(
             events if events & POLLIN == 0 => return Ok(Step { moved: 0, is_last: true }),
             _ => {}
         }
+        let waiting = O::queued(pipe, Queue::Unread)?.min(len);
+        let mut writer = socket.writer();
+        if first == 0
+            && writer.leaves_pages_to_kernel(waiting)
+            && writer.yield_to_tcp()
+            && !socket.state().has_error()
+        {
+            return by_kernel(call, len, hurry, real);
+        }
         // A pipe takes nothing back, so a peer that is gone must be found out first.
         socket.check_peer();
         socket.refresh();
@@ -89,7 +98,6 @@ fn step<O: Os>(
             call.sleep(Awaited::LaneRoom, true)?;
             continue;
         }
-        let waiting = O::queued(pipe, Queue::Unread)?.min(len);
         let room = socket.writer().room(waiting).unwrap_or(first);
         resize(buffer, room.min(len).min(waiting).max(1))?;
         let moved = match O::read_pipe(pipe, buffer) {

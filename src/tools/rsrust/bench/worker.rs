@@ -20,7 +20,7 @@ use super::control::Order;
 use super::load::Load;
 use crate::cli::BenchWorker;
 use crate::library;
-use crate::observe::BoardFile;
+use crate::observe::MemFile;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Outcome {
@@ -57,7 +57,7 @@ impl Worker {
 
     /// `None` for a plain one.
     pub fn status(&self) -> Option<Snapshot> {
-        let boards = BoardFile::all_of(self.child.id()).ok()?;
+        let boards = MemFile::all_of(self.child.id(), rsrust_status::MEMFD_NAME, false).ok()?;
         boards.iter().find_map(|board| Snapshot::read(&board.file).ok())
     }
 

@@ -68,7 +68,7 @@ fn run_pair(library: &std::path::Path) -> anyhow::Result<Totals> {
         start(Some(port.trim()))?.finish().context("the test's client")?;
     }
     server.finish().context("the test's server")?;
-    Ok(collector.finish()?.totals)
+    Ok(collector.finish().totals)
 }
 
 /// One end's process, killed on drop.

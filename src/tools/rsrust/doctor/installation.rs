@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rsrust_settings::{Key, Problem, Settings};
+use rsrust_settings::{HOST_SWITCH, Key, Problem, Settings};
 
 use super::Findings;
 use crate::config::unknown_variables;
@@ -23,12 +23,11 @@ pub fn check_settings(settings: &Settings, problems: &[Problem], findings: &mut 
         let text = format_args!("the mode is off, from {}", settings.origin(Key::Mode));
         findings.warn("settings", text, "Remove that setting to use lanes.");
     } else {
-        let file =
-            settings.file.as_ref().map_or("no file".into(), |file| file.display().to_string());
-        let (mode, fabrics, rules) =
-            (settings.mode.name(), settings.fabrics, settings.rules().len());
-        findings
-            .fine("settings", format_args!("mode {mode}, fabric {fabrics}, rules {rules}, {file}"));
+        findings.fine("settings", settings.describe());
+    }
+    if Path::new(HOST_SWITCH).exists() {
+        let text = format_args!("{HOST_SWITCH} keeps every program on TCP");
+        findings.warn("switch", text, "`rsrust on --host` removes it.");
     }
 }
 

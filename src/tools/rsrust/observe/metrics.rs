@@ -1,23 +1,35 @@
 //! `rsrust metrics`: the Prometheus text format, version 0.0.4.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use rsrust_status::{Connection, Path, Reason, Snapshot};
-use serde_json::{Map, Value};
+use rsrust_status::{Connection, Path, Reason, Totals};
+use serde_json::{Map, Value, json};
 
-use super::processes::{Process, survey};
-use crate::cli::ProcessFilter;
+use super::processes::{Process, name_of, read_service, survey, unit_of};
+use super::tree;
+use crate::cli::Metrics;
 use crate::output::print_json;
 
-/// Labels beyond the process's own, and the value.
+/// Labels beyond the subject's own, and the value.
 type Sample = (Vec<(&'static str, &'static str)>, u64);
+
+/// A process or a service.
+#[derive(Default)]
+struct Subject {
+    labels: Vec<(&'static str, Value)>,
+    open: Vec<Connection>,
+    closed: Totals,
+    /// Of these, only the bytes count.
+    all: Totals,
+}
 
 struct Family {
     name: &'static str,
     kind: &'static str,
     help: &'static str,
-    samples: fn(&Snapshot) -> Vec<Sample>,
+    samples: fn(&Subject) -> Vec<Sample>,
 }
 
 const FAMILIES: [Family; 7] = [
@@ -58,7 +70,8 @@ const FAMILIES: [Family; 7] = [
         kind: "gauge",
         help: "Payload bytes left on TCP so far, both ways, by reason.",
         samples: |status| {
-            let totals = status.totals();
+            let mut totals = status.closed.clone();
+            status.open.iter().for_each(|connection| totals.add_connection(connection));
             by_reason(|reason| totals.tcp_bytes(reason))
         },
     },
@@ -72,55 +85,83 @@ const FAMILIES: [Family; 7] = [
     },
 ];
 
-pub fn metrics(
-    filter: &ProcessFilter,
-    json: bool,
-    out: &mut impl Write,
-) -> anyhow::Result<ExitCode> {
-    let processes = survey(filter)?.processes;
+pub fn metrics(options: &Metrics, json: bool, out: &mut impl Write) -> anyhow::Result<ExitCode> {
+    let subjects = match options.by_service {
+        true => services(&options.processes.pids)?,
+        false => survey(&options.processes)?.processes.into_iter().map(process).collect(),
+    };
     if json {
         let families =
-            FAMILIES.iter().map(|family| (family.name.into(), family.to_json(&processes)));
+            FAMILIES.iter().map(|family| (family.name.into(), family.to_json(&subjects)));
         print_json(out, &Value::Object(families.collect()))?;
     } else {
-        FAMILIES.iter().try_for_each(|family| family.print(&processes, out))?;
+        FAMILIES.iter().try_for_each(|family| family.print(&subjects, out))?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
+fn process(Process { pid, name, status, .. }: Process) -> Subject {
+    let (labels, all) = (vec![("pid", json!(pid)), ("process", json!(name))], status.totals());
+    Subject { labels, open: status.open, closed: status.closed, all }
+}
+
+/// A service is named after its systemd unit, or else after the first of its processes.
+fn services(roots: &[u32]) -> anyhow::Result<Vec<Subject>> {
+    let pids = tree::with_descendants(if roots.is_empty() { &[0] } else { roots })?;
+    let (mut services, mut names) = (BTreeMap::<String, Subject>::new(), BTreeMap::new());
+    let mut counted = BTreeSet::new();
+    for (pid, (inode, stated)) in pids.into_iter().filter_map(|pid| Some((pid, read_service(pid)?)))
+    {
+        let name = names
+            .entry(inode)
+            .or_insert_with(|| unit_of(pid).or_else(|| name_of(pid)).unwrap_or_default());
+        let service = services.entry(name.clone()).or_default();
+        service.labels = vec![("service", json!(name))];
+        if counted.insert(inode) {
+            service.closed.add(&stated.totals);
+            service.all.add(&stated.totals);
+        }
+        service.open.extend(Process::read(pid).into_iter().flatten().flat_map(|it| it.status.open));
+    }
+    Ok(services.into_values().collect())
+}
+
 impl Family {
-    fn print(&self, processes: &[Process], out: &mut impl Write) -> io::Result<()> {
-        let Self { name, kind, help, samples } = self;
+    fn print(&self, subjects: &[Subject], out: &mut impl Write) -> io::Result<()> {
+        let Self { name, kind, help, .. } = self;
         writeln!(out, "# HELP {name} {help}\n# TYPE {name} {kind}")?;
-        for process in processes {
-            let escaped = process.name.replace('\\', r"\\").replace('"', "\\\"");
-            for (labels, value) in samples(&process.status) {
-                write!(out, "{name}{{pid=\"{}\",process=\"{escaped}\"", process.pid)?;
-                labels.iter().try_for_each(|(label, text)| write!(out, ",{label}=\"{text}\""))?;
-                writeln!(out, "}} {value}")?;
-            }
+        for (labels, value) in self.labelled(subjects) {
+            let pair = |(label, value): (&str, Value)| {
+                let text = value.as_str().map_or_else(|| value.to_string(), String::from);
+                format!("{label}=\"{}\"", text.replace('\\', r"\\").replace('"', "\\\""))
+            };
+            let pairs: Vec<_> = labels.into_iter().map(pair).collect();
+            writeln!(out, "{name}{{{}}} {value}", pairs.join(","))?;
         }
         Ok(())
     }
 
-    fn to_json(&self, processes: &[Process]) -> Value {
-        let mut entries = Vec::new();
-        for process in processes {
-            for (labels, value) in (self.samples)(&process.status) {
-                let mut entry: Map<_, _> =
-                    labels.iter().map(|&(k, v)| (k.into(), v.into())).collect();
-                entry.insert("pid".into(), process.pid.into());
-                entry.insert("process".into(), process.name.clone().into());
-                entry.insert("value".into(), value.into());
-                entries.push(Value::Object(entry));
+    fn to_json(&self, subjects: &[Subject]) -> Value {
+        let entry = |(labels, value): (Vec<(&str, Value)>, u64)| {
+            let fields = labels.into_iter().chain([("value", json!(value))]);
+            Value::Object(fields.map(|(label, value)| (label.into(), value)).collect::<Map<_, _>>())
+        };
+        self.labelled(subjects).into_iter().map(entry).collect()
+    }
+
+    fn labelled(&self, subjects: &[Subject]) -> Vec<(Vec<(&'static str, Value)>, u64)> {
+        let mut all = Vec::new();
+        for subject in subjects {
+            for (labels, value) in (self.samples)(subject) {
+                let labels = labels.into_iter().map(|(label, text)| (label, json!(text)));
+                all.push((subject.labels.iter().cloned().chain(labels).collect(), value));
             }
         }
-        Value::Array(entries)
+        all
     }
 }
 
-fn bytes(status: &Snapshot) -> Vec<Sample> {
-    let totals = status.totals();
+fn bytes(Subject { all: totals, .. }: &Subject) -> Vec<Sample> {
     let both_directions = |&path: &Path| {
         [("sent", totals.traffic(path).sent), ("received", totals.traffic(path).received)].map(
             |(direction, bytes)| (vec![("path", path.name()), ("direction", direction)], bytes),
@@ -129,7 +170,7 @@ fn bytes(status: &Snapshot) -> Vec<Sample> {
     Path::ALL.iter().flat_map(both_directions).collect()
 }
 
-fn open_on(status: &Snapshot, path: Path) -> impl Iterator<Item = &Connection> {
+fn open_on(status: &Subject, path: Path) -> impl Iterator<Item = &Connection> {
     status.open.iter().filter(move |connection| connection.path == path)
 }
 

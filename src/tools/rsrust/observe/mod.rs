@@ -1,5 +1,7 @@
 //! Reports on running processes, read from their status boards.
 
+mod files;
+mod lanes;
 mod links;
 mod metrics;
 pub mod namespace;
@@ -7,8 +9,12 @@ mod processes;
 mod sockets;
 mod ss;
 mod top;
+pub mod tree;
 
+pub use files::MemFile;
+pub use lanes::SharedLanes;
 pub use metrics::metrics;
-pub use processes::{BoardFile, status_of, survey};
+pub use processes::{Process, has_library, name_of, read_service, status_of, unit_of};
+pub use sockets::SocketTables;
 pub use ss::ss;
 pub use top::top;

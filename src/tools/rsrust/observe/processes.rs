@@ -1,17 +1,19 @@
 //! Finds the preloaded processes through /proc.
 
-use std::fs::{self, File};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::fs;
 
-use anyhow::{Context, bail};
-use procfs::process::{FDTarget, Status};
-use procfs::{FromRead, ProcError, ProcResult};
-use rsrust_status::{MEMFD_NAME, ReadError, Snapshot};
+use anyhow::bail;
+use procfs::process::Status;
+use procfs::{FromRead, ProcError};
+use rsrust_status::{
+    Backlog, MEMFD_NAME, Path, ReadError, Reason, SERVICE_MEMFD_NAME, ServiceSnapshot, Snapshot,
+};
 
-use super::namespace;
+use super::files::MemFile;
+use super::lanes::SharedLanes;
+use super::{namespace, tree};
 use crate::cli::ProcessFilter;
+use crate::library;
 use crate::output::{plain, warn};
 
 pub struct Process {
@@ -22,6 +24,8 @@ pub struct Process {
     pub board: u64,
     pub netns: Option<u64>,
     pub status: Snapshot,
+    /// For each open connection that has a lane, its share of the memory that is really in use.
+    pub memory: Vec<Option<u64>>,
 }
 
 pub struct Survey {
@@ -32,18 +36,14 @@ pub struct Survey {
 
 pub fn survey(filter: &ProcessFilter) -> anyhow::Result<Survey> {
     let named = !filter.pids.is_empty();
-    let mut pids = filter.pids.clone();
-    if !named {
-        let all = procfs::process::all_processes().context("cannot list /proc")?;
-        pids.extend(all.flatten().map(|process| process.pid.cast_unsigned()));
-    }
+    let mut pids = if named { filter.pids.clone() } else { tree::all()? };
     pids.sort_unstable();
     pids.dedup();
 
     let mut survey = Survey { processes: Vec::new(), some_hidden: false };
     for pid in pids {
-        match BoardFile::all_of(pid) {
-            Ok(boards) => survey.processes.extend(boards.iter().find_map(|b| b.read_for(pid))),
+        match Process::read(pid) {
+            Ok(process) => survey.processes.extend(process),
             Err(error) => match (&error, named) {
                 (ProcError::PermissionDenied(_), true) => bail!("only root may read process {pid}"),
                 (ProcError::PermissionDenied(_), false) => survey.some_hidden = true,
@@ -56,41 +56,18 @@ pub fn survey(filter: &ProcessFilter) -> anyhow::Result<Survey> {
     Ok(survey)
 }
 
-/// A descriptor of another process that has the name of a status board.
-pub struct BoardFile {
-    pub file: File,
-    pub inode: u64,
-    descriptor: String,
-}
-
-impl BoardFile {
-    pub fn all_of(pid: u32) -> ProcResult<Vec<Self>> {
-        let name = FDTarget::MemFD(format!("{MEMFD_NAME} (deleted)"));
-        let descriptors = procfs::process::Process::new(pid.cast_signed())?.fd()?.flatten();
-        let boards = descriptors.filter(|descriptor| descriptor.target == name);
-        let link = |fd| format!("/proc/{pid}/fd/{fd}");
-        Ok(boards.filter_map(|board| Self::open(link(board.fd).as_ref())).collect())
-    }
-
-    pub fn is_held_by(&self, pid: u32) -> bool {
-        fs::metadata(format!("/proc/{pid}/fd/{}", self.descriptor))
-            .is_ok_and(|metadata| metadata.is_file() && metadata.ino() == self.inode)
-    }
-
-    /// The descriptor may have been replaced by now, and merely opening a pipe or a device has
-    /// effects, so look first through O_PATH.
-    fn open(link: &Path) -> Option<Self> {
-        let handle = File::options().read(true).custom_flags(libc::O_PATH).open(link).ok()?;
-        let inode = handle.metadata().ok().filter(|metadata| metadata.is_file())?.ino();
-        let same_file = format!("/proc/self/fd/{}", handle.as_raw_fd());
-        let file =
-            File::options().read(true).custom_flags(libc::O_NONBLOCK).open(same_file).ok()?;
-        Some(Self { file, inode, descriptor: link.file_name()?.to_str()?.to_owned() })
+impl Process {
+    /// `None` if it has had no connection.
+    pub fn read(pid: u32) -> Result<Option<Self>, ProcError> {
+        let boards = MemFile::all_of(pid, MEMFD_NAME, false)?;
+        let mut process = boards.iter().find_map(|board| Self::from_board(pid, board));
+        process.iter_mut().for_each(Self::look_at_rings);
+        Ok(process)
     }
 
     /// `None` if the board is a parent's, which the process has only inherited.
-    fn read_for(&self, pid: u32) -> Option<Process> {
-        let status = match Snapshot::read(&self.file) {
+    fn from_board(pid: u32, board: &MemFile) -> Option<Self> {
+        let status = match Snapshot::read(&board.file) {
             Ok(status) => status,
             Err(ReadError::NotABoard) => return None,
             Err(error) => {
@@ -98,15 +75,63 @@ impl BoardFile {
                 return None;
             }
         };
-        let name = plain(read_text(pid, "comm")?.trim_end_matches('\n'));
-        (status.pid == innermost_pid(pid)?).then_some(Process {
+        let (name, netns) = (name_of(pid)?, namespace::of_process(pid));
+        let memory = Vec::new();
+        (status.pid == innermost_pid(pid)?).then_some(Self {
             pid,
             name,
-            board: self.inode,
-            netns: namespace::of_process(pid),
+            board: board.inode,
+            netns,
             status,
+            memory,
         })
     }
+
+    /// Adds what a process cannot publish while it makes no call.
+    fn look_at_rings(&mut self) {
+        let has_shared = self.status.open.iter().any(|it| it.path == Path::Shm);
+        let shared = has_shared.then(|| SharedLanes::of(self));
+        let links = self.status.links.iter().filter(|link| link.path == Path::Rdma);
+        let (pinned, lanes) = links.fold((0, 0), |(memory, lanes): (u64, u64), link| {
+            (memory.saturating_add(link.memory), lanes.saturating_add(link.lanes))
+        });
+        for connection in &mut self.status.open {
+            self.memory.push(match (connection.path, &shared) {
+                (Path::Rdma, _) => pinned.checked_div(lanes),
+                (Path::Shm, Some(shared)) => shared.memory(connection),
+                _ => None,
+            });
+            if connection.path != Path::Rdma {
+                let unread = shared.as_ref().and_then(|it| it.unread(connection)).unwrap_or(0);
+                connection.backlog = Backlog { unread, unsent: 0 };
+            }
+            if shared.as_ref().is_some_and(|it| it.is_switched_off(connection)) {
+                (connection.path, connection.reason) = (Path::Tcp, Some(Reason::SwitchedOff));
+            }
+        }
+    }
+}
+
+/// What the process and its forked relatives state together, with the inode that tells it from others.
+pub fn read_service(pid: u32) -> Option<(u64, ServiceSnapshot)> {
+    let files = MemFile::all_of(pid, SERVICE_MEMFD_NAME, false).ok()?;
+    files.iter().find_map(|it| Some((it.inode, ServiceSnapshot::read(&it.file).ok()?)))
+}
+
+pub fn has_library(pid: u32) -> bool {
+    read_text(pid, "maps").is_some_and(|maps| maps.contains(library::FILE_NAME))
+}
+
+/// Plain text, whatever the process calls itself.
+pub fn name_of(pid: u32) -> Option<String> {
+    Some(plain(read_text(pid, "comm")?.trim_end_matches('\n')))
+}
+
+/// The systemd service that it belongs to.
+pub fn unit_of(pid: u32) -> Option<String> {
+    let groups = read_text(pid, "cgroup")?;
+    let mut parts = groups.lines().flat_map(|line| line.rsplit('/'));
+    parts.find(|part| part.ends_with(".service") && !part.starts_with("user@")).map(plain)
 }
 
 /// The id by which a process knows itself, which differs from ours for it in a container.

@@ -6,6 +6,7 @@ use std::os::fd::RawFd;
 
 use procfs::net::{TcpNetEntry, TcpState};
 use procfs::process::{FDInfo, FDTarget};
+use rsrust_status::Backlog;
 
 use super::namespace;
 
@@ -15,6 +16,8 @@ pub struct Socket {
     pub state: &'static str,
     pub local: SocketAddr,
     pub peer: SocketAddr,
+    /// What the kernel holds.
+    pub backlog: Backlog,
 }
 
 /// The sockets of each network namespace by inode, read once.
@@ -35,6 +38,12 @@ impl SocketTables {
         });
         table.get(&inode).copied()
     }
+
+    /// How many TCP sockets the process has.
+    pub fn count(&mut self, pid: u32) -> usize {
+        let descriptors = procfs::process::Process::new(pid.cast_signed()).and_then(|it| it.fd());
+        descriptors.into_iter().flatten().flatten().filter_map(|it| self.find(pid, it.fd)).count()
+    }
 }
 
 impl From<&TcpNetEntry> for Socket {
@@ -53,7 +62,13 @@ impl From<&TcpNetEntry> for Socket {
             TcpState::Listen => "LISTEN",
             TcpState::Closing => "CLOSING",
         };
-        Self { state, local: unmapped(entry.local_address), peer: unmapped(entry.remote_address) }
+        let backlog = Backlog { unread: entry.rx_queue.into(), unsent: entry.tx_queue.into() };
+        Self {
+            state,
+            local: unmapped(entry.local_address),
+            peer: unmapped(entry.remote_address),
+            backlog,
+        }
     }
 }
 
@@ -71,7 +86,10 @@ mod tests {
             let stream = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
             let (local, peer) = (stream.local_addr().unwrap(), stream.peer_addr().unwrap());
             let found = SocketTables::default().find(std::process::id(), stream.as_raw_fd());
-            assert_eq!(found, Some(Socket { state: "ESTAB", local, peer }));
+            assert_eq!(
+                found,
+                Some(Socket { state: "ESTAB", local, peer, backlog: Backlog::default() })
+            );
         }
     }
 }

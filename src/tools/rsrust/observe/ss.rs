@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use rsrust_status::{Connection, Failure, Path, Reason};
+use rsrust_status::{Backlog, Connection, Failure, Path, Reason};
 use serde_json::{Map, Value, json};
 
 use super::processes::{Process, survey};
@@ -11,11 +11,13 @@ use super::sockets::{Socket, SocketTables};
 use super::{links, namespace};
 use crate::advice::{self, describe, failure_json};
 use crate::cli::Ss;
-use crate::output::{Table, print_json, short_size, warn};
+use crate::forecast::Forecast;
+use crate::output::{Table, print_json, print_wrapped, short_size, warn};
 
 struct Row<'a> {
     process: &'a Process,
     connection: &'a Connection,
+    memory: Option<u64>,
     socket: Option<Socket>,
 }
 
@@ -25,8 +27,9 @@ pub fn ss(options: &Ss, json: bool, out: &mut impl Write) -> anyhow::Result<Exit
     let mut tables = SocketTables::default();
     let (mut rows, mut links) = (Vec::new(), Vec::new());
     for process in survey.processes.iter().filter(|p| netns.is_none() || p.netns == netns) {
-        for connection in &process.status.open {
-            rows.push(Row { process, connection, socket: tables.find(process.pid, connection.fd) });
+        for (connection, &memory) in process.status.open.iter().zip(&process.memory) {
+            let socket = tables.find(process.pid, connection.fd);
+            rows.push(Row { process, connection, memory, socket });
         }
         links.extend(process.status.links.iter().map(|link| links::Row { process, link }));
     }
@@ -35,9 +38,20 @@ pub fn ss(options: &Ss, json: bool, out: &mut impl Write) -> anyhow::Result<Exit
     // A link has no port.
     let links = options.port.is_none().then_some(links);
 
+    let forecast = |process: &&Process| {
+        rows.iter().any(|row| row.process.pid == process.pid)
+            || options.port.is_none() && netns.is_none()
+    };
+    let forecasts: Vec<_> = (survey.processes.iter().filter(forecast))
+        .filter_map(|process| Some((process, Forecast::of(&process.status.totals())?)))
+        .collect();
+
     if json {
         let connections: Vec<_> = rows.iter().map(Row::to_json).collect();
         let mut report = json!({ "connections": connections });
+        for (process, forecast) in &forecasts {
+            report["forecasts"][process.pid.to_string()] = forecast.to_json();
+        }
         if let Some(links) = links {
             report["links"] = links.iter().map(links::Row::to_json).collect();
         }
@@ -48,6 +62,10 @@ pub fn ss(options: &Ss, json: bool, out: &mut impl Write) -> anyhow::Result<Exit
     if let Some(links) = links.filter(|links| !links.is_empty()) {
         writeln!(out)?;
         links::print_table(&links, out)?;
+    }
+    for (process, forecast) in forecasts {
+        writeln!(out)?;
+        print_wrapped(out, "", &format!("{} ({}): {forecast}", process.name, process.pid))?;
     }
     if options.explain {
         for &reason in Reason::ALL {
@@ -67,8 +85,8 @@ pub fn ss(options: &Ss, json: bool, out: &mut impl Write) -> anyhow::Result<Exit
 
 fn print_table(rows: &[Row<'_>], out: &mut impl Write) -> io::Result<()> {
     let mut table = Table::new(&[
-        "Process", ">PID", ">FD", ">NetNS", "State", "Local", "Peer", "Path", ">Ring", ">RDMA-B",
-        ">SHM-B", ">TCP-B", "Reason",
+        "Process", ">PID", ">FD", ">NetNS", "State", ">Unread", ">Unsent", "Local", "Peer", "Path",
+        ">Memory", ">RDMA-B", ">SHM-B", ">TCP-B", "Reason",
     ]);
     rows.iter().for_each(|row| table.add(row.cells()));
     table.print(out)
@@ -102,7 +120,17 @@ impl Row<'_> {
         (self.connection.path != Path::Tcp).then_some(self.connection.ring_size)
     }
 
-    fn cells(&self) -> [String; 13] {
+    /// In the lane and in the kernel together.
+    fn backlog(&self) -> Backlog {
+        let (lane, kernel) =
+            (self.connection.backlog, self.socket.map(|it| it.backlog).unwrap_or_default());
+        Backlog {
+            unread: lane.unread.saturating_add(kernel.unread),
+            unsent: lane.unsent.saturating_add(kernel.unsent),
+        }
+    }
+
+    fn cells(&self) -> [String; 15] {
         let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".into());
         let bytes = |path| short_size(self.connection.traffic(path).both_ways());
         let reason = self.reason().map(|reason| match self.failure() {
@@ -115,10 +143,12 @@ impl Row<'_> {
             self.connection.fd.to_string(),
             or_dash(self.process.netns.map(|number| number.to_string())),
             self.socket.map_or("UNCONN", |socket| socket.state).into(),
+            short_size(self.backlog().unread),
+            short_size(self.backlog().unsent),
             or_dash(self.socket.map(|socket| socket.local.to_string())),
             or_dash(self.socket.map(|socket| socket.peer.to_string())),
             path_with_device(self.connection),
-            or_dash(self.ring_size().map(short_size)),
+            or_dash(self.memory.map(short_size)),
             bytes(Path::Rdma),
             bytes(Path::Shm),
             bytes(Path::Tcp),
@@ -127,7 +157,7 @@ impl Row<'_> {
     }
 
     fn to_json(&self) -> Value {
-        let Self { process, connection, socket } = self;
+        let Self { process, connection, memory, socket } = self;
         let traffic = |&path: &Path| {
             let bytes = connection.traffic(path);
             (path.name().to_owned(), json!({ "sent": bytes.sent, "received": bytes.received }))
@@ -145,6 +175,9 @@ impl Row<'_> {
             "path": connection.path.name(),
             "device": (connection.path == Path::Rdma).then(|| connection.device()),
             "ring_size": self.ring_size(),
+            "memory": memory,
+            "unread": self.backlog().unread,
+            "unsent": self.backlog().unsent,
             "bytes": Path::ALL.iter().map(traffic).collect::<Map<_, _>>(),
             "reason": self.reason().map(Reason::name),
             "failure": self.failure().as_ref().map(failure_json),

@@ -13,16 +13,16 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 
-pub use program::find_program;
+pub use program::{Reach, find_program, reach};
 pub use summary::Collector;
 
 use crate::cli::Run;
 use crate::library;
 use crate::output::warn;
-use program::Reach;
 use signals::Relay;
 
-const WATCH_INTERVAL: Duration = Duration::from_millis(200);
+/// A process that is killed sooner than this after its first connection may go uncounted.
+const WATCH_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Without `--summary` this process becomes the program, so its signals and status are its own.
 pub fn run(options: &Run, json: bool) -> anyhow::Result<ExitCode> {
@@ -75,7 +75,7 @@ fn supervise(
     };
     let status = loop {
         let signal = relay.wait(WATCH_INTERVAL);
-        collector.watch(child.id());
+        collector.watch();
         if let Some(status) = child.try_wait()? {
             break status;
         }
@@ -84,7 +84,7 @@ fn supervise(
         }
     };
     // Failing to report must not cost the caller the program's status.
-    if let Err(error) = collector.finish().and_then(|all| all.print(json, &mut io::stderr())) {
+    if let Err(error) = collector.finish().print(json, &mut io::stderr()) {
         warn(format_args!("no summary: {error}"));
     }
     Ok(signals::end_like(status))

@@ -2,25 +2,32 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use anyhow::Context;
 use rsrust_settings::Key;
-use rsrust_status::{Path, Reason, Snapshot, Summary, Totals};
+use rsrust_status::{MEMFD_NAME, Path, Reason, Snapshot, Summary, Totals};
 use serde_json::{Map, Value, json};
 use tempfile::{NamedTempFile, TempDir};
 
 use crate::advice::{advice, describe, failure_json};
-use crate::observe::BoardFile;
+use crate::forecast::Forecast;
+use crate::observe::MemFile;
 use crate::output::{Table, print_json, print_wrapped, short_size};
 
 pub struct Collector {
     file: NamedTempFile,
     _folder: TempDir,
-    /// A process that dies of a signal writes no line, but its board lives on while we hold it.
-    held: Vec<BoardFile>,
+    /// What has been read of it.
+    text: Vec<u8>,
+    /// How much of that has been taken in.
+    parsed: usize,
+    /// The latest totals of each board.
+    boards: HashMap<u64, Totals>,
+    /// A process that dies of a signal writes no last line, but its board lives on while we hold it.
+    held: Vec<(u32, MemFile)>,
     /// Why the library could not reach a program, as sentences.
     pub untouched: BTreeSet<String>,
 }
@@ -32,41 +39,52 @@ impl Collector {
         fs::set_permissions(&folder, Permissions::from_mode(0o711))?;
         let file = tempfile::Builder::new().prefix("").rand_bytes(24).tempfile_in(&folder)?;
         fs::set_permissions(&file, Permissions::from_mode(0o622))?;
-        Ok(Self { file, _folder: folder, held: Vec::new(), untouched: BTreeSet::new() })
+        let (text, parsed, boards, held, untouched) = Default::default();
+        Ok(Self { file, _folder: folder, text, parsed, boards, held, untouched })
     }
 
     pub fn attach(&self, command: &mut Command) {
         command.env(Key::Summary.variable(), self.file.path());
     }
 
-    pub fn watch(&mut self, pid: u32) {
-        if self.held.last().is_some_and(|board| board.is_held_by(pid)) {
-            return;
+    /// Takes hold of the boards that have been announced, and lets go of those whose process has.
+    pub fn watch(&mut self) {
+        let _ = self.file.read_to_end(&mut self.text);
+        let end = self.text.iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1);
+        let lines =
+            String::from_utf8_lossy(&self.text[std::mem::replace(&mut self.parsed, end)..end]);
+        for Summary { pid, board, totals } in lines.lines().filter_map(Summary::parse) {
+            if self.boards.insert(board, totals).is_none() {
+                let found = MemFile::all_of(pid, MEMFD_NAME, false).unwrap_or_default();
+                self.held
+                    .extend(found.into_iter().find(|it| it.inode == board).map(|it| (pid, it)));
+            }
         }
-        let found = BoardFile::all_of(pid).unwrap_or_default();
-        self.held.retain(|old| found.iter().all(|new| new.inode != old.inode));
-        self.held.extend(found);
+        for (_, board) in self.held.extract_if(.., |(pid, board)| !board.is_held_by(*pid)) {
+            self.boards
+                .extend(Snapshot::read(&board.file).map(|seen| (board.inode, seen.totals())));
+        }
     }
 
-    pub fn finish(mut self) -> io::Result<Report> {
-        let text = fs::read(&self.file)?;
-        self.untouched.extend(rsrust_go::recorded(&String::from_utf8_lossy(&text)).map(From::from));
-        let mut boards: HashMap<u64, Totals> = String::from_utf8_lossy(&text)
-            .lines()
-            .filter_map(Summary::parse)
-            .map(|summary| (summary.board, summary.totals))
-            .collect();
-        for board in &self.held {
-            boards.extend(Snapshot::read(&board.file).map(|seen| (board.inode, seen.totals())));
+    pub fn finish(mut self) -> Report {
+        self.watch();
+        for (_, board) in &self.held {
+            self.boards
+                .extend(Snapshot::read(&board.file).map(|seen| (board.inode, seen.totals())));
         }
+        self.untouched
+            .extend(rsrust_go::recorded(&String::from_utf8_lossy(&self.text)).map(From::from));
         let mut totals = Totals::default();
-        boards.values().for_each(|more| totals.add(more));
-        Ok(Report { processes: boards.len(), totals, untouched: self.untouched })
+        self.boards.values().for_each(|more| totals.add(more));
+        let uncounted = self.boards.values().filter(|it| **it == Totals::default()).count();
+        Report { processes: self.boards.len(), uncounted, totals, untouched: self.untouched }
     }
 }
 
 pub struct Report {
     processes: usize,
+    /// Those that were killed before their boards could be taken hold of.
+    uncounted: usize,
     pub totals: Totals,
     untouched: BTreeSet<String>,
 }
@@ -77,6 +95,16 @@ impl Report {
             return print_json(out, &self.to_json());
         }
         self.print_text(out)?;
+        if let Some(forecast) = Forecast::of(&self.totals) {
+            print_wrapped(out, "Forecast: ", &forecast.to_string())?;
+        }
+        if self.uncounted > 0 {
+            writeln!(
+                out,
+                "Not counted: {} of the processes, which left no totals.",
+                self.uncounted
+            )?;
+        }
         self.untouched.iter().try_for_each(|why| print_wrapped(out, "On TCP: ", &format!("{why}.")))
     }
 
@@ -113,14 +141,20 @@ impl Report {
             let mut text = match (bytes, self.totals.kept_on_tcp(reason)) {
                 (0, 0) => format!("{name}: "),
                 (_, 0) => format!("{cost}, for a time, {name}: "),
-                (_, count) => format!("{cost}, {count} {name}: "),
+                (_, 1) => format!("{cost} on 1 connection, {name}: "),
+                (_, count) => format!("{cost} on {count} connections, {name}: "),
             };
             text += advice(reason).meaning;
             if let Some(failure) = self.totals.last_failure(reason) {
                 text += &format!(" ({})", describe(&failure));
             }
-            if !matches!(reason, Reason::NotBusy | Reason::Connecting) {
-                text.extend([" ", advice(reason).remedy]);
+            match reason {
+                Reason::NotBusy | Reason::Connecting | Reason::Observed => {}
+                Reason::PlainPeer if self.processes > 1 => {
+                    text += " If the peer is one of these processes, its own reason is listed too. \
+                             Any other peer needs the library.";
+                }
+                _ => text.extend([" ", advice(reason).remedy]),
             }
             print_wrapped(out, "On TCP: ", &text)?;
         }
@@ -151,6 +185,8 @@ impl Report {
             "paths": Path::ALL.iter().map(path).collect::<Map<_, _>>(),
             "reasons": self.totals.reasons_worth_telling().map(reason).collect::<Map<_, _>>(),
             "untouched": self.untouched,
+            "uncounted": self.uncounted,
+            "forecast": Forecast::of(&self.totals).as_ref().map(Forecast::to_json),
         })
     }
 }

@@ -6,7 +6,7 @@ use rsrust_lane::gate::Gate;
 use rsrust_lane::ring::{Memory, Word};
 
 pub struct Ring {
-    shared: [Cell<u64>; 9],
+    shared: [Cell<u64>; 10],
     records: Vec<Cell<u64>>,
 }
 
@@ -26,6 +26,7 @@ impl Ring {
             Word::LastWithWakeByte => &self.shared[6],
             Word::SentAt => &self.shared[7],
             Word::HasDoorbell => &self.shared[8],
+            Word::PayloadRead => &self.shared[9],
             Word::Record(position) => {
                 assert!(position.is_multiple_of(8), "a header word at {position}");
                 &self.records[(position % self.capacity() / 8) as usize]

@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::Path;
 
-use rsrust_settings::{Settings, Surroundings};
+use rsrust_settings::{Problem, Settings, Surroundings};
 
 use super::{Findings, installation, ports};
 use drop_in::DropIn;
@@ -27,7 +27,7 @@ pub fn check_unit(name: &str, findings: &mut Findings) -> anyhow::Result<()> {
     findings.fine("unit", files.join(", "));
 
     let environment = unit.environment();
-    let settings = check_settings(&environment, Path::new("/"), findings);
+    let settings = check_settings(&environment, findings);
     let has_rdma = settings.fabrics.rdma && !ports::list().is_empty();
     let drop_in = &mut DropIn::new(findings);
     preload::check(&unit, &environment, drop_in);
@@ -41,8 +41,15 @@ pub fn check_unit(name: &str, findings: &mut Findings) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The settings of a program that has this environment, and this folder as its root.
-fn check_settings(environment: &Environment, root: &Path, findings: &mut Findings) -> Settings {
+/// The settings of a program that starts with this environment.
+fn check_settings(environment: &Environment, findings: &mut Findings) -> Settings {
+    let (settings, problems) = load_settings(environment, Path::new("/"));
+    installation::check_settings(&settings, &problems, findings);
+    settings
+}
+
+/// For a program that has this folder as its root.
+fn load_settings(environment: &Environment, root: &Path) -> (Settings, Vec<Problem>) {
     let variable = |name: &str| {
         let value = environment.get(&OsString::from(name))?;
         let inside = Path::new(value).strip_prefix("/").map(|path| root.join(path).into());
@@ -50,12 +57,10 @@ fn check_settings(environment: &Environment, root: &Path, findings: &mut Finding
     };
     let own = Surroundings::of_this_process();
     let system_file = root.join(own.system_file.strip_prefix("/").unwrap_or(own.system_file));
-    let (settings, problems) = Settings::load_from(Surroundings {
+    Settings::load_from(Surroundings {
         variable: &variable,
         program_paths: &Vec::new,
         system_file: &system_file,
         privileged: false,
-    });
-    installation::check_settings(&settings, &problems, findings);
-    settings
+    })
 }

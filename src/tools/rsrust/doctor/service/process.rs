@@ -1,19 +1,26 @@
-//! A running process: what it has loaded, how it is confined, and what became of its connections.
+//! A running process and its descendants: what they have loaded, the settings that they state, how
+//! they are confined, and what became of their connections.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::fs;
 
 use anyhow::{Context, bail};
 use procfs::ProcError;
 use procfs::process::{MMapPath, Process};
+use rsrust_settings::{HOST_SWITCH, Key, Switch};
 use rsrust_status::{Path, Reason, Totals};
 
-use super::check_settings;
+use super::{Environment, load_settings};
 use crate::advice::{advice, describe};
-use crate::cli::ProcessFilter;
 use crate::doctor::Findings;
-use crate::library;
-use crate::observe::{namespace, status_of, survey};
+use crate::forecast::Forecast;
+use crate::observe::{
+    self, SocketTables, has_library, namespace, read_service, status_of, tree, unit_of,
+};
 use crate::output::short_size;
+use crate::run::{Reach, reach};
+use crate::{library, switch};
 
 pub fn check_process(pid: u32, findings: &mut Findings) -> anyhow::Result<()> {
     let (process, maps) = match Process::new(pid.cast_signed()).and_then(|p| Ok((p.maps()?, p))) {
@@ -22,40 +29,138 @@ pub fn check_process(pid: u32, findings: &mut Findings) -> anyhow::Result<()> {
         Err(ProcError::PermissionDenied(_)) => bail!("only root may read process {pid}"),
         Err(error) => bail!("cannot read process {pid}: {error}"),
     };
-    let for_unit = unit_of(&process).map_or(String::new(), |unit| {
+    let environment = process.environ().context("cannot read its environment")?;
+    let for_unit = unit_of(pid).map_or(String::new(), |unit| {
         format!(" `rsrust doctor --unit {unit}` prints the drop-in.")
     });
+    let mut pids = tree::with_descendants(&[pid])?;
+    pids.retain(|pid| *pid != std::process::id());
     let loaded = maps.iter().find_map(|map| match &map.pathname {
         MMapPath::Path(path) if path.to_string_lossy().contains(library::FILE_NAME) => Some(path),
         _ => None,
     });
-    match loaded {
-        Some(path) => findings.fine("preload", path.display()),
-        None => findings.fail(
-            "preload",
-            "the library is not loaded",
-            format_args!("Restart it under `rsrust run`, or with LD_PRELOAD.{for_unit}"),
-        ),
+    let preloaded: Vec<_> = pids.iter().copied().filter(|pid| has_library(*pid)).collect();
+    match (loaded, preloaded.first()) {
+        (Some(path), _) => findings.fine("preload", path.display()),
+        (None, Some(child)) => {
+            findings.fine("preload", format_args!("its descendant {child} has the library"))
+        }
+        (None, None) => explain_absence(pid, &environment, &for_unit, findings),
     }
-    let environment = process.environ().context("cannot read its environment")?;
-    let settings = check_settings(&environment, format!("/proc/{pid}/root").as_ref(), findings);
+    check_bare_descendants(&pids[1.min(pids.len())..], findings);
 
-    let board = survey(&ProcessFilter { pids: vec![pid] })?.processes.pop();
-    let totals = board.map(|process| process.status.totals()).unwrap_or_default();
+    let (stated, totals) = gather(&preloaded);
+    for (settings, pids) in &stated {
+        let whose = if stated.len() > 1 { format!(", in {}", list(pids)) } else { String::new() };
+        findings.fine("settings", format_args!("{settings}{whose}"));
+    }
+    if stated.is_empty() && !preloaded.is_empty() {
+        explain_silence(pid, &preloaded, &environment, findings);
+    }
+    check_switch(pid, &preloaded, findings);
     check_confinement(pid, &totals, &for_unit, findings);
-    if settings.rendezvous.is_none() {
+    if !stated.keys().any(|settings| settings.contains(Key::Rendezvous.name())) {
         check_network(pid, findings);
     }
-    if loaded.is_some() {
+    if !preloaded.is_empty() {
         check_connections(&totals, findings);
     }
     Ok(())
 }
 
-fn unit_of(process: &Process) -> Option<String> {
-    let groups = process.cgroups().ok()?.0;
-    let mut parts = groups.iter().flat_map(|group| group.pathname.rsplit('/'));
-    parts.find(|part| part.ends_with(".service") && !part.starts_with("user@")).map(String::from)
+/// Each statement of settings with the processes that make it, and the totals of them all. Those
+/// of workers that have ended are among them.
+fn gather(pids: &[u32]) -> (BTreeMap<String, Vec<u32>>, Totals) {
+    let (mut stated, mut totals) = (BTreeMap::<_, Vec<_>>::new(), Totals::default());
+    let mut counted = BTreeSet::new();
+    for &pid in pids {
+        let Some((inode, service)) = read_service(pid) else { continue };
+        stated.entry(service.settings).or_default().push(pid);
+        if counted.insert(inode) {
+            totals.add(&service.totals);
+        }
+        if let Ok(Some(process)) = observe::Process::read(pid) {
+            totals.add_beside_service(&process.status);
+        }
+    }
+    (stated, totals)
+}
+
+fn list(pids: &[u32]) -> String {
+    const SHOWN: usize = 5;
+    let shown: Vec<_> = pids.iter().take(SHOWN).map(u32::to_string).collect();
+    format!("process {}{}", shown.join(", "), if pids.len() > SHOWN { " and others" } else { "" })
+}
+
+fn explain_absence(pid: u32, environment: &Environment, for_unit: &str, findings: &mut Findings) {
+    let preloads = environment.get(OsStr::new("LD_PRELOAD")).map(|it| it.to_string_lossy());
+    let is_named = preloads.is_some_and(|list| list.contains(library::FILE_NAME));
+    let (cause, remedy) = match reach(format!("/proc/{pid}/exe").as_ref()) {
+        Reach::Never(obstacle) => {
+            (format!(": the program {obstacle}"), "Nothing: it stays on TCP.".into())
+        }
+        Reach::Launcher if is_named => (
+            ": it is static Go, and what started it did not have the library, could not find the \
+             rsrust command beside it, or may not use ptrace"
+                .into(),
+            "Put `rsrust run --` right in front of the program. It says what stands in the way."
+                .into(),
+        ),
+        Reach::Preload if is_named => (
+            ", although LD_PRELOAD names it".into(),
+            "Check that the file is there and readable for that user, in its own file system. \
+             The dynamic loader complains on the program's standard error."
+                .into(),
+        ),
+        _ => {
+            (String::new(), format!("Restart it under `rsrust run`, or with LD_PRELOAD.{for_unit}"))
+        }
+    };
+    findings.fail("preload", format_args!("the library is not loaded{cause}"), remedy);
+}
+
+fn check_bare_descendants(pids: &[u32], findings: &mut Findings) {
+    let mut tables = SocketTables::default();
+    let bare: Vec<_> =
+        pids.iter().copied().filter(|pid| !has_library(*pid) && tables.count(*pid) > 0).collect();
+    if let Some(first) = bare.first() {
+        let text = format_args!("{} has TCP sockets, but not the library", list(&bare));
+        findings.warn("preload", text, format_args!("`rsrust doctor --pid {first}` says why."));
+    }
+}
+
+/// A process states its settings when it first listens or connects, unless the library is doing nothing.
+fn explain_silence(pid: u32, pids: &[u32], environment: &Environment, findings: &mut Findings) {
+    let mut tables = SocketTables::default();
+    if pids.iter().all(|pid| tables.count(*pid) == 0) {
+        return findings.fine("settings", "none stated yet, as it has no TCP socket");
+    }
+    findings.warn(
+        "settings",
+        "mode off, in effect: the library has taken up none of its TCP sockets",
+        "Look for RSRUST_MODE=off, a bad setting or a seccomp filter at its start. A listener that it \
+         inherited counts only from its first connection.",
+    );
+    for problem in load_settings(environment, format!("/proc/{pid}/root").as_ref()).1 {
+        findings.fail("settings", problem, "Mend it, and restart the program.");
+    }
+}
+
+fn check_switch(root: u32, pids: &[u32], findings: &mut Findings) {
+    let mut switched = BTreeMap::<_, Vec<_>>::new();
+    for &pid in pids {
+        if let Some((switch, _)) = switch::switch_of(pid).ok().filter(|(it, _)| *it != Switch::ON) {
+            switched.entry(switch.to_string()).or_default().push(pid);
+        }
+    }
+    for (switch, pids) in switched {
+        let text = format_args!("{} is switched {switch}", list(&pids));
+        findings.warn("switch", text, format_args!("`rsrust on --pid {root}` undoes that."));
+    }
+    if fs::exists(format!("/proc/{root}/root{HOST_SWITCH}")).unwrap_or(false) {
+        let text = format_args!("{HOST_SWITCH} keeps it on TCP");
+        findings.warn("switch", text, "`rsrust on --host` removes that file.");
+    }
 }
 
 fn check_confinement(pid: u32, totals: &Totals, for_unit: &str, findings: &mut Findings) {
@@ -100,8 +205,11 @@ fn check_connections(totals: &Totals, findings: &mut Findings) {
         let (name, meaning) = (reason.name(), advice(reason).meaning);
         let text = format_args!("{bytes} on TCP, {name}: {meaning}{}", step.unwrap_or_default());
         match reason {
-            Reason::NotBusy | Reason::Connecting => findings.fine(CHECK, text),
+            Reason::NotBusy | Reason::Connecting | Reason::Observed => findings.fine(CHECK, text),
+            // Whether it still is has been said above.
+            Reason::SwitchedOff => findings.fine(CHECK, text),
             _ => findings.warn(CHECK, text, advice(reason).remedy),
         }
     }
+    Forecast::of(totals).into_iter().for_each(|forecast| findings.fine("forecast", forecast));
 }
