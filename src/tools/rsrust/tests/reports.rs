@@ -43,7 +43,7 @@ fn every_report_shows_what_the_board_holds() {
     let words = table.split_whitespace().collect::<Vec<_>>().join(" ");
     let (local, peer) = (client.local_addr().unwrap(), client.peer_addr().unwrap());
     assert!(
-        words.contains(&format!("ESTAB {local} {peer} rdma:mlx5_0 256K 3.0M 0 0 -")),
+        words.contains(&format!("ESTAB 0 0 {local} {peer} rdma:mlx5_0 - 3.0M 0 0 -")),
         "{table}"
     );
     assert!(words.contains("memlock (reg_mr: Cannot allocate memory (os error 12), wanted 40 KiB"));
