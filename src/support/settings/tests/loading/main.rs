@@ -97,7 +97,7 @@ fn files_are_read_as_people_save_them() {
 fn a_bad_variable_is_named_with_what_it_accepts() {
     assert_eq!(
         problem("[[rule]]\nstock = true\nmode = 'require'", &[("RSRUST_MODE", "fa\nst")]),
-        r#"RSRUST_MODE: bad mode "fa\nst"; expected auto, eager, require or off"#
+        r#"RSRUST_MODE: bad mode "fa\nst"; expected auto, eager, require, observe or off"#
     );
     for (name, value) in [
         ("RSRUST_RING_SIZE", "100k"),
