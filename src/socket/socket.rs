@@ -187,6 +187,17 @@ impl<O: Os> Socket<O> {
         self.stream.shm()?.stamp(self.state())
     }
 
+    /// Hints for a wait that is about to look at many sockets: this for each, and then the next.
+    #[inline]
+    pub fn prefetch_gate(&self) {
+        self.stream.shm().inspect(|lane| lane.prefetch_gate());
+    }
+
+    #[inline]
+    pub fn prefetch_record(&self) {
+        self.stream.shm().inspect(|lane| lane.prefetch_record(self.state()));
+    }
+
     /// The program has run out of descriptors.
     pub fn shed(&mut self) {
         self.promoter().postpone();

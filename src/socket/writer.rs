@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use rsrust_lanes::{AnyLane, Carried, Lane, WHOLE};
+use rsrust_lanes::{AnyLane, CachedFile, Carried, Lane, WHOLE};
 use rsrust_os::time::{MICROSECOND, MILLISECOND, NEVER, Nanos};
 use rsrust_os::{Buffers, Os};
 use rsrust_status::{Path, Reason};
@@ -79,12 +79,14 @@ impl<O: Os> Writer<'_, O> {
     fn send_by_steps(&mut self, from: &mut Buffers<'_>, now: Nanos) -> Sent {
         self.stream.follow_switch(now);
         self.stream.step_shm(|lane, state| lane.check_peer_if_due(state, now, true));
-        if from.done() == 0 && !self.may_begin(from.left()) {
+        if from.done() == 0 && self.send_at(from, now) {
+            return Sent::All;
+        } else if from.done() == 0 && !self.may_begin(from.left()) {
             return Sent::Full;
         }
         while from.left() > 0 {
             let Some(room) = self.room(from.left()) else { return self.leave_lane() };
-            if room < from.left() && room < self.least_room() {
+            if room < from.left() && room < self.least_room(self.window().unwrap_or(0)) {
                 match self.when_full() {
                     Some(outcome) => return outcome,
                     None => continue,
@@ -101,6 +103,20 @@ impl<O: Os> Writer<'_, O> {
             }
         }
         Sent::All
+    }
+
+    /// Sends up to `len` bytes of a file with one copy, if a lane in shared memory has room for a
+    /// good part and the page cache has them. Returns how many.
+    pub fn send_cached(&mut self, mut file: CachedFile, len: usize) -> usize {
+        let now = self.clock.now::<O>();
+        self.stream.follow_switch(now);
+        self.stream.step_shm(|lane, state| lane.check_peer_if_due(state, now, true));
+        let Some(room) = self.room(len).filter(|room| *room >= WHOLE.min(len)) else { return 0 };
+        let carried =
+            self.stream.step_shm(|lane, state| lane.send_record(state, &mut file, room, now));
+        let Some(carried) = carried.filter(|it| it.by_lane + it.by_tcp > 0) else { return 0 };
+        self.count(Path::Shm, carried);
+        carried.by_lane + carried.by_tcp
     }
 
     /// Call after a send. A reader that is always behind never shows that it waits where we see it, so
@@ -128,7 +144,7 @@ impl<O: Os> Writer<'_, O> {
         };
         // As on TCP, a third must be free. Two programs that each follow a poll with a blocking
         // write would otherwise block on each other.
-        let enough = self.least_room().max(window / 3);
+        let enough = self.least_room(window).max(window / 3);
         match self.room(enough) {
             None => Writable::AskKernel,
             Some(room) if room >= enough => Writable::Yes,
@@ -150,9 +166,12 @@ impl<O: Os> Writer<'_, O> {
         self.stream.step(|lane, state| lane.room(state, wanted))?
     }
 
-    /// Whether so many bytes of a file or a pipe had better go by TCP, which passes their pages on.
-    pub fn leaves_pages_to_kernel(&self, len: usize) -> bool {
-        len >= MANY_PAGES && self.stream.shm().is_some()
+    /// Call before `len` bytes of a file or a pipe are sent. TCP passes their pages on, where shared
+    /// memory would copy them twice. So for many, the connection returns to TCP.
+    pub fn weigh_pages(&mut self, len: usize) {
+        if len >= MANY_PAGES && self.stream.shm().is_some() {
+            self.stream.retire(Reason::NoGain);
+        }
     }
 
     /// The sender wants to use TCP. Returns whether it may now.
@@ -283,9 +302,9 @@ impl<O: Os> Writer<'_, O> {
         true
     }
 
-    fn least_room(&self) -> usize {
+    fn least_room(&self, window: usize) -> usize {
         let Some(lane) = self.stream.lane() else { return 0 };
-        WHOLE.min(lane.ring_size() / 4).min(self.window().unwrap_or(0) / 2)
+        WHOLE.min(lane.ring_size() / 4).min(window / 2)
     }
 
     /// `None` if there is more room now.

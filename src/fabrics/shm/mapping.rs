@@ -1,6 +1,7 @@
 //! A segment's memory, and the areas of it through which it is reached.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::IoSliceMut;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -10,6 +11,7 @@ use rsrust_lane::segment::Place;
 use rsrust_status::{Failure, Reason, Step};
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::io::Errno;
+use rustix::io::{ReadWriteFlags, preadv2};
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 
 use crate::{failed, prefetch};
@@ -156,6 +158,20 @@ impl Area {
         bytes.copy_to(piece(first)) && bytes.part(first.1, second.1).copy_to(piece(second))
     }
 
+    /// Returns how many bytes the page cache had. It stops at the wrap.
+    pub fn write_from_file(
+        &self,
+        offset: usize,
+        len: usize,
+        file: BorrowedFd<'_>,
+        at: u64,
+    ) -> usize {
+        let (start, first) = self.locate(offset);
+        // SAFETY: as in `write`. Only the kernel uses the slice.
+        let piece = unsafe { std::slice::from_raw_parts_mut(start, len.min(first)) };
+        preadv2(file, &mut [IoSliceMut::new(piece)], at, ReadWriteFlags::NOWAIT).unwrap_or(0)
+    }
+
     /// As [`Self::write`]. A hostile peer can change the bytes meanwhile, which spoils only its own.
     #[inline(always)]
     pub fn read(&self, offset: usize, bytes: Target<'_>) -> bool {
@@ -184,6 +200,12 @@ impl Area {
     #[inline(always)]
     pub fn prepare(&self, offset: usize) {
         prefetch::for_writing(self.locate(offset).0);
+    }
+
+    /// Asks for the cache line at `offset`, so that a read need not wait for it.
+    #[inline(always)]
+    pub fn prefetch(&self, offset: usize) {
+        prefetch::for_reading(self.locate(offset).0);
     }
 
     /// Where `offset` is, and how many bytes lie between there and the wrap.

@@ -9,6 +9,7 @@ use rsrust_os::time::Nanos;
 use rsrust_os::{Buffers, Errno, Os, Result};
 
 use super::doorbells::Doorbells;
+use super::payload::Payload;
 use super::segment::{Ring, Row};
 use crate::challenge::{Challenge, Grounds};
 use crate::lane::{Carried, Claim, Waiters};
@@ -17,8 +18,6 @@ use crate::timers::WAKE_BYTE_PATIENCE;
 
 /// Set in [`Word::TcpSent`] while no TCP send is under way, so that the count is exact.
 const EXACT: u64 = 1 << 63;
-/// A long send is committed in pieces of this size, so that both copies overlap.
-pub const PIECE: usize = 64 << 10;
 /// How far ahead of its small records a sender asks for cache lines. The commit waits for them.
 const LEAD: u64 = 192;
 /// A record of up to this size costs TCP hardly more than its wake byte does.
@@ -193,22 +192,17 @@ impl<O: Os> End<O> {
     /// Sends one record of up to `room` bytes. The ring may grow to `reach`. Call it while
     /// [writing](Row::begin_writing).
     #[inline(always)]
-    pub fn send(
+    pub fn send<P: Payload>(
         &self,
         state: &mut StreamState,
-        from: &mut Buffers<'_>,
+        from: &mut P,
         (room, reach): (usize, impl FnOnce() -> usize),
         (waking, now): (Waking, Nanos),
     ) -> Carried {
         let (ring, sender) = (self.outgoing(), &mut state.ring.sender);
-        let piece = if sender.expects_wake_byte(waking) { room } else { room.min(PIECE) };
+        let piece = if sender.expects_wake_byte(waking) { room } else { room.min(P::PIECE) };
         let Ok(Some(span)) = sender.reserve(&ring, piece, reach) else { return Carried::default() };
-        let len = from.visit(
-            span.len,
-            #[inline(always)]
-            move |at, bytes| ring.write(span.position + at as u64, bytes),
-        );
-        let span = Span { len, ..span };
+        let span = Span { len: from.write(ring, span), ..span };
         if span.len == 0 {
             sender.cancel(&ring);
             return Carried::default();

@@ -13,14 +13,18 @@ use rustix::net::Shutdown;
 
 use super::allowance::{Allowance, is_beyond_bound};
 use super::doorbells::{Hold, Holder};
-use super::end::{End, PIECE};
+use super::end::End;
+use super::payload::Payload;
 use crate::greeting::OTHER_VERSION;
 use crate::heartbeat;
 use crate::lane::{Carried, Claim, Cursor, Effects, Lane, Waiters, Wake, begin_retiring};
 use crate::service::SocketId;
-use crate::state::StreamState;
+use crate::state::{RingState, StreamState};
 use crate::timers::{KERNEL_CHECK, OFFER_LIFE, PEER_CHECK, READER_PAUSE, SHM_STALL};
 use crate::waiter::Channel;
+
+const BUSY_LAPS: u8 = 16;
+const BUSY_EXTENT: usize = 16 << 10;
 
 pub struct ShmLane<O: Os> {
     pub(crate) end: End<O>,
@@ -59,6 +63,18 @@ impl<O: Os> ShmLane<O> {
         } else if O::now() - since > OFFER_LIFE {
             self.retire(state, Reason::PeerLeft);
         }
+    }
+
+    /// A ring on a link starts small, and each lap costs a look at the reader's cache line. So the
+    /// ring of a busy lane grows, while the pool is in little use.
+    #[inline(never)]
+    fn fits_in_next_lap(&self, state: &mut StreamState, len: usize) -> bool {
+        let (ring, RingState { sender, laps, .. }) = (self.end.outgoing(), &mut state.ring);
+        *laps = (*laps + 1) % BUSY_LAPS;
+        if *laps == 0 && self.end.row().has_ample_pool() {
+            sender.grow(&ring, BUSY_EXTENT.min(state.bounds.outgoing));
+        }
+        sender.room(&ring, len, 0) == Ok(len)
     }
 
     #[cold]
@@ -177,7 +193,7 @@ impl<O: Os> Lane for ShmLane<O> {
         now: Nanos,
     ) -> Carried {
         let (ring, len) = (self.end.outgoing(), from.left());
-        let is_plain = len <= PIECE
+        let is_plain = len <= Buffers::PIECE
             && now.saturating_sub(self.checked) < PEER_CHECK
             && !((now >= state.heartbeat_due) | is_beyond_bound(state) | state.retiring.is_some())
             && state.is_open_for_sending()
@@ -186,9 +202,7 @@ impl<O: Os> Lane for ShmLane<O> {
         let mut carried = Carried::default();
         if is_plain {
             self.end.row().begin_writing(&mut state.ring.sender);
-            // A ring on a link is small, so it often has to start a new lap.
-            let sender = &mut state.ring.sender;
-            if sender.fits(&ring, len) || sender.room(&ring, len, 0) == Ok(len) {
+            if state.ring.sender.fits(&ring, len) || self.fits_in_next_lap(state, len) {
                 carried = self.end.send(state, from, (len, || 0), (self.end.waking(), now));
             }
             self.end.row().end_writing(&state.ring.sender);
@@ -204,21 +218,7 @@ impl<O: Os> Lane for ShmLane<O> {
         room: usize,
         now: Nanos,
     ) -> Carried {
-        let waking = if now >= state.heartbeat_due { Waking::Always } else { self.end.waking() };
-        let (row, reach) = (self.end.row(), self.allowance.reach_for(self.end.row(), state));
-        let reach = reach.max(state.ring.sender.extent());
-        row.begin_writing(&mut state.ring.sender);
-        let carried = self.end.send(state, from, (room, || reach), (waking, now));
-        row.end_writing(&state.ring.sender);
-        if carried.by_tcp > 0 {
-            let lanes = self.allowance.budget().lanes();
-            state.heartbeat_due = now + heartbeat::period(lanes);
-        }
-        if state.ring.sender.is_worn_out() {
-            self.retire(state, Reason::Idle);
-        }
-        self.allowance.pay_for(state.ring.sender.extent());
-        carried
+        self.send_record(state, from, room, now)
     }
 
     #[inline]
@@ -319,6 +319,32 @@ impl<O: Os> Lane for ShmLane<O> {
 
 /// What only a lane in shared memory does.
 impl<O: Os> ShmLane<O> {
+    /// [`Lane::send`], from any source.
+    #[inline]
+    pub fn send_record(
+        &mut self,
+        state: &mut StreamState,
+        from: &mut impl Payload,
+        room: usize,
+        now: Nanos,
+    ) -> Carried {
+        let waking = if now >= state.heartbeat_due { Waking::Always } else { self.end.waking() };
+        let (row, reach) = (self.end.row(), self.allowance.reach_for(self.end.row(), state));
+        let reach = reach.max(state.ring.sender.extent());
+        row.begin_writing(&mut state.ring.sender);
+        let carried = self.end.send(state, from, (room, || reach), (waking, now));
+        row.end_writing(&state.ring.sender);
+        if carried.by_tcp > 0 {
+            let lanes = self.allowance.budget().lanes();
+            state.heartbeat_due = now + heartbeat::period(lanes);
+        }
+        if state.ring.sender.is_worn_out() {
+            self.retire(state, Reason::Idle);
+        }
+        self.allowance.pay_for(state.ring.sender.extent());
+        carried
+    }
+
     /// False while it has only been offered.
     pub fn is_taken(&self) -> bool {
         self.offered.is_none()
@@ -353,6 +379,25 @@ impl<O: Os> ShmLane<O> {
     #[inline]
     pub fn has_known_backlog(&self, state: &StreamState) -> bool {
         state.ring.receiver.has_known_backlog()
+    }
+
+    #[inline]
+    pub fn prefetch_gate(&self) {
+        self.end.incoming().prefetch(Word::Gate);
+    }
+
+    /// If a record waits, asks for the cache lines that it takes to read it and to answer.
+    #[inline]
+    pub fn prefetch_record(&self, state: &StreamState) {
+        let (ring, position) = (self.end.incoming(), state.ring.receiver.position());
+        if ring.gate().tail() > position {
+            let start = position.max(ring.load(Word::Start));
+            ring.prefetch(Word::Record(start));
+            ring.prefetch(Word::Record(start.wrapping_add(64)));
+            ring.prefetch(Word::SentAt);
+            ring.prepare_word(Word::Head);
+            self.end.outgoing().prepare_word(Word::Gate);
+        }
     }
 
     /// When the oldest unread bytes were sent, if that is known.

@@ -8,6 +8,7 @@ pub(crate) mod folder;
 mod lane;
 pub(crate) mod links;
 pub(crate) mod namespace;
+mod payload;
 mod proving;
 mod relatives;
 mod segment;
@@ -15,4 +16,5 @@ pub(crate) mod setup;
 
 pub use self::doorbells::{Hold, Holder};
 pub use self::lane::ShmLane;
+pub use self::payload::CachedFile;
 pub use self::segment::{Row, Segment};

@@ -30,6 +30,8 @@ pub(crate) struct RingState {
     pub last_has_wake_byte: bool,
     /// Rises with each small record that needs a wake byte while the one before is unread.
     pub needless_wakes: u16,
+    /// Sends that have found the outgoing ring at its end, since it last grew for that.
+    pub laps: u8,
     /// The payload of all our records.
     pub sent: u64,
     /// The relative from which we took the lane, and when, until it is known to owe TCP nothing.

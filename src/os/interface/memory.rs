@@ -42,8 +42,13 @@ pub trait Area: Atomics + Clone + Send + Sync {
     fn write(&self, offset: usize, bytes: Source<'_>) -> bool;
     /// As [`Self::write`].
     fn read(&self, offset: usize, bytes: Target<'_>) -> bool;
+    /// Writes up to `len` bytes of a file from `at` on, as far as they can be had without waiting.
+    /// Returns how many.
+    fn write_from_file(&self, offset: usize, len: usize, file: RawFd, at: u64) -> usize;
     /// A hint that `offset` is about to be written.
     fn prepare(&self, _offset: usize) {}
+    /// A hint that `offset` is about to be read.
+    fn prefetch(&self, _offset: usize) {}
 }
 
 /// Atomic words that forked relatives share. Every access is sequentially consistent.

@@ -77,8 +77,17 @@ impl crate::Area for Area {
         Area::read(self, offset, bytes)
     }
 
+    fn write_from_file(&self, offset: usize, len: usize, file: RawFd, at: u64) -> usize {
+        Area::write_from_file(self, offset, len, super::raw::borrow(file), at)
+    }
+
     #[inline(always)]
     fn prepare(&self, offset: usize) {
         Area::prepare(self, offset);
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, offset: usize) {
+        Area::prefetch(self, offset);
     }
 }

@@ -12,7 +12,7 @@ use rsrust_process::calls;
 use rsrust_status::Reason;
 
 use super::descriptors::duplicate;
-use super::memory::is_plausible;
+use super::memory::{self, is_plausible};
 use super::pin;
 use super::{Preloaded, control_data, int_outcome, to_libc, with_lane};
 use crate::table;
@@ -94,12 +94,18 @@ hooks! {
             // SAFETY: both requests take an int.
             return calls::set_flags(Preloaded, fd, request == libc::FIOASYNC && unsafe { *argument } != 0, real);
         }
+        let unread = || if request == libc::FIONREAD { calls::unread(Preloaded, fd) } else { None };
+        // SAFETY: the request writes an int. If it cannot, the kernel says why.
+        if unread().is_some_and(|count| unsafe { memory::write(argument, count as c_int) }) {
+            return 0;
+        }
         let result = real();
         if result == 0 && [libc::FIONREAD, libc::TIOCOUTQ, SIOCATMARK].contains(&request) {
             // SAFETY: the kernel has just written this int.
             let answer = unsafe { &mut *argument };
             *answer = match request {
-                libc::FIONREAD => calls::unread(Preloaded, fd).map_or(*answer, |count| count as c_int),
+                // A lane may have come up meanwhile.
+                libc::FIONREAD => unread().map_or(*answer, |count| count as c_int),
                 libc::TIOCOUTQ => *answer + with_lane(fd, |socket| socket.writer().unacknowledged()).unwrap_or(0) as c_int,
                 _ => *answer & c_int::from(with_lane(fd, |socket| socket.has_backlog()) != Some(true)),
             };

@@ -1,10 +1,11 @@
-//! sendfile to a socket. On a lane its bytes pass through a buffer of ours. On one host the kernel
-//! needs no copy to send them, so a large one is left to it.
+//! sendfile to a socket. On a lane its bytes pass through a buffer of ours, unless they can go from
+//! the page cache straight into shared memory.
 
 use std::cell::Cell;
 use std::os::fd::RawFd;
 
 use libc::MSG_NOSIGNAL;
+use rsrust_lanes::{CachedFile, WHOLE};
 use rsrust_os::{Errno, Os, Result};
 use rsrust_registry::Locked;
 use rsrust_socket::Direction::Sent;
@@ -74,10 +75,19 @@ pub fn sendfile<O: Os>(
 }
 
 fn by_steps<O: Os>(call: &mut Call<'_, O>, at: &Cell<i64>, end: i64, real: Real<'_>) -> Result<()> {
-    let mut buffer = Vec::new();
+    let (mut buffer, mut is_cached) = (Vec::new(), true);
     while at.get() < end {
         let left = (end - at.get()) as usize;
         let (moved, offered) = match lane_room(call, left)? {
+            // A small send must stay whole, which the usual way sees to.
+            Some(room) if is_cached && room > WHOLE => {
+                let sent = from_cache(call, at, room)?;
+                if sent == 0 {
+                    is_cached = false;
+                    continue;
+                }
+                (Ok(sent), sent)
+            }
             Some(room) => {
                 resize(&mut buffer, room.clamp(PAGE, BUFFER).min(left))?;
                 (copy(call, at, &mut buffer), buffer.len())
@@ -102,8 +112,7 @@ fn by_steps<O: Os>(call: &mut Call<'_, O>, at: &Cell<i64>, end: i64, real: Real<
 fn lane_room<O: Os>(call: &mut Call<'_, O>, wanted: usize) -> Result<Option<usize>> {
     pacing::advance(call)?;
     pacing::let_reader_catch_up(call)?;
-    let mut writer = call.socket()?.writer();
-    match if writer.leaves_pages_to_kernel(wanted) { None } else { writer.room(wanted) } {
+    match call.socket()?.writer().room(wanted) {
         None if !may_use_tcp(call)? => Ok(Some(0)),
         None if call.socket()?.writer().is_wanted_for_proof() => Ok(Some(wanted)),
         room => Ok(room),
@@ -114,6 +123,17 @@ fn lane_room<O: Os>(call: &mut Call<'_, O>, wanted: usize) -> Result<Option<usiz
 fn may_use_tcp<O: Os>(call: &mut Call<'_, O>) -> Result<bool> {
     let socket = call.socket()?;
     Ok(!socket.state().has_error() && socket.writer().yield_to_tcp())
+}
+
+/// The lock is kept meanwhile, so this takes only what needs no disk.
+fn from_cache<O: Os>(call: &mut Call<'_, O>, at: &Cell<i64>, len: usize) -> Result<usize> {
+    let file = CachedFile { fd: call.file()?, at: at.get() as u64 };
+    let (socket, members) = call.conn()?.parts();
+    members.vouch_for_peer(socket);
+    let sent = socket.writer().send_cached(file, len);
+    at.set(at.get() + sent as i64);
+    call.unlock();
+    Ok(sent)
 }
 
 fn copy<O: Os>(call: &mut Call<'_, O>, at: &Cell<i64>, buffer: &mut [u8]) -> Result<usize> {

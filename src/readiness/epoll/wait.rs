@@ -2,11 +2,13 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
+use std::ops::Range;
+
 use libc::{POLLIN, epoll_event, pollfd};
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
 use rsrust_os::{Errno, Mask, Os, Result};
 use rsrust_registry::{Membership, OwnEvent, Registry, Round, Set, SocketIds};
-use rsrust_socket::SocketId;
+use rsrust_socket::{Socket, SocketId};
 use smallvec::SmallVec;
 
 use super::control::reconsider_all;
@@ -19,6 +21,8 @@ use crate::spin::Turn;
 /// this long for each. If the nap brings nothing, they are parked after all.
 const CROWD: usize = 512;
 const NAP: Nanos = 50;
+/// With fewer members there is little to overlap, and with more the lines would not stay in the cache.
+const PREFETCHED: Range<usize> = 4..CROWD;
 /// How long an event may take from the kernel to us.
 const JUST_NOW: Nanos = 100 * MILLISECOND;
 
@@ -142,6 +146,9 @@ fn gather<O: Os>(
         wait.hear_news();
         let patience = set.active(&mut wait.members, false);
         let any_active = !wait.members.is_empty();
+        if is_first && PREFETCHED.contains(&wait.members.len()) {
+            wait.prefetch();
+        }
         let Scan { ask_kernel, is_stale, has_deleted } = wait.scan(now);
         let (pending, expired) = (wait.pending.len(), now >= deadline);
         let turn = match () {
@@ -241,6 +248,16 @@ impl<O: Os> Wait<'_, O> {
                     conn.each_in(self.set, |it| it.hear_news());
                 }
             });
+        }
+    }
+
+    /// Each member with bytes costs a few cache misses, one after another. This lets them overlap.
+    #[inline(never)]
+    fn prefetch(&self) {
+        for hint in [Socket::prefetch_gate, Socket::prefetch_record] {
+            let connections =
+                self.members.iter().filter_map(|id| self.registry.lock_if_mature(*id));
+            connections.for_each(|mut conn| hint(conn.socket()));
         }
     }
 

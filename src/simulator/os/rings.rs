@@ -142,6 +142,13 @@ impl rsrust_os::Area for Area {
         true
     }
 
+    fn write_from_file(&self, offset: usize, len: usize, file: RawFd, at: u64) -> usize {
+        let mut bytes = vec![0; len];
+        let len = <Sim as rsrust_os::Files>::read_at(file, &mut bytes, at).unwrap_or(0);
+        self.write(offset, bytes[..len].into());
+        len
+    }
+
     fn read(&self, offset: usize, mut bytes: Target<'_>) -> bool {
         self.pieces(offset, bytes.len(), |at, ring| {
             assert!(Source::from(&*ring).copy_to(bytes.part(at, ring.len())))

@@ -154,8 +154,8 @@ pub fn advice(reason: Reason) -> Advice {
             "Keep connections open for longer, or preload both ends with RSRUST_MODE=eager.",
         ),
         Reason::Overflow => (
-            "The connection had a lane, but these bytes were already on their way, or came from a \
-             large sendfile or splice on one host, where TCP copies less, or the reader had stopped.",
+            "The connection had a lane, but these bytes were already on their way, or the reader \
+             had stopped taking from it.",
             "If `rsrust ss` shows unread bytes, find what holds the reader up. Otherwise nothing.",
         ),
         Reason::Rendezvous => (
@@ -181,8 +181,9 @@ pub fn advice(reason: Reason) -> Advice {
             "Set RSRUST_MODE=auto to use it.",
         ),
         Reason::NoGain => (
-            "The reader was always behind, and each small message had to wake it through TCP anyway.",
-            "Nothing: TCP is the cheaper path, and a lane is tried again later.",
+            "TCP is cheaper for this traffic on one host: a large sendfile or splice, or small messages \
+             that each had to wake the reader through TCP anyway.",
+            "Nothing: a lane is tried again after two seconds.",
         ),
     };
     Advice { meaning, remedy }

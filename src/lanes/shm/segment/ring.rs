@@ -1,7 +1,9 @@
 //! One direction of a lane, as the ring protocol sees it.
 
+use std::os::fd::RawFd;
+
 use rsrust_lane::gate::Gate;
-use rsrust_lane::ring::{FIRST_EXTENT, Memory, Word};
+use rsrust_lane::ring::{FIRST_EXTENT, Memory, Span, Word};
 use rsrust_lane::segment::{Atomics, offset_of, piece_at};
 use rsrust_os::{Area, Os, Source, Target};
 
@@ -34,9 +36,28 @@ impl<'a, O: Os> Ring<'a, O> {
         if self.row.is_flat() {
             return self.areas.data.write(position as usize, bytes);
         }
+        let (area, at, room) = self.locate(position);
+        if bytes.len() <= room {
+            return area.write(at, bytes);
+        }
         self.each_piece(position, bytes.len(), |area, at, (done, len)| {
             area.write(at, bytes.part(done, len))
         })
+    }
+
+    /// Returns how many of the span's bytes `file` had at hand, from `at` on.
+    pub fn write_from_file(self, span: Span, file: RawFd, at: u64) -> usize {
+        let mut done = 0;
+        while done < span.len {
+            let (area, offset, room) = self.locate(span.position + done as u64);
+            let piece = room.min(span.len - done);
+            let written = area.write_from_file(offset, piece, file, at + done as u64);
+            done += written;
+            if written < piece {
+                break;
+            }
+        }
+        done
     }
 
     /// As [`Self::write`].
@@ -44,6 +65,10 @@ impl<'a, O: Os> Ring<'a, O> {
     pub fn read(self, position: u64, mut bytes: Target<'_>) -> bool {
         if self.row.is_flat() {
             return self.areas.data.read(position as usize, bytes);
+        }
+        let (area, at, room) = self.locate(position);
+        if bytes.len() <= room {
+            return area.read(at, bytes);
         }
         self.each_piece(position, bytes.len(), |area, at, (done, len)| {
             area.read(at, bytes.part(done, len))
@@ -54,8 +79,27 @@ impl<'a, O: Os> Ring<'a, O> {
     #[inline(always)]
     pub fn prepare<const N: usize>(self, position: u64, ahead: [u64; N]) {
         if self.row.is_flat() {
-            ahead.into_iter().for_each(|it| self.areas.data.prepare((position + it) as usize));
+            return ahead
+                .into_iter()
+                .for_each(|it| self.areas.data.prepare((position + it) as usize));
         }
+        let (area, at, room) = self.locate(position - 1);
+        let within = ahead.into_iter().map(|it| it as usize + 1).filter(|it| *it < room);
+        within.for_each(|it| area.prepare(at + it));
+    }
+
+    /// A hint that `word` is about to be read.
+    #[inline(always)]
+    pub fn prefetch(self, word: Word) {
+        let (area, at) = self.word(word);
+        area.prefetch(at);
+    }
+
+    /// A hint that `word` is about to be written.
+    #[inline(always)]
+    pub fn prepare_word(self, word: Word) {
+        let (area, at) = self.word(word);
+        area.prepare(at);
     }
 
     #[inline(never)]
@@ -77,7 +121,7 @@ impl<'a, O: Os> Ring<'a, O> {
         true
     }
 
-    /// For a ring on a link: the area, the offset there, and how many bytes follow in one piece.
+    /// The area, the offset there, and how many bytes follow in one piece.
     #[inline(always)]
     fn locate(self, position: u64) -> (&'a O::Area, usize, usize) {
         let RingAreas { words, data, pool } = self.areas;

@@ -149,6 +149,10 @@ impl<O: Os> Row<O> {
         is_lent
     }
 
+    pub(crate) fn has_ample_pool(&self) -> bool {
+        self.segment.is_link() && self.segment.supply.is_ample()
+    }
+
     /// The largest extent that an outgoing ring on a link should try for.
     #[inline]
     pub(crate) fn reach(&self, extent: usize) -> usize {

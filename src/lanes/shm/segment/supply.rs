@@ -106,6 +106,11 @@ impl<O: Os> Supply<O> {
         self.used.load(Relaxed)
     }
 
+    /// Whether a ring may take blocks that it could do without.
+    pub fn is_ample(&self) -> bool {
+        self.used() < WARM.min(self.size) / 2
+    }
+
     fn with_account<T>(&self, work: impl FnOnce(&mut Account<O>) -> T) -> T {
         let mut account = self.account.lock();
         let account = account.get_or_insert_with(|| {

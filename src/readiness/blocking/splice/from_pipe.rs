@@ -72,14 +72,7 @@ fn step<O: Os>(
             _ => {}
         }
         let waiting = O::queued(pipe, Queue::Unread)?.min(len);
-        let mut writer = socket.writer();
-        if first == 0
-            && writer.leaves_pages_to_kernel(waiting)
-            && writer.yield_to_tcp()
-            && !socket.state().has_error()
-        {
-            return by_kernel(call, len, hurry, real);
-        }
+        socket.writer().weigh_pages(waiting);
         // A pipe takes nothing back, so a peer that is gone must be found out first.
         socket.check_peer();
         socket.refresh();
