@@ -6,12 +6,11 @@ from pathlib import Path
 
 import tools
 from model import RELEASE, Benchmark, Sample
-from running import background, number, ports, run
+from running import LOADS, background, number, ports, run
 
 TWO_CORES = "taskset -c 0,1"
 # Debian's own, which has its gRPC.
 PYTHON = "/usr/bin/python3"
-LOADS = Path(__file__).parent / "loads"
 HAPROXY = """
 global
     nbthread 8

@@ -2,6 +2,8 @@
 
 import os
 import subprocess
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from pathlib import Path
 
@@ -25,17 +27,29 @@ def launch(preload: str) -> str:
     return f"{RELEASE}/rsrust run --library {preload} -- {program()}" if preload else program()
 
 
-def round_trip(preload: str) -> Sample:
-    port, count = next(ports), 30_000 * more(preload, 5)
-    with background(f"{launch(preload)} echo 127.0.0.1:{port}", "", port):
-        report = run(f"{launch(preload)} ask 127.0.0.1:{port} {count} 64")
+@contextmanager
+def serving(preload: str, command: str, by_proxy: bool) -> Iterator[str]:
+    """Yields the address for clients."""
+    back, front = next(ports), next(ports)
+    with ExitStack() as servers:
+        servers.enter_context(background(f"{launch(preload)} {command} 127.0.0.1:{back}", "", back))
+        if by_proxy:
+            proxy = f"{launch(preload)} proxy 127.0.0.1:{front} 127.0.0.1:{back}"
+            servers.enter_context(background(proxy, "", front))
+        yield f"127.0.0.1:{front if by_proxy else back}"
+
+
+def round_trip(preload: str, by_proxy: bool = False) -> Sample:
+    count = 15_000 if by_proxy else 30_000 * more(preload, 5)
+    with serving(preload, "echo", by_proxy) as address:
+        report = run(f"{launch(preload)} ask {address} {count} 64")
     return Sample(number(r"([\d.]+) us", report), count)
 
 
-def bulk(preload: str) -> Sample:
-    port, mebibytes = next(ports), 2000 * more(preload, 5)
-    with background(f"{launch(preload)} sink 127.0.0.1:{port}", "", port):
-        report = run(f"{launch(preload)} flood 127.0.0.1:{port} {mebibytes}")
+def bulk(preload: str, by_proxy: bool = False) -> Sample:
+    mebibytes = 2000 * (1 if by_proxy else more(preload, 5))
+    with serving(preload, "sink", by_proxy) as address:
+        report = run(f"{launch(preload)} flood {address} {mebibytes}")
     return Sample(number(r"([\d.]+) Gb/s", report), mebibytes)
 
 

@@ -11,15 +11,19 @@ import chart
 import go
 import one_host
 import resources
+import shapes
 import sweep
 import two_hosts
-from model import LIBRARY, Benchmark
-from running import tcp_payload
+import unix_sockets
+from model import LIBRARY, Benchmark, Unavailable
+from running import cpu_of_children, tcp_payload
 
 GROUPS: dict[str, list[Benchmark]] = {
     "fast": one_host.FAST,
     "never-slower": one_host.NEVER_SLOWER,
     "busy": busy_host.BENCHMARKS,
+    "shapes": shapes.BENCHMARKS,
+    "unix": unix_sockets.BENCHMARKS,
     "go": go.BENCHMARKS,
     "scale": one_host.SCALE,
     "sweep": sweep.BENCHMARKS,
@@ -35,6 +39,7 @@ class Series:
     # For each unit of work.
     tcp_bytes: list[float] = field(default_factory=list)
     packets: list[float] = field(default_factory=list)
+    cpu: list[float] = field(default_factory=list)
 
     def __str__(self) -> str:
         if not self.values:
@@ -54,8 +59,11 @@ def measure(
     turns = list(zip(preloads, results))
     for _ in range(rounds):
         turns.reverse()
-        for preload, series in turns:
-            before, sample, after = counters(), benchmark.measure(preload), counters()
+        for preload, series in (turn for turn in turns if turn[0] not in benchmark.cannot_run):
+            before, cpu_before = counters(), cpu_of_children()
+            sample = benchmark.measure(preload)
+            series.cpu.append((cpu_of_children() - cpu_before) / sample.work)
+            after = counters()
             series.values.append(sample.value)
             series.tcp_bytes.append((after[0] - before[0]) / sample.work)
             series.packets.append((after[1] - before[1]) / sample.work)
@@ -75,6 +83,11 @@ def lane_share(benchmark: Benchmark, ours: Series, tcp: Series) -> str:
     if not benchmark.has_traffic:
         return ""
     return f"{max(0, 1 - median(ours.tcp_bytes) / median(tcp.tcp_bytes)):.1%}"
+
+
+def cpu_ratio(benchmark: Benchmark, ours: Series, tcp: Series) -> str:
+    """Of all the programs together, for each unit of work."""
+    return figure(median(high / low for high, low in zip(ours.cpu, tcp.cpu))) if benchmark.has_traffic else ""
 
 
 def row(*cells: object) -> None:
@@ -97,16 +110,20 @@ def beside_others(benchmark: Benchmark, ours: Series, others: list[Series]) -> l
 
 
 def on_one_host(benchmarks: list[Benchmark], rounds: int, builds: list[str]) -> list[tuple[str, float]]:
-    has_limits = any(benchmark.limit for benchmark in benchmarks)
-    limit_headings = ["Bare ring", "Share of it"] * has_limits
-    heading("Work", "TCP", "rsrust", "Gain", "On the lane", *limit_headings, *OTHER_BUILD * len(builds))
+    limits = [benchmark.limit_name for benchmark in benchmarks if benchmark.limit]
+    limit_headings = [limits[0], "Ratio to it"] if limits else []
+    heading("Work", "TCP", "rsrust", "Gain", "CPU", "On the lane", *limit_headings, *OTHER_BUILD * len(builds))
     ratios = []
     for benchmark in benchmarks:
-        preloads = ["", LIBRARY, *builds]
-        tcp, ours, *others, limit = measure(benchmark, preloads, rounds, lambda: (tcp_payload(), 0))
+        preloads, name = ["", LIBRARY, *builds], f"{benchmark.name}, {benchmark.unit}"
+        try:
+            tcp, ours, *others, limit = measure(benchmark, preloads, rounds, lambda: (tcp_payload(), 0))
+        except Unavailable as reason:
+            row(name, f"not run: {reason}")
+            continue
         ratio, share = gain(benchmark, ours, tcp), lane_share(benchmark, ours, tcp)
-        cells = [f"{benchmark.name}, {benchmark.unit}", tcp, ours, figure(ratio), share]
-        limit_cells = [limit, figure(gain(benchmark, ours, limit))] * has_limits
+        cells = [name, tcp, ours, figure(ratio), cpu_ratio(benchmark, ours, tcp), share]
+        limit_cells = [limit, figure(gain(benchmark, ours, limit))] if limits else []
         row(*cells, *limit_cells, *beside_others(benchmark, ours, others))
         if ratio and benchmark.has_traffic:
             ratios.append((benchmark.name, ratio))
@@ -114,15 +131,15 @@ def on_one_host(benchmarks: list[Benchmark], rounds: int, builds: list[str]) -> 
 
 
 def in_the_lab(benchmarks: list[Benchmark], rounds: int, builds: list[str]) -> None:
-    headings = ["Work", "TCP", "librspreload", "rsrust", "Gain", "On the lane", "Raw verbs", "Packets"]
-    heading(*headings, *OTHER_BUILD * len(builds))
+    rivals = ["librspreload", "Gain over it", "SMC-R", "Gain over it"]
+    heading("Work", "TCP", "rsrust", "On the lane", *rivals, "Raw verbs", "Packets", *OTHER_BUILD * len(builds))
     for benchmark in benchmarks:
-        preloads = ["", two_hosts.STOCK, LIBRARY, *builds]
-        tcp, stock, ours, *others, limit = measure(benchmark, preloads, rounds, two_hosts.counters)
-        ratio, share = gain(benchmark, ours, stock), lane_share(benchmark, ours, tcp)
-        packets = f"{median(ours.packets):.3g} against {median(stock.packets):.3g}"
-        cells = [f"{benchmark.name}, {benchmark.unit}", tcp, stock, ours, figure(ratio), share, limit, packets]
-        row(*cells, *beside_others(benchmark, ours, others))
+        preloads = ["", LIBRARY, two_hosts.STOCK, two_hosts.smc(), *builds]
+        tcp, ours, stock, smc, *others, limit = measure(benchmark, preloads, rounds, two_hosts.counters)
+        cells = [f"{benchmark.name}, {benchmark.unit}", tcp, ours, lane_share(benchmark, ours, tcp)]
+        packets = ", ".join(f"{median(it.packets):.3g}" if it.packets else "-" for it in (ours, stock, smc))
+        beside_rivals = beside_others(benchmark, ours, [stock, smc])
+        row(*cells, *beside_rivals, limit, packets, *beside_others(benchmark, ours, others))
 
 
 def library(path: str) -> str:
@@ -134,7 +151,7 @@ def library(path: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench")
-    parser.add_argument("groups", nargs="*", default=["fast", "never-slower", "busy", "go", "scale"])
+    parser.add_argument("groups", nargs="*", default=["fast", "never-slower", "busy", "shapes", "unix", "go", "scale"])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", default="")
     parser.add_argument("--chart", type=Path)
@@ -154,7 +171,7 @@ def main() -> None:
         elif chosen:
             ratios += on_one_host(chosen, options.rounds, options.against)
     if options.chart:
-        options.chart.write_text(chart.draw(ratios))
+        options.chart.write_text(sweep.draw(dict(ratios)) if options.groups == ["sweep"] else chart.draw(ratios))
 
 
 main()

@@ -25,6 +25,13 @@ class Benchmark:
     unit: str
     measure: Measure
     lower_is_better: bool = False
-    # The same work with nothing in the way: a bare ring, or raw verbs.
+    # The same work with nothing in the way: a bare ring or raw verbs. Or on another kind of socket.
     limit: Callable[[], float] | None = None
+    limit_name: str = "Bare ring"
     has_traffic: bool = True
+    # Preloads that lack what the work needs.
+    cannot_run: tuple[str, ...] = ()
+
+
+class Unavailable(Exception):
+    """This machine lacks something that the benchmark needs."""

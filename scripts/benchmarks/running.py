@@ -3,13 +3,18 @@
 import itertools
 import os
 import re
+import resource
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
+from model import RELEASE
+
 TIME_LIMIT = 120
+LOADS = Path(__file__).parent / "loads"
 ports = itertools.count(15000)
 
 
@@ -29,6 +34,21 @@ def run(command: str, preload: str = "") -> str:
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
     ).stdout
+
+
+@cache
+def compiled(load: str, options: str = "") -> str:
+    """Builds a load that is written in C, and returns its path."""
+    run(f"cc -O2 -Wall -Werror {options} {LOADS}/{load}.c -o {RELEASE}/load-{load}")
+    return f"{RELEASE}/load-{load}"
+
+
+def wait_until(condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + TIME_LIMIT
+    while not condition():
+        if time.monotonic() > deadline:
+            raise RuntimeError("a server did not get ready")
+        time.sleep(0.01)
 
 
 @contextmanager
@@ -59,6 +79,12 @@ def number(pattern: str, text: str) -> float:
 def cpu_seconds(pid: int) -> float:
     threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
     return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+
+
+def cpu_of_children() -> float:
+    """Of all the programs that have ended, in seconds."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def tcp_payload() -> float:

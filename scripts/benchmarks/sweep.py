@@ -4,6 +4,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
+import chart
 import tools
 from model import Benchmark, Sample
 from running import background, ports
@@ -20,6 +21,11 @@ def serve(preload: str, requests: int, size: int) -> Sample:
         Path(folder, "conf").write_text(tools.nginx_configuration(port, content))
         with background(f"nginx -e stderr -p {folder} -c conf", preload, port):
             return tools.wrk(f"wrk -t 1 -c 16 -d 1 http://127.0.0.1:{port}/page", preload)
+
+
+def draw(gains: dict[str, float]) -> str:
+    lines = {name: [gains[f"{requests} x {name}"] for requests in REQUESTS] for name in SIZES}
+    return chart.draw_lines(REQUESTS, lines)
 
 
 BENCHMARKS = [

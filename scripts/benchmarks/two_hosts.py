@@ -1,11 +1,12 @@
 """The benchmarks between the lab's hosts."""
 
 import os
+import shutil
 import subprocess
-from functools import partial
+from functools import cache, partial
 
 from model import Benchmark, Sample
-from running import number, ports
+from running import LOADS, compiled, number, ports
 from tools import RSTREAM
 
 LAB = os.environ["RSRUST_LAB"]
@@ -15,6 +16,20 @@ SERVER = "192.0.2.1"
 
 def on(host: str, command: str) -> str:
     return subprocess.run([LAB, "run", host, command], check=True, text=True, capture_output=True).stdout
+
+
+def in_guests(load: str, options: str = "") -> str:
+    """The guests would keep an older build in their caches, but not in the folder that they share."""
+    shutil.copy(compiled(load, options), f"{os.environ['LAB_DIR']}/share/{load}")
+    return f"/lab/{load}"
+
+
+@cache
+def smc() -> str:
+    """Makes the kernel's SMC-R usable, and returns a preload that chooses it."""
+    for host in "ab":
+        on(host, f"python3 {LOADS}/smc_enterprise.py")
+    return in_guests("smc", "-shared -fPIC")
 
 
 def counters() -> tuple[float, float]:
@@ -53,6 +68,13 @@ def iperf(preload: str) -> Sample:
     return Sample(number(r"(\d+) bits/sec", report) / 1e6, number(r"(\d+) Bytes", report) / 65536)
 
 
+def crowd(preload: str) -> Sample:
+    port, program = next(ports), in_guests("shapes")
+    report = pair(preload, f"{program} epoll {port}", f"{program} crowd {SERVER} {port} 500 5", port)
+    # Each connection warms up with 40 round trips.
+    return Sample(number(r"rate ([\d.]+)", report), 2 * (number(r"trips (\d+)", report) + 500 * 40))
+
+
 def verbs(tool: str, options: str, column: int) -> float:
     port = next(ports)
     command = f"{tool} -F -p {port} {options}"
@@ -75,4 +97,5 @@ BENCHMARKS = [
         iperf,
         limit=lambda: 1000 * verbs("ib_write_bw", "-s 65536 -n 400 --report_gbits", 1),
     ),
+    Benchmark("500 connections, round trips", "1/s", crowd, cannot_run=(STOCK,)),
 ]

@@ -2,7 +2,7 @@
 # Builds the lab's kernel and initial RAM disk from the distribution's packages, without root.
 
 lab_modules=(virtio_pci virtio_console virtio_net 9p 9pnet_virtio overlay crc32_generic
-  rdma_rxe rdma_ucm ib_uverbs tcp_diag unix_diag sch_netem sch_ingress cls_u32 act_gact
+  rdma_rxe rdma_ucm ib_uverbs smc tcp_diag unix_diag sch_netem sch_ingress cls_u32 act_gact
   crc32c_generic veth vxlan nft_ct nft_nat nft_chain_nat nft_redir tls
   xfrm_user esp4 aes_generic ctr ghash_generic gcm seqiv sha512_generic sha3_generic jitterentropy_rng drbg)
 
