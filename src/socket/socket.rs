@@ -28,6 +28,9 @@ use crate::waiting::Waiting;
 use crate::writer::Writer;
 use crate::young::Young;
 
+/// Below this, the copies of a splice on a lane cost less than a pass through TCP.
+const MANY_PAGES: usize = 48 << 10;
+
 /// Use it only between [`Self::begin_step`] and [`Self::end_step`].
 pub struct Socket<O: Os> {
     stream: Stream<O>,
@@ -306,6 +309,14 @@ impl<O: Os> Socket<O> {
         if self.has_lane() && self.stream.is_switched_off(now, SWITCH_CHECK) {
             self.retire(Reason::SwitchedOff);
             self.waiting().attend(true);
+        }
+    }
+
+    /// Call before a splice moves `len` bytes. TCP passes their pages on, where shared memory would
+    /// copy them twice. So if there are many, the connection returns to TCP, unless lanes were asked for.
+    pub fn weigh_splice(&mut self, len: usize) {
+        if len >= MANY_PAGES && self.stream.shm().is_some() && !self.promoter().is_eager() {
+            self.retire(Reason::NoGain);
         }
     }
 

@@ -11,8 +11,6 @@ use crate::clock::BurstClock;
 use crate::common::Standing;
 use crate::stream::Stream;
 
-/// Below this, two more copies cost less than a pass through TCP.
-const MANY_PAGES: usize = 128 << 10;
 const WAKES_BEFORE_PAUSE: u16 = 256;
 const WAKES_BEFORE_TCP: u16 = 4096;
 
@@ -164,14 +162,6 @@ impl<O: Os> Writer<'_, O> {
     #[inline(always)]
     pub fn room(&mut self, wanted: usize) -> Option<usize> {
         self.stream.step(|lane, state| lane.room(state, wanted))?
-    }
-
-    /// Call before `len` bytes of a file or a pipe are sent. TCP passes their pages on, where shared
-    /// memory would copy them twice. So for many, the connection returns to TCP.
-    pub fn weigh_pages(&mut self, len: usize) {
-        if len >= MANY_PAGES && self.stream.shm().is_some() {
-            self.stream.retire(Reason::NoGain);
-        }
     }
 
     /// The sender wants to use TCP. Returns whether it may now.

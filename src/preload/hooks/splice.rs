@@ -61,14 +61,15 @@ hooks! {
         };
         let hurry = flags & libc::SPLICE_F_NONBLOCK != 0;
         // Anything else on a socket is an error, which the kernel names.
-        if !from_at.is_null() || !to_at.is_null() || flags & !KNOWN_FLAGS != 0 {
+        let has_offset = !from_at.is_null() || !to_at.is_null();
+        if has_offset || flags & !KNOWN_FLAGS != 0 || from.min(to) < 0 || len as isize <= 0 {
             real()
-        } else if table::socket(from).is_some() && may_move::<Linux>(to, false, len) {
+        } else if table::socket(from).is_some() {
             let asked = Splice { socket: from, pipe: to, len, hurry };
             transfer(from, real, |caller, id| {
                 to_pipe(caller, id, asked, &|it| part(it.socket, it.pipe, it))
             })
-        } else if table::socket(to).is_some() && may_move::<Linux>(from, true, len) {
+        } else if table::socket(to).is_some() {
             let asked = Splice { socket: to, pipe: from, len, hurry };
             transfer(to, real, |caller, id| {
                 from_pipe(caller, id, asked, &|it| part(it.pipe, it.socket, it))

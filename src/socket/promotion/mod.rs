@@ -214,6 +214,10 @@ impl<O: Os> Promoter<'_, O> {
         Some(mode).filter(|mode| *mode != Mode::Off)
     }
 
+    pub fn is_eager(&self) -> bool {
+        self.own.setup.as_ref().is_some_and(|setup| setup.route().policy.mode.is_eager())
+    }
+
     /// Whether an attempt has found the socket lent, so that it is time to look at the loan.
     #[inline]
     pub fn take_loan_check(&mut self) -> bool {

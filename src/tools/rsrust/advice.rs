@@ -181,7 +181,7 @@ pub fn advice(reason: Reason) -> Advice {
             "Set RSRUST_MODE=auto to use it.",
         ),
         Reason::NoGain => (
-            "TCP is cheaper for this traffic on one host: a large sendfile or splice, or small messages \
+            "TCP is cheaper for this traffic on one host: large splices, or small messages \
              that each had to wake the reader through TCP anyway.",
             "Nothing: a lane is tried again after two seconds.",
         ),

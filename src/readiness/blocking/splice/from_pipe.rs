@@ -6,7 +6,7 @@ use rsrust_os::{Errno, Os, Queue, Result};
 use rsrust_socket::{Socket, SocketId, Writable};
 use rustix::fs::OFlags;
 
-use super::{Real, Splice, await_pipe, resize};
+use super::{Real, Splice, await_pipe, may_move, resize};
 use crate::blocking::call::{Awaited, Call, Direction};
 use crate::blocking::pacing;
 use crate::blocking::send::{send_in, tcp_piece};
@@ -59,6 +59,10 @@ fn step<O: Os>(
         let first = bytes_for_proof(socket);
         if !socket.has_lane() && first == 0 && !socket.state().has_error() {
             return by_kernel(call, len, hurry, real);
+        } else if !has_moved && !may_move::<O>(pipe, true, len) {
+            let socket = socket.fd();
+            let refused = call.ask_kernel(|| real(Splice { socket, pipe, len, hurry }));
+            return refused.map(|moved| Step { moved, is_last: true });
         } else if !has_moved && O::status_flags(socket.fd()).contains(OFlags::APPEND) {
             return Err(Errno::INVAL);
         }
@@ -72,7 +76,7 @@ fn step<O: Os>(
             _ => {}
         }
         let waiting = O::queued(pipe, Queue::Unread)?.min(len);
-        socket.writer().weigh_pages(waiting);
+        socket.weigh_splice(waiting);
         // A pipe takes nothing back, so a peer that is gone must be found out first.
         socket.check_peer();
         socket.refresh();

@@ -5,7 +5,7 @@ use rsrust_os::{Buffers, Errno, Os, Queue, Result};
 use rsrust_socket::{Receive, SocketId};
 use rsrust_status::Reason;
 
-use super::{PAGE, Real, Splice, await_pipe, resize, sleep_on_pipe};
+use super::{PAGE, Real, Splice, await_pipe, may_move, resize, sleep_on_pipe};
 use crate::blocking::call::{Call, Direction};
 use crate::blocking::{pacing, recv};
 use crate::caller::Caller;
@@ -28,7 +28,8 @@ pub fn to_pipe<O: Os>(
             return by_kernel(call, len, hurry, real);
         }
         // The kernel looks at the socket only once the pipe has room, and a reader.
-        let events = O::poll_now(pipe, POLLOUT);
+        let events =
+            if may_move::<O>(pipe, false, len) { O::poll_now(pipe, POLLOUT) } else { POLLERR };
         if events & POLLERR != 0 {
             let socket = call.fd()?;
             return call.ask_kernel(|| real(Splice { socket, pipe, len, hurry }));
@@ -46,6 +47,7 @@ pub fn to_pipe<O: Os>(
             // one, the peer puts none on the lane.
             return by_kernel(call, len, hurry, real);
         }
+        socket.weigh_splice(waiting);
         let moved = match socket.sharing().has_relatives() {
             true => take_and_write(call, waiting)?,
             false => write_and_take(call, waiting)?,
