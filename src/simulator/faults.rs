@@ -140,7 +140,8 @@ fn switch_off(process: Pid) {
                 u64::from_ne_bytes(*memory[at..].first_chunk().expect("a word"))
             };
             let header = Shape::single(0).part(Part::Header).start + Flag::Shape as usize;
-            let Ok(shape) = Shape::decode(word(memory, header), memory.len()) else { continue };
+            let shape = (memory.len() >= header + 8).then(|| word(memory, header));
+            let Some(Ok(shape)) = shape.map(|it| Shape::decode(it, memory.len())) else { continue };
             let rings = (0..shape.rows.min(32)).flat_map(|row| [(row, false), (row, true)]);
             for (row, to_server) in rings.filter(|_| rng.u8(..8) > 0) {
                 let words = shape.ring(row, to_server).words.start;
