@@ -106,7 +106,7 @@ fn a_key_must_be_the_same_at_both_ends() {
 
     let network = Network::new(&layout);
     for summary in chat_with(&network, ["RSRUST_KEY_FILE=one", "RSRUST_KEY_FILE=other"]) {
-        assert!(summary.contains("1 untrusted-peer: "), "{summary}");
+        assert!(summary.contains("1 connection, untrusted-peer: "), "{summary}");
         assert!(summary.contains("the same RSRUST_KEY_FILE"), "{summary}");
     }
     network.assert_on_tcp(["client", "server"], CHAT_BYTES);
@@ -133,7 +133,7 @@ fn a_folder_in_which_anyone_may_replace_files_is_refused_with_the_reason() {
     let client = format!("{} run -s {}", quote(&built("rsrust")), chat_client("10.1.0.3", "a"));
     let summary = network.preloaded("client", &client).run().stderr;
     let summary = summary.split_whitespace().collect::<Vec<_>>().join(" ");
-    for expected in ["1 rendezvous: The rendezvous folder", "it is not sticky", "writable folder"] {
+    for expected in ["1 connection, rendezvous: The rendezvous folder", "it is not sticky", "writable folder"] {
         assert!(summary.contains(expected), "{summary}");
     }
     server.wait().quiet_success();

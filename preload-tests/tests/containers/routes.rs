@@ -109,7 +109,7 @@ fn summaries_without_a_folder(network: &Network) -> [String; 2] {
 #[test]
 fn without_a_folder_both_ends_name_the_namespace_and_the_remedy() {
     for summary in summaries_without_a_folder(&Network::new(BRIDGE)) {
-        let reason = "1 other-namespace: The peer is in another network namespace";
+        let reason = "1 connection, other-namespace: The peer is in another network namespace";
         assert!(summary.contains(reason) && summary.contains("RSRUST_RENDEZVOUS"), "{summary}");
     }
 }
