@@ -6,8 +6,8 @@ use preload_tests::Site;
 
 use crate::stress::{Role, Stage, figures};
 
-/// The status board and the listener.
-const KEPT_DESCRIPTORS: u64 = 2;
+/// The status board, the service's totals and the listener.
+const KEPT_DESCRIPTORS: u64 = 3;
 /// The allocator's slack.
 const KEPT_KIB: u64 = 512;
 /// The heap grows by mappings of 64 KiB, and its peak depends on how many lanes end at once.
