@@ -28,10 +28,21 @@ pub fn check_scenarios(go: &Go, linking: Linking) {
     for scenario in SCENARIOS.into_iter().filter(|scenario| !crashes(*scenario)) {
         let meter = site.meter();
         let run = site.a.sh(format!("{launcher} {program} {scenario}"));
+        // By default a proxy's large splices go back to TCP, and these are to be tried on a lane.
+        let run = if scenario == "copies" { run.env("RSRUST_MODE", "eager") } else { run };
         let payload = run.preload_if(linking.is_dynamic()).run().quiet_success();
         println!("{program} {scenario}");
         meter.assert_lane_share(payload.trim().parse().expect("a count of bytes"), LANE_SHARE);
     }
+}
+
+#[test]
+fn large_splices_both_ways_return_to_tcp_and_say_why() {
+    let (program, site) = (Go::debian().fixture(Linking::Static), Site::shm());
+    let meter = site.meter();
+    let run = site.a.sh(format!("{} --summary {program} copies", rsrust_run())).run();
+    assert!(run.stderr.contains("no-gain"), "{run}");
+    meter.assert_all_on_tcp(run.success().trim().parse::<u64>().expect("a count of bytes") / 2);
 }
 
 #[test]

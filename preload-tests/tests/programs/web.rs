@@ -56,7 +56,9 @@ fn haproxy_with_splice(site: &Site) {
     let config =
         include_str!("../fixtures/haproxy.cfg").replace("FRONT", &front).replace("BACK", &back);
     site.a.write_file("haproxy.cfg", &config);
-    let _proxy = serve(site, port, "haproxy -db -f haproxy.cfg".into());
+    // On one host its large splices would go back to TCP by default.
+    let mode = if site.fabric == Fabric::Shm { "eager" } else { "auto" };
+    let _proxy = serve(site, port, format!("RSRUST_MODE={mode} haproxy -db -f haproxy.cfg"));
     let back_end = site
         .b
         .sh(format!("socat -b 65536 'OPEN:payload!!/dev/null' TCP-LISTEN:{back_port}"))
