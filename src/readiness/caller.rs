@@ -7,7 +7,7 @@ use rsrust_os::Os;
 use rsrust_os::time::{self, Nanos};
 use rsrust_registry::{Patience, Registry};
 use rsrust_settings::{Key, Origin};
-use rsrust_socket::SocketId;
+use rsrust_socket::{Context, SocketId};
 
 use crate::spin::{Habit, SLEEP_COST, Spinner};
 
@@ -59,15 +59,18 @@ impl<'a, O: Os> Caller<'a, O> {
         Spinner::new(&self.habits.spin)
     }
 
-    /// Under a CPU quota, time spent spinning is taken from the program's work. A wait there spins for
-    /// no longer than a sleep would cost, unless the operator has said otherwise.
     #[inline]
     pub(crate) fn spin_limit(self) -> impl FnOnce(Nanos) -> Nanos {
-        move |now| {
-            let (context, settings) = (self.registry.context(), self.registry.context().settings());
-            let is_sparing =
-                *settings.origin(Key::Spin) == Origin::Default && context.has_cpu_quota(now);
-            if is_sparing { SLEEP_COST } else { time::span(settings.spin) }
-        }
+        let context = self.registry.context();
+        move |now| spin_limit(context, now)
     }
+}
+
+/// Under a CPU quota, time spent spinning is taken from the program's work. A wait there spins for
+/// no longer than a sleep would cost, unless the operator has said otherwise.
+#[inline(never)]
+fn spin_limit<O: Os>(context: &Context<O>, now: Nanos) -> Nanos {
+    let settings = context.settings();
+    let is_sparing = *settings.origin(Key::Spin) == Origin::Default && context.has_cpu_quota(now);
+    if is_sparing { SLEEP_COST } else { time::span(settings.spin) }
 }

@@ -48,7 +48,7 @@ pub fn await_reader<O: Os>(
 }
 
 /// Runs a wait for readiness, and then makes the pause that a non-blocking call had to leave out.
-#[inline]
+#[inline(always)]
 pub fn after<O: Os>(
     Caller { registry, habits, .. }: Caller<'_, O>,
     span: Nanos,

@@ -13,6 +13,7 @@ use rsrust_status::{Board, Failure, Reason, Role, Service, Step, Summary};
 
 use crate::operator::Operator;
 use crate::outlook::{Outlook, Plan};
+use crate::young::Direction;
 
 pub struct Context<O: Os> {
     resources: Resources<O>,
@@ -36,6 +37,8 @@ pub struct Context<O: Os> {
     operator: Operator,
     /// In `observe` mode: a connection could have had a lane.
     is_observing: AtomicBool,
+    /// Whether it has made a large splice to a socket, and from one.
+    large_splices: [AtomicBool; 2],
     /// It is shared with all relatives, and made at the first listener or connection.
     service: OnceLock<(Arc<Service>, O::Hidden)>,
     board: OnceLock<Arc<Board>>,
@@ -64,6 +67,7 @@ impl<O: Os> Context<O> {
             outlook: Outlook::default(),
             operator: parent.map_or_else(Operator::default, |it| it.operator.inherit()),
             is_observing: AtomicBool::new(false),
+            large_splices: Default::default(),
             service: OnceLock::new(),
             board: OnceLock::new(),
             board_file: Mutex::<O, _>::new(None),
@@ -129,6 +133,12 @@ impl<O: Os> Context<O> {
     #[inline(always)]
     pub fn is_observing(&self) -> bool {
         self.is_observing.load(Relaxed)
+    }
+
+    /// Returns whether the process has now made them both ways.
+    pub(crate) fn note_large_splice(&self, direction: Direction) -> bool {
+        self.large_splices[direction as usize].store(true, Relaxed);
+        self.large_splices.iter().all(|has| has.load(Relaxed))
     }
 
     pub(crate) fn begin_observing(&self) {

@@ -26,7 +26,7 @@ use crate::sharing::Sharing;
 use crate::stream::{Effects, Stream};
 use crate::waiting::Waiting;
 use crate::writer::Writer;
-use crate::young::Young;
+use crate::young::{Direction, Young};
 
 /// Below this, the copies of a splice on a lane cost less than a pass through TCP.
 const MANY_PAGES: usize = 48 << 10;
@@ -312,10 +312,11 @@ impl<O: Os> Socket<O> {
         }
     }
 
-    /// Call before a splice moves `len` bytes. TCP passes their pages on, where shared memory would
-    /// copy them twice. So if there are many, the connection returns to TCP, unless lanes were asked for.
-    pub fn weigh_splice(&mut self, len: usize) {
-        if len >= MANY_PAGES && self.stream.shm().is_some() && !self.promoter().is_eager() {
+    /// Call before a splice moves `len` bytes. A proxy that splices both ways copies nothing on TCP, and
+    /// four times on lanes. So for many bytes it returns to TCP, unless lanes were asked for.
+    pub fn weigh_splice(&mut self, direction: Direction, len: usize) {
+        let is_proxy = len >= MANY_PAGES && self.stream.context.note_large_splice(direction);
+        if is_proxy && self.stream.shm().is_some() && !self.promoter().is_eager() {
             self.retire(Reason::NoGain);
         }
     }

@@ -133,7 +133,9 @@ fn a_folder_in_which_anyone_may_replace_files_is_refused_with_the_reason() {
     let client = format!("{} run -s {}", quote(&built("rsrust")), chat_client("10.1.0.3", "a"));
     let summary = network.preloaded("client", &client).run().stderr;
     let summary = summary.split_whitespace().collect::<Vec<_>>().join(" ");
-    for expected in ["1 connection, rendezvous: The rendezvous folder", "it is not sticky", "writable folder"] {
+    for expected in
+        ["1 connection, rendezvous: The rendezvous folder", "it is not sticky", "writable folder"]
+    {
         assert!(summary.contains(expected), "{summary}");
     }
     server.wait().quiet_success();

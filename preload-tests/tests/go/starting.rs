@@ -45,6 +45,37 @@ fn it_keeps_the_library_when_it_executes_itself() {
 }
 
 #[test]
+fn it_gets_lanes_from_any_preloaded_parent() {
+    let site = Site::shm();
+    site.a.sh(format!("cp {} program", Go::debian().fixture(Linking::Static))).succeed();
+    let python = |call: &str| format!("python3 -c 'import os, subprocess; {call}'");
+    for parent in [
+        "./program deadlines".into(),
+        "sh -c 'exec env A=1 ./program deadlines'".into(),
+        "PATH=/nowhere:$PWD:$PATH timeout 60 program deadlines".into(),
+        python(r#"subprocess.run(["./program", "deadlines"], check=True)"#),
+        python(r#"os.waitpid(os.posix_spawn("program", ["a", "deadlines"], os.environ), 0)"#),
+    ] {
+        let meter = site.meter();
+        let payload = site.a.sh(format!("bash -c {}", quote(&parent))).preload().run();
+        let payload = payload.quiet_success().trim().parse().expect("a count of bytes");
+        meter.assert_lane_share(payload, LANE_SHARE);
+    }
+}
+
+#[test]
+fn it_has_its_own_identity_under_a_preloaded_parent() {
+    let site = Site::shm();
+    site.a.sh(format!("cp {} program", Go::debian().fixture(Linking::Static))).succeed();
+    let report = |parent: &str| {
+        let variable = format!("PATH=$PATH LD_PRELOAD={}", quote(&built("librsrust.so")));
+        let script = format!("trap '' HUP; env -i {variable} {parent} ./program identity '' 'a b'");
+        site.a.sh(script).run().quiet_success()
+    };
+    assert_eq!(report("/usr/bin/env"), report(""));
+}
+
+#[test]
 fn it_needs_no_root_and_may_be_process_1() {
     let (program, site) = (Go::debian().fixture(Linking::Static), Site::shm());
     let ours = ["rsrust", "librsrust.so"].map(|name| quote(&built(name))).join(" ");

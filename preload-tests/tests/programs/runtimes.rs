@@ -21,6 +21,13 @@ fn python_asyncio(site: &Site) {
     echo(site, "python3", "echo.py", include_str!("../fixtures/echo.py"));
 }
 
+/// Python loads its libuv late, and for that module alone.
+fn python_uvloop(site: &Site) {
+    let runtime = "python3 -c 'import runpy, sys, uvloop; uvloop.install(); del sys.argv[0]; \
+                   runpy.run_path(sys.argv[0], run_name=\"__main__\")'";
+    echo(site, runtime, "echo.py", include_str!("../fixtures/echo.py"));
+}
+
 fn node_http(site: &Site) {
     echo(site, "node", "echo.js", include_str!("../fixtures/echo.js"));
 }
@@ -33,6 +40,8 @@ fn java_nio(site: &Site) {
 on_both_fabrics!(
     #[ignore = "slow in the lab"]
     python_asyncio,
+    #[ignore = "slow in the lab"]
+    python_uvloop,
     #[ignore = "slow in the lab"]
     node_http,
     #[ignore = "slow in the lab"]

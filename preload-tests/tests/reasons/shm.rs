@@ -187,7 +187,7 @@ fn peer_version() {
 
 #[test]
 fn protocol_error() {
-    offered(4).client.mentions("protocol-error", "does not allow", "RSRUST_LOG=debug");
+    offered(5).client.mentions("protocol-error", "does not allow", "RSRUST_LOG=debug");
 }
 
 #[test]
@@ -234,4 +234,15 @@ import select
 for _ in range(65): select.select([stream], [], [], 1)";
     let ends = chat(&Site::shm(), 110, End::doing(100, rest), End::USUAL);
     ends.client.mentions("idle", "gave its lane back", "busy again");
+}
+
+#[test]
+fn a_small_limit_on_file_size_leaves_room_for_a_lane() {
+    let limited = End::after("ulimit -f 2048");
+    let ends = chat(&Site::shm(), 400, limited, limited);
+    assert!(
+        ends.client.0.contains("shm 1 ") && ends.server.0.contains("shm 1 "),
+        "{}",
+        ends.client.0
+    );
 }

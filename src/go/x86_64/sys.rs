@@ -84,11 +84,13 @@ pub unsafe fn with_fs<T>(base: usize, work: impl FnOnce() -> T) -> T {
 /// # Safety
 /// `list` must be null or a valid list, and outlast the iterator's items.
 pub unsafe fn strings<'a>(list: Strings) -> impl Iterator<Item = &'a CStr> {
-    (0..).map_while(move |index| {
-        // SAFETY: the caller's promise; the walk stops at the null pointer.
-        unsafe {
-            let string = if list.is_null() { std::ptr::null() } else { *list.add(index) };
-            (!string.is_null()).then(|| CStr::from_ptr(string))
-        }
-    })
+    (0..)
+        .map_while(move |index| {
+            // SAFETY: the caller's promise; the walk stops at the null pointer.
+            unsafe {
+                let string = if list.is_null() { std::ptr::null() } else { *list.add(index) };
+                (!string.is_null()).then(|| CStr::from_ptr(string))
+            }
+        })
+        .fuse()
 }

@@ -5,6 +5,7 @@ use std::os::fd::RawFd;
 use libc::epoll_event;
 use rsrust_os::{Errno, Os, Result};
 use rsrust_registry::{Control, Entry, Guard, Locked, Owner, Registry, Set, SocketIds};
+use rsrust_socket::Stopwatch;
 use rsrust_status::Reason;
 
 /// `real` makes the program's call. Nothing is done, and `None` returned, for a set that we did not
@@ -30,13 +31,16 @@ pub fn control<O: Os>(
         }
         None => None,
     };
-    O::on_spare_stack(|| {
+    let watch = Stopwatch::start::<O>(registry.context().is_observing());
+    let outcome = O::on_spare_stack(|| {
         let alone = |mut conn: Guard<'_, O>| {
             let (socket, members) = conn.parts();
             members.control_alone(socket, call, &real)
         };
         conn.and_then(alone).or_else(|| change(registry, call, &real))
-    })
+    });
+    watch.stop(registry.context());
+    outcome
 }
 
 #[inline(never)]

@@ -9,7 +9,7 @@ pub const MAX_SLOTS: u32 = 1 << 20;
 
 pub(crate) const MAGIC: u64 = u64::from_le_bytes(*b"rsrustST");
 /// Raised when a word moves or changes meaning. New reasons and steps do not raise it.
-pub(crate) const VERSION: u64 = 3;
+pub(crate) const VERSION: u64 = 4;
 
 pub(crate) const HEADER_WORDS: usize = 512;
 pub(crate) const SLOT_WORDS: usize = 32;

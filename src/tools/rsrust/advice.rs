@@ -156,7 +156,8 @@ pub fn advice(reason: Reason) -> Advice {
         Reason::Overflow => (
             "The connection had a lane, but these bytes were already on their way, or the reader \
              had stopped taking from it.",
-            "If `rsrust ss` shows unread bytes, find what holds the reader up. Otherwise nothing.",
+            "If `rsrust ss` shows unread bytes, find what holds the reader up, or raise \
+             RSRUST_RING_SIZE.",
         ),
         Reason::Rendezvous => (
             "The rendezvous folder cannot be used.",
@@ -181,7 +182,7 @@ pub fn advice(reason: Reason) -> Advice {
             "Set RSRUST_MODE=auto to use it.",
         ),
         Reason::NoGain => (
-            "TCP is cheaper for this traffic on one host: large splices, or small messages \
+            "TCP is cheaper for this traffic on one host: a proxy's large splices, or small messages \
              that each had to wake the reader through TCP anyway.",
             "Nothing: a lane is tried again after two seconds.",
         ),

@@ -3,6 +3,7 @@
 use libc::{MSG_NOSIGNAL, POLLIN, POLLOUT};
 use rsrust_os::time::MILLISECOND;
 use rsrust_os::{Errno, Os, Queue, Result};
+use rsrust_socket::Direction::Sent;
 use rsrust_socket::{Socket, SocketId, Writable};
 use rustix::fs::OFlags;
 
@@ -76,7 +77,7 @@ fn step<O: Os>(
             _ => {}
         }
         let waiting = O::queued(pipe, Queue::Unread)?.min(len);
-        socket.weigh_splice(waiting);
+        socket.weigh_splice(Sent, waiting);
         // A pipe takes nothing back, so a peer that is gone must be found out first.
         socket.check_peer();
         socket.refresh();

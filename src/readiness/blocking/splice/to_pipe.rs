@@ -2,6 +2,7 @@
 
 use libc::{MSG_PEEK, MSG_TRUNC, POLLERR, POLLOUT};
 use rsrust_os::{Buffers, Errno, Os, Queue, Result};
+use rsrust_socket::Direction::Received;
 use rsrust_socket::{Receive, SocketId};
 use rsrust_status::Reason;
 
@@ -47,7 +48,7 @@ pub fn to_pipe<O: Os>(
             // one, the peer puts none on the lane.
             return by_kernel(call, len, hurry, real);
         }
-        socket.weigh_splice(waiting);
+        socket.weigh_splice(Received, waiting);
         let moved = match socket.sharing().has_relatives() {
             true => take_and_write(call, waiting)?,
             false => write_and_take(call, waiting)?,
