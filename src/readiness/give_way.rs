@@ -5,7 +5,7 @@ use rsrust_lanes::timers::{LONGEST_GIVING_WAY, LONGEST_YIELDING};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Os, Result};
 use rsrust_registry::Registry;
-use rsrust_socket::{Socket, SocketId, Stopwatch};
+use rsrust_socket::{Socket, SocketId, timed};
 
 use crate::caller::Caller;
 
@@ -57,9 +57,7 @@ pub fn after<O: Os>(
     let is_owed = span > 0 && registry.context().resources().mailbox().take_outrun();
     let ahead = if span > 0 { habits.ahead_of_reader.take() } else { None };
     let deadline = (is_owed || ahead.is_some()).then(|| O::after(span));
-    let watch = Stopwatch::start::<O>(registry.context().is_observing());
-    let ready = wait();
-    watch.stop(registry.context());
+    let ready = timed(registry.context(), registry.context().is_observing(), wait);
     if let (Some(deadline), Ok(1..)) = (deadline, ready) {
         match ahead {
             Some(id) => pause_for_reader(registry, id, deadline),

@@ -43,7 +43,7 @@ pub use reader::{Reader, Receive};
 pub use rsrust_lanes::SocketId;
 pub use sharing::Sharing;
 pub use socket::Socket;
-pub use stopwatch::Stopwatch;
+pub use stopwatch::timed;
 pub use stream::Effects;
 pub use waiting::{Waiting, Watch};
 pub use writer::{Sent, Writable, Writer};

@@ -8,7 +8,7 @@ use rsrust_lanes::{Blocking, Sleep};
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
 use rsrust_os::{Errno, Os, Result};
 use rsrust_registry::{Connection, Guard};
-use rsrust_socket::{Socket, SocketId, Stopwatch, Watch, Writable};
+use rsrust_socket::{Socket, SocketId, Watch, Writable, timed};
 use rsrust_status::Reason;
 
 use super::held::Hold;
@@ -209,12 +209,11 @@ impl<'a, O: Os> Call<'a, O> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn timed<T>(&mut self, undo: impl Fn(&mut Socket<O>), real: impl FnOnce() -> T) -> T {
-        let watch = Stopwatch::start::<O>(self.socket().is_ok_and(|socket| socket.is_observed()));
-        let outcome = self.unlocked(undo, |undo| O::outside(undo, real));
-        watch.stop(self.caller.registry.context());
-        outcome
+        let context = self.caller.registry.context();
+        let is_observed = self.socket().is_ok_and(|socket| socket.is_observed());
+        self.unlocked(undo, |undo| timed(context, is_observed, || O::outside(undo, real)))
     }
 
     /// Makes a real call that moves none of the socket's bytes.

@@ -5,7 +5,7 @@ use std::os::fd::RawFd;
 use libc::epoll_event;
 use rsrust_os::{Errno, Os, Result};
 use rsrust_registry::{Control, Entry, Guard, Locked, Owner, Registry, Set, SocketIds};
-use rsrust_socket::Stopwatch;
+use rsrust_socket::timed;
 use rsrust_status::Reason;
 
 /// `real` makes the program's call. Nothing is done, and `None` returned, for a set that we did not
@@ -31,16 +31,14 @@ pub fn control<O: Os>(
         }
         None => None,
     };
-    let watch = Stopwatch::start::<O>(registry.context().is_observing());
-    let outcome = O::on_spare_stack(|| {
-        let alone = |mut conn: Guard<'_, O>| {
-            let (socket, members) = conn.parts();
-            members.control_alone(socket, call, &real)
-        };
-        conn.and_then(alone).or_else(|| change(registry, call, &real))
-    });
-    watch.stop(registry.context());
-    outcome
+    let alone = |mut conn: Guard<'_, O>| {
+        let (socket, members) = conn.parts();
+        members.control_alone(socket, call, &real)
+    };
+    O::on_spare_stack(|| {
+        let apply = || conn.and_then(alone).or_else(|| change(registry, call, &real));
+        timed(registry.context(), registry.context().is_observing(), apply)
+    })
 }
 
 #[inline(never)]

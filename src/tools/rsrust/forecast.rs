@@ -33,7 +33,7 @@ impl Forecast {
     }
 
     /// The gain if those calls cost nothing.
-    fn best_gain(&self) -> f64 {
+    fn gain(&self) -> f64 {
         1.0 / (1.0 - self.time_share)
     }
 
@@ -42,7 +42,7 @@ impl Forecast {
             "connections": self.eligible,
             "byte_share": self.byte_share,
             "time_share": self.time_share,
-            "best_gain": self.best_gain(),
+            "gain": self.gain(),
         })
     }
 }
@@ -52,13 +52,13 @@ impl fmt::Display for Forecast {
         write!(
             f,
             "{} of {} connections, with {:.0}% of the bytes, could have a lane if their peers have \
-             the library too. Their socket calls take {:.0}% of the CPU time, so the same CPU could \
-             do at most {:.1} times the work.",
+             the library too. Their socket calls take {:.0}% of the CPU time, and without that the \
+             same CPU would do {:.1} times the work.",
             self.eligible,
             self.connections,
             100.0 * self.byte_share,
             100.0 * self.time_share,
-            self.best_gain(),
+            self.gain(),
         )
     }
 }
