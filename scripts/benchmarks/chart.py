@@ -40,7 +40,7 @@ def draw(ratios: list[tuple[str, float]]) -> str:
 
 def draw_lines(requests: list[int], lines: dict[str, list[float]]) -> str:
     """A line for each size of reply, over the requests a connection."""
-    highest = math.ceil(2 * max(map(max, lines.values()))) / 2
+    highest = math.ceil(2 * max(max(ratios) for ratios in lines.values())) / 2
     left, right, bottom = 50, 50 + 3 * DECADE, 300
 
     def x(count: int) -> float:

@@ -13,7 +13,6 @@ use rsrust_status::{Board, Failure, Reason, Role, Service, Step, Summary};
 
 use crate::operator::Operator;
 use crate::outlook::{Outlook, Plan};
-use crate::young::Direction;
 
 pub struct Context<O: Os> {
     resources: Resources<O>,
@@ -37,7 +36,7 @@ pub struct Context<O: Os> {
     operator: Operator,
     /// In `observe` mode: a connection could have had a lane.
     is_observing: AtomicBool,
-    /// Whether it has made a large splice to a socket, and from one.
+    /// Whether it has made a large splice from a socket, and to one.
     large_splices: [AtomicBool; 2],
     /// It is shared with all relatives, and made at the first listener or connection.
     service: OnceLock<(Arc<Service>, O::Hidden)>,
@@ -136,8 +135,8 @@ impl<O: Os> Context<O> {
     }
 
     /// Returns whether the process has now made them both ways.
-    pub(crate) fn note_large_splice(&self, direction: Direction) -> bool {
-        self.large_splices[direction as usize].store(true, Relaxed);
+    pub(crate) fn note_large_splice(&self, is_sent: bool) -> bool {
+        self.large_splices[usize::from(is_sent)].store(true, Relaxed);
         self.large_splices.iter().all(|has| has.load(Relaxed))
     }
 

@@ -315,7 +315,8 @@ impl<O: Os> Socket<O> {
     /// Call before a splice moves `len` bytes. A proxy that splices both ways copies nothing on TCP, and
     /// four times on lanes. So for many bytes it returns to TCP, unless lanes were asked for.
     pub fn weigh_splice(&mut self, direction: Direction, len: usize) {
-        let is_proxy = len >= MANY_PAGES && self.stream.context.note_large_splice(direction);
+        let is_proxy = len >= MANY_PAGES
+            && self.stream.context.note_large_splice(direction == Direction::Sent);
         if is_proxy && self.stream.shm().is_some() && !self.promoter().is_eager() {
             self.retire(Reason::NoGain);
         }

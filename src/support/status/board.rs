@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 
-use rustix::fs::{MemfdFlags, Mode};
-use rustix::process::{self, Resource};
+use rustix::process;
 
+use crate::file::{create_file, file_size_limit};
 use crate::layout::{self, FAILURE_WORDS, LINK_WORDS, SLOT_BYTES, header as at};
 use crate::mapping::Mapping;
 use crate::{
@@ -179,18 +179,6 @@ impl Board {
         (0..used as u32)
             .filter_map(|index| Connection::decode(index, &self.mapping.slot(index)?.words()))
     }
-}
-
-/// Only the same user or root can open it.
-pub(crate) fn create_file(name: &str) -> io::Result<OwnedFd> {
-    let file = rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-    rustix::fs::fchmod(&file, Mode::RUSR | Mode::WUSR)?;
-    Ok(file)
-}
-
-/// Growing a memfd past this would kill the program with SIGXFSZ.
-pub(crate) fn file_size_limit() -> u64 {
-    process::getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)
 }
 
 fn capacity_within_file_size_limit() -> io::Result<u32> {

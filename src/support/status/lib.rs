@@ -6,6 +6,8 @@
 
 mod board;
 mod completion;
+mod entry;
+mod file;
 mod layout;
 mod ledger;
 mod link;
@@ -13,17 +15,19 @@ mod mapping;
 mod ranking;
 mod reason;
 mod service;
+mod service_snapshot;
 mod slot;
 mod snapshot;
 mod totals;
 
 pub use board::Board;
 pub use completion::CompletionStatus;
+pub use entry::Entry;
 pub use layout::{MAX_SLOTS, MEMFD_NAME};
 pub use link::{Link, LinkEntry, Remote};
-pub use mapping::Entry;
 pub use reason::{Failure, Path, Reason, Role, Step};
-pub use service::{SERVICE_MEMFD_NAME, Service, ServiceSnapshot};
+pub use service::{SERVICE_MEMFD_NAME, Service};
+pub use service_snapshot::ServiceSnapshot;
 pub use slot::{Backlog, Connection, Place, Slot};
 pub use snapshot::{ReadError, Snapshot};
 pub use totals::{CpuTime, Summary, Totals, Traffic};

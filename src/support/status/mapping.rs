@@ -8,14 +8,13 @@ use std::ffi::c_void;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 
 use rustix::fs::SealFlags;
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
 
+use crate::Slot;
 use crate::layout::{HEADER_BYTES, HEADER_WORDS, LINK_WORDS, MAX_LINKS, MAX_SLOTS, board_bytes};
-use crate::{Board, Slot};
 
 /// How many slots each window shows.
 const WINDOW_SLOTS: [u32; 4] = [256, 4096, 65_536, MAX_SLOTS];
@@ -129,29 +128,5 @@ impl Words {
     #[inline(always)]
     pub fn get(&self) -> &[AtomicU64] {
         self.0
-    }
-}
-
-/// A slot that need not be looked up again, with the board that keeps it mapped.
-pub struct Entry {
-    board: Arc<Board>,
-    slot: &'static Slot,
-}
-
-impl Entry {
-    pub fn new(board: Arc<Board>, index: u32) -> Option<Self> {
-        // SAFETY: the slot lasts as long as the board, and `slot` lends it for no longer.
-        let slot = unsafe { &*std::ptr::from_ref(board.slot(index)?) };
-        Some(Self { board, slot })
-    }
-
-    #[inline(always)]
-    pub fn slot(&self) -> &Slot {
-        self.slot
-    }
-
-    #[inline(always)]
-    pub fn board(&self) -> &Board {
-        &self.board
     }
 }

@@ -4,41 +4,38 @@
 //! The file has a page of text, and then words that each process adds to. The library never reads
 //! them, so a child that has dropped its privileges can spoil only the figures.
 
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::board::{create_file, file_size_limit};
+use crate::file::{create_file, file_size_limit};
 use crate::layout::{MAX_REASONS, PATHS};
 use crate::mapping::Words;
-use crate::snapshot::{is_sealed, words};
-use crate::{Connection, Path, ReadError, Reason, Snapshot, Totals, Traffic};
+use crate::{Connection, Path, Traffic};
 
 /// The name by which readers recognise the file among a process's descriptors.
 pub const SERVICE_MEMFD_NAME: &str = "rsrust-service";
 /// It names the format.
-const FIRST_LINE: &str = "rsrust service 1\n";
-const TEXT_BYTES: usize = 4096;
+pub(crate) const FIRST_LINE: &str = "rsrust service 1\n";
+pub(crate) const TEXT_BYTES: usize = 4096;
 
 /// An open connection's bytes are added in whole steps of this size, and the rest when it closes.
-const STEP: u64 = 4096;
+pub(crate) const STEP: u64 = 4096;
 
 /// Word positions. Processes and threads spread over the stripes, so that few share a cache line.
-const CONNECTIONS: usize = TEXT_BYTES / 8;
-const REASONS: usize = CONNECTIONS + 16;
-const REASON_BYTES: usize = REASONS + MAX_REASONS;
+pub(crate) const CONNECTIONS: usize = TEXT_BYTES / 8;
+pub(crate) const REASONS: usize = CONNECTIONS + 16;
+pub(crate) const REASON_BYTES: usize = REASONS + MAX_REASONS;
 const FIRST_STRIPE: usize = REASON_BYTES + MAX_REASONS;
-const STRIPES: usize = 64;
+pub(crate) const STRIPES: usize = 64;
 const STRIPE_WORDS: usize = 16;
-const WORDS: usize = FIRST_STRIPE + STRIPES * STRIPE_WORDS;
+pub(crate) const WORDS: usize = FIRST_STRIPE + STRIPES * STRIPE_WORDS;
 
 /// Word positions in a stripe.
-const SENT: usize = 0;
-const RECEIVED: usize = SENT + PATHS;
-const NEVER_BUSY: usize = RECEIVED + PATHS;
-const NEVER_BUSY_BYTES: usize = NEVER_BUSY + 1;
+pub(crate) const SENT: usize = 0;
+pub(crate) const RECEIVED: usize = SENT + PATHS;
+pub(crate) const NEVER_BUSY: usize = RECEIVED + PATHS;
+pub(crate) const NEVER_BUSY_BYTES: usize = NEVER_BUSY + 1;
 
 /// The writers' side.
 pub struct Service(Words);
@@ -103,63 +100,6 @@ impl Service {
 }
 
 #[inline]
-fn in_stripe(stripe: usize, word: usize) -> usize {
+pub(crate) fn in_stripe(stripe: usize, word: usize) -> usize {
     FIRST_STRIPE + stripe % STRIPES * STRIPE_WORDS + word
-}
-
-/// The reader's side. Nothing in it is trusted.
-#[derive(Clone, Debug)]
-pub struct ServiceSnapshot {
-    pub settings: String,
-    /// The closed connections, and the bytes of the open ones too. No figure ever falls.
-    pub totals: Totals,
-}
-
-impl ServiceSnapshot {
-    pub fn read(file: &File) -> Result<Self, ReadError> {
-        let mut bytes = vec![0; 8 * WORDS];
-        is_sealed(file).then_some(()).ok_or(ReadError::NotABoard)?;
-        file.read_exact_at(&mut bytes, 0)?;
-        let text = String::from_utf8_lossy(&bytes[..TEXT_BYTES]);
-        let settings = text.strip_prefix(FIRST_LINE).ok_or(ReadError::NotABoard)?;
-        let all: [u64; WORDS] = words(&bytes);
-        let sum = |word| {
-            (0..STRIPES).map(|stripe| all[in_stripe(stripe, word)]).fold(0, u64::saturating_add)
-        };
-
-        let mut totals = Totals::default();
-        for path in 0..PATHS {
-            totals.connections[path] = all[CONNECTIONS + path];
-            totals.traffic[path] =
-                Traffic { sent: sum(SENT + path), received: sum(RECEIVED + path) };
-        }
-        for reason in 0..Reason::ALL.len() {
-            totals.reasons[reason] = all[REASONS + reason];
-            totals.tcp_bytes[reason] = all[REASON_BYTES + reason];
-        }
-        let mut never_busy = Totals::default();
-        never_busy.connections[Path::Tcp as usize] = sum(NEVER_BUSY);
-        never_busy.reasons[Reason::NotBusy as usize] = sum(NEVER_BUSY);
-        never_busy.tcp_bytes[Reason::NotBusy as usize] = sum(NEVER_BUSY_BYTES);
-        totals.add(&never_busy);
-        Ok(Self { settings: settings.trim_end_matches('\0').into(), totals })
-    }
-}
-
-impl Totals {
-    /// Adds what a living process knows and its service does not yet: its open connections, its
-    /// failures and its times.
-    pub fn add_beside_service(&mut self, board: &Snapshot) {
-        let mut more = Self::default();
-        (more.failures, more.time) = (board.closed.failures, board.closed.time);
-        board.open.iter().for_each(|connection| more.add_connection(connection));
-        for &path in Path::ALL {
-            let open = board.open.iter().map(|connection| connection.traffic(path));
-            more.traffic[path as usize] = open.fold(Traffic::default(), |sum, it| Traffic {
-                sent: sum.sent + it.sent % STEP,
-                received: sum.received + it.received % STEP,
-            });
-        }
-        self.add(&more);
-    }
 }

@@ -14,6 +14,8 @@ use super::files::MemFile;
 use super::processes::Process;
 
 struct Segment {
+    // An area keeps its mapping alive through something that dereferences to it.
+    #[allow(clippy::redundant_allocation)]
     mapping: Arc<Box<Mapping>>,
     shape: Shape,
     /// The pages that it really has, in bytes.
