@@ -1,6 +1,6 @@
 //! The tools tell the truth about a tree of processes, some of which have ended.
 
-use preload_tests::{MIB, Site, built, on_both_fabrics, quote};
+use preload_tests::{Fabric, MIB, Site, built, on_both_fabrics, quote};
 use serde_json::Value;
 
 use crate::stream::{PROGRAM, Server};
@@ -10,20 +10,20 @@ const UNREAD: u64 = 50_000;
 
 fn ss_shows_the_bytes_that_wait_in_a_lane(site: &Site) {
     let (port, address) = (site.free_port(), &site.a.address);
-    site.a.write_file("chat.py", include_str!("../fixtures/chat.py"));
-    site.b.write_file("chat.py", include_str!("../fixtures/chat.py"));
-    let chat = |host: &'_ preload_tests::Host, role, action: &str| {
+    for host in [&site.a, &site.b] {
+        host.write_file("chat.py", include_str!("../fixtures/chat.py"));
+    }
+    let chat = |role, action: &str| {
+        let action = quote(&format!("{action}; print('resting', flush=True); time.sleep(600)"));
         format!(
-            "cd {}; ACTION_ROUND=300 ACTION={} PAUSE=0.005 python3 chat.py {role} {address} {port} w 301",
-            host.folder,
-            quote(&format!("{action}; print('resting', flush=True); time.sleep(600)"))
+            "ACTION_ROUND=300 ACTION={action} PAUSE=0.005 python3 chat.py {role} {address} {port} w 301"
         )
     };
-    let _server = site.a.sh(chat(&site.a, "server", "pass")).eager().start();
+    let _server = site.a.sh(chat("server", "pass")).eager().start();
     site.a.wait_for_listener(port);
     let meter = site.meter();
     let send = format!("stream.sendall(bytes({UNREAD}))");
-    let mut client = site.b.sh(chat(&site.b, "client", &send)).eager().start();
+    let mut client = site.b.sh(chat("client", &send)).eager().start();
     client.wait_for_output("resting");
     meter.assert_lane_share(600 * 16384, 0.5);
 
@@ -33,7 +33,9 @@ fn ss_shows_the_bytes_that_wait_in_a_lane(site: &Site) {
     let mut ends = ends["connections"].as_array().expect("a list").iter();
     let server = ends.find(|end| end["role"] == "server").expect("the server's end");
     assert_eq!((&server["unread"], &server["unsent"]), (&UNREAD.into(), &0.into()));
-    assert!(server["memory"].as_u64().is_some_and(|bytes| (1..MIB).contains(&bytes)), "{server}");
+    // An RDMA lane that is alone on its link has the link's two registered rings.
+    let most = if site.fabric == Fabric::Shm { MIB } else { 3 * MIB };
+    assert!(server["memory"].as_u64().is_some_and(|bytes| (1..most).contains(&bytes)), "{server}");
 }
 
 on_both_fabrics!(

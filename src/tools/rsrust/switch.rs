@@ -121,6 +121,11 @@ fn switch_process(pid: u32, port: Option<u16>, is_off: bool) -> anyhow::Result<C
         None if is_off => Switch::OFF,
         None => Switch::ON,
     };
+    // A busy process may end its lanes before we look again.
+    let status = Process::read(pid).ok().flatten();
+    let lanes = status
+        .filter(|_| is_off)
+        .map_or(0, |it| lanes_to_end(&it, after, &mut SocketTables::default()).len());
     if !is_own_or_root(pid) {
         bail!("only its own user or root may switch it");
     } else if after != Switch::ON && maximum.is_some() {
@@ -131,7 +136,7 @@ fn switch_process(pid: u32, port: Option<u16>, is_off: bool) -> anyhow::Result<C
         let current = (after != Switch::ON).then(|| after.to_limit());
         set_limit(pid, Rlimit { current, maximum }).context("the kernel refuses")?;
     }
-    Ok(Change { name, before, after, lanes: 0, lanes_left: 0 })
+    Ok(Change { name, before, after, lanes, lanes_left: 0 })
 }
 
 /// In a container root lacks CAP_SYS_RESOURCE, so a thread of its own takes the process's real ids.
@@ -168,8 +173,11 @@ fn end_lanes(changes: &mut BTreeMap<u32, Change>) {
     }
 }
 
-/// Returns how many lanes the switch is off for, and how many of those it has closed.
-fn close_lanes(process: &Process, switch: Switch, tables: &mut SocketTables) -> (usize, usize) {
+fn lanes_to_end<'a>(
+    process: &'a Process,
+    switch: Switch,
+    tables: &mut SocketTables,
+) -> Vec<&'a Connection> {
     let is_off = |connection: &&Connection| {
         switch == Switch::OFF
             || tables.find(process.pid, connection.fd).is_some_and(|socket| {
@@ -178,8 +186,12 @@ fn close_lanes(process: &Process, switch: Switch, tables: &mut SocketTables) -> 
                 switch.is_off_for(server.port())
             })
     };
-    let lanes: Vec<_> =
-        process.status.open.iter().filter(|it| it.path != Path::Tcp).filter(is_off).collect();
+    process.status.open.iter().filter(|it| it.path != Path::Tcp).filter(is_off).collect()
+}
+
+/// Returns how many lanes the switch is off for, and how many of those it has closed.
+fn close_lanes(process: &Process, switch: Switch, tables: &mut SocketTables) -> (usize, usize) {
+    let lanes = lanes_to_end(process, switch, tables);
     let shared = (!lanes.is_empty()).then(|| SharedLanes::of(process));
     (
         lanes.len(),
