@@ -277,7 +277,7 @@ impl Identity {
     }
 
     /// Takes the packets that have come back.
-    pub(crate) fn collect<O: Os>(&mut self, fd: RawFd, role: Role) {
+    pub(crate) fn collect<O: Os>(&mut self, fd: RawFd, role: Option<Role>) {
         let Some(mut probe) = self.probe.take() else { return };
         // Asked first: a packet that has been acknowledged is not transmitted again.
         let is_acknowledged = O::acknowledged(fd).is_none_or(|count| count >= probe.written);
@@ -288,7 +288,7 @@ impl Identity {
         }
         // If none is there, a relative may have taken it.
         self.note_looped::<O>();
-        if let Some(segment) = first.flatten().filter(|_| !probe.is_answered) {
+        if let Some((segment, role)) = first.flatten().zip(role).filter(|_| !probe.is_answered) {
             self.seen = Some([segment.source, segment.destination].map(plain));
             (probe.is_answered, self.misses) = (true, 0);
             if self.password.is_none() || self.is_rough {

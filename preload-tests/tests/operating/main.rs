@@ -2,6 +2,7 @@
 
 mod answers;
 mod compose;
+mod manual;
 mod observe;
 mod stream;
 mod switch;
@@ -22,6 +23,15 @@ fn json(text: &str) -> Value {
 #[track_caller]
 fn report(host: &Host, arguments: &str) -> Value {
     json(&rsrust(host, &format!("{arguments} --json")).succeed())
+}
+
+/// Wraps a script so that its /etc is the folder `etc`, where `rsrust off --host` harms nobody.
+fn with_own_etc(script: &str) -> String {
+    let script = quote(&format!("mount --no-mtab --bind etc /etc\n{script}"));
+    format!(
+        "[[ -d etc ]] || {{ mkdir etc; cp -dR /etc/{{alternatives,ld.so.cache,passwd,group}} etc; }}
+        unshare $( ((EUID)) && echo --map-root-user) --mount bash -eo pipefail -c {script}"
+    )
 }
 
 /// A text with its layout taken out.

@@ -44,7 +44,8 @@ impl<'site> Server<'site> {
         let (site, port) = (self.site, self.port);
         let folder = site.free_port().to_string();
         site.b.sh(format!("mkdir -m 777 {folder}; cp {} {folder}/stream", *PROGRAM)).succeed();
-        let pause = if site.fabric == Fabric::Shm { 200 } else { 2000 };
+        // A guest has one slow core, which the tools need too.
+        let pause = if site.fabric == Fabric::Shm { 200 } else { 20_000 };
         let ask = format!("cd {folder}; exec ./stream ask {} {port} {pause}", site.a.address);
         let job = setup(site.b.sh(ask)).start();
         site.b.wait_until(&format!("[[ -s {folder}/bytes ]]"));

@@ -6,7 +6,7 @@ use preload_tests::{Command, Site, built, on_both_fabrics, quote};
 use serde_json::Value;
 
 use crate::stream::{PROGRAM, Server};
-use crate::{report, rsrust, words};
+use crate::{json, report, rsrust, with_own_etc, words};
 
 fn lanes_ended(report: &Value) -> u64 {
     let processes = report["processes"].as_array().expect("a list");
@@ -71,7 +71,7 @@ fn switch_often(site: &Site, times: u32) {
     let mut ended = 0;
     for host in [&site.a, &site.b] {
         let reports = host.sh(&script).time_limit(Duration::from_secs(1800)).succeed();
-        ended += reports.lines().map(|line| lanes_ended(&crate::json(line))).sum::<u64>();
+        ended += reports.lines().map(|line| lanes_ended(&json(line))).sum::<u64>();
     }
     println!("{times} switches ended {ended} lanes");
     assert!(ended >= u64::from(times / 10), "only {ended} lanes were ended");
@@ -160,19 +160,20 @@ fn only_its_own_user_or_root_may_switch_a_process() {
 #[test]
 fn the_host_stays_off_for_programs_that_start_later_with_no_environment() {
     let site = Site::shm();
-    // The site has mounts of its own, so this is not the machine's /etc.
-    site.a
-        .sh("mkdir etc; cp -a /etc/{alternatives,ld.so.cache} etc; mount --no-mtab --bind etc /etc")
-        .succeed();
-    assert_eq!(report(&site.a, "off --host")["host_changed"], true);
+    let switch_host = |way: &str| {
+        let command = format!("{} {way} --host --json", quote(&built("rsrust")));
+        assert_eq!(json(&site.a.sh(with_own_etc(&command)).succeed())["host_changed"], true);
+    };
+    switch_host("off");
     let (port, library) = (site.free_port(), quote(&built("librsrust.so")));
-    let job = site.a.sh(format!("env -i LD_PRELOAD={library} {} serve {port}", *PROGRAM)).start();
+    let serve = format!("env -i LD_PRELOAD={library} {} serve {port}", *PROGRAM);
+    let job = site.a.sh(with_own_etc(&serve)).start();
     site.a.wait_for_listener(port);
     let server = Server { site: &site, port, pid: String::new(), job };
     let client = server.connect();
     client.run_on();
     client.assert_on_tcp();
-    assert_eq!(report(&site.a, "on --host")["host_changed"], true);
+    switch_host("on");
     client.assert_on_lane();
     client.finish();
 }

@@ -50,8 +50,9 @@ impl StreamState {
 
     #[inline]
     pub fn collect_looped<O: Os>(&mut self) {
-        if let (true, Some(role)) = (self.identity.is_probing(), self.role) {
-            O::on_spare_stack(|| self.identity.collect::<O>(self.fd, role));
+        // A child that was forked before the connect has no role, yet may follow a relative's probe.
+        if self.identity.is_probing() {
+            O::on_spare_stack(|| self.identity.collect::<O>(self.fd, self.role));
         }
     }
 
