@@ -95,7 +95,7 @@ impl<O: Os> Stream<O> {
 
     /// Finishes the take of a relative that has asked the kernel already, or never will. One that is
     /// running gets a moment to do that itself. Returns whether the word has changed.
-    fn settle_for(&self, taker: i32, word: TcpWord, may_wait: bool) -> bool {
+    fn settle_for(&mut self, taker: i32, word: TcpWord, may_wait: bool) -> bool {
         let Some(shared) = &self.shared else { return false };
         let has_changed = || shared.load(Word::TcpRead) != word.0;
         if may_wait && O::wait_until(STEP_PATIENCE, has_changed) {
@@ -105,7 +105,11 @@ impl<O: Os> Stream<O> {
         let has_ended = O::has_ended(taker);
         let Some(read) = self.state().read_by_kernel::<O>() else { return has_changed() };
         let start = word.count_near(read);
-        if read > start || has_ended {
+        if read >= start && self.state().is_reset::<O>() && !has_changed() {
+            // A reset hides whether the kernel has counted a FIN, so the count may be one short.
+            self.reset(Reason::Shared, Errno::CONNRESET);
+            return true;
+        } else if read > start || has_ended {
             shared.replace(Word::TcpRead, word.0, TcpWord::at(read.max(start)).0);
         }
         has_changed()
