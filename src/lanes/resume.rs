@@ -142,7 +142,10 @@ impl AwaitedResume {
         partial_since: Option<Nanos>,
     ) -> Result<rsrust_os::Result<Stage>, Corrupt> {
         // Asked first, so that an end means that the peek sees all there is.
-        let ended = O::poll_now(fd, libc::POLLRDHUP);
+        let events = O::poll_now(fd, libc::POLLRDHUP);
+        // POLLERR by itself is a probe's packet.
+        let has_ended = events & !libc::POLLERR != 0;
+        let has_failed = has_ended && events & libc::POLLERR != 0;
         let mut header = [0; HEADER];
         let len = match O::peek(fd, &mut header) {
             Ok(len) => len,
@@ -159,9 +162,8 @@ impl AwaitedResume {
                 let since = partial_since.unwrap_or(now);
                 self.stage = Stage::Looking { partial_since: Some(since) };
                 // A nonce has been announced, so no byte of the program's can be in its place.
-                let by_chance =
-                    len <= CHANCE_MATCH && ended & libc::POLLERR == 0 && !self.is_for_nonce();
-                match (by_chance, ended != 0) {
+                let by_chance = len <= CHANCE_MATCH && !has_failed && !self.is_for_nonce();
+                match (by_chance, has_ended) {
                     (false, true) => return Err(Corrupt),
                     (true, true) => Ok(Stage::Done),
                     (true, false) if now - since >= HEADER_PATIENCE => Ok(Stage::Done),

@@ -194,6 +194,9 @@ impl<O: Os> Writer<'_, O> {
         O::on_spare_stack(|| {
             let sent = if self.owes_nonce() {
                 self.stream.step(|lane, state| lane.send_nonce(state, from)).unwrap_or(0)
+            } else if !self.stream.state().wants_probe() {
+                // The peer has just waived the nonce. A new probe would hide one that is under way.
+                return false;
             } else {
                 if self.stream.context.is_vforking() {
                     // The child must not look for the packet on an older socket with our number.
