@@ -54,7 +54,7 @@ fn a_blocked_process_is_switched(site: &Site) {
     client.finish();
 }
 
-/// Switches either end in turn. Some times a lane is up, and at others it is being set up.
+/// Switches both ends. At times a lane is up, and at others it is being set up.
 fn switch_often(site: &Site, times: u32) {
     let long = |command| Command::preload(command).time_limit(Duration::from_secs(3600));
     let server = Server::start_as(site, long);
@@ -68,11 +68,10 @@ fn switch_often(site: &Site, times: u32) {
         done",
         client.has_lane()
     );
-    let mut ended = 0;
-    for host in [&site.a, &site.b] {
-        let reports = host.sh(&script).time_limit(Duration::from_secs(1800)).succeed();
-        ended += reports.lines().map(|line| lanes_ended(&json(line))).sum::<u64>();
-    }
+    let hosts = [&site.a, &site.b];
+    let jobs = hosts.map(|host| host.sh(&script).time_limit(Duration::from_secs(1800)).start());
+    let reports = jobs.map(|job| job.wait().success()).concat();
+    let ended: u64 = reports.lines().map(|line| lanes_ended(&json(line))).sum();
     println!("{times} switches ended {ended} lanes");
     assert!(ended >= u64::from(times / 10), "only {ended} lanes were ended");
     client.assert_on_lane();

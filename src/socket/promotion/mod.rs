@@ -103,7 +103,7 @@ impl<O: Os> Promoter<'_, O> {
                 return;
             } else if mode == Mode::Observe {
                 return self.observe();
-            } else if self.is_switched_off(now, PROMPT_SWITCH_CHECK) {
+            } else if self.is_switched_off(now) {
                 return;
             }
             let context = &self.stream.context;
@@ -138,10 +138,13 @@ impl<O: Os> Promoter<'_, O> {
     }
 
     /// If so, it stays on TCP for now.
-    fn is_switched_off(&mut self, now: Nanos, age: Nanos) -> bool {
-        let is_off = self.stream.is_switched_off(now, age);
+    fn is_switched_off(&mut self, now: Nanos) -> bool {
+        let is_off = self.stream.is_switched_off(now, PROMPT_SWITCH_CHECK);
         if is_off {
-            self.cancel();
+            // A handshake that is cut short counts as a guess at both ends, so one under way goes on.
+            if !self.is_in_background() {
+                self.cancel();
+            }
             self.stream.report.on_tcp(Reason::SwitchedOff);
             self.own.schedule.put_off(now + PROMPT_SWITCH_CHECK);
         }
@@ -276,9 +279,7 @@ impl<O: Os> Promoter<'_, O> {
     fn install(&mut self, mut candidate: Candidate<O>) {
         // A child of vfork could not hand on a lane that was not shared before it began.
         let escapes_vfork = self.stream.context.is_vforking() && self.stream.shared.is_none();
-        if self.is_switched_off(O::now(), 0) {
-            return;
-        } else if escapes_vfork || !self.stream.may_own_lane() {
+        if escapes_vfork || !self.stream.may_own_lane() {
             return self.fail(IN_USE);
         } else if !self.is_eligible() {
             return self.own.schedule.set_back(O::now());
@@ -292,6 +293,10 @@ impl<O: Os> Promoter<'_, O> {
         {
             self.stream.retire(failure.reason);
             self.fail(failure);
+        }
+        // A lane that was only dropped would look to its peer like a broken link, or a failed guess.
+        if self.stream.is_switched_off(O::now(), 0) {
+            self.stream.retire(Reason::SwitchedOff);
         }
     }
 
