@@ -8,6 +8,7 @@ from statistics import median
 
 import busy_host
 import chart
+import forecast
 import go
 import one_host
 import resources
@@ -28,6 +29,7 @@ GROUPS: dict[str, list[Benchmark]] = {
     "scale": one_host.SCALE,
     "sweep": sweep.BENCHMARKS,
     "resources": [],
+    "forecast": [],
     "rdma": two_hosts.BENCHMARKS,
 }
 OTHER_BUILD = ["Other build", "Gain over it"]
@@ -165,6 +167,10 @@ def main() -> None:
         if group == "resources":
             heading("Connections", *resources.FIGURES.values())
             for cells in resources.rows():
+                row(*cells)
+        elif group == "forecast":
+            heading(*forecast.HEADINGS)
+            for cells in forecast.rows(options.rounds):
                 row(*cells)
         elif chosen and group == "rdma":
             in_the_lab(chosen, options.rounds, options.against)

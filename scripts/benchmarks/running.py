@@ -16,12 +16,14 @@ from model import RELEASE
 TIME_LIMIT = 120
 LOADS = Path(__file__).parent / "loads"
 ports = itertools.count(15000)
+# Empty, except while a forecast is made.
+settings: dict[str, str] = {}
 
 
 def environment(preload: str) -> dict[str, str]:
-    """Default settings only."""
+    """Without the caller's own settings."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("RSRUST_")}
-    return kept | {"LD_PRELOAD": preload}
+    return kept | settings | {"LD_PRELOAD": preload}
 
 
 def run(command: str, preload: str = "") -> str:
