@@ -32,7 +32,8 @@ def time_share(benchmark: Benchmark) -> float:
         latest = {number(r"board=(\d+)", line): line for line in summary.read_text().splitlines()}
     timed = [line for line in latest.values() if "time." in line]
     in_sockets, whole = (sum(number(rf"time\.{it}=(\d+)", line) for line in timed) for it in ("sockets", "all"))
-    return in_sockets / whole
+    # As in the tools: a sample cannot tell a larger share from this one.
+    return min(0.99, in_sockets / whole)
 
 
 def cpu_for_work(benchmark: Benchmark, preload: str) -> float:
@@ -46,4 +47,4 @@ def rows(rounds: int) -> Iterator[list[str]]:
         if benchmark.name in NAMES:
             share = time_share(benchmark)
             gain = median(cpu_for_work(benchmark, "") / cpu_for_work(benchmark, LIBRARY) for _ in range(rounds))
-            yield [benchmark.name, f"{share:.0%}", f"{1 / (1 - share):.2g}", f"{gain:.2g}"]
+            yield [benchmark.name, f"{share:.0%}", f"{1 / (1 - share):.1f}", f"{gain:.1f}"]

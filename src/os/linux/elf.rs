@@ -113,6 +113,14 @@ impl Object {
         }
     }
 
+    /// The tables for unwinding, with which their segment ends.
+    pub fn unwinding_tables(&self) -> Option<std::ops::Range<usize>> {
+        let start = self.segments.iter().find(|it| it.p_type == libc::PT_GNU_EH_FRAME)?.p_vaddr;
+        let loaded = self.segments.iter().filter(|it| it.p_type == libc::PT_LOAD);
+        let end = loaded.map(|it| it.p_vaddr + it.p_memsz).find(|end| *end > start)?;
+        Some(self.base + start as usize..self.base + end as usize)
+    }
+
     pub fn contains(&self, address: usize) -> bool {
         self.segment(libc::PT_LOAD, address).is_some()
     }
