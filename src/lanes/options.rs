@@ -48,11 +48,13 @@ impl Blocking {
 pub struct Bounds {
     pub outgoing: usize,
     pub incoming: usize,
+    /// TCP_USER_TIMEOUT bounds how long they wait, too.
+    pub is_timed: bool,
 }
 
 impl Default for Bounds {
     fn default() -> Self {
-        Self { outgoing: Self::NONE, incoming: Self::NONE }
+        Self { outgoing: Self::NONE, incoming: Self::NONE, is_timed: false }
     }
 }
 
@@ -74,11 +76,12 @@ impl Bounds {
             bounds.outgoing = bounds.outgoing.min(unsent + FIRST_WINDOW);
         }
         // The kernel times only bytes that it holds, so it must get those that a reader leaves.
-        if size(IPPROTO_TCP, libc::TCP_USER_TIMEOUT) > 0 {
+        let is_timed = size(IPPROTO_TCP, libc::TCP_USER_TIMEOUT) > 0;
+        if is_timed {
             bounds.outgoing = bounds.outgoing.min(2 * FIRST_WINDOW);
         }
         let round = |bytes: usize| bytes.clamp(LEAST_BOUND, Self::NONE).next_power_of_two();
-        Self { outgoing: round(bounds.outgoing), incoming: round(bounds.incoming) }
+        Self { outgoing: round(bounds.outgoing), incoming: round(bounds.incoming), is_timed }
     }
 }
 

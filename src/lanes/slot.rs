@@ -17,7 +17,6 @@ use crate::resources::Resources;
 use crate::resume::AwaitedResume;
 use crate::shm::{Row, ShmLane};
 use crate::state::{Description, RingState, StreamState};
-use crate::timers::SHORTEST_HEARTBEAT;
 
 /// The lane has been read to its end, or both ends of the connection will get an error.
 #[must_use]
@@ -59,7 +58,8 @@ impl<O: Os> LaneSlot<O> {
         debug_assert!(!state.has_lane());
         state.overridden.get_or_insert_with(|| Overridden::begin::<O>(state.fd));
         state.read_options::<O>();
-        (state.retiring, state.heartbeat_due) = (None, O::after(SHORTEST_HEARTBEAT));
+        state.retiring = None;
+        state.plan_heartbeat(O::now(), 1);
         self.replace(Some(lane), state);
         state.challenge = challenge;
     }

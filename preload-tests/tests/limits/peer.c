@@ -16,6 +16,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -210,6 +211,21 @@ static void user_timeout_ends_a_cut_connection(void) {
     remove_rules();
 }
 
+/* A set inside a poll is woken by bytes on TCP, and the cut holds the peer's up before ours. */
+static void user_timeout_ends_a_cut_wait_for_replies(void) {
+    int set_of_one = epoll_create1(EPOLL_CLOEXEC);
+    check(epoll_ctl(set_of_one, EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN}) == 0);
+    set(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 1000);
+    reach_lane();
+    drop("output", "dport");
+    while (give(ECHO)) {
+        check(poll(&(struct pollfd){set_of_one, POLLIN}, 1, 20000) == 1);
+        if (!hear_echo()) break;
+    }
+    check(errno == ETIMEDOUT || (!hear_echo() && errno == ETIMEDOUT));
+    remove_rules();
+}
+
 /* No later send helps: the error must end a receive. */
 static void user_timeout_ends_a_wait_on_a_stuck_reader(void) {
     reach_lane();
@@ -305,6 +321,7 @@ static const struct {
     CASE(overflow_passes_a_firewall),
     CASE(idle_connection_is_silent),
     CASE(user_timeout_ends_a_cut_connection),
+    CASE(user_timeout_ends_a_cut_wait_for_replies),
     CASE(user_timeout_ends_a_wait_on_a_stuck_reader),
     CASE(send_buffer_bounds_the_queue),
     CASE(low_water_mark_bounds_a_live_lane),

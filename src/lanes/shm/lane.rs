@@ -16,7 +16,7 @@ use super::doorbells::{Hold, Holder};
 use super::end::End;
 use super::payload::Payload;
 use crate::greeting::OTHER_VERSION;
-use crate::heartbeat;
+use crate::heartbeat::Heartbeat;
 use crate::lane::{Carried, Claim, Cursor, Effects, Lane, Waiters, Wake, begin_retiring};
 use crate::service::SocketId;
 use crate::state::{RingState, StreamState};
@@ -195,7 +195,7 @@ impl<O: Os> Lane for ShmLane<O> {
         let (ring, len) = (self.end.outgoing(), from.left());
         let is_plain = len <= Buffers::PIECE
             && now.saturating_sub(self.checked) < PEER_CHECK
-            && !((now >= state.heartbeat_due) | is_beyond_bound(state) | state.retiring.is_some())
+            && !(state.is_heartbeat_due(now) | is_beyond_bound(state) | state.retiring.is_some())
             && state.is_open_for_sending()
             && state.may_use_lane()
             && state.ring.sender.admitted(&ring);
@@ -328,15 +328,14 @@ impl<O: Os> ShmLane<O> {
         room: usize,
         now: Nanos,
     ) -> Carried {
-        let waking = if now >= state.heartbeat_due { Waking::Always } else { self.end.waking() };
+        let waking = if state.is_heartbeat_due(now) { Waking::Always } else { self.end.waking() };
         let (row, reach) = (self.end.row(), self.allowance.reach_for(self.end.row(), state));
         let reach = reach.max(state.ring.sender.extent());
         row.begin_writing(&mut state.ring.sender);
         let carried = self.end.send(state, from, (room, || reach), (waking, now));
         row.end_writing(&state.ring.sender);
         if carried.by_tcp > 0 {
-            let lanes = self.allowance.budget().lanes();
-            state.heartbeat_due = now + heartbeat::period(lanes);
+            state.plan_heartbeat(now, self.allowance.budget().lanes());
         }
         if state.ring.sender.is_worn_out() {
             self.retire(state, Reason::Idle);
@@ -448,7 +447,7 @@ impl<O: Os> ShmLane<O> {
             (self.checked, self.asked) = (now, now);
             // Only a byte on TCP can find out that a peer died after its FIN.
             if sending && self.end.peer_has_finished() {
-                state.heartbeat_due = now;
+                state.heartbeat = Heartbeat::AT_ONCE;
             }
             self.check_peer(state);
         }

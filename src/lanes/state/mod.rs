@@ -15,6 +15,7 @@ use rsrust_status::{Reason, Role};
 
 pub use self::relatives::{Description, Facts};
 use crate::challenge::Challenge;
+use crate::heartbeat::Heartbeat;
 use crate::identity::Identity;
 use crate::options::{Blocking, Bounds, OptionsSeen, Overridden};
 use crate::resume::AwaitedResume;
@@ -68,8 +69,7 @@ pub struct StreamState {
     pub(crate) challenge: Option<Challenge>,
     /// The TCP offset at which a resume record or a nonce record may come.
     pub(crate) resume: Option<(u64, AwaitedResume)>,
-    /// When a send must next put a byte on TCP.
-    pub(crate) heartbeat_due: Nanos,
+    pub(crate) heartbeat: Heartbeat,
     pub(crate) blocking: Blocking,
     pub(crate) bounds: Bounds,
     pub(crate) options_seen: OptionsSeen,
@@ -191,7 +191,11 @@ impl StreamState {
 
     pub(crate) fn read_options<O: Os>(&mut self) {
         self.blocking = Blocking::of::<O>(self.fd);
+        let was_timed = self.bounds.is_timed;
         self.bounds = Bounds::of::<O>(self.fd, self.options_seen);
+        if self.bounds.is_timed && !was_timed {
+            self.heartbeat = Heartbeat::AT_ONCE;
+        }
     }
 
     pub fn options_seen(&mut self) -> &mut OptionsSeen {

@@ -19,7 +19,6 @@ use super::link::{Link, Subscription, Substream};
 use super::silence::Silence;
 use super::switch::Switch;
 use crate::budget::Grant;
-use crate::heartbeat;
 use crate::lane::{Carried, Claim, Cursor, Effects, Lane, NextVisit, Waiters, Wake};
 use crate::path::PathSource;
 use crate::protection;
@@ -170,8 +169,8 @@ impl<O: Os> Lane for RdmaLane<O> {
         // Until the next quiet moment, our death must not look like a clean end of file.
         state.reset_on_close::<O>(true);
         let is_behind_nonce = !state.may_use_lane();
-        let len = if now >= state.heartbeat_due && self.switch.runs() {
-            state.heartbeat_due = now + heartbeat::period(self.grant.budget().lanes());
+        let len = if state.is_heartbeat_due(now) && self.switch.runs() {
+            state.plan_heartbeat(now, self.grant.budget().lanes());
             let len = self.switch.send_beat(from, room, now);
             self.switch.pump(state);
             len
