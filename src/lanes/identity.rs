@@ -73,6 +73,8 @@ struct Probe {
     len: u32,
     packets: u32,
     is_answered: bool,
+    /// A relative wrote just before it or just after.
+    had_company: bool,
     /// So much was unread that its packet may find no room, which says nothing of the next.
     is_crowded: bool,
 }
@@ -258,13 +260,16 @@ impl Identity {
         let counts = O::counts(fd).ok().filter(|it| it.written.start() == it.written.end());
         let Some(counts) = counts else { return Ok(0) };
         let sent = O::send_looped(fd, from, wanted.min(window), flags)?;
-        let written = counts.written.start() + sent as i64;
+        // A relative may have written since the counts were taken.
+        let least = counts.written.start() + sent as i64;
+        let written = O::exact_counts(fd).map_or(least, |now| least.max(*now.written.start()));
         self.probe = Some(Probe {
             written,
             received: counts.received,
             len: sent as u32,
             packets: counts.packets_sent,
             is_answered: false,
+            had_company: written > least,
             is_crowded: O::queued(fd, Queue::Unread).is_ok_and(|unread| unread > room),
         });
         (self.wants_probe, self.probe_end) = (false, written);
@@ -311,9 +316,10 @@ impl Probe {
     /// it has moved IPv4's salt, and every byte that arrived its acknowledgement.
     fn was_alone<O: Os>(self, fd: RawFd) -> bool {
         let most = self.len.div_ceil(segment_size::<O>(fd) as u32) + HARMLESS_PACKETS;
-        O::counts(fd).is_ok_and(|now| {
-            now.received == self.received && now.packets_sent.wrapping_sub(self.packets) <= most
-        })
+        !self.had_company
+            && O::counts(fd).is_ok_and(|now| {
+                now.received == self.received && now.packets_sent.wrapping_sub(self.packets) <= most
+            })
     }
 
     /// Of the kernel's counts, only a client's of what it has written includes a SYN.
