@@ -120,6 +120,8 @@ pub const CLOSE_PATIENCE: Nanos = SECOND;
 pub const RELATIVE_CHECK: Nanos = 5 * MILLISECOND;
 /// A call that finds a relative in its way pauses for this long, so that its program does not spin.
 pub const RELATIVE_PAUSE: Nanos = 500 * MICROSECOND;
+/// A relative that searches the store of descriptors hides one for less than this.
+pub const STORE_PAUSE: Nanos = 250 * MICROSECOND;
 /// How long the first call on a socket waits for a relative to let go of an RDMA lane. After that it
 /// waits only as it would for data or for room.
 pub const RELATIVE_PATIENCE: Nanos = 500 * MILLISECOND;
@@ -140,7 +142,8 @@ pub const RELAY_START: Nanos = 100 * MILLISECOND;
 /// How long a relay has to pass on what we have sent, and to offer the real socket. The connection's
 /// lock is held meanwhile, so a later call asks again instead.
 pub const RELAY_OFFER: Nanos = MILLISECOND;
-/// How long it is asked again and again where there will be no later chance.
+/// How long it is asked again and again where there will be no later chance. A call that may block
+/// comes to wait as long for a relay that keeps being too slow.
 pub const LAST_RELAY_OFFER: Nanos = 30 * MILLISECOND;
 /// How long it has for what it needs no peer for.
 pub const RELAY_ANSWER: Nanos = 5 * SECOND;

@@ -4,15 +4,14 @@ use std::net::SocketAddr;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
-use rsrust_os::time::MILLISECOND;
 use rsrust_os::{Errno, Os, Result};
 use rsrust_status::Reason;
 
 use crate::common::{Common, EntryChange, Sending, StandIn, Standing, Waiters};
-use crate::family::{ForkGroup, NewGroup, Shared, Word};
+use crate::family::{ForkGroup, NewGroup, Shared, Word, persist};
 use crate::inheritance::{Inheritance, Snapshot, Stake, names};
 use crate::loan::Loan;
-use crate::stream::{FETCHES, Stream};
+use crate::stream::Stream;
 
 pub struct Sharing<'a, O: Os> {
     pub(crate) stream: &'a mut Stream<O>,
@@ -346,11 +345,7 @@ impl<O: Os> Sharing<'_, O> {
 
     pub fn fetch_stand_in(&self) -> Option<O::Transient> {
         let shared = self.stream.shared.as_ref()?;
-        let pause = || {
-            O::nap(MILLISECOND / 4);
-            None
-        };
-        (0..FETCHES).find_map(|_| shared.find_stand_in().or_else(pause))
+        persist::<O, _>(|| shared.find_stand_in())
     }
 
     pub fn note_swapped(&mut self) {

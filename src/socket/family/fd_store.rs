@@ -5,10 +5,27 @@
 
 use std::os::fd::{AsRawFd, RawFd};
 
+use rsrust_lanes::timers::STORE_PAUSE;
 use rsrust_os::{Errno, Os, Queue, Result};
 
 /// Well within the socket's buffer, so that there is always room for a copy.
 const MOST: usize = 200;
+
+/// How often [`persist`] tries.
+const TRIES: usize = 4;
+
+/// Repeats a step that fetches from the store, as a relative may have moved on meanwhile. It pauses
+/// only for a file that was not seen.
+pub fn persist<O: Os, T>(mut step: impl FnMut() -> Result<T>) -> Option<T> {
+    for _ in 1..TRIES {
+        match step() {
+            Ok(found) => return Some(found),
+            Err(Errno::AGAIN) => O::nap(STORE_PAUSE),
+            Err(_) => {}
+        }
+    }
+    step().ok()
+}
 
 pub struct FdStore<O: Os> {
     inlet: O::Hidden,
@@ -38,17 +55,17 @@ impl<O: Os> FdStore<O> {
         O::send_descriptor(self.inlet.as_raw_fd(), label, content)
     }
 
-    /// It can miss one while a relative turns the queue too. So can [`Self::remove`], which may thus
-    /// leave an older file under the same label.
-    pub fn find(&self, wanted: u64, inode: u64) -> Option<O::Transient> {
+    /// Fails with EAGAIN if the file is not seen, as it may not be while a relative turns the queue
+    /// too. [`Self::remove`] can miss one as well, and so leave an older file under the same label.
+    pub fn find(&self, wanted: u64, inode: u64) -> Result<O::Transient> {
         for _ in 0..self.len() {
-            let (label, content) = self.peek().ok()?;
+            let (label, content) = self.peek()?;
             if label == wanted && O::inode(content.as_raw_fd()) == Ok(inode) {
-                return Some(content);
+                return Ok(content);
             }
-            self.turn(label, &content).ok()?;
+            self.turn(label, &content)?;
         }
-        None
+        Err(Errno::AGAIN)
     }
 
     pub fn remove(&self, unwanted: u64) {

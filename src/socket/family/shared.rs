@@ -264,14 +264,19 @@ impl<O: Os> Shared<O> {
     }
 
     /// The memory of the lane that was last seen, from a fork or else from the store.
-    pub fn find_row(&mut self, role: Role, resources: &Resources<O>) -> Option<Arc<Row<O>>> {
+    pub fn find_row(&mut self, role: Role, resources: &Resources<O>) -> Result<Arc<Row<O>>> {
         let generation = self.seen.generation();
-        if self.row.as_ref().is_none_or(|(known, _)| *known != generation) {
-            let file =
-                self.group.store()?.find(self.label(generation), self.load(Word::LaneFile))?;
-            self.row = Some((generation, Row::open(file.as_raw_fd(), role, resources)?));
+        if let Some((_, row)) = self.row.as_ref().filter(|(known, _)| *known == generation) {
+            return Ok(Arc::clone(row));
         }
-        self.row.as_ref().map(|(_, row)| Arc::clone(row))
+        let file = self.find(generation, Word::LaneFile)?;
+        let row = Row::open(file.as_raw_fd(), role, resources).ok_or(Errno::NOMEM)?;
+        self.row = Some((generation, Arc::clone(&row)));
+        Ok(row)
+    }
+
+    fn find(&self, generation: u32, inode: Word) -> Result<O::Transient> {
+        self.group.store().ok_or(Errno::MFILE)?.find(self.label(generation), self.load(inode))
     }
 
     fn deposit(&self, generation: u32, file: RawFd) -> Result<()> {
@@ -413,8 +418,8 @@ impl<O: Os> Shared<O> {
         Some(((address_from_words([a, b, c]), address_from_words([d, e, f])), inode))
     }
 
-    pub fn find_stand_in(&self) -> Option<O::Transient> {
-        self.group.store()?.find(self.label(STAND_IN), self.load(Word::StandIn))
+    pub fn find_stand_in(&self) -> Result<O::Transient> {
+        self.find(STAND_IN, Word::StandIn)
     }
 }
 

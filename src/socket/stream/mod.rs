@@ -20,7 +20,6 @@ use rsrust_settings::Switch;
 use rsrust_status::{Failure, Path, Reason, Role, Step};
 use rustix::net::Shutdown;
 
-pub use self::ownership::FETCHES;
 use crate::common::{Common, Evidence, Sending, StandIn, Standing};
 use crate::context::Context;
 use crate::family::{Kind, Progress, Shared, TcpWord, Word};

@@ -4,19 +4,16 @@ use std::os::fd::RawFd;
 
 use rsrust_lanes::Facts;
 use rsrust_lanes::timers::STEP_PATIENCE;
-use rsrust_os::time::MILLISECOND;
 use rsrust_os::{Errno, Os, Result};
 use rsrust_status::{Reason, Role};
 
 use super::Stream;
 use crate::common::{EntryChange, StandIn, Standing};
-use crate::family::{Kind, Ownership, Shared, Word};
+use crate::family::{Kind, Ownership, Shared, Word, persist};
 
 /// A process's parts of [`Word::Waiters`].
 const WAITER: u64 = 1;
 const SLEEPER: u64 = 1 << 32;
-/// The store can hide a file for an instant, so it is asked this often.
-pub const FETCHES: usize = 4;
 
 impl<O: Os> Stream<O> {
     /// Begins a step on a socket that relatives may hold too.
@@ -129,20 +126,19 @@ impl<O: Os> Stream<O> {
     #[inline(never)]
     fn take_from_relative(&mut self) {
         O::on_spare_stack(|| {
-            for _ in 0..FETCHES {
+            let taken = persist::<O, _>(|| {
                 self.catch_up();
-                if self.try_to_take_over() {
-                    return;
-                }
-                O::nap(MILLISECOND / 4);
+                self.try_to_take_over()
+            });
+            if taken.is_none() {
+                self.reset(Reason::Shared, Errno::CONNRESET);
             }
-            self.reset(Reason::Shared, Errno::CONNRESET);
         })
     }
 
-    /// Returns false if the lane's bytes are out of reach, unless things have moved on meanwhile.
-    fn try_to_take_over(&mut self) -> bool {
-        let Some(shared) = &mut self.shared else { return true };
+    /// Fails if the lane's bytes are out of reach, unless things have moved on meanwhile.
+    fn try_to_take_over(&mut self) -> Result<()> {
+        let Some(shared) = &mut self.shared else { return Ok(()) };
         let (kind, owner) = (shared.seen().kind(), shared.load(Word::Owner) as i32);
         if shared.relayer != 0 || kind == Kind::Private {
             let keeper = if shared.relayer != 0 { shared.relayer } else { owner };
@@ -150,19 +146,19 @@ impl<O: Os> Stream<O> {
             if !self.slot.is_remote() {
                 self.slot.wait_for_relative(&mut self.common.stream);
             }
-            return !O::has_ended(keeper);
+            return if O::has_ended(keeper) { Err(Errno::SRCH) } else { Ok(()) };
         }
         if self.slot.is_remote() {
             self.leave_lane_to_relative();
             self.repeat_edges();
         }
-        kind == Kind::NoLane || self.close_relatives_lane(owner)
+        if kind == Kind::NoLane { Ok(()) } else { self.close_relatives_lane(owner) }
     }
 
-    fn close_relatives_lane(&mut self, owner: i32) -> bool {
-        let Some(shared) = &mut self.shared else { return true };
+    fn close_relatives_lane(&mut self, owner: i32) -> Result<()> {
+        let Some(shared) = &mut self.shared else { return Ok(()) };
         let role = self.common.stream.role().unwrap_or(Role::Client);
-        let Some(row) = shared.find_row(role, self.context.resources()) else { return false };
+        let row = shared.find_row(role, self.context.resources())?;
         let (state, describe) = (&mut self.common.stream, || shared.load_all(Word::Description));
         self.slot.take_over((row, owner), describe, state, self.context.resources());
         // The owner learns from this that our bytes on TCP have not gone round the hooks.
@@ -170,7 +166,7 @@ impl<O: Os> Stream<O> {
         self.note_new_lane();
         self.join_reads();
         self.retire(Reason::Shared);
-        true
+        Ok(())
     }
 
     /// Tells the relatives that a probe is coming. Fails if one of them has just done so, since they
