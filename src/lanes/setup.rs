@@ -465,6 +465,11 @@ impl<O: Os> Setup<O> {
         self.finish();
     }
 
+    /// Whether a handshake through the rendezvous folder is under way.
+    pub fn has_call(&self) -> bool {
+        self.pairing.as_ref().is_some_and(|pairing| pairing.has_call())
+    }
+
     pub fn is_for_rdma(&self) -> bool {
         matches!(self.stage, Stage::Rdma { .. })
     }

@@ -139,9 +139,10 @@ impl<O: Os> Promoter<'_, O> {
 
     /// If so, it stays on TCP for now.
     fn is_switched_off(&mut self, now: Nanos) -> bool {
-        let is_off = self.stream.is_switched_off(now, PROMPT_SWITCH_CHECK);
+        // A handshake that is cut short counts as a guess at both ends, so one under way goes on.
+        let has_call = self.own.setup.as_ref().is_some_and(|setup| setup.has_call());
+        let is_off = !has_call && self.stream.is_switched_off(now, PROMPT_SWITCH_CHECK);
         if is_off {
-            // A handshake that is cut short counts as a guess at both ends, so one under way goes on.
             if !self.is_in_background() {
                 self.cancel();
             }
