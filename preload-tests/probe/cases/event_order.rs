@@ -6,15 +6,26 @@ pub const CASES: &[Case] = cases![
     level_triggered,
     edge_triggered,
     one_event_at_a_time,
+    one_event_at_a_time_with_heartbeats,
     data_is_shared_with_a_pipe_before_promotion,
     data_is_shared_with_a_pipe_on_a_lane
 ];
 
 const CONNECTIONS: usize = 4;
 
-/// `most` is the room for events in each call.
 fn follows_arrival(pair: &Pair, trigger: c_int, most: usize) {
-    let (sockets, set) = ([(); CONNECTIONS].map(|()| pair.lane()), Epoll::create());
+    follows_arrival_on(pair, [(); CONNECTIONS].map(|()| pair.lane()), trigger, most, || ());
+}
+
+/// `most` is the room for events in each call.
+fn follows_arrival_on(
+    pair: &Pair,
+    sockets: [Fd; CONNECTIONS],
+    trigger: c_int,
+    most: usize,
+    between_rounds: fn(),
+) {
+    let set = Epoll::create();
     for (token, socket) in (0..).zip(sockets) {
         socket
             .set_option(SOL_TCP, TCP_NODELAY, 1)
@@ -24,6 +35,7 @@ fn follows_arrival(pair: &Pair, trigger: c_int, most: usize) {
     let (mut order, mut rng) = (sockets, fastrand::Rng::with_seed(1));
     for round in 0..30 {
         rng.shuffle(&mut order);
+        between_rounds();
         // Now and then the reader has been asleep.
         pair.a(|| note!(set.wait(if round % 5 == 0 { 10 } else { 0 })));
         pair.b(|| order.iter().for_each(|socket| socket.send_all(b"first")));
@@ -52,6 +64,15 @@ fn edge_triggered(pair: &Pair) {
 
 fn one_event_at_a_time(pair: &Pair) {
     follows_arrival(pair, 0, 1);
+}
+
+/// The user time-out makes two of the sockets put a byte on TCP in every second round or so.
+fn one_event_at_a_time_with_heartbeats(pair: &Pair) {
+    let sockets = [(); CONNECTIONS].map(|()| pair.lane());
+    for socket in &sockets[..2] {
+        socket.set_option(SOL_TCP, libc::TCP_USER_TIMEOUT, 60_000).unwrap();
+    }
+    follows_arrival_on(pair, sockets, 0, 1, pause);
 }
 
 /// As when both belong to one session, whose address is the data.

@@ -67,6 +67,14 @@ struct Scan {
     has_deleted: bool,
 }
 
+#[derive(Clone, Copy)]
+struct Corrected {
+    /// How many events remain.
+    kept: usize,
+    /// Some of the others will be reported from their lanes.
+    left_to_lanes: bool,
+}
+
 /// The program's own call has been made, and has given this many events.
 #[derive(Clone, Copy)]
 struct Begun {
@@ -187,10 +195,10 @@ fn gather<O: Os>(
         if from_kernel > 0 {
             round.time = O::now();
             wait.arrivals.pass(patience.asked_at());
-            corrected = wait.correct(from_kernel, round);
-            if from_kernel == room && corrected == 0 && !set.has_one_entry() {
-                corrected = wait.take_more(room, round);
-            }
+            corrected = match from_kernel == room && !set.has_one_entry() {
+                true => wait.correct_crowded(room, round),
+                false => wait.correct(from_kernel, round, false).kept,
+            };
             // Lanes may have bytes that came before those events, and after the last look.
             wait.hear_news();
             set.active(&mut wait.members, false);
@@ -302,7 +310,7 @@ impl<O: Os> Wait<'_, O> {
     fn park(&mut self) -> Nanos {
         let mut nap = NEVER;
         while let Some(id) = self.members.pop() {
-            self.visit(id, |it| nap = nap.min(it.park()));
+            O::on_spare_stack(|| self.visit(id, |it| nap = nap.min(it.park())));
         }
         nap
     }
@@ -348,24 +356,26 @@ impl<O: Os> Wait<'_, O> {
         Ok((count, is_own_call && count == 0))
     }
 
-    /// Our own events have taken the room of others, which may be older than their lanes' bytes.
+    /// For events that fill the kernel's `room`. If all are our own, they have taken the place of
+    /// others, which may be older than their lanes' bytes.
     #[cold]
-    fn take_more(&mut self, room: usize, round: Round) -> usize {
-        let mut count = 0;
-        while count == 0 && O::until(round.time + MILLISECOND) > 0 {
-            let taken = O::epoll_take(self.set.fd(), &mut self.out[..room]).unwrap_or(0);
-            count = self.correct(taken, round);
-            if taken < room {
-                break;
+    fn correct_crowded(&mut self, room: usize, round: Round) -> usize {
+        let mut taken = room;
+        loop {
+            let Corrected { kept, left_to_lanes } = self.correct(taken, round, true);
+            if kept > 0 || left_to_lanes || taken < room || O::until(round.time + MILLISECOND) == 0
+            {
+                return kept;
             }
+            taken = O::epoll_take(self.set.fd(), &mut self.out[..room]).unwrap_or(0);
         }
-        count
     }
 
-    /// Rewrites the kernel's first `count` events in place. Returns how many are left.
+    /// Rewrites the kernel's first `count` events in place. Where the array `is_crowded`, a lane's
+    /// byte on TCP must not take the place of older lanes.
     #[inline(never)]
-    fn correct(&mut self, count: usize, round: Round) -> usize {
-        let mut kept = 0;
+    fn correct(&mut self, count: usize, round: Round, is_crowded: bool) -> Corrected {
+        let (mut kept, mut left_to_lanes) = (0, false);
         for index in 0..count {
             let epoll_event { mut events, u64: data } = self.out[index];
             if let Some(own) = OwnEvent::from_data(data) {
@@ -378,7 +388,11 @@ impl<O: Os> Wait<'_, O> {
                 conn.each_in(self.set, |it| {
                     if it.data() == data {
                         since = it.arrival(round.time);
-                        events = it.correct(events, round);
+                        if is_crowded && since.is_some() && it.leave_to_lane(events) {
+                            (events, left_to_lanes) = (0, true);
+                        } else {
+                            events = it.correct(events, round);
+                        }
                     }
                 });
             } else if events & (libc::EPOLLERR | libc::EPOLLHUP) as u32 == libc::EPOLLERR as u32 {
@@ -390,7 +404,7 @@ impl<O: Os> Wait<'_, O> {
                 kept += 1;
             }
         }
-        kept
+        Corrected { kept, left_to_lanes }
     }
 
     /// Several files have this data, so an error is put down to any of them that has just probed.

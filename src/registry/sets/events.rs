@@ -118,6 +118,21 @@ impl<O: Os> Membership<'_, O> {
         events
     }
 
+    /// Makes the member active instead of reporting the kernel's `events`, if they say only what its
+    /// lane does, and the kernel will say it again. Returns whether it did.
+    #[cold]
+    pub fn leave_to_lane(&mut self, events: u32) -> bool {
+        let is_repeated = !self.member.has(EPOLLET) && !self.member.has(EPOLLONESHOT);
+        let is_left = events & !READ == 0
+            && is_repeated
+            && !self.member.set.is_exposed()
+            && self.glance().events & READ != 0;
+        if is_left {
+            self.activate();
+        }
+        is_left
+    }
+
     /// Corrects an event from the kernel. Returns the events to report, or 0.
     pub fn correct(&mut self, mut events: u32, round: Round) -> u32 {
         events = self.hide_probe(events);

@@ -192,7 +192,7 @@ impl<O: Os> Membership<'_, O> {
     pub fn park_if_quiet(&mut self, now: Nanos, active: usize) {
         let patience = PARK_AFTER.max(active as Nanos * TURN);
         if now.saturating_sub(*self.member.quiet_since.get_or_insert(now)) > patience {
-            self.park();
+            O::on_spare_stack(|| self.park());
         }
     }
 
