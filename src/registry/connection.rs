@@ -231,11 +231,11 @@ impl<O: Os> Connection<O> {
     /// Makes a lent socket fit for a lane again, if every other program has let go of it. The caller
     /// is itself `own_calls` of the calls under way. Returns false if a relay has not answered yet.
     #[cold]
-    pub fn end_loan(&mut self, own_calls: u32) -> bool {
+    pub fn end_loan(&mut self, own_calls: u32, may_wait: bool) -> bool {
         let numbers = self.numbers().len();
         let (is_alone, mut lending) = (self.calls == own_calls, self.socket.lending());
         if lending.have_others_let_go(numbers) {
-            match lending.recall(is_alone, numbers) {
+            match lending.recall(is_alone, numbers, may_wait) {
                 Recall::NoRelay => lending.end(),
                 Recall::NotNow => {}
                 Recall::Unanswered => return false,

@@ -313,7 +313,9 @@ impl<O: Os> Registry<O> {
 
     /// As [`Connection::end_loan`], where there will be no later chance.
     pub fn end_loan_now(&self, id: SocketId) {
-        O::wait_until(LAST_RELAY_OFFER, || self.claim(id).is_none_or(|mut conn| conn.end_loan(0)));
+        O::wait_until(LAST_RELAY_OFFER, || {
+            self.claim(id).is_none_or(|mut conn| conn.end_loan(0, true))
+        });
     }
 
     /// Waits, without the lock, for a relative to let go of the connection's lane.

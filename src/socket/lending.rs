@@ -3,8 +3,9 @@
 use std::os::fd::AsRawFd;
 
 use log::info;
+use rsrust_lanes::timers::{LAST_RELAY_OFFER, RELAY_OFFER};
 use rsrust_lanes::{Blocking, Candidate};
-use rsrust_os::time::NEVER;
+use rsrust_os::time::{NEVER, Nanos};
 use rsrust_os::{Errno, Os};
 use rsrust_status::{Reason, Role};
 
@@ -167,7 +168,8 @@ impl<O: Os> Lending<'_, O> {
     }
 
     /// Asks a relay for the real socket. `is_alone` says that nobody else is using the stand-in.
-    pub fn recall(&mut self, is_alone: bool, numbers: usize) -> Recall<O> {
+    /// A caller that `may_wait` gives a slow relay more time with each try.
+    pub fn recall(&mut self, is_alone: bool, numbers: usize, may_wait: bool) -> Recall<O> {
         if !self.may_be_relayed() {
             return Recall::NoRelay;
         }
@@ -179,9 +181,15 @@ impl<O: Os> Lending<'_, O> {
         };
         let is_idle =
             common.stream.is_idle() && common.waiters.threads == 0 && self.stream.shared.is_none();
-        let offer = match (is_alone && is_idle).then(|| call.ask_for_socket()) {
+        let misses = if may_wait { common.unanswered_recalls } else { 0 };
+        let patience = LAST_RELAY_OFFER.min(RELAY_OFFER * (1 + Nanos::from(misses)).pow(2));
+        let offer = match (is_alone && is_idle).then(|| call.ask_for_socket(patience)) {
             Some(Ok(offer)) => offer,
-            Some(Err(Errno::AGAIN)) => return Recall::Unanswered,
+            Some(Err(Errno::AGAIN)) => {
+                let misses = &mut self.stream.common.unanswered_recalls;
+                *misses = misses.saturating_add(1);
+                return Recall::Unanswered;
+            }
             _ => return Recall::NotNow,
         };
         // Only now is it certain that nobody has the real socket, and so may yet take the stand-in.

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
 
 use libc::{POLLIN, pollfd};
-use rsrust_lanes::timers::{LAST_RELAY_FLUSH, RELAY_ANSWER, RELAY_FLUSH, RELAY_OFFER};
+use rsrust_lanes::timers::{LAST_RELAY_FLUSH, RELAY_ANSWER, RELAY_FLUSH};
 use rsrust_lanes::{address_from_words, address_to_words};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Buffers, Errno, Exposed, Os, Result};
@@ -83,9 +83,9 @@ impl<O: Os> RelayCall<O> {
     }
 
     /// The relay goes on with it until [`Self::accept_offer`]. Fails with EAGAIN if it has not answered.
-    pub fn ask_for_socket(&self) -> Result<Offer<O>> {
-        let deadline = O::after(RELAY_OFFER);
-        let call = self.ask(Request::Recall, RELAY_OFFER).ok_or(Errno::PIPE)?;
+    pub fn ask_for_socket(&self, patience: Nanos) -> Result<Offer<O>> {
+        let deadline = O::after(patience);
+        let call = self.ask(Request::Recall, patience).ok_or(Errno::PIPE)?;
         let (written, real) = O::receive_descriptor(call, false)?;
         let role = O::established_as(real.as_raw_fd()).ok_or(Errno::NOTCONN)?;
         let mut held = Vec::new();

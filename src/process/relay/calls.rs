@@ -71,9 +71,13 @@ impl<O: Os> Calls<O> {
         Some(Waiting { call, request: Request::from_label(label)?, sent })
     }
 
+    pub fn is_recalled(&self) -> bool {
+        self.waiting.as_ref().is_some_and(|waiting| waiting.request == Request::Recall)
+    }
+
     /// The real socket cannot be given back now, so nobody should wait for that.
-    pub fn refuse_recall(&mut self) {
-        self.waiting.take_if(|waiting| waiting.request == Request::Recall);
+    pub fn refuse(&mut self) {
+        self.waiting = None;
     }
 
     /// Call when the relay holds no byte for the real socket. Returns a call whose bytes are all there.

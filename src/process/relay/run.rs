@@ -58,8 +58,10 @@ fn relay<O: Os>([real, inner]: [RawFd; 2], orders: &[u8]) -> Result<Ending> {
         if entries[2].revents != 0 {
             calls.answer();
         }
-        if inward.ended || outward.ended || inward.resume.is_some() || !inward.backlog.is_empty() {
-            calls.refuse_recall();
+        let is_stuck = || outward.has_bytes() && O::poll_now(real, POLLOUT) == 0;
+        let is_behind = inward.resume.is_some() || !inward.backlog.is_empty();
+        if calls.is_recalled() && (inward.ended || outward.ended || is_behind || is_stuck()) {
+            calls.refuse();
         }
         match (!outward.has_bytes()).then(|| calls.take_due()).flatten() {
             Some((Request::Flush, _call)) => {

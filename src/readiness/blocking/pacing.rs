@@ -19,16 +19,21 @@ pub fn advance<O: Os>(call: &mut Call<'_, O>) -> Result<()> {
     promoter.promote_if_due();
     let (overdue, in_background) = (promoter.is_overdue(), promoter.is_in_background());
     if promoter.take_loan_check() {
-        let own_calls = u32::from(call.is_counted());
-        let (conn, start) = (call.conn()?, O::now());
-        O::on_spare_stack(|| conn.end_loan(own_calls));
-        conn.socket().promoter().note_loan_check(O::now() - start);
+        O::on_spare_stack(|| check_loan(call))?;
     }
     if in_background {
         start_service(call);
         give_way(call)?;
     }
     if overdue { insist(call) } else { Ok(()) }
+}
+
+fn check_loan<O: Os>(call: &mut Call<'_, O>) -> Result<()> {
+    let (own_calls, may_wait) = (u32::from(call.is_counted()), call.timeout()? == Some(NEVER));
+    let (conn, start) = (call.conn()?, O::now());
+    conn.end_loan(own_calls, may_wait);
+    conn.socket().promoter().note_loan_check(O::now() - start);
+    Ok(())
 }
 
 fn start_service<O: Os>(call: &mut Call<'_, O>) {
