@@ -225,16 +225,21 @@ fn sendfile_reads_and_writes_the_position_once(pair: &Pair) {
 
 fn refused_counts_and_offsets(pair: &Pair) {
     let (socket, file, [reader, writer]) = (pair.lane(), new_file(b"file"), new_pipe());
-    pair.deliver_to_a(socket, b"socket");
-    pair.a(|| {
-        writer.send_all(b"pipe");
-        for count in [usize::MAX, isize::MAX as usize + 1] {
+    pair.a(|| writer.send_all(b"pipe"));
+    for count in [usize::MAX, isize::MAX as usize + 1] {
+        // Some kernels splice them to the pipe even so.
+        pair.deliver_to_a(socket, b"socket");
+        pair.a(|| {
             note!(
                 socket.sendfile_from(file, None, count),
                 writer.sendfile_from(socket, None, count)
             );
             note!(socket.splice_from(reader, count, 0), writer.splice_from(socket, count, 0));
-        }
+            note!(socket.recv(100, MSG_DONTWAIT));
+        });
+    }
+    pair.deliver_to_a(socket, b"socket");
+    pair.a(|| {
         for (mut offset, count) in [(-1, 1), (-1, 0), (1, isize::MAX as usize), (off_t::MAX, 1)] {
             note!(socket.sendfile_from(file, Some(&mut offset), count), offset);
         }
@@ -266,7 +271,11 @@ fn refused_files_and_flags(pair: &Pair) {
                 socket.sendfile_from(source, Some(&mut 0), 4)
             );
         }
-        note!(socket.sendfile_from(open("/dev/zero"), None, 4), reader.read(100));
+        // Linux 6.1 refuses this one too.
+        if socket.sendfile_from(open("/dev/zero"), None, 4).inspect(|sent| note!(sent)).is_err() {
+            socket.send_all(b"none");
+        }
+        note!(reader.read(100));
     });
     pair.b(|| note!(socket.recv_exactly(4)));
     pair.prove_lane(socket);
