@@ -33,6 +33,7 @@ pub mod relay;
 mod rendezvous;
 mod routes;
 pub mod signals;
+pub mod splicing;
 mod stacks;
 pub mod standard;
 pub mod stdio;

@@ -7,6 +7,7 @@ use std::ptr::null_mut;
 use libc::off_t;
 use rsrust_os::linux::Linux;
 use rsrust_os::linux::raw::outcome;
+use rsrust_os::linux::splicing::cuts_counts_down;
 use rsrust_readiness::blocking;
 use rsrust_readiness::blocking::splice::{Splice, from_pipe, may_move, to_pipe};
 
@@ -16,6 +17,7 @@ use crate::table;
 
 const KNOWN_FLAGS: c_uint =
     libc::SPLICE_F_MOVE | libc::SPLICE_F_NONBLOCK | libc::SPLICE_F_MORE | libc::SPLICE_F_GIFT;
+const LONGEST: usize = isize::MAX as usize;
 
 hooks! {
     real, next;
@@ -62,14 +64,15 @@ hooks! {
         let hurry = flags & libc::SPLICE_F_NONBLOCK != 0;
         // Anything else on a socket is an error, which the kernel names.
         let has_offset = !from_at.is_null() || !to_at.is_null();
-        if has_offset || flags & !KNOWN_FLAGS != 0 || from.min(to) < 0 || len as isize <= 0 {
+        if has_offset || flags & !KNOWN_FLAGS != 0 || from.min(to) < 0 || len == 0 {
             real()
         } else if table::socket(from).is_some() {
-            let asked = Splice { socket: from, pipe: to, len, hurry };
             transfer(from, real, |caller, id| {
+                let len = if len > LONGEST && cuts_counts_down() { LONGEST } else { len };
+                let asked = Splice { socket: from, pipe: to, len, hurry };
                 to_pipe(caller, id, asked, &|it| part(it.socket, it.pipe, it))
             })
-        } else if table::socket(to).is_some() {
+        } else if table::socket(to).is_some() && len <= LONGEST {
             let asked = Splice { socket: to, pipe: from, len, hurry };
             transfer(to, real, |caller, id| {
                 from_pipe(caller, id, asked, &|it| part(it.pipe, it.socket, it))

@@ -97,8 +97,7 @@ impl Libc {
         };
         let serve = |caller: Caller<'_, Sim>| {
             let id = caller.registry.table().socket_after_close(fd)?;
-            let may_move = splice::may_move::<Sim>(pipe, true, asked.len);
-            may_move.then(|| splice::from_pipe(caller, id, asked, &real))
+            Some(splice::from_pipe(caller, id, asked, &real))
         };
         let sent = self.transfer(fd, serve, || real(asked));
         let left = Sim::queued(pipe, Queue::Unread);
