@@ -87,10 +87,16 @@ pub fn select<O: Os>(
     mask: Mask<'_>,
     real: &dyn Fn() -> Result<usize>,
 ) -> Result<usize> {
-    give_way::after(caller, span, || wait(caller, sets, span, mask, real))
+    // One frame less on the program's stack.
+    give_way::after(
+        caller,
+        span,
+        #[inline(always)]
+        || wait(caller, sets, span, mask, real),
+    )
 }
 
-#[inline]
+#[inline(always)]
 fn wait<O: Os>(
     caller: Caller<'_, O>,
     sets: &Sets<'_>,

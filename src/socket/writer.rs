@@ -44,6 +44,13 @@ impl<O: Os> Writer<'_, O> {
         if self.send_at(from, now) { Sent::All } else { self.send_by_steps(from, now) }
     }
 
+    /// A later step. It is a call of its own, which spares its caller's stack.
+    #[inline]
+    pub fn send_rest(&mut self, from: &mut Buffers<'_>) -> Sent {
+        let now = self.clock.now::<O>();
+        self.send_by_steps(from, now)
+    }
+
     /// A short cut for bytes that need only the ring. Returns whether it has sent them all.
     #[inline(always)]
     pub fn send_at_once(&mut self, from: &mut Buffers<'_>) -> bool {

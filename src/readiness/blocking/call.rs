@@ -289,7 +289,7 @@ impl<'a, O: Os> Call<'a, O> {
         let in_recv = events == POLLIN && nap == NEVER && !watch.is_reachable() && restart;
         // poll looks the number up again each time that it wakes.
         let is_long_poll = !in_recv && !watch.covers_socket() && span > SHORT_SLEEP;
-        let fd = if is_long_poll { self.lasting_fd()? } else { self.fd()? };
+        let fd = if is_long_poll { O::on_spare_stack(|| self.lasting_fd())? } else { self.fd()? };
         let mut entries = [pollfd { fd, events, revents: 0 }, watch.entry(), sleep.entry()];
         let undo = |socket: &mut Socket<O>| {
             socket.waiting().unwatch(watch, true);

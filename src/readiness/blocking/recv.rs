@@ -87,7 +87,14 @@ fn at_once<O: Os>(conn: &mut Connection<O>, into: &mut Buffers<'_>, flags: c_int
     found && (into.left() == 0 || flags & MSG_WAITALL == 0)
 }
 
+/// Out of line, so that its frame is not on the stack during a sleep.
 #[inline(never)]
+fn at_once_again<O: Os>(conn: &mut Connection<O>, into: &mut Buffers<'_>, flags: c_int) -> bool {
+    at_once(conn, into, flags)
+}
+
+/// Each path is a call of its own, so that neither has the other's frame on the stack.
+#[inline(always)]
 pub(super) fn by_steps<O: Os>(
     call: &mut Call<'_, O>,
     into: &mut Buffers<'_>,
@@ -119,7 +126,7 @@ fn await_bytes<O: Os>(call: &mut Call<'_, O>, flags: c_int) -> Result<bool> {
 }
 
 /// Returns false if the lane ended before the call did.
-#[inline(always)]
+#[inline(never)]
 fn from_lane<O: Os>(call: &mut Call<'_, O>, into: &mut Buffers<'_>, flags: c_int) -> Result<bool> {
     let (mut spinner, turn) = (call.caller.spinner(), call.caller.habits.loop_turns.get());
     loop {
@@ -184,7 +191,7 @@ fn from_lane<O: Os>(call: &mut Call<'_, O>, into: &mut Buffers<'_>, flags: c_int
                 .inspect_err(|_| into.advance(peeked))?;
         }
         let before = into.done();
-        if at_once(call.conn()?, into, flags) {
+        if at_once_again(call.conn()?, into, flags) {
             return Ok(true);
         } else if into.done() > before {
             spinner = call.caller.spinner();

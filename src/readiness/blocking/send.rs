@@ -131,7 +131,7 @@ fn drain<O: Os>(
         let sent = match tried.take() {
             Some(sent) => sent,
             // An empty send only reports the socket's state.
-            None if socket.has_lane() && from.left() > 0 => socket.writer().send(from),
+            None if socket.has_lane() && from.left() > 0 => socket.writer().send_rest(from),
             None => Sent::UseTcp,
         };
         if sent == Sent::All {
