@@ -63,6 +63,8 @@ struct List<O: Os> {
     /// The clients that have been offered a lane, the latest last, and whether each turned out to be
     /// of another version. Only a single lane can show that.
     acquaintances: VecDeque<(Peer, Arc<AtomicBool>)>,
+    /// The clients for which a thread is making a link, which is not listed yet.
+    making: Vec<Peer>,
     /// Since when, and how many.
     contacts: (Nanos, u32),
 }
@@ -71,7 +73,7 @@ struct List<O: Os> {
 pub enum Acquaintance {
     /// Give it a single lane, and set this if it is of another version.
     New(Arc<AtomicBool>),
-    /// Make a link with at least this many rows.
+    /// Make a link with at least this many rows, and then call [`Links::end_making`].
     Known(usize),
     /// Wait for it to ask on their link.
     Linked,
@@ -79,7 +81,12 @@ pub enum Acquaintance {
 
 impl<O: Os> Links<O> {
     pub fn new() -> Self {
-        let list = List { links: Vec::new(), acquaintances: VecDeque::new(), contacts: (0, 0) };
+        let list = List {
+            links: Vec::new(),
+            acquaintances: VecDeque::new(),
+            making: Vec::new(),
+            contacts: (0, 0),
+        };
         Self {
             list: Mutex::<O, _>::new(list),
             count: AtomicUsize::new(0),
@@ -138,7 +145,7 @@ impl<O: Os> Links<O> {
     }
 
     pub fn meet(&self, peer: Peer, now: Nanos) -> Acquaintance {
-        self.with_list(|List { links, acquaintances, .. }| {
+        self.with_list(|List { links, acquaintances, making, .. }| {
             let mut rows = 2 * self.sockets.load(Relaxed);
             let mut its = links
                 .iter()
@@ -151,14 +158,17 @@ impl<O: Os> Links<O> {
                 }
                 segment.is_open() && (segment.has(Flag::Met) || now < made_at + LINK_MEETING)
             });
-            if is_linked {
+            if is_linked || making.contains(&peer) {
                 return Acquaintance::Linked;
             }
             match acquaintances.iter().find(|(known, _)| *known == peer) {
                 Some((_, is_foreign)) if is_foreign.load(Relaxed) => {
                     Acquaintance::New(Arc::default())
                 }
-                Some(_) => Acquaintance::Known(rows),
+                Some(_) => {
+                    making.push(peer);
+                    Acquaintance::Known(rows)
+                }
                 None => {
                     acquaintances.drain(..acquaintances.len() / MOST_ACQUAINTANCES);
                     let is_foreign = Arc::default();
@@ -167,6 +177,10 @@ impl<O: Os> Links<O> {
                 }
             }
         })
+    }
+
+    pub fn end_making(&self, peer: Peer) {
+        self.list.lock().making.retain(|it| *it != peer);
     }
 
     /// Counts a listener, unless there have just been many.

@@ -283,24 +283,39 @@ impl<O: Os> Meeting<'_, O> {
     /// For a server. The reason is `PlainPeer` while nobody listens. If it `may_defer`, it leaves a client
     /// that has a link to ask there.
     pub fn dial(&mut self, may_defer: bool) -> Result<Option<Prepared<O>>, Failure> {
-        let ([client, server], budget) = (self.addresses.as_asked_for(), &self.resources.budget);
+        let ([client, server], links) = (self.addresses.as_asked_for(), &self.resources.shm_links);
         let call = O::dial(client, server)?;
         let peer = O::identify(call.as_raw_fd())?;
         let caller = O::vouch(peer, server, client)?;
-        let (rows, is_foreign) = match self.resources.shm_links.meet(peer, self.now) {
-            Acquaintance::New(is_foreign) => (None, Some(is_foreign)),
-            Acquaintance::Linked if may_defer && !self.is_shared => return Ok(None),
-            Acquaintance::Known(rows) if !self.is_shared => (Some(rows), None),
-            _ => (None, None),
-        };
+        let called = (call, peer, caller);
+        match links.meet(peer, self.now) {
+            Acquaintance::New(is_foreign) => {
+                let prepared = self.offer(called, None)?;
+                let _ = prepared.lane.end.row().segment().is_foreign.set(is_foreign);
+                Ok(Some(prepared))
+            }
+            Acquaintance::Linked if may_defer && !self.is_shared => Ok(None),
+            Acquaintance::Linked => self.offer(called, None).map(Some),
+            Acquaintance::Known(rows) => {
+                let prepared = self.offer(called, Some(rows).filter(|_| !self.is_shared));
+                links.end_making(peer);
+                prepared.map(Some)
+            }
+        }
+    }
+
+    /// Makes a single lane for a client that has been called, or a link with at least so many `rows`.
+    fn offer(
+        &mut self,
+        (call, peer, caller): (Exposed<O, O::Transient>, Peer, Caller),
+        rows: Option<usize>,
+    ) -> Result<Prepared<O>, Failure> {
+        let budget = &self.resources.budget;
         let ((claim, challenge), shape) =
             (self.introduce(caller)?, Allowance::shape::<O>(budget, rows));
         let prepared = setup::prepare_offer((call, claim), shape, challenge, self.now, budget)?;
-        if let Some(is_foreign) = is_foreign {
-            let _ = prepared.lane.end.row().segment().is_foreign.set(is_foreign);
-        }
         self.keep_link(&prepared, peer, caller);
-        Ok(Some(prepared))
+        Ok(prepared)
     }
 }
 
