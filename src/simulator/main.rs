@@ -84,7 +84,7 @@ fn again(options: &Options) -> io::Result<Command> {
     command.args(options.plain.then_some("--plain")).stderr(Stdio::inherit());
     // A ring of the default size is mostly untouched, so it should be fresh pages and not cleared ones.
     command
-        .env("GLIBC_TUNABLES", "glibc.malloc.mmap_threshold=1000000:glibc.malloc.top_pad=16777216");
+        .env("GLIBC_TUNABLES", "glibc.malloc.mmap_threshold=1000000:glibc.malloc.top_pad=16777216:glibc.malloc.trim_threshold=1000000000");
     Ok(command)
 }
 
