@@ -27,6 +27,10 @@ pub const RDMA_STALL: Nanos = 250 * MILLISECOND;
 pub const LINK_SILENCE: Nanos = 3 * SECOND;
 /// A reader whose waits we may not see, and that leaves bytes unread for this long, is woken by TCP.
 pub const READER_NEGLECT: Nanos = 250 * MILLISECOND;
+/// On a blocking socket among many, that is this long for each of them.
+pub const NEGLECT_PER_LANE: Nanos = 8 * MILLISECOND;
+/// Up to this.
+pub const LONGEST_NEGLECT: Nanos = 2 * SECOND;
 /// A thread that can have no bell looks at its lanes this often.
 pub const NAP_WITHOUT_BELL: Nanos = MILLISECOND;
 /// A link that has had no lane for this long is closed. To make it again costs some milliseconds.

@@ -12,7 +12,8 @@ use crate::rdma::link::Substream;
 use crate::rdma::silence::Silence;
 use crate::state::StreamState;
 use crate::timers::{
-    HURRIED_VISIT, IDLE_PERIOD, LONGEST_VISIT, READER_NEGLECT, SLOW_VISIT, VISIT, VISIT_PER_LANE,
+    HURRIED_VISIT, IDLE_PERIOD, LONGEST_NEGLECT, LONGEST_VISIT, NEGLECT_PER_LANE, READER_NEGLECT,
+    SLOW_VISIT, VISIT, VISIT_PER_LANE,
 };
 
 impl<O: Os> RdmaLane<O> {
@@ -101,10 +102,10 @@ impl<O: Os> RdmaLane<O> {
         }
         let may_be_asleep =
             self.may_be_unseen && self.switch.is_receiving() && !self.switch.is_closing();
-        if may_be_asleep
-            && now >= since + READER_NEGLECT
-            && O::poll_now(state.fd, libc::POLLIN) == 0
-        {
+        // A thread with many blocking sockets is more likely to be serving the others in turn.
+        let others = if state.blocking.nonblocking { 0 } else { self.grant.budget().lanes() };
+        let patience = (others as Nanos * NEGLECT_PER_LANE).clamp(READER_NEGLECT, LONGEST_NEGLECT);
+        if may_be_asleep && now >= since + patience && O::poll_now(state.fd, libc::POLLIN) == 0 {
             self.switch.wake_reader_by_tcp(state);
         }
         may_be_asleep || now < since + READER_NEGLECT
