@@ -38,6 +38,11 @@ const STEPS: [(&str, Returns, &str, &[Role]); 18] = [
     ("rdma_establish", MinusOne, "connect", &[Server]),
 ];
 
+/// A rail would be a way round a step that finds no route.
+fn without_rails(command: Command<'_>) -> Command<'_> {
+    command.preload().env("RSRUST_RAILS", "off")
+}
+
 fn fail_steps(is_chosen: impl Fn(&str) -> bool) {
     let site = Site::rdma();
     let stage = Stage::new(&site);
@@ -55,10 +60,10 @@ fn fail_steps(is_chosen: impl Fn(&str) -> bool) {
                 role,
                 tamper[role as usize],
                 |end| {
-                    let end = end.preload().env("FAIL_FUNCTION", function);
+                    let end = without_rails(end).env("FAIL_FUNCTION", function);
                     end.env("FAIL_ERRNO", errno).env("FAIL_RESULT", result)
                 },
-                Command::preload,
+                without_rails,
             );
             stream
                 .wait_for_log(role, &format!(": {step}: {}", io::Error::from_raw_os_error(errno)));

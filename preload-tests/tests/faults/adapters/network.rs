@@ -92,7 +92,9 @@ mod rdma {
     fn one_silence_does_not_ban_a_host() {
         let site = strict_site();
         let damage = drop_on_arrival(&site.b, REQUEST, ALL);
-        let mut stream = strict_stream(&site, "mlx4");
+        // The exchange for rails would find a way round the filter.
+        let end = |command| strict(command, "mlx4").env("RSRUST_RAILS", "off");
+        let mut stream = Stream::start(Stage::new(&site), Role::Server, "", end, end);
         stream.wait_for_log(Role::Server, "plain-peer: connect: Connection timed out");
         drop(damage);
         finish_on_an_unbroken_lane(stream);
