@@ -18,16 +18,10 @@ fn crowd_under_memlock(site: &Site, kib: u32) {
     let outputs = ends.map(Job::wait);
     let lanes = outputs[0].stderr.matches("lane up").count();
     println!("{lanes} lanes");
-    if site.fabric == Fabric::Shm || kib >= 1024 {
-        assert!(lanes > 0, "{}", outputs[0]);
-    }
-    if site.fabric == Fabric::Rdma {
-        assert!(
-            outputs.iter().any(|output| output.stderr.contains("memlock: reg_mr")),
-            "{}",
-            outputs[0]
-        );
-    }
+    let has_enough = site.fabric == Fabric::Shm || kib >= 1024;
+    let has_run_out = outputs.iter().any(|output| output.stderr.contains("memlock: reg_mr"));
+    assert!(lanes > 0 || !has_enough, "{}", outputs[0]);
+    assert_eq!(has_run_out, !has_enough, "{}", outputs[0]);
     for output in outputs {
         assert_eq!(figures(&output.success())["connections"], CROWD);
     }

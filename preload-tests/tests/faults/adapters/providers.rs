@@ -50,14 +50,14 @@ mod rdma {
         }
     }
 
-    /// The usual rings fit 560 KiB, but not with their queues. No queues fit beside rings in 44.
+    /// Two rings of 256 KiB fit 560, but not with their queues. No queues fit beside rings in 44.
     #[test]
     #[ignore = "slow"]
     fn queues_count_as_locked_memory() {
         let site = strict_site();
         let start = |kib| {
             let (limit, end) = (format!("ulimit -l {kib}"), |command| strict(command, "mlx5"));
-            let limited = |command| end(command).unprivileged();
+            let limited = |command| end(command).env("RSRUST_RING_SIZE", "256K").unprivileged();
             Stream::start(Stage::new(&site), Role::Client, &limit, limited, end)
         };
         let [_, log] = finish_on_an_unbroken_lane(start(560));

@@ -74,16 +74,16 @@ mod rdma {
 
     #[test]
     #[ignore = "slow"]
-    fn lanes_take_the_vectors_in_turn() {
+    fn links_take_the_vectors_in_turn() {
+        const LINKS: usize = 8;
         let site = strict_site();
         let stage = Stage::new(&site);
-        let ends =
-            Role::BOTH.map(|role| strict(stage.command(role, "", "idle", "8 0"), "mlx4").start());
-        for end in ends {
-            let log = end.wait().stderr;
-            let vectors: BTreeSet<_> =
-                log.lines().filter(|line| line.contains(" vector ")).collect();
-            assert_eq!(vectors.len(), 8, "{log}");
+        let server = strict(stage.command(Role::Server, "", "echo", ""), "mlx4").start();
+        for _ in 0..LINKS {
+            strict(stage.command(Role::Client, ": >stop", "linked", "1 count"), "mlx4").succeed();
         }
+        let log = server.stop().stderr;
+        let vectors: BTreeSet<_> = log.lines().filter(|line| line.contains(" vector ")).collect();
+        assert_eq!(vectors.len(), LINKS, "{log}");
     }
 }
