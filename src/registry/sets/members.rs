@@ -49,9 +49,20 @@ impl<O: Os> Members<O> {
         self.0.iter().any(|member| member.set.is_exposed())
     }
 
-    /// Visits those in `set`, or all.
+    /// Visits those in `set`, or all. A visit may restate an entry, so it must know the latest.
     #[inline(always)]
     pub fn each(
+        &mut self,
+        socket: &mut Socket<O>,
+        set: Option<&Set<O>>,
+        visit: impl FnMut(&mut Membership<'_, O>),
+    ) {
+        self.follow_relatives(socket);
+        self.visit(socket, set, visit);
+    }
+
+    #[inline(always)]
+    fn visit(
         &mut self,
         socket: &mut Socket<O>,
         set: Option<&Set<O>>,
@@ -207,8 +218,14 @@ impl<O: Os> Members<O> {
     /// Takes over a relative's change to an entry that we have too.
     #[inline]
     pub fn follow_relatives(&mut self, socket: &mut Socket<O>) {
-        let Some(EntryChange { set, fd, entry }) = socket.sharing().last_change() else { return };
-        self.each(socket, None, |it| {
+        if let Some(change) = socket.sharing().last_change() {
+            self.follow(socket, change);
+        }
+    }
+
+    #[cold]
+    fn follow(&mut self, socket: &mut Socket<O>, EntryChange { set, fd, entry }: EntryChange) {
+        self.visit(socket, None, |it| {
             let (member, id) = (&mut *it.member, it.socket.id());
             match entry {
                 _ if member.fd != fd || member.set.name() != set || !member.set.is_forked() => {}
