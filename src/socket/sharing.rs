@@ -220,8 +220,9 @@ impl<O: Os> Sharing<'_, O> {
         self.stream.enter();
         if let Some(shared) = &self.stream.shared {
             shared.store_all(Word::Change, &change.to_words());
-            self.stream.common.last_change = Some(change);
         }
+        // An older one must not outlast the sharing, or it would undo this.
+        self.stream.common.last_change = self.is_shared().then_some(change);
     }
 
     /// Whether a relative has the lane to itself, or this process in borrowed memory must act as if
