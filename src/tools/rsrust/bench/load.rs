@@ -14,6 +14,9 @@ const LARGEST_MESSAGE: usize = 128 << 10;
 /// A prime, so that no lost or repeated buffer goes unseen.
 const PERIOD: usize = 65_521;
 const BRIEF_ROUNDS: u64 = 40;
+/// However short the time or slow the host, a load goes on for long enough to get its lanes.
+const LEAST_ROUNDS: u64 = BRIEF_ROUNDS;
+const LEAST_BYTES: usize = 1 << 20;
 
 static PATTERN: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let byte = |index: usize| (((index % PERIOD) as u32).wrapping_pow(2) >> 5) as u8;
@@ -76,7 +79,7 @@ impl Load {
         let (mut messages, mut buffer) = (0, vec![0; size]);
         loop {
             let (mut ends, mut rounds) = (self.open(connect)?, 0);
-            while rounds < most_rounds && (rounds == 0 || Instant::now() < deadline) {
+            while rounds < most_rounds && (rounds < LEAST_ROUNDS || Instant::now() < deadline) {
                 ends.iter_mut().try_for_each(|end| end.send(size))?;
                 for end in &mut ends {
                     ensure!(end.receive_whole(&mut buffer)?, "the server closed a connection");
@@ -160,7 +163,7 @@ impl End {
     fn send_until(mut self, size: usize, deadline: Instant) -> anyhow::Result<u64> {
         // Reading the clock costs as much as a small message on a lane.
         let batch = (LARGEST_MESSAGE / size).min(64);
-        while self.sent == 0 || Instant::now() < deadline {
+        while self.sent < LEAST_BYTES || Instant::now() < deadline {
             (0..batch).try_for_each(|_| self.send(size))?;
         }
         self.stream.shutdown(Shutdown::Write)?;
