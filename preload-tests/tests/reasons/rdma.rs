@@ -18,10 +18,12 @@ fn no_device() {
     ends.server.blames_silence();
 }
 
-/// The client's address is a public one, on an interface that has no RDMA device.
+/// The client's address is a public one, on an interface that has no RDMA device. It may not take a
+/// rail, or it would wait for a call there.
 #[test]
 fn no_route() {
-    let client = "ip address add 203.0.113.2/32 dev lo
+    let client = "export RSRUST_RAILS=off
+        ip address add 203.0.113.2/32 dev lo
         ip route add 192.0.2.1 dev eth0 src 203.0.113.2
         trap 'ip route del 192.0.2.1; ip address del 203.0.113.2/32 dev lo' EXIT";
     let server = "ip route add 203.0.113.2 via 192.0.2.2
