@@ -29,7 +29,7 @@ fn no_route() {
     let server = "ip route add 203.0.113.2 via 192.0.2.2
         trap 'ip route del 203.0.113.2' EXIT";
     let ends = chat(&Site::rdma(), ROUNDS, End::after(client), End::after(server));
-    ends.client.blames("no-route", "not reached over an RDMA device", "rsrust doctor HOST");
+    ends.client.blames("no-route", "No RDMA network that may be used", "rsrust doctor HOST");
     ends.server.blames("no-route", "a public address", "dial_public=on");
 }
 

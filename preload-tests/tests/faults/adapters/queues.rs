@@ -79,9 +79,12 @@ mod rdma {
         let site = strict_site();
         let stage = Stage::new(&site);
         let server = strict(stage.command(Role::Server, "", "echo", ""), "mlx4").start();
-        for _ in 0..LINKS {
-            strict(stage.command(Role::Client, ": >stop", "linked", "1 count"), "mlx4").succeed();
-        }
+        let _clients = [(); LINKS].map(|()| {
+            let client = stage.command(Role::Client, "", "linked", "1 count");
+            let mut client = strict(client, "mlx4").start();
+            client.wait_for_output("linked");
+            client
+        });
         let log = server.stop().stderr;
         let vectors: BTreeSet<_> = log.lines().filter(|line| line.contains(" vector ")).collect();
         assert_eq!(vectors.len(), LINKS, "{log}");
