@@ -1,9 +1,8 @@
 //! A pair of hosts that one fabric joins.
 
+use std::env;
 use std::fs::{self, File};
 use std::path::PathBuf;
-use std::time::{SystemTime, UNIX_EPOCH};
-use std::{env, process};
 
 use rustix::fs::FlockOperation;
 
@@ -98,8 +97,9 @@ struct Folder(PathBuf);
 
 impl Folder {
     fn create() -> Self {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).expect("a time after 1970");
-        let path = PathBuf::from(format!("/tmp/rsrust-test-{}-{}", process::id(), now.as_nanos()));
+        // Short, as the path of a Unix socket below it has only 108 bytes.
+        let name: String = std::iter::repeat_with(fastrand::alphanumeric).take(8).collect();
+        let path = PathBuf::from(format!("/tmp/rsrust-test-{name}"));
         fs::create_dir(&path).expect("create a temporary folder");
         Self(path)
     }
