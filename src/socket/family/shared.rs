@@ -315,6 +315,16 @@ impl<O: Os> Shared<O> {
         })
     }
 
+    /// A record's header says that TCP's bytes come next. Once a relative has read on in the ring, the
+    /// sender may have put a later record's header in its place.
+    pub fn begin_take(&mut self, process: i32) -> bool {
+        self.advance_reads(|shared, reads| {
+            // Unlike a load, this cannot come before the loads of the header.
+            shared.replace(Word::RingRead, reads.ring, reads.ring)
+                && shared.move_tcp(reads, reads.tcp.taken_by(process))
+        })
+    }
+
     pub fn move_tcp(&self, reads: &mut Reads, to: TcpWord) -> bool {
         let is_moved = self.replace(Word::TcpRead, reads.tcp.0, to.0);
         if is_moved {
@@ -433,4 +443,33 @@ impl<O: Os> ForkGroup<O> {
 
 fn weight(is_swapped: bool) -> u64 {
     if is_swapped { HOLDER + SWAPPED } else { HOLDER }
+}
+
+#[cfg(test)]
+mod tests {
+    use rsrust_os::linux::Linux;
+
+    use super::*;
+
+    /// Two views of one socket's words, as a parent and its child have, both up to date.
+    fn readers() -> [Shared<Linux>; 2] {
+        let (group, index) = NewGroup::new(1).take_place().unwrap();
+        let reads = Reads { tcp: TcpWord::at(0), progress: Progress::Current, ..Reads::new(0) };
+        [(); 2].map(|()| Shared { reads: Some(reads), ..Shared::at(group.clone(), index, true) })
+    }
+
+    #[test]
+    fn a_reader_that_is_behind_in_the_ring_takes_nothing_from_tcp() {
+        let [mut ahead, mut behind] = readers();
+        assert!(ahead.claim_ring(292));
+        assert!(!behind.begin_take(2));
+        assert!(ahead.begin_take(1));
+    }
+
+    #[test]
+    fn only_one_reader_takes_from_tcp() {
+        let [mut first, mut second] = readers();
+        assert!(first.begin_take(1));
+        assert!(!second.begin_take(2));
+    }
 }

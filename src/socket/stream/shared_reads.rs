@@ -133,7 +133,7 @@ impl<O: Os> Stream<O> {
     #[inline]
     pub fn begin_take(&mut self) -> bool {
         let own = self.context.process_id();
-        self.advance(|shared, reads| shared.move_tcp(reads, reads.tcp.taken_by(own)))
+        self.shared.as_mut().is_none_or(|shared| shared.begin_take(own))
     }
 
     /// Publishes our count of TCP's bytes. Returns false if a relative has gone on already.
