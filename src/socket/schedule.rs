@@ -121,6 +121,12 @@ impl Schedule {
             (Plan::USUAL, 0, BUSY.into(), BUSY.into());
     }
 
+    /// The peer may have had a lane with the socket's earlier holder, and be waiting for the next.
+    pub fn wait_for_borrowers(&mut self, now: Nanos) {
+        self.set_back(now);
+        self.paused_until = self.paused_until.min(now + LONGEST_PAUSE_AFTER_LANE);
+    }
+
     /// No attempt is made now, and the next that is counts as the first.
     pub fn put_off(&mut self, until: Nanos) {
         (self.paused_until, self.attempts, self.setbacks) = (until, 0, 0);

@@ -233,7 +233,9 @@ impl<O: Os> Promoter<'_, O> {
         self.stream.context.note_search(span);
         if matches!(self.stream.common.standing, Standing::Lent(_)) {
             self.stream.report.on_tcp(Reason::Exec);
-            self.own.schedule.set_back(O::now());
+            self.own.schedule.wait_for_borrowers(O::now());
+        } else {
+            self.own.schedule.start_over();
         }
     }
 
