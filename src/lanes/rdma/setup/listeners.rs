@@ -47,6 +47,8 @@ pub struct Listeners {
     calls: BTreeMap<CmId, Call>,
     /// When a server that has the library will have dialled the latest listener.
     dial_due: Nanos,
+    /// The longest that it has taken us to listen.
+    start_up: Nanos,
     /// Only the first probe after that is heeded, so that a stranger cannot keep a transfer waiting.
     awaits_probe: bool,
 }
@@ -57,7 +59,7 @@ impl Listeners {
     }
 
     /// The time since it was `asked` for goes on opening the device, and the server's dials thin out
-    /// meanwhile.
+    /// meanwhile. A connection that has lost a lane may have a new server, which must open its own.
     pub fn add<O: Os>(
         &mut self,
         manager: &mut O::Manager,
@@ -87,7 +89,10 @@ impl Listeners {
             return Err(refusal);
         }
         let now = O::now();
-        self.dial_due = self.dial_due.max(now + (2 * (now - asked)).min(PROMPT_ANSWER));
+        self.start_up = self.start_up.max(now - asked);
+        let is_handed_over = request.proven && request.persistent;
+        let servers_start_up = if is_handed_over { self.start_up } else { now - asked };
+        self.dial_due = self.dial_due.max(now + (2 * servers_start_up).min(PROMPT_ANSWER));
         self.awaits_probe = true;
         Ok(())
     }
