@@ -309,9 +309,11 @@ impl<O: Os> Wait<'_, O> {
     #[inline(never)]
     fn park(&mut self) -> Nanos {
         let mut nap = NEVER;
-        while let Some(id) = self.members.pop() {
-            O::on_spare_stack(|| self.visit(id, |it| nap = nap.min(it.park())));
-        }
+        O::on_spare_stack(|| {
+            while let Some(id) = self.members.pop() {
+                self.visit(id, |it| nap = nap.min(it.park()));
+            }
+        });
         nap
     }
 
