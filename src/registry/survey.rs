@@ -23,7 +23,7 @@ pub fn survey<O: Os>(socket: &mut Socket<O>, reading: bool, writing: bool) -> Op
         socket.waiting().note_seen();
     }
     socket.waiting().invite();
-    let exact = socket.refresh();
+    let exact = socket.refresh_for_wait();
     let writable = if writing { socket.writer().writable() } else { Writable::AskKernel };
     let (readable, tcp) = (socket.reader().lane_is_readable(), socket.state().tcp());
     let ask_kernel = !exact || tcp.known > tcp.read || writing && writable == Writable::AskKernel;

@@ -165,6 +165,12 @@ impl<O: Os> Socket<O> {
         self.stream.refresh()
     }
 
+    /// The same for a wait, which leaves to a receive what it can.
+    #[inline]
+    pub fn refresh_for_wait(&mut self) -> bool {
+        self.stream.refresh_for_wait()
+    }
+
     /// The error that we owe the program, if any. It replaces the kernel's.
     #[inline]
     pub fn take_error(&mut self) -> Option<Errno> {

@@ -129,7 +129,7 @@ impl<O: Os> Waiting<'_, O> {
             }
             bell
         });
-        self.stream.refresh();
+        self.stream.refresh_for_wait();
         // Asked last, as a relative may take the lane for a relay before it can see this sleeper.
         let is_ending = self.stream.state().has_lane() && self.stream.state().retiring().is_some();
         if reading && (is_ending || self.stream.shares_reads() && self.stream.has_backlog()) {

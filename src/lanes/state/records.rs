@@ -2,7 +2,7 @@
 
 use rsrust_lane::resume::{Expected, HEADER};
 use rsrust_lane::{Corrupt, Next, TcpView};
-use rsrust_os::Os;
+use rsrust_os::{Os, Queue};
 
 use super::StreamState;
 use crate::resume::AwaitedResume;
@@ -16,6 +16,12 @@ impl StreamState {
     #[inline]
     pub fn is_at_resume(&self) -> bool {
         self.resume.is_some_and(|(offset, _)| offset <= self.tcp.read)
+    }
+
+    /// For a reader that is at a record: whether that is a nonce, and the program's bytes have come too.
+    pub fn has_bytes_behind_nonce<O: Os>(&self) -> bool {
+        self.resume.is_some_and(|(_, awaited)| awaited.is_for_nonce())
+            && O::queued(self.fd, Queue::Unread).is_ok_and(|unread| unread > HEADER)
     }
 
     /// For a relay, which has been given all that precedes it.

@@ -73,7 +73,7 @@ impl<O: Os> Membership<'_, O> {
         }
         if self.socket.has_lane() {
             self.member.set.set_patience(Patience::NEW);
-            self.socket.refresh();
+            self.socket.refresh_for_wait();
             let is_blind = self.socket.waiting().needs_channel()
                 && !self.member.watch.is_some_and(Watch::is_reachable);
             if self.socket.reader().lane_is_readable() || is_blind && !exposed {

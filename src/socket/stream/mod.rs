@@ -258,6 +258,13 @@ impl<O: Os> Stream<O> {
         exact || self.refresh_further()
     }
 
+    /// As [`Self::refresh`], but takes nothing from TCP that a receive could take instead.
+    #[inline]
+    pub fn refresh_for_wait(&mut self) -> bool {
+        let exact = self.step(|lane, state| lane.refresh(state)).unwrap_or(false);
+        exact || !self.may_leave_record() && self.refresh_further()
+    }
+
     #[inline(never)]
     fn refresh_further(&mut self) -> bool {
         // An RDMA lane looks for its records itself.

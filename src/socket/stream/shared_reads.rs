@@ -179,6 +179,16 @@ impl<O: Os> Stream<O> {
         self.shared.as_mut().is_none_or(|shared| shared.advance_reads(step))
     }
 
+    /// A process that is stopped while it drops a record holds up its relatives. A wait need not run
+    /// that risk, if the socket is readable with or without the record.
+    #[inline(never)]
+    pub(super) fn may_leave_record(&self) -> bool {
+        self.state().is_at_resume()
+            && self.shares_reads()
+            && self.shared.as_ref().is_some_and(|shared| shared.has_relatives())
+            && self.state().has_bytes_behind_nonce::<O>()
+    }
+
     /// Drops a nonce record or a resume record that the reader has reached. Returns whether the search
     /// for it is over.
     #[cold]
