@@ -19,6 +19,8 @@ use crate::stream::{Stream, cannot_share};
 /// A program that is handed a connection may exchange this much before it gives it to a child in a
 /// sandbox, as sshd does, where unread lane bytes could not be relayed.
 const GREETINGS: u64 = 1 << 10;
+/// In place of an attempt's number. It takes an offer that is waiting, and asks for no work.
+const LAST_LOOK: u32 = 0;
 const ENDED: Failure = Failure::new(Step::Connect, libc::ENOTCONN).because(Reason::PeerClosed);
 const IN_USE: Failure = Failure::new(Step::Connect, libc::EBUSY).because(Reason::Shared);
 
@@ -188,7 +190,7 @@ impl<O: Os> Promoter<'_, O> {
             has_met_peer,
             is_shared,
             may_make_contact: plan.may_make_contact,
-            is_worth_rdma: plan.is_worth_rdma,
+            is_worth_rdma: plan.is_worth_rdma && count != LAST_LOOK,
         };
         let Stream { common, context, .. } = &mut *self.stream;
         match setup.step(attempt, &mut common.stream, context.resources()) {
@@ -377,7 +379,7 @@ impl<O: Os> Promoter<'_, O> {
     /// Gives up a listener's descriptor, but first takes an offer that is waiting there.
     pub fn postpone(&mut self) {
         if self.own.setup.as_ref().is_some_and(|setup| setup.is_listening()) {
-            self.step(O::now(), 0);
+            self.step(O::now(), LAST_LOOK);
             self.cancel();
         }
     }
