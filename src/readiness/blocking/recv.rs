@@ -131,7 +131,7 @@ fn from_lane<O: Os>(call: &mut Call<'_, O>, into: &mut Buffers<'_>, flags: c_int
     let (mut spinner, turn) = (call.caller.spinner(), call.caller.habits.loop_turns.get());
     loop {
         let (socket, members) = call.conn()?.parts();
-        socket.reader().note_loop_turn(turn);
+        socket.reader().note_loop_turn(turn, !members.is_empty());
         let blocks = flags & MSG_DONTWAIT == 0 && !socket.state().blocking().nonblocking;
         let (before, how) =
             (into.done(), if flags & MSG_PEEK == 0 { Receive::Take } else { Receive::Peek });

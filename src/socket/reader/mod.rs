@@ -109,14 +109,15 @@ impl<O: Os> Reader<'_, O> {
     }
 
     /// A reader that is always behind never has to wait for this socket. If it keeps coming from an
-    /// epoll_wait that we see, that is where it would.
+    /// epoll_wait that we see, that is where it would. For a socket that `is_in_set`, once is enough: a
+    /// proxy may move megabytes between two waits.
     #[inline]
-    pub fn note_loop_turn(&mut self, turn: u32) {
+    pub fn note_loop_turn(&mut self, turn: u32, is_in_set: bool) {
         let ((latest, changes), waiters) =
             (&mut self.habits.loop_turns, &mut self.stream.common.waiters);
         if waiters.evidence == Evidence::None && std::mem::replace(latest, turn) != turn {
             *changes += 1;
-            if *changes >= POLLING {
+            if is_in_set || *changes >= POLLING {
                 waiters.evidence = Evidence::Likely;
                 Waiting { stream: self.stream }.invite();
             }
