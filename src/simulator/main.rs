@@ -19,9 +19,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{env, io, panic, thread};
 
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 use machine::{Detail, Story};
 use run::Totals;
+use scene::Focus;
 
 /// A killed thread frees nothing, so each batch of seeds gets a process of its own.
 const BATCH: u64 = 500;
@@ -45,6 +46,9 @@ struct Options {
     /// Run the programs without the library, which tests the simulator
     #[arg(long)]
     plain: bool,
+    /// Narrow the seeds' choices to one subject
+    #[arg(long)]
+    focus: Option<Focus>,
     #[arg(long, hide = true)]
     batch: bool,
 }
@@ -55,7 +59,7 @@ fn main() -> io::Result<ExitCode> {
     let options = Options::parse();
     if let Some(seed) = options.tell {
         Story::begin(if options.steps { Detail::Steps } else { Detail::Calls });
-        run::run(seed, options.plain, &mut Totals::default());
+        run::run(seed, options.plain, options.focus, &mut Totals::default());
     } else if options.batch {
         run_batch(&options);
     } else {
@@ -73,7 +77,7 @@ fn run_batch(options: &Options) {
     let mut totals = Totals::default();
     for seed in options.first..options.first + options.seeds {
         SEED.store(seed, Relaxed);
-        run::run(seed, options.plain, &mut totals);
+        run::run(seed, options.plain, options.focus, &mut totals);
     }
     let Totals { steps, received, lane_bytes: [shm, rdma] } = totals;
     println!("{steps} {received} {shm} {rdma}");
@@ -82,6 +86,8 @@ fn run_batch(options: &Options) {
 fn again(options: &Options) -> io::Result<Command> {
     let mut command = Command::new(env::current_exe()?);
     command.args(options.plain.then_some("--plain")).stderr(Stdio::inherit());
+    let focus = options.focus.and_then(|focus| focus.to_possible_value());
+    command.args(focus.map(|focus| format!("--focus={}", focus.get_name())));
     // A ring of the default size is mostly untouched, so it should be fresh pages and not cleared ones.
     command
         .env("GLIBC_TUNABLES", "glibc.malloc.mmap_threshold=1000000:glibc.malloc.top_pad=16777216:glibc.malloc.trim_threshold=1000000000");
@@ -145,6 +151,7 @@ fn run_all(options: &Options) -> io::Result<ExitCode> {
         options.seeds
     );
     // Without lanes the runs would prove nothing. A few seeds may have none by chance.
-    let has_lanes = options.plain || options.seeds < 100 || shm.min(rdma) > received / 50;
+    let least = if options.focus.is_some() { shm } else { shm.min(rdma) };
+    let has_lanes = options.plain || options.seeds < 100 || least > received / 50;
     Ok(if has_lanes { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

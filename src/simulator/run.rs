@@ -6,7 +6,7 @@ use rsrust_os::time::{NEVER, Nanos, SECOND};
 use crate::faults::{self, Repair};
 use crate::kernel::{HOSTS, Kernel, Life, Pid};
 use crate::machine::{self, Detail, Pause, kernel, tell, world};
-use crate::scene::{self, Fault, Plan, Side, scene};
+use crate::scene::{self, Fault, Focus, Plan, Side, scene};
 use crate::{hooks, programs};
 
 /// More than any run needs.
@@ -23,9 +23,9 @@ pub struct Totals {
     pub lane_bytes: [u64; 2],
 }
 
-pub fn run(seed: u64, is_plain: bool, totals: &mut Totals) {
+pub fn run(seed: u64, is_plain: bool, focus: Option<Focus>, totals: &mut Totals) {
     let mut rng = Rng::with_seed(seed);
-    let mut plan = Plan::random(&mut rng);
+    let mut plan = Plan::choose(&mut rng, focus);
     plan.settings = plan.settings.map(|settings| settings.filter(|_| !is_plain));
     machine::begin(Kernel::new(rng, plan.network), plan.patience);
     tell!(Detail::Calls, "seed {seed}: {plan:?}");

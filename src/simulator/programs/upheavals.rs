@@ -10,13 +10,13 @@ use super::waiter::Waiter;
 use crate::hooks::{Libc, Preset};
 use crate::kernel::Pid;
 use crate::machine::{self, Detail, kernel, tell, world};
-use crate::scene::{Excuse, Job, JobId, Scene, Side, scene};
+use crate::scene::{Excuse, Focus, Job, JobId, Scene, Side, scene};
 
 const LONGEST_START: Nanos = 50 * MILLISECOND;
 
 pub fn strike_now_and_then(task: &mut Task) {
     let is_about_relatives = scene(|scene| scene.plan.is_about_relatives);
-    let is_due = match is_about_relatives {
+    let is_due = match is_about_relatives || is_about_inherited_sets() {
         true => world(|world| world.lane_bytes != [0; 2]) && random(3) == 0,
         false => random(12) == 0,
     };
@@ -29,6 +29,7 @@ pub fn strike_now_and_then(task: &mut Task) {
         scene(|scene| scene.excuse(job.process, Excuse::BridgeEnded));
     }
     match random(25) {
+        _ if is_about_inherited_sets() => fork(task, Child::TakesOver),
         0..7 if is_about_relatives => fork(task, Child::Joins),
         _ if is_about_relatives => fork(task, Child::StandsBy),
         0..3 => fork(task, Child::TakesOver),
@@ -78,6 +79,10 @@ pub fn strike_now_and_then(task: &mut Task) {
             libc.set_blocking(job.fd, is_nonblocking, timeout);
         }
     }
+}
+
+fn is_about_inherited_sets() -> bool {
+    scene(|scene| scene.plan.focus == Some(Focus::InheritedSets))
 }
 
 /// Starts a child that inherits the process's sockets, and never uses them.
@@ -166,8 +171,8 @@ fn fork(task: &mut Task, role: Child) {
     let (parent, libc) = (machine::current_process(), Libc::current());
     let takes_over = matches!(role, Child::TakesOver | Child::TakesOverAfterExec);
     // The child goes on with its parent's epoll set, or both make their own.
-    let inherited =
-        Some(task.waiter.clone()).filter(|_| role == Child::TakesOver && random(2) == 0);
+    let inherited = Some(task.waiter.clone())
+        .filter(|_| role == Child::TakesOver && (random(2) == 0 || is_about_inherited_sets()));
     if inherited.is_none() && takes_over {
         task.snapshot().iter().for_each(|job| task.waiter.forget(libc_of(job), job.fd));
     }
@@ -204,6 +209,10 @@ fn fork(task: &mut Task, role: Child) {
     if is_set_given
         && let Some(set) = std::mem::replace(&mut task.waiter, Waiter::Poll).descriptor()
     {
+        if is_about_inherited_sets() {
+            // The child may change the set's entries meanwhile.
+            task::pause(random(2000) as Nanos * MICROSECOND);
+        }
         libc.close(set);
     }
 }

@@ -38,6 +38,9 @@ pub struct Set {
 impl Waiter {
     pub fn random(libc: Libc) -> Self {
         let waiter = match random(8) {
+            _ if scene(|scene| scene.plan.focus.is_some()) => {
+                Self::Epoll(Set { trigger: 0, is_nested: false, ..Set::random(libc) })
+            }
             0..3 => Self::Blocking,
             3 => Self::Poll,
             4 => Self::Select,

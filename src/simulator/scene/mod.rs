@@ -8,5 +8,5 @@ mod state;
 
 pub use self::excuse::Excuse;
 pub use self::ledger::{HANDLER, WriterId};
-pub use self::plan::{Crowd, Fault, Plan, Side};
+pub use self::plan::{Crowd, Fault, Focus, Plan, Side};
 pub use self::state::{Job, JobId, Scene, begin, scene};

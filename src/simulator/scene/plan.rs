@@ -81,6 +81,16 @@ pub struct Plan {
     /// It strikes the writer, after this many writes to what relatives share. Their protocols are
     /// half done for only a step or two, which the other faults would hardly ever hit.
     pub watched_fault: Option<(u32, Fault)>,
+    pub focus: Option<Focus>,
+}
+
+/// Narrows the seeds' choices to one subject, whose races are too rare among all the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Focus {
+    /// Level-triggered epoll sets, with several connections
+    Sets,
+    /// Such sets, and full rings, in programs whose children take them over
+    InheritedSets,
 }
 
 fn one_of<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -112,7 +122,25 @@ impl Conversation {
 }
 
 impl Plan {
-    pub fn random(rng: &mut Rng) -> Self {
+    pub fn choose(rng: &mut Rng, focus: Option<Focus>) -> Self {
+        loop {
+            let plan = Self::random(rng);
+            let fits = match focus {
+                None => true,
+                Some(_) if !plan.is_on_one_host => false,
+                Some(Focus::Sets) => plan.patience <= 8 && plan.conversations.len() > 1,
+                Some(Focus::InheritedSets) => {
+                    let has_full_rings = plan.settings == [Some(Preset::TinyRings); 2];
+                    has_full_rings && plan.upheavals > 0 && plan.patience >= 40
+                }
+            };
+            if fits {
+                return Self { focus, ..plan };
+            }
+        }
+    }
+
+    fn random(rng: &mut Rng) -> Self {
         use Fault::*;
         let is_on_one_host = rng.u8(..5) < 3;
         let delay = match is_on_one_host {
@@ -199,6 +227,7 @@ impl Plan {
                 let writes = one_of(rng, &[15, 40, 120]);
                 (rng.u32(1..writes), one_of(rng, &[Kill, Stop]))
             }),
+            focus: None,
         };
         match rng.u16(..600) {
             _ if is_storm => {
