@@ -18,7 +18,8 @@ fn crowd_under_memlock(site: &Site, kib: u32) {
     let outputs = ends.map(Job::wait);
     let lanes = outputs[0].stderr.matches("lane up").count();
     println!("{lanes} lanes");
-    let has_enough = site.fabric == Fabric::Shm || kib >= 1024;
+    // The whole crowd shares one link, whose two rings can be as small as 16 KiB.
+    let has_enough = site.fabric == Fabric::Shm || kib >= 64;
     let has_run_out = outputs.iter().any(|output| output.stderr.contains("memlock: reg_mr"));
     assert!(lanes > 0 || !has_enough, "{}", outputs[0]);
     assert_eq!(has_run_out, !has_enough, "{}", outputs[0]);
