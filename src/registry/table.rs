@@ -23,6 +23,9 @@ const NOTHING: u64 = 0;
 const WATCHED: u64 = 1;
 const LISTENER: u64 = 2;
 const EPOLL: u64 = 3;
+/// A watched file that has turned out to be a pipe, which can be read or written.
+const READ_END: u64 = 4;
+const WRITE_END: u64 = 5;
 /// A socket with a lane is being closed. The low bits of its inode lie below this flag.
 const CLOSING: u64 = 1 << 31;
 /// From here on, each names a socket.
@@ -131,6 +134,20 @@ impl<O: Os> Table<O> {
     #[inline]
     pub fn is_tracked(&self, fd: RawFd) -> bool {
         is_entry(self.code(fd))
+    }
+
+    /// Whether `fd` is a pipe that can be `read`, or else written. `ask` finds that out. It cannot
+    /// change, so a watched file is asked only once.
+    pub fn is_pipe_end(&self, fd: RawFd, read: bool, ask: impl FnOnce() -> bool) -> bool {
+        let end = if read { READ_END } else { WRITE_END };
+        if self.code(fd) == end {
+            return true;
+        }
+        let is_end = ask();
+        if let Some(code) = self.front.get(fd as usize).filter(|_| is_end) {
+            let _ = code.compare_exchange(WATCHED, end, AcqRel, Acquire);
+        }
+        is_end
     }
 
     /// Whether the kernel alone may be wrong about when `fd` is ready.
@@ -260,5 +277,8 @@ fn socket_of(code: u64) -> Option<SocketId> {
 
 /// For a code that says all there is.
 fn entry_of<O: Os>(code: u64) -> Option<Entry<O>> {
-    if code == WATCHED { Some(Entry::Watched) } else { socket_of(code).map(Entry::Socket) }
+    match code {
+        WATCHED | READ_END | WRITE_END => Some(Entry::Watched),
+        _ => socket_of(code).map(Entry::Socket),
+    }
 }

@@ -20,7 +20,8 @@ pub const CASES: &[Case] = cases![
     pipe_comes_before_the_sockets_error,
     sendfile_reads_and_writes_the_position_once,
     refused_counts_and_offsets,
-    refused_files_and_flags
+    refused_files_and_flags,
+    refused_once_the_number_is_no_such_pipe
 ];
 
 const LENGTH: usize = 2 * MIB;
@@ -276,6 +277,24 @@ fn refused_files_and_flags(pair: &Pair) {
             socket.send_all(b"none");
         }
         note!(reader.read(100));
+    });
+    pair.b(|| note!(socket.recv_exactly(4)));
+    pair.prove_lane(socket);
+}
+
+fn refused_once_the_number_is_no_such_pipe(pair: &Pair) {
+    let (socket, file, [reader, writer]) = (pair.lane(), new_file(b"file"), new_pipe());
+    pair.deliver_to_a(socket, b"abcdef");
+    pair.a(|| {
+        let [source, target] = [reader, writer].map(|end| end.dup().unwrap());
+        let echo = || note!(target.splice_from(socket, 2, 0), socket.splice_from(source, 2, 0));
+        echo();
+        for others in [[file, file], [writer, reader], [reader, writer]] {
+            others[0].dup2(source).unwrap();
+            others[1].dup2(target).unwrap();
+            echo();
+        }
+        note!(socket.read(100));
     });
     pair.b(|| note!(socket.recv_exactly(4)));
     pair.prove_lane(socket);

@@ -5,7 +5,6 @@ use std::ffi::{c_int, c_uint};
 use std::ptr::null_mut;
 
 use libc::off_t;
-use rsrust_os::linux::Linux;
 use rsrust_os::linux::raw::outcome;
 use rsrust_os::linux::splicing::cuts_counts_down;
 use rsrust_readiness::blocking;
@@ -13,7 +12,7 @@ use rsrust_readiness::blocking::splice::{Splice, from_pipe, may_move, to_pipe};
 
 use super::memory::is_plausible;
 use super::transfer;
-use crate::table;
+use crate::{state, table};
 
 const KNOWN_FLAGS: c_uint =
     libc::SPLICE_F_MOVE | libc::SPLICE_F_NONBLOCK | libc::SPLICE_F_MORE | libc::SPLICE_F_GIFT;
@@ -27,7 +26,8 @@ hooks! {
             // SAFETY: the offset is the program's own, or one of ours.
             outcome(unsafe { next()(to, from, offset.map_or(null_mut(), Cell::as_ptr), count) })
         };
-        if table::socket(from).is_some() && offset.is_null() && may_move::<Linux>(to, false, count) {
+        let fills_pipe = || state::process().is_some_and(|process| may_move(process, to, false, count));
+        if table::socket(from).is_some() && offset.is_null() && fills_pipe() {
             let asked = Splice { socket: from, pipe: to, len: count, hurry: false };
             return transfer(from, real, |caller, id| {
                 to_pipe(caller, id, asked, &|it| part(it.pipe, it.socket, None, it.len))

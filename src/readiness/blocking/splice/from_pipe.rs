@@ -55,12 +55,12 @@ fn step<O: Os>(
         pacing::advance(call)?;
         pacing::let_reader_catch_up(call)?;
         await_turn(call)?;
-        let (pipe, has_moved) = (call.file()?, call.has_moved());
+        let (registry, pipe, has_moved) = (call.caller.registry, call.file()?, call.has_moved());
         let (socket, members) = call.conn()?.parts();
         let first = bytes_for_proof(socket);
         if !socket.has_lane() && first == 0 && !socket.state().has_error() {
             return by_kernel(call, len, hurry, real);
-        } else if !has_moved && !may_move::<O>(pipe, true, len) {
+        } else if !has_moved && !may_move(registry, pipe, true, len) {
             let socket = socket.fd();
             let refused = call.ask_kernel(|| real(Splice { socket, pipe, len, hurry }));
             return refused.map(|moved| Step { moved, is_last: true });
@@ -68,15 +68,17 @@ fn step<O: Os>(
             return Err(Errno::INVAL);
         }
         // The kernel looks at the socket only once it has bytes for it.
-        match O::poll_now(pipe, POLLIN) {
-            0 => {
-                await_pipe(call, POLLIN, hurry)?;
-                continue;
+        let mut waiting = O::queued(pipe, Queue::Unread)?.min(len);
+        if waiting == 0 {
+            match O::poll_now(pipe, POLLIN) {
+                0 => {
+                    await_pipe(call, POLLIN, hurry)?;
+                    continue;
+                }
+                events if events & POLLIN == 0 => return Ok(Step { moved: 0, is_last: true }),
+                _ => waiting = O::queued(pipe, Queue::Unread)?.min(len),
             }
-            events if events & POLLIN == 0 => return Ok(Step { moved: 0, is_last: true }),
-            _ => {}
         }
-        let waiting = O::queued(pipe, Queue::Unread)?.min(len);
         socket.weigh_splice(Sent, waiting);
         // A pipe takes nothing back, so a peer that is gone must be found out first.
         socket.check_peer();

@@ -11,6 +11,7 @@ use std::os::fd::RawFd;
 use libc::pollfd;
 use rsrust_os::time::NEVER;
 use rsrust_os::{Errno, Os, Result};
+use rsrust_registry::Registry;
 use rustix::fs::OFlags;
 
 pub use self::from_pipe::from_pipe;
@@ -34,13 +35,13 @@ pub type Real<'a> = &'a dyn Fn(Splice) -> Result<usize>;
 
 /// Whether the kernel might move bytes out of `pipe`, if it is to be `read`, or else into it. Any
 /// other call is left to the kernel, which names the error.
-pub fn may_move<O: Os>(pipe: RawFd, read: bool, len: usize) -> bool {
-    let (flags, wrong) =
-        (O::status_flags(pipe), if read { OFlags::WRONLY } else { OFlags::RDONLY });
-    (1..=isize::MAX as usize).contains(&len)
-        && flags & OFlags::ACCMODE != wrong
-        && !flags.contains(OFlags::PATH)
-        && O::is_pipe(pipe)
+pub fn may_move<O: Os>(registry: &Registry<O>, pipe: RawFd, read: bool, len: usize) -> bool {
+    let ask = || {
+        let (flags, wrong) =
+            (O::status_flags(pipe), if read { OFlags::WRONLY } else { OFlags::RDONLY });
+        flags & OFlags::ACCMODE != wrong && !flags.contains(OFlags::PATH) && O::is_pipe(pipe)
+    };
+    (1..=isize::MAX as usize).contains(&len) && registry.table().is_pipe_end(pipe, read, ask)
 }
 
 /// Sleeps until the pipe may have one of these events, or fails as the kernel's wait for it would.

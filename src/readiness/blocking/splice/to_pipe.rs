@@ -29,7 +29,8 @@ pub fn to_pipe<O: Os>(
             return by_kernel(call, len, hurry, real);
         }
         // The kernel looks at the socket only once the pipe has room, and a reader.
-        let events = may_move::<O>(pipe, false, len).then(|| O::poll_now(pipe, POLLOUT));
+        let events =
+            may_move(caller.registry, pipe, false, len).then(|| O::poll_now(pipe, POLLOUT));
         if events.is_none_or(|events| events & POLLERR != 0) {
             let socket = call.fd()?;
             return call.ask_kernel(|| real(Splice { socket, pipe, len, hurry }));
