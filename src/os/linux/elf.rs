@@ -93,24 +93,28 @@ impl Object {
     fn tables(&self) -> Option<Tables> {
         let base = self.base;
         let dynamic = self.segments.iter().find(|segment| segment.p_type == libc::PT_DYNAMIC)?;
+        let entries = base.wrapping_add(dynamic.p_vaddr as usize) as *const [usize; 2];
         // SAFETY: a dynamic section is mapped, and ends with a tag of 0.
-        unsafe {
-            let dynamic = base.wrapping_add(dynamic.p_vaddr as usize) as *const [usize; 2];
-            let table = |wanted| {
-                let entries = (0..).map(|index| *dynamic.add(index));
-                let [_, at] =
-                    entries.take_while(|[tag, _]| *tag != 0).find(|[tag, _]| *tag == wanted)?;
-                // The loader has added the base, unless the section is read-only.
-                Some(if at < base { base.wrapping_add(at) } else { at })
-            };
-            Some(Tables {
-                base,
-                names: table(DT_STRTAB)? as _,
-                symbols: table(DT_SYMTAB)? as _,
-                versions: table(DT_VERSYM).unwrap_or(0) as _,
-                hashes: table(DT_GNU_HASH)? as _,
-            })
+        let entries = (0..).map(|index| unsafe { *entries.add(index) });
+        let [mut names, mut symbols, mut versions, mut hashes] = [None; 4];
+        for [tag, at] in entries.take_while(|[tag, _]| *tag != 0) {
+            // The loader has added the base, unless the section is read-only.
+            let at = Some(if at < base { base.wrapping_add(at) } else { at });
+            match tag {
+                DT_STRTAB => names = at,
+                DT_SYMTAB => symbols = at,
+                DT_VERSYM => versions = at,
+                DT_GNU_HASH => hashes = at,
+                _ => {}
+            }
         }
+        Some(Tables {
+            base,
+            names: names? as _,
+            symbols: symbols? as _,
+            versions: versions.unwrap_or(0) as _,
+            hashes: hashes? as _,
+        })
     }
 
     /// The tables for unwinding, with which their segment ends.
@@ -128,6 +132,11 @@ impl Object {
     /// Every version of `name` that this object defines.
     pub fn definitions(self, name: &CStr) -> impl Iterator<Item = Symbol> {
         self.tables().into_iter().flat_map(|tables| tables.definitions(name))
+    }
+
+    /// True also if it lacks the kind of table that we can search.
+    pub fn may_define(self, name: &CStr) -> bool {
+        self.tables().is_none_or(|tables| tables.definitions(name).next().is_some())
     }
 
     /// The address of `name`, in its default version if it has one.

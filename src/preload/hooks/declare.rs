@@ -43,8 +43,7 @@ macro_rules! hooks {
                 #[cold]
                 #[inline(never)]
                 fn look_up() -> usize {
-                    let found = NEXT.find(|| redhook::real!($name) as usize);
-                    NEXT.set(found.unwrap_or(absent as Function as usize))
+                    NEXT.set(NEXT.find().unwrap_or(absent as Function as usize))
                 }
 
                 #[allow(unused_variables, unreachable_code)]

@@ -30,10 +30,11 @@ impl Next {
         self.address.compare_exchange(0, address, Relaxed, Relaxed).err().unwrap_or(address)
     }
 
-    /// `look_up` asks the loader, and need not survive a missing function. Before glibc 2.36 it
-    /// gives the oldest version, where a program would be linked with the default one.
-    pub fn find(&self, look_up: impl FnOnce() -> usize) -> Option<usize> {
-        let found = after_us(self.name).map(|_| look_up())?;
+    /// Before glibc 2.36 the loader gives the oldest version, where a program would be linked with
+    /// the default one.
+    #[inline(never)]
+    pub fn find(&self) -> Option<usize> {
+        let found = after_us(self.name)?;
         let owner = later(|object| Some(object).filter(|object| object.contains(found)));
         match owner {
             Some(glibc) if is_glibc(glibc.path) => glibc.address_of(self.name).or(Some(found)),
@@ -46,7 +47,7 @@ impl Next {
     /// As [`Self::find`], or in a library that a plug-in has brought along, which then stays loaded.
     pub fn function(&self) -> Option<usize> {
         self.get().or_else(|| {
-            let found = self.find(|| after_us(self.name).unwrap_or_default()).or_else(|| {
+            let found = self.find().or_else(|| {
                 let (path, address) =
                     later(|object| Some((object.path, object.address_of(self.name)?)))?;
                 let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
@@ -63,6 +64,8 @@ impl Next {
 }
 
 pub fn after_us(name: &CStr) -> Option<usize> {
+    // To word its message for a failure, the loader would start the program's malloc.
+    elf::find_map(|object| (!is_ours(&object) && object.may_define(name)).then_some(()))?;
     // SAFETY: the name is a C string. A failure leaves a message, which the program must not find.
     unsafe {
         let address = libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) as usize;
