@@ -34,6 +34,8 @@ pub struct Job<O: Os> {
     since: Nanos,
     /// When to listen or to dial, unless that is in hand.
     contact_at: Nanos,
+    /// A server that has made a link for this connection will have taken it up by then.
+    answer_due: Nanos,
     /// When to ask for the password again.
     ask_at: Nanos,
     awaits_turn: bool,
@@ -59,6 +61,7 @@ impl<O: Os> Job<O> {
             stage,
             since: now,
             contact_at: request.made,
+            answer_due: 0,
             ask_at: now,
             awaits_turn: false,
             refusals: 0,
@@ -90,6 +93,11 @@ impl<O: Os> Job<O> {
         self.contact_at = now + if is_client { ANSWER_PATIENCE } else { OFFER_PATIENCE };
     }
 
+    /// The server has dialled this client.
+    pub fn expect_answer(&mut self, now: Nanos) {
+        self.answer_due = now + PROMPT_ANSWER;
+    }
+
     /// Since when it has been time to listen or to dial, if it is.
     pub fn take_turn_for_contact(&mut self, now: Nanos) -> Option<Nanos> {
         let is_due = self.is_seeking() && now >= self.contact_at;
@@ -112,12 +120,13 @@ impl<O: Os> Job<O> {
 
     /// Whether it is young enough that the peer is likely to be there, and waits for nothing but that peer.
     pub fn is_under_way(&self, now: Nanos) -> bool {
-        now < self.since + PROMPT_ANSWER
-            && match &self.stage {
-                Stage::Seeking(_) => self.refusals == 0 && self.contact_at != NEVER,
-                Stage::Proving(proving) => !proving.needs_password(),
-                Stage::Done => false,
-            }
+        let is_young = now < self.since + PROMPT_ANSWER;
+        match &self.stage {
+            Stage::Seeking(_) if now < self.answer_due => true,
+            Stage::Seeking(_) => is_young && self.refusals == 0 && self.contact_at != NEVER,
+            Stage::Proving(proving) => is_young && !proving.needs_password(),
+            Stage::Done => false,
+        }
     }
 
     pub fn asks_for_password(&mut self, now: Nanos) -> bool {
@@ -133,7 +142,8 @@ impl<O: Os> Job<O> {
         match &self.stage {
             _ if self.awaits_turn => now,
             Stage::Seeking(_) if self.request.role == Role::Client => {
-                self.contact_at.min(self.since + RDMA_LISTENER_LIFE)
+                let answer = if now < self.answer_due { self.answer_due } else { NEVER };
+                self.contact_at.min(self.since + RDMA_LISTENER_LIFE).min(answer)
             }
             Stage::Seeking(_) => self.contact_at,
             Stage::Proving(proving) if proving.needs_password() => self.ask_at,

@@ -303,6 +303,9 @@ impl<O: Os> Setup<O> {
         } else if let Some((request, grant)) = self.listeners.take_call(manager, cm_id) {
             match outcome {
                 Ok((stream, _)) => {
+                    if let Some(job) = self.jobs.get_mut(&request.handle) {
+                        job.expect_answer(now);
+                    }
                     self.add_link(
                         Link::new((cm_id, stream), (course_of(&request), None), grant, resources),
                         now,
