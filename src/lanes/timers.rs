@@ -86,6 +86,8 @@ pub const SILENCE_REMEMBERED: Nanos = 600 * SECOND;
 pub const PROBE_ACKNOWLEDGEMENT: Nanos = SECOND;
 /// A bulk transfer pauses this long at most for a set-up that it would starve of a core.
 pub const LONGEST_GIVING_WAY: Nanos = 200 * MILLISECOND;
+/// Until its peer admits it to a new RDMA lane, it puts 256 KiB on TCP in this time.
+pub const ADMISSION_PACE: Nanos = 100 * MILLISECOND;
 /// A non-blocking call only yields its core, for about as long as one yield takes on a busy one.
 pub const LONGEST_YIELDING: Nanos = 3 * MILLISECOND;
 /// In `require` mode, a connection with no lane by then fails.

@@ -1,5 +1,6 @@
 //! Tells when a bulk transfer is outrunning its own set-up.
 
+use rsrust_lanes::timers::ADMISSION_PACE;
 use rsrust_os::time::Nanos;
 use rsrust_os::{Os, Queue};
 
@@ -29,8 +30,19 @@ impl<O: Os> Promoter<'_, O> {
         let left = setup.patience(state.has_lane()).checked_sub(self.own.waited + 1)?;
         // A probe must not wait behind other bytes.
         let lead = if state.wants_probe() { 1 } else { BULK };
-        let is_ahead = O::queued(state.fd(), Queue::Unsent).is_ok_and(|bytes| bytes as u64 >= lead);
+        let is_ahead = self.outruns_admission()
+            || O::queued(state.fd(), Queue::Unsent).is_ok_and(|bytes| bytes as u64 >= lead);
         (is_ahead && !self.stream.context.is_pacing_stopped()).then_some(left)
+    }
+
+    /// A flood on TCP would starve the reader that has yet to admit us to a new RDMA lane. But that
+    /// may be blocked in a receive that began earlier, so some bytes must go.
+    fn outruns_admission(&self) -> bool {
+        let (state, (time, sent)) = (self.stream.state(), self.own.lane_came);
+        let allowance = || O::now().saturating_sub(time) / (ADMISSION_PACE / BULK);
+        self.stream.rdma().is_some()
+            && state.retiring().is_none()
+            && state.tcp_sent().saturating_sub(sent) > allowance()
     }
 
     /// Whether the peer is on this host, and has shown that it has the library.
