@@ -55,7 +55,7 @@ impl Common {
 }
 
 /// An epoll_ctl for the socket. Relatives share the kernel's set, so they must follow it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct EntryChange {
     /// The set's name among relatives.
     pub set: u32,

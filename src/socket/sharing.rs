@@ -216,6 +216,12 @@ impl<O: Os> Sharing<'_, O> {
         self.stream.common.last_change
     }
 
+    /// One that a relative has made since this step began.
+    pub fn take_newer_change(&mut self) -> Option<EntryChange> {
+        let latest = EntryChange::from_words(self.stream.shared.as_ref()?.load_all(Word::Change))?;
+        (self.stream.common.last_change.replace(latest) != Some(latest)).then_some(latest)
+    }
+
     pub fn note_change(&mut self, change: EntryChange) {
         self.stream.enter();
         if let Some(shared) = &self.stream.shared {

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
-use libc::{EPOLL_CTL_DEL, epoll_event};
+use libc::{EPOLL_CTL_DEL, EPOLL_CTL_MOD, epoll_event};
 use rsrust_os::{Os, Result};
 use rsrust_socket::{Effects, EntryChange, Socket};
 
@@ -288,13 +288,28 @@ impl<O: Os> Members<O> {
                 it.repeat_change();
             }
         });
+        self.repeat_newer_changes(socket);
         outcome
+    }
+
+    /// Call after restating the entries, which may have undone what a relative did meanwhile.
+    fn repeat_newer_changes(&mut self, socket: &mut Socket<O>) {
+        while let Some(EntryChange { set, fd, entry }) = socket.sharing().take_newer_change() {
+            let is_named = |it: &&Member<O>| it.fd == fd && it.set.name() == set;
+            if let Some(Member { set, .. }) = self.0.iter().find(is_named) {
+                let operation = if entry.is_some() { EPOLL_CTL_MOD } else { EPOLL_CTL_DEL };
+                let (events, data) = entry.unwrap_or_default();
+                let _ = O::epoll_control(set.fd(), operation, fd, events, data);
+            }
+        }
+        self.follow_relatives(socket);
     }
 
     /// A relative has taken the socket out of the sets that we share, and we cannot follow it.
     pub fn rejoin(&mut self, socket: &mut Socket<O>) {
         self.catch_up(socket);
         self.each(socket, None, |it| it.rejoin());
+        self.repeat_newer_changes(socket);
     }
 
     pub fn snapshot(&self) -> Vec<MemberSnapshot> {
