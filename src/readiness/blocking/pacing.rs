@@ -107,9 +107,13 @@ fn catch_up<O: Os>(call: &mut Call<'_, O>, patience: Nanos) -> Result<bool> {
     if timeout.is_none() && socket.promoter().expects_local_lane() {
         caller.habits.ahead_of_reader.set(Some(socket.id()));
     }
-    if timeout != Some(NEVER) || socket.writer().room(1).is_some() {
+    if timeout.is_none() || socket.writer().room(1).is_some() {
         return Ok(false);
     }
+    let patience = match timeout {
+        Some(NEVER) => patience,
+        _ => patience.min(O::until(call.deadline()?) / 2),
+    };
     let waited = give_way::await_reader(caller.registry, patience, || {
         let is_ahead = call.socket().is_ok_and(give_way::is_still_ahead);
         call.unlock();
