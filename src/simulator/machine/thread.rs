@@ -18,6 +18,7 @@ pub fn spawn(process: Pid, name: &'static str, work: impl FnOnce() + 'static) ->
             process,
             stalled_until: 0,
             slept: 0,
+            awaits_lock: false,
             locks_held: 0,
             hook_calls: 0,
             is_guarded: false,
@@ -129,7 +130,7 @@ fn sleep(deadline: Nanos, wakes_on_changes: bool) {
     let end = world(|world| world.kernel.now()).min(deadline);
     let span = end.saturating_sub(start);
     this_thread(|thread| thread.slept += span);
-    if this_thread(|thread| thread.locks_held) > 0 {
+    if this_thread(|thread| thread.locks_held > 0 && !thread.awaits_lock) {
         world(|world| world.slept_with_locks += span);
     }
 }

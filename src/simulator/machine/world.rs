@@ -47,6 +47,7 @@ pub struct Thread {
     pub stalled_until: Nanos,
     /// The time that it has chosen to sleep.
     pub slept: Nanos,
+    pub awaits_lock: bool,
     pub locks_held: u32,
     pub hook_calls: u32,
     pub is_guarded: bool,
@@ -69,7 +70,7 @@ pub struct World {
     pub kernel: Kernel,
     pub threads: Vec<Thread>,
     pub steps: u64,
-    /// The time that threads have slept while they held a lock.
+    /// The time that threads have slept while they held a lock, other than in a wait for another.
     pub slept_with_locks: Nanos,
     /// Bytes written to shared rings, and to queue pairs.
     pub lane_bytes: [u64; 2],

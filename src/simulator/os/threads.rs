@@ -74,8 +74,11 @@ unsafe impl lock_api::RawMutex for RawMutex {
                 })
             };
             let outcome = || (self.take().then_some(true)).or_else(|| is_orphan().then_some(false));
+            this_thread(|thread| thread.awaits_lock = true);
+            let is_taken = machine::wait_for(NEVER, outcome);
+            this_thread(|thread| thread.awaits_lock = false);
             // As on Linux, a child of vfork does not outlive a parent that died with the lock.
-            if machine::wait_for(NEVER, outcome) == Some(false) {
+            if is_taken == Some(false) {
                 machine::syscall(format_args!("kill"), |kernel, process| {
                     kernel.end_process(process)
                 });
