@@ -29,9 +29,14 @@ impl StreamState {
         self.resume.take().map(|(_, awaited)| awaited)
     }
 
-    /// Whether TCP holds a record that has not been dropped, or may yet bring one.
+    /// Whether the peer has announced a record on TCP that has not been dropped.
+    pub fn awaits_record(&self) -> bool {
+        self.resume.is_some()
+    }
+
+    /// As [`Self::awaits_record`], or it may yet announce one.
     pub fn may_get_record(&self) -> bool {
-        self.resume.is_some() || self.challenge.is_some_and(|it| it.heard.is_none())
+        self.awaits_record() || self.challenge.is_some_and(|it| it.heard.is_none())
     }
 
     /// The peer says where its nonce record may be, or with `None` that it has sent none after all.

@@ -37,7 +37,7 @@ impl<O: Os> Reader<'_, O> {
                     return Err(Errno::CONNRESET);
                 }
                 // Nor will a record that the peer has announced further on.
-                if ended && self.stream.state().may_get_record() {
+                if ended && self.stream.state().awaits_record() {
                     return Err(Errno::CONNRESET);
                 }
                 O::nap(100 * MICROSECOND);
