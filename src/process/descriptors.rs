@@ -77,6 +77,9 @@ pub fn add_epoll<O: Os>(process: &Process<O>, fd: RawFd) {
     forget(process, fd);
     if !O::is_short_of_memory() {
         process.table().insert(fd, Entry::Epoll(process.add_set(fd, None)));
+    } else if !process.context().in_borrowed_memory() {
+        // Waits close idle links, and those on this set will not be seen.
+        process.context().resources().close_links();
     }
 }
 
