@@ -14,9 +14,11 @@ fn nginx_keeps_the_library_and_its_settings() {
         .replace("ENDPOINT", &format!("127.0.0.1:{port}"));
     site.a.write_file("nginx.conf", &settings);
     site.a.write_file("settings", "spin = 7us");
-    let start = site.a.sh("/usr/sbin/nginx -p $PWD -c nginx.conf -e log").preload();
+    // The script's process group is killed at its end, so the daemon must have left that by then.
+    let start = "/usr/sbin/nginx -p $PWD -c nginx.conf -e log
+        until [[ -s nginx.pid && $(cut -d' ' -f6 /proc/$(<nginx.pid)/stat) == $(<nginx.pid) ]]; do sleep 0.01; done";
+    let start = site.a.sh(start).preload();
     start.env("RSRUST_CONFIG", format!("{}/settings", site.a.folder)).succeed();
-    site.a.wait_until("[[ -s nginx.pid ]]");
 
     site.a.sh("kill -USR2 $(<nginx.pid)").succeed();
     site.a.wait_until("[[ -s nginx.pid.oldbin && -s nginx.pid ]]");
