@@ -24,6 +24,7 @@ pub const CASES: &[Case] = cases![
     registration_lasts_as_long_as_the_socket,
     copied_and_reused_set_descriptors,
     set_inside_another_wait,
+    set_inside_another_wait_after_a_silence,
     set_nested_before_promotion,
     another_thread_makes_a_member_ready,
     another_thread_adds_an_idle_member,
@@ -263,6 +264,20 @@ fn set_inside_another_wait(pair: &Pair) {
             || note!(wait(LONG), inner.wait(0), socket.read(100)),
             || socket.send_all(b"later"),
         );
+    }
+}
+
+/// The message is then a heartbeat, whose last byte comes later, by TCP.
+fn set_inside_another_wait_after_a_silence(pair: &Pair) {
+    let socket = pair.lane();
+    let inner = Epoll::watching(socket, IN);
+    let wait = |timeout| Waiter::Poll.wait(&[(inner.0, IN)], timeout);
+    for _ in 0..3 {
+        let send_late = || {
+            thread::sleep(Duration::from_millis(1100));
+            socket.send_all(b"later");
+        };
+        pair.a_woken_by_b(|| note!(wait(LONG), inner.wait(0), socket.read(100)), send_late);
     }
 }
 

@@ -74,8 +74,7 @@ impl<O: Os> Membership<'_, O> {
         if armed && (!edge || self.member.seen != Some(self.socket.arrivals())) {
             if lane.is_some_and(|lane| lane.readable) {
                 glance.events = events & READ;
-            } else if edge && self.socket.has_backlog() && self.kernel_has_bytes() {
-                // New lane bytes are an edge even while older ones wait in the kernel's socket.
+            } else if self.has_edge_behind_tcp() {
                 (glance.events, glance.ask_kernel) = (events & READ, true);
             }
         }
@@ -85,8 +84,11 @@ impl<O: Os> Membership<'_, O> {
         glance
     }
 
-    fn kernel_has_bytes(&self) -> bool {
-        O::poll_now(self.socket.fd(), libc::POLLIN) & libc::POLLIN != 0
+    /// New lane bytes are an edge even while older ones wait in the kernel's socket.
+    pub(super) fn has_edge_behind_tcp(&self) -> bool {
+        self.member.has(EPOLLET)
+            && self.socket.has_backlog()
+            && O::poll_now(self.socket.fd(), libc::POLLIN) & libc::POLLIN != 0
     }
 
     /// Reports a member that is not among the round's `earlier` events. Returns its events, or 0.

@@ -123,10 +123,14 @@ impl<O: Os> Membership<'_, O> {
         }
     }
 
-    /// Bytes came of which an outer wait knows nothing.
+    /// Bytes came of which an outer wait knows nothing. If they wait for a byte that is still on its
+    /// way by TCP, the kernel will report that.
     pub(super) fn note_arrival(&mut self) {
         let wanted = self.member.set.is_exposed() && self.member.events & READ != 0;
-        if wanted && self.is_armed() && self.socket.has_backlog() {
+        if wanted
+            && self.is_armed()
+            && (self.socket.reader().lane_is_readable() || self.has_edge_behind_tcp())
+        {
             self.activate();
         }
     }
