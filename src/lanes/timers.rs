@@ -48,6 +48,9 @@ pub const QUOTA_CHECK: Nanos = 10 * SECOND;
 pub const ATTEMPT_GAP: Nanos = 250 * MILLISECOND;
 /// After a failure. Each further one makes the pause four times as long.
 pub const FIRST_PAUSE: Nanos = 10 * MILLISECOND;
+/// The same after a search has found another holder. One that has just passed the socket on is most
+/// likely about to close it.
+pub const FIRST_LOAN_PAUSE: Nanos = 500 * MICROSECOND;
 /// Less than an RDMA listener's life.
 pub const LONGEST_PAUSE: Nanos = 8 * SECOND;
 /// For a peer that has had a lane, and so is known to have the library.

@@ -1,8 +1,8 @@
 //! When to try for a lane. Short connections never pay, and plain peers cost less and less.
 
 use rsrust_lanes::timers::{
-    ATTEMPT_GAP, FIRST_PAUSE, LONGEST_PAUSE, LONGEST_PAUSE_AFTER_BREAK, LONGEST_PAUSE_AFTER_LANE,
-    STEADY_LIFE,
+    ATTEMPT_GAP, FIRST_LOAN_PAUSE, FIRST_PAUSE, LONGEST_PAUSE, LONGEST_PAUSE_AFTER_BREAK,
+    LONGEST_PAUSE_AFTER_LANE, STEADY_LIFE,
 };
 use rsrust_os::Os;
 use rsrust_os::time::{Nanos, SECOND};
@@ -113,9 +113,12 @@ impl Schedule {
         self.attempts
     }
 
+    fn pause_from(&self, first: Nanos) -> Nanos {
+        (first << (2 * self.setbacks.min(8))).min(self.longest_pause)
+    }
+
     pub fn set_back(&mut self, now: Nanos) {
-        self.paused_until =
-            now + (FIRST_PAUSE << (2 * self.setbacks.min(8))).min(self.longest_pause);
+        self.paused_until = now + self.pause_from(FIRST_PAUSE);
         self.setbacks = self.setbacks.saturating_add(1);
         (self.plan, self.attempts, self.work, self.next_work) =
             (Plan::USUAL, 0, BUSY.into(), BUSY.into());
@@ -123,8 +126,9 @@ impl Schedule {
 
     /// The peer may have had a lane with the socket's earlier holder, and be waiting for the next.
     pub fn wait_for_borrowers(&mut self, now: Nanos) {
+        let pause = self.pause_from(FIRST_LOAN_PAUSE).min(LONGEST_PAUSE_AFTER_LANE);
         self.set_back(now);
-        self.paused_until = self.paused_until.min(now + LONGEST_PAUSE_AFTER_LANE);
+        self.paused_until = now + pause;
     }
 
     /// No attempt is made now, and the next that is counts as the first.
