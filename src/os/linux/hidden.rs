@@ -40,9 +40,11 @@ impl Hidden {
         Ok(Self::own(raise(fd)?))
     }
 
-    /// Runs a call that makes a descriptor, and hides that.
+    /// Runs a call that makes a descriptor, and hides that. A child of vfork may not: its parent would
+    /// keep the number, and never have the file.
     pub(super) fn make(make: impl FnOnce() -> Result<OwnedFd>) -> Result<Self> {
-        let _window = Window::open();
+        let window = Window::open();
+        window.is_shared_table().then_some(()).ok_or(Errno::PERM)?;
         Self::of(make()?.as_raw_fd())
     }
 

@@ -389,7 +389,11 @@ impl<O: Os> Set<O> {
         let events = (EPOLLONESHOT | if on { EPOLLIN } else { 0 }) as u32;
         let control =
             |operation| O::epoll_control(self.fd(), operation, fd, events, OwnEvent::Kick.data());
-        control(EPOLL_CTL_MOD) != Err(Errno::NOENT) || !on || control(EPOLL_CTL_ADD).is_ok()
+        match control(EPOLL_CTL_MOD) {
+            Err(Errno::NOENT) if on => control(EPOLL_CTL_ADD).is_ok(),
+            // A child of vfork lacks a waker that its parent has made since.
+            outcome => outcome.is_ok() || !on,
+        }
     }
 
     /// If so, any wait may have taken what stood in for a kick.

@@ -83,8 +83,14 @@ pub(super) fn on_file<T: std::fmt::Debug>(
     })
 }
 
+/// As `Hidden::make` does on Linux.
+fn refuse_in_borrowed_memory(kernel: &mut Kernel, process: Pid) -> Result<()> {
+    if kernel.process(process).memory == process { Ok(()) } else { Err(Errno::PERM) }
+}
+
 pub(super) fn counter(initial: u32) -> Result<Owned> {
     syscall(format_args!("eventfd"), |kernel, process| {
+        refuse_in_borrowed_memory(kernel, process)?;
         let file = kernel.create(Kind::Counter(initial.into()));
         Owned::open(kernel, process, FIRST_HIDDEN, file)
     })
@@ -159,6 +165,7 @@ impl Descriptors for Sim {
 
     fn epoll() -> Result<Owned> {
         syscall(format_args!("epoll_create"), |kernel, process| {
+            refuse_in_borrowed_memory(kernel, process)?;
             let file = kernel.create(Kind::Epoll(Default::default()));
             Owned::open(kernel, process, FIRST_HIDDEN, file)
         })
