@@ -63,8 +63,7 @@ impl<O: Os> Candidate<O> {
     pub fn offer(mut self) -> Result<(), Failure> {
         match (&mut self.unoffered, &self.file) {
             (Some(Unoffered::Call { call, claim, doorbells }), Some(file)) => {
-                let doorbells =
-                    doorbells.as_ref().map(|both| both.each_ref().map(AsRawFd::as_raw_fd));
+                let doorbells = doorbells.iter().map(AsRawFd::as_raw_fd).collect();
                 O::offer(
                     call.as_raw_fd(),
                     &claim.encode(),

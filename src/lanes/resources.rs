@@ -104,6 +104,11 @@ impl<O: Os> Resources<O> {
         LinkEntry::open(self.board.get()?, role, remote, device)
     }
 
+    /// The process has this many epoll sets, each of which wants a doorbell of its own.
+    pub fn note_sets(&self, count: usize) {
+        self.shm_links.note_sets(count);
+    }
+
     /// Closes the idle links in shared memory.
     pub fn sweep_links(&self, now: Nanos) {
         self.shm_links.sweep(now);

@@ -13,6 +13,7 @@ mod patience;
 mod registry;
 pub mod service;
 mod sets;
+mod slots;
 mod survey;
 mod table;
 mod young;

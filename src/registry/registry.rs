@@ -9,28 +9,23 @@ use rsrust_lanes::timers::{
     IDLE_PERIOD, LAST_RELAY_OFFER, LINK_LINGER, RELATIVE_PATIENCE, STEP_PATIENCE,
 };
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
-use rsrust_os::{Chunks, Mutex, Os};
+use rsrust_os::{Mutex, Os};
 use rsrust_socket::{Context, Socket, SocketId, Young};
 
 use crate::connection::Connection;
 use crate::held_files::HeldFiles;
 use crate::heritage::{Heritage, KeptPlan, Planned, SocketPlan};
-use crate::locked::{ConnectionSlot, Guard, Held, Locked, YoungGuard};
+use crate::locked::{Guard, Held, Locked, YoungGuard};
 use crate::sets::{Set, Waker};
+use crate::slots::Slots;
 use crate::table::{Entry, Table};
 use crate::young::YoungConnection;
-
-/// Threads that use different sockets must not share a cache line.
-#[derive(Default)]
-#[repr(align(64))]
-struct OwnLines<T>(T);
 
 pub struct Registry<O: Os> {
     this: Weak<Self>,
     context: Arc<Context<O>>,
     table: Table<O>,
-    /// They are reused but never freed, so finding one needs no lock.
-    slots: Chunks<OwnLines<Mutex<O, ConnectionSlot<O>>>, 2048, 512>,
+    slots: Slots<O>,
     /// Slots that have ever been used.
     used: AtomicU32,
     /// Indices to use again, and the last serial number.
@@ -53,7 +48,7 @@ impl<O: Os> Registry<O> {
             this: Weak::clone(this),
             context,
             table: Table::new(),
-            slots: Chunks::new(),
+            slots: Slots::new(),
             used: AtomicU32::new(0),
             free: Default::default(),
             sets: Default::default(),
@@ -120,8 +115,8 @@ impl<O: Os> Registry<O> {
         let Some(mut heritage) = held.take() else { return };
         for (index, socket) in std::mem::take(&mut heritage.sockets).into_iter().enumerate() {
             let young = Young::new(&self.context, Heritage::<O>::id(index), socket.fd);
-            if let Some(slot) = self.slots.get_or_grow(index) {
-                let mut slot = slot.0.lock();
+            if let Some(slot) = self.slots.get_or_grow(index as u32) {
+                let mut slot = slot.lock();
                 let conn = slot.mature.insert(YoungConnection::new(young).mature(&self.context));
                 heritage.build(socket, conn);
             }
@@ -143,14 +138,14 @@ impl<O: Os> Registry<O> {
         free.1 = free.1.checked_add(1).unwrap_or(1);
         let id = SocketId { index, serial: free.1 };
         drop(free);
-        let slot = self.slots.get(index as usize)?.0.lock();
+        let slot = self.slots.get(index)?.lock();
         Some((slot, YoungConnection::new(Young::new(&self.context, id, fd))))
     }
 
     /// Call with the lock on `free`.
     #[cold]
     fn new_index(&self) -> Option<u32> {
-        O::on_spare_stack(|| self.slots.get_or_grow(self.used.load(Acquire) as usize))?;
+        O::on_spare_stack(|| self.slots.get_or_grow(self.used.load(Acquire)))?;
         Some(self.used.fetch_add(1, SeqCst))
     }
 
@@ -176,7 +171,7 @@ impl<O: Os> Registry<O> {
 
     #[inline(always)]
     fn find_settled(&self, id: SocketId) -> Option<Locked<'_, O>> {
-        Locked::new(self, self.slots.get(id.index as usize)?.0.lock(), id)
+        Locked::new(self, self.slots.get(id.index)?.lock(), id)
     }
 
     #[cold]
@@ -197,7 +192,7 @@ impl<O: Os> Registry<O> {
         id: SocketId,
         work: impl FnOnce(&KeptPlan<O>) -> Option<T>,
     ) -> Option<T> {
-        let mut slot = self.slots.get(id.index as usize)?.0.lock();
+        let mut slot = self.slots.get(id.index)?.lock();
         (slot.plan.is_some() && slot.id() == Some(id)).then(|| work(slot.plan.as_ref()?))?
     }
 
@@ -215,7 +210,7 @@ impl<O: Os> Registry<O> {
 
     /// As [`Self::lock_if_mature`], but the outer `None` means that another thread has the lock.
     pub(crate) fn try_lock(&self, id: SocketId) -> Option<Option<Guard<'_, O>>> {
-        let slot = self.slots.get(id.index as usize)?.0.try_lock()?;
+        let slot = self.slots.get(id.index)?.try_lock()?;
         Some(Locked::new(self, slot, id).and_then(Locked::if_mature).map(Guard::begin))
     }
 
@@ -231,7 +226,7 @@ impl<O: Os> Registry<O> {
             plan: SocketPlan::of(conn),
             stake: conn.socket().sharing().stake(),
         };
-        let mut slot = self.slots.get(id.index as usize)?.0.try_lock()?;
+        let mut slot = self.slots.get(id.index)?.try_lock()?;
         (slot.id()? == id).then(|| slot.mature.as_deref_mut().map(plan_of))
     }
 
@@ -338,7 +333,7 @@ impl<O: Os> Registry<O> {
 
     /// `None` unless a mature connection has this index.
     fn lock_index(&self, index: u32) -> Option<Guard<'_, O>> {
-        Guard::new(self, self.slots.get(index as usize)?.0.lock())
+        Guard::new(self, self.slots.get(index)?.lock())
     }
 
     /// Locks each mature connection in turn. The caller must hold no connection's lock.
@@ -355,7 +350,7 @@ impl<O: Os> Registry<O> {
     /// Every open connection. The caller must hold no connection's lock between items.
     pub fn ids(&self) -> impl Iterator<Item = SocketId> {
         self.settle();
-        let id = |index| self.slots.get(index as usize)?.0.lock().id();
+        let id = |index| self.slots.get(index)?.lock().id();
         (0..self.used.load(SeqCst)).filter_map(id)
     }
 
@@ -371,6 +366,7 @@ impl<O: Os> Registry<O> {
         let mut sets = self.sets.lock();
         sets.retain(|set| set.strong_count() > 0);
         sets.push(Arc::downgrade(&set));
+        self.context.resources().note_sets(sets.len());
         set
     }
 

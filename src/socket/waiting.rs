@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use libc::{POLLIN, pollfd};
 use rsrust_lanes::timers::{NAP_WITHOUT_BELL, RELATIVE_CHECK, RELAY_CHECK};
-use rsrust_lanes::{AnyLane, Channel, Holder, Lane, Sleep, Subscription, Waiter, Waiters, Wake};
+use rsrust_lanes::{
+    AnyLane, Channel, Hold, Holder, Lane, Sleep, Subscription, Waiter, Waiters, Wake,
+};
 use rsrust_os::Os;
 use rsrust_os::time::{NEVER, Nanos};
 use rsrust_status::Reason;
@@ -191,7 +193,9 @@ impl<O: Os> Waiting<'_, O> {
         let stream = &mut *self.stream;
         let is_free = holder != Holder::Thread || stream.thread_hold.is_none();
         let lane = stream.shm().filter(|_| is_free);
-        let Some(hold) = lane.and_then(|it| it.hold_doorbell(holder, stream.id, stream.state()))
+        let another = stream.set_holds.last().or(stream.thread_hold.as_ref());
+        let Some(hold) =
+            lane.and_then(|it| it.hold_doorbell((holder, stream.id), another, stream.state()))
         else {
             return;
         };
@@ -244,10 +248,10 @@ impl<O: Os> Waiting<'_, O> {
         self.stream.has_sleeping_reader()
     }
 
-    /// What the lane's channel stands for.
+    /// What the channel of a member's watch stands for.
     pub fn channel(&self) -> Option<Arc<dyn Channel>> {
         match self.stream.lane()? {
-            AnyLane::Shm(lane) => lane.channel(),
+            AnyLane::Shm(_) => self.stream.set_holds.last().map(Hold::channel),
             AnyLane::Rdma(lane) => lane.channel(),
             AnyLane::Remote(_) => None,
         }

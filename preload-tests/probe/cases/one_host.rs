@@ -10,6 +10,7 @@ use super::prelude::*;
 
 pub const CASES: &[Case] = cases![
     sleepers_wake_without_tcp,
+    sets_that_share_a_link_wake_without_tcp,
     one_message_wakes_two_readers,
     one_message_wakes_two_sets,
     relatives_wake_and_are_woken,
@@ -48,6 +49,39 @@ fn sleepers_wake_without_tcp(pair: &Pair) {
         exchange(&|| note!(set.map(|set| set.wait(LONG))));
         set.map(|set| set.0.close());
     }
+}
+
+fn sets_that_share_a_link_wake_without_tcp(pair: &Pair) {
+    const MESSAGES: usize = 20;
+    let sets = [(); 4].map(|()| Epoll::create());
+    // The first lane has memory of its own, and on the second the client asks for its doorbells.
+    let _earlier = [pair.lane(), pair.lane()];
+    let sockets = sets.map(|_| pair.lane());
+    let answer = |set: Epoll, socket: Fd| {
+        set.add(socket, IN, 0).unwrap();
+        pair.receive_by_lane(socket, MESSAGES, || {
+            for _ in 0..MESSAGES {
+                assert_eq!(set.wait(LONG).unwrap().len(), 1);
+                socket.send_all(&socket.recv_exactly(1).0);
+            }
+        });
+    };
+    let answer_all = || {
+        thread::scope(|scope| {
+            for (set, socket) in sets.into_iter().zip(sockets) {
+                scope.spawn(move || answer(set, socket));
+            }
+        });
+    };
+    let ask = || {
+        for socket in sockets.iter().cycle().take(MESSAGES * sockets.len()) {
+            thread::sleep(Duration::from_millis(2));
+            socket.send_all(b"x");
+            assert_eq!(socket.recv_exactly(1).0, b"x");
+        }
+    };
+    pair.at_once(answer_all, ask);
+    pair.at_once(ask, answer_all);
 }
 
 fn one_message_wakes_two_readers(pair: &Pair) {

@@ -4,13 +4,15 @@ use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use rsrust_lane::segment::Shape;
 use rustix::io::Errno;
 use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
 };
 
-const MOST: usize = 3;
+/// An offer of a link: its memory, and the doorbells of both ends.
+const MOST: usize = 1 + 2 * Shape::MOST_DOORBELLS;
 
 pub struct Message {
     pub len: usize,

@@ -21,8 +21,8 @@ pub(crate) const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NO
 
 pub struct Offer<Fd> {
     pub memory: Fd,
-    /// The client's and the server's.
-    pub doorbells: Option<[Fd; 2]>,
+    /// The server's, and then the client's.
+    pub doorbells: Vec<Fd>,
 }
 
 /// Who was at the other end of a call when it was made.
@@ -101,13 +101,8 @@ fn is_trusted(user: u32) -> bool {
 }
 
 pub fn offer(call: impl AsFd, bytes: &[u8], offer: Offer<BorrowedFd<'_>>) -> Result<(), Failure> {
-    match offer.doorbells {
-        Some([client, server]) => {
-            fd_passing::send_all(call, bytes, &[offer.memory, client, server])
-        }
-        None => fd_passing::send_all(call, bytes, &[offer.memory]),
-    }
-    .map_err(failed_call(Step::Connect))
+    let files = [&[offer.memory], &offer.doorbells[..]].concat();
+    fd_passing::send_all(call, bytes, &files).map_err(failed_call(Step::Connect))
 }
 
 /// The length of the next message once it has come, and whether it has files. It stays in the queue.
@@ -131,11 +126,11 @@ pub fn take_offer(call: impl AsFd) -> Result<Offer<OwnedFd>, Failure> {
         0 if is_cut_short => failed(Step::Accept)(Errno::MFILE),
         _ => failed(Step::Accept)(Errno::PROTO).because(Reason::Protocol),
     })?;
-    let doorbells = files.next().zip(files.next()).map(<[_; 2]>::from);
-    let doorbells = doorbells.filter(|both| both.iter().all(doorbell::is_doorbell));
-    if !is_cut_short && count == 1 + doorbells.iter().flatten().count() {
-        let _ = net::recv(&call, &mut [0_u8; 0], RecvFlags::DONTWAIT);
+    let doorbells: Vec<_> = files.collect();
+    if is_cut_short || !doorbells.iter().all(doorbell::is_doorbell) {
+        return Ok(Offer { memory, doorbells: Vec::new() });
     }
+    let _ = net::recv(&call, &mut [0_u8; 0], RecvFlags::DONTWAIT);
     Ok(Offer { memory, doorbells })
 }
 

@@ -43,13 +43,14 @@ impl<O: Os> End<O> {
                 self.incoming().store(Word::Token(half), u64::from_ne_bytes(*bytes));
             }
         }
-        self.outgoing().store(Word::HasDoorbell, doorbells.is_some().into());
+        self.outgoing()
+            .store(Word::Doorbells, doorbells.as_ref().map_or(0, |it| it.reach() as u64));
         self.doorbells = doorbells;
     }
 
     /// Gives up doorbells that the peer has no use for.
     pub fn meet_peer(&mut self) {
-        if self.incoming().load(Word::HasDoorbell) == 0 {
+        if self.incoming().load(Word::Doorbells) == 0 {
             self.doorbells = None;
         }
     }
@@ -243,7 +244,8 @@ impl<O: Os> End<O> {
 
     #[inline(never)]
     fn ring_doorbell(&self) {
-        if self.doorbells.as_ref().is_none_or(|it| it.ring(self.row.index()).is_err()) {
+        let watched = self.outgoing().load(Word::WatchedDoorbell) as usize;
+        if self.doorbells.as_ref().is_none_or(|it| it.ring(watched, self.row.index()).is_err()) {
             // The peer has spoilt it. Its next record can still wake it.
             self.outgoing().set_terms(Gate::WAKE_BYTE);
         }

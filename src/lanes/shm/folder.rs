@@ -169,7 +169,7 @@ impl<O: Os> Pairing<O> {
             let offer = |call| {
                 setup::prepare_offer(
                     (call, claim),
-                    Allowance::shape::<O>(budget, None),
+                    (Allowance::shape::<O>(budget, None), [1; 2]),
                     challenge,
                     now,
                     budget,

@@ -1,8 +1,6 @@
 //! One end of a lane in shared memory. One process owns it, and once it is closed any relative can
 //! read what is left.
 
-use std::sync::Arc;
-
 use rsrust_lane::gate::Gate;
 use rsrust_lane::ring::{Memory, Stamp, Waking, Word};
 use rsrust_lane::{Corrupt, Next};
@@ -12,7 +10,7 @@ use rsrust_status::{Path, Place, Reason};
 use rustix::net::Shutdown;
 
 use super::allowance::{Allowance, is_beyond_bound};
-use super::doorbells::{Hold, Holder};
+use super::doorbell::{Hold, Holder, Tenant};
 use super::end::End;
 use super::payload::Payload;
 use crate::greeting::OTHER_VERSION;
@@ -21,7 +19,6 @@ use crate::lane::{Carried, Claim, Cursor, Effects, Lane, Waiters, Wake, begin_re
 use crate::service::SocketId;
 use crate::state::{RingState, StreamState};
 use crate::timers::{KERNEL_CHECK, OFFER_LIFE, PEER_CHECK, READER_PAUSE, SHM_STALL};
-use crate::waiter::Channel;
 
 const BUSY_LAPS: u8 = 16;
 const BUSY_EXTENT: usize = 16 << 10;
@@ -359,19 +356,21 @@ impl<O: Os> ShmLane<O> {
         self.end.sends_wake_bytes()
     }
 
-    /// After [`Wake::Doorbell`]. `None` if another waiter has it, so that this one needs wake bytes.
+    /// After [`Wake::Doorbell`], with `another` hold of this socket's if it has any. `None` if other
+    /// waiters have the doorbells, so that this one needs wake bytes.
     #[inline]
     pub fn hold_doorbell(
         &self,
-        holder: Holder,
-        socket: SocketId,
+        (holder, socket): (Holder, SocketId),
+        another: Option<&Hold<O>>,
         state: &StreamState,
     ) -> Option<Hold<O>> {
-        self.end.doorbells()?.hold(holder, (self.end.row().index(), socket, state.fd))
-    }
-
-    pub fn channel(&self) -> Option<Arc<dyn Channel>> {
-        self.end.doorbells().map(|doorbells| Arc::clone(doorbells) as _)
+        let (ring, tenant) =
+            (self.end.incoming(), Tenant { row: self.end.row().index(), socket, fd: state.fd });
+        let reach = ring.load(Word::Doorbells) as usize;
+        let hold = self.end.doorbells()?.hold((holder, tenant), reach, another)?;
+        ring.store(Word::WatchedDoorbell, hold.index() as u64);
+        Some(hold)
     }
 
     /// Whether there are unread bytes that we know of without touching the sender's cache line.

@@ -55,6 +55,8 @@ pub struct Links<O: Os> {
     count: AtomicUsize,
     /// One more than the highest index of a socket that has wanted a lane.
     sockets: AtomicUsize,
+    /// How many epoll sets the process had when it last made one.
+    sets: AtomicUsize,
 }
 
 struct List<O: Os> {
@@ -69,12 +71,21 @@ struct List<O: Os> {
     contacts: (Nanos, u32),
 }
 
+/// What a client needs of its next link.
+#[derive(Clone, Copy)]
+pub struct Needs {
+    /// At least.
+    pub rows: usize,
+    /// 0 if it has not said.
+    pub doorbells: usize,
+}
+
 /// What a server should do for a client that it has called.
 pub enum Acquaintance {
     /// Give it a single lane, and set this if it is of another version.
     New(Arc<AtomicBool>),
-    /// Make a link with at least this many rows, and then call [`Links::end_making`].
-    Known(usize),
+    /// Make a link, and then call [`Links::end_making`].
+    Known(Needs),
     /// Wait for it to ask on their link.
     Linked,
 }
@@ -91,6 +102,7 @@ impl<O: Os> Links<O> {
             list: Mutex::<O, _>::new(list),
             count: AtomicUsize::new(0),
             sockets: AtomicUsize::new(0),
+            sets: AtomicUsize::new(0),
         }
     }
 
@@ -103,6 +115,14 @@ impl<O: Os> Links<O> {
         if self.sockets.load(Relaxed) <= index as usize {
             self.sockets.store(index as usize + 1, Relaxed);
         }
+    }
+
+    pub fn note_sets(&self, count: usize) {
+        self.sets.store(count, Relaxed);
+    }
+
+    pub fn sets(&self) -> usize {
+        self.sets.load(Relaxed)
     }
 
     fn with_list<T>(&self, work: impl FnOnce(&mut List<O>) -> T) -> T {
@@ -147,10 +167,10 @@ impl<O: Os> Links<O> {
     pub fn meet(&self, peer: Peer, now: Nanos) -> Acquaintance {
         self.with_list(|List { links, acquaintances, making, .. }| {
             let mut rows = 2 * self.sockets.load(Relaxed);
-            let mut its = links
+            let its = links
                 .iter()
                 .filter(|it| it.link.peer == peer && it.link.segment.role == Role::Server);
-            let is_linked = its.any(|Listed { link, made_at, .. }| {
+            let is_linked = its.clone().any(|Listed { link, made_at, .. }| {
                 let segment = &link.segment;
                 if segment.has(Flag::Full) {
                     rows = rows.max(4 * segment.shape.rows);
@@ -167,7 +187,8 @@ impl<O: Os> Links<O> {
                 }
                 Some(_) => {
                     making.push(peer);
-                    Acquaintance::Known(rows)
+                    let wanted = its.map(|it| it.link.segment.count(Flag::WantedDoorbells));
+                    Acquaintance::Known(Needs { rows, doorbells: wanted.max().unwrap_or(0) })
                 }
                 None => {
                     acquaintances.drain(..acquaintances.len() / MOST_ACQUAINTANCES);

@@ -2,6 +2,7 @@
 
 mod allowance;
 mod call;
+mod doorbell;
 mod doorbells;
 mod end;
 pub(crate) mod folder;
@@ -14,7 +15,7 @@ mod relatives;
 mod segment;
 pub(crate) mod setup;
 
-pub use self::doorbells::{Hold, Holder};
+pub use self::doorbell::{Hold, Holder};
 pub use self::lane::ShmLane;
 pub use self::payload::CachedFile;
 pub use self::segment::{Row, Segment};

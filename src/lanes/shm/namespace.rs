@@ -18,7 +18,7 @@ use rsrust_os::{Caller, Exposed, Os, Peer};
 use rsrust_status::{Failure, Reason, Remote, Role};
 
 use super::allowance::Allowance;
-use super::links::{Acquaintance, Link};
+use super::links::{Acquaintance, Link, Needs};
 use super::segment::Row;
 use super::setup::{self, NO_ANSWER, Prepared, Unanswered, Unoffered};
 use crate::challenge::{Challenge, Evidence, Grounds};
@@ -227,6 +227,12 @@ impl<O: Os> Meeting<'_, O> {
         if segment.is_link() && !self.is_shared {
             if segment.role == Role::Client {
                 segment.set(Flag::Met, true);
+                // The server cannot know how many doorbells we need until we ask for another link.
+                let sets = self.resources.shm_links.sets();
+                if sets > 1 && doorbells.is_some() && !segment.has(Flag::WantedDoorbells) {
+                    segment.set_count(Flag::WantedDoorbells, sets);
+                    segment.set(Flag::Sealed, true);
+                }
             }
             let remote = Remote::Process(peer.process);
             if let Some(entry) = self.resources.list_link(segment.role, remote, "") {
@@ -296,24 +302,26 @@ impl<O: Os> Meeting<'_, O> {
             }
             Acquaintance::Linked if may_defer && !self.is_shared => Ok(None),
             Acquaintance::Linked => self.offer(called, None).map(Some),
-            Acquaintance::Known(rows) => {
-                let prepared = self.offer(called, Some(rows).filter(|_| !self.is_shared));
+            Acquaintance::Known(needs) => {
+                let prepared = self.offer(called, Some(needs).filter(|_| !self.is_shared));
                 links.end_making(peer);
                 prepared.map(Some)
             }
         }
     }
 
-    /// Makes a single lane for a client that has been called, or a link with at least so many `rows`.
+    /// Makes a single lane for a client that has been called, or a link that meets its `needs`.
     fn offer(
         &mut self,
         (call, peer, caller): (Exposed<O, O::Transient>, Peer, Caller),
-        rows: Option<usize>,
+        needs: Option<Needs>,
     ) -> Result<Prepared<O>, Failure> {
         let budget = &self.resources.budget;
         let ((claim, challenge), shape) =
-            (self.introduce(caller)?, Allowance::shape::<O>(budget, rows));
-        let prepared = setup::prepare_offer((call, claim), shape, challenge, self.now, budget)?;
+            (self.introduce(caller)?, Allowance::shape::<O>(budget, needs.map(|it| it.rows)));
+        let sets = [self.resources.shm_links.sets(), needs.map_or(0, |it| it.doorbells)];
+        let prepared =
+            setup::prepare_offer((call, claim), (shape, sets), challenge, self.now, budget)?;
         self.keep_link(&prepared, peer, caller);
         Ok(prepared)
     }

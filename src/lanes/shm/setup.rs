@@ -38,7 +38,7 @@ pub struct Prepared<O: Os> {
 
 /// What the server has yet to tell the client.
 pub enum Unoffered<O: Os> {
-    Call { call: Box<dyn AsRawFd>, claim: Claim, doorbells: Option<[O::Transient; 2]> },
+    Call { call: Box<dyn AsRawFd>, claim: Claim, doorbells: Vec<O::Transient> },
     Entry(Unanswered<O>),
 }
 
@@ -91,8 +91,7 @@ pub fn accept_offer<O: Os>(
     let segment = Segment::open(file.as_raw_fd(), Role::Client, budget)?;
     let row = segment.row(0).ok_or(NO_ROW)?;
     let prepared = Allowance::check_address_space::<O>(budget).and_then(|()| {
-        let doorbells =
-            doorbells.and_then(|both| Doorbells::keep(&both, (&segment, file.as_raw_fd()), budget));
+        let doorbells = Doorbells::keep(&doorbells, (&segment, file.as_raw_fd()), budget);
         Prepared::new((Arc::clone(&row), doorbells), challenge, None, budget)
     });
     if prepared.is_err() {
@@ -102,20 +101,21 @@ pub fn accept_offer<O: Os>(
     Ok(Prepared { file: Some(file), ..prepared? })
 }
 
+/// The server and the client have so many epoll `sets`. That is 0 for a client that has not said.
 pub fn prepare_offer<O: Os>(
     (call, claim): (impl AsRawFd + 'static, Claim),
-    shape: Shape,
+    (shape, sets): (Shape, [usize; 2]),
     challenge: Challenge,
     now: Nanos,
     budget: &Budget,
 ) -> Result<Prepared<O>, Failure> {
     let (segment, file) = Segment::<O>::create(shape, Role::Server, budget)?;
     Allowance::check_address_space::<O>(budget)?;
-    let (row, doorbells) = (segment.row(0).ok_or(NO_ROW)?, Doorbells::<O>::create(budget));
-    let kept = doorbells
-        .as_ref()
-        .and_then(|both| Doorbells::keep(both, (&segment, file.as_raw_fd()), budget));
-    let doorbells = doorbells.filter(|_| kept.is_some());
+    let row = segment.row(0).ok_or(NO_ROW)?;
+    segment.set_count(Flag::WantedDoorbells, sets[1]);
+    let doorbells = Doorbells::create(&segment, sets, budget);
+    let kept = Doorbells::keep(&doorbells, (&segment, file.as_raw_fd()), budget);
+    let doorbells = if kept.is_some() { doorbells } else { Vec::new() };
     let unoffered = Some(Unoffered::Call { call: Box::new(call), claim, doorbells });
     let prepared = Prepared::new((row, kept), challenge, Some(now), budget)?;
     Ok(Prepared { file: Some(file), unoffered, ..prepared })

@@ -81,7 +81,7 @@ impl Rendezvous for Linux {
     }
 
     fn offer(call: RawFd, bytes: &[u8], offer: Offer<RawFd>) -> Result<(), Failure> {
-        let doorbells = offer.doorbells.map(|both| both.map(borrow));
+        let doorbells = offer.doorbells.into_iter().map(borrow).collect();
         rendezvous::offer(borrow(call), bytes, Offer { memory: borrow(offer.memory), doorbells })
     }
 
@@ -93,7 +93,7 @@ impl Rendezvous for Linux {
         let window = Window::open();
         let hide = |file| Transient::new(file, &window);
         let Offer { memory, doorbells } = rendezvous::take_offer(borrow(call))?;
-        Ok(Offer { memory: hide(memory), doorbells: doorbells.map(|both| both.map(hide)) })
+        Ok(Offer { memory: hide(memory), doorbells: doorbells.into_iter().map(hide).collect() })
     }
 
     fn hang_up(socket: impl AsRawFd) {

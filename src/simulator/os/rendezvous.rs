@@ -108,7 +108,7 @@ impl Rendezvous for Sim {
         let sent = syscall(format_args!("offer({call}, {memory})"), |kernel, process| {
             let call = kernel.file(process, call)?;
             kernel.send_packet(call, bytes)?;
-            [memory].into_iter().chain(doorbells.into_iter().flatten()).try_for_each(|fd| {
+            [memory].into_iter().chain(doorbells).try_for_each(|fd| {
                 let content = kernel.file(process, fd)?;
                 kernel.send_file(call, 0, content)
             })
@@ -131,7 +131,7 @@ impl Rendezvous for Sim {
     fn take_offer(call: RawFd) -> Result<Offer<Owned>, Failure> {
         let memory = next_file(call)?.ok_or(failed(Step::Accept)(Errno::PROTO))?;
         let doorbell = || next_file(call).ok().flatten();
-        Ok(Offer { memory, doorbells: doorbell().zip(doorbell()).map(Into::into) })
+        Ok(Offer { memory, doorbells: std::iter::from_fn(doorbell).collect() })
     }
 
     fn hang_up(_: impl AsRawFd) {}

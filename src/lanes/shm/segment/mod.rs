@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 
 use rsrust_lane::gate::Gate;
-use rsrust_lane::segment::{Atomics, Flag, Part, Shape};
+use rsrust_lane::segment::{Atomics, Flag, NEWS, Part, Shape};
 use rsrust_os::{Mapping, Mutex, Os};
 use rsrust_status::{Failure, LinkEntry, Reason, Role, Step};
 
@@ -157,6 +157,15 @@ impl<O: Os> Segment<O> {
         self.header.store(flag as usize, on.into());
     }
 
+    /// A number of doorbells, which the peer may have spoilt.
+    pub(super) fn count(&self, flag: Flag) -> usize {
+        self.header.load(flag as usize).min(Shape::MOST_DOORBELLS as u64) as usize
+    }
+
+    pub(super) fn set_count(&self, flag: Flag, count: usize) {
+        self.header.store(flag as usize, count as u64);
+    }
+
     /// Whether lanes may still be added.
     pub(super) fn is_open(&self) -> bool {
         !self.is_shared.load(SeqCst) && !self.has(Flag::Sealed)
@@ -241,29 +250,29 @@ impl<O: Os> Segment<O> {
         self.publish(&self.rows.lock());
     }
 
-    /// Says which row the doorbell is about to be rung for.
-    pub(super) fn post_news(&self, row: usize) {
+    /// Says which row one of the peer's doorbells is about to be rung for.
+    pub(super) fn post_news(&self, doorbell: usize, row: usize) {
         let to_server = self.role == Role::Client;
-        self.news[usize::from(to_server)].set_bits(row / 64 * 8, 1 << (row % 64));
-        self.header.set_bits(summary(to_server), 1 << (row / 256));
+        self.news[usize::from(to_server)].set_bits(doorbell * NEWS + row / 64 * 8, 1 << (row % 64));
+        self.header.set_bits(summary(to_server, doorbell), 1 << (row / 256));
     }
 
-    /// Visits the rows that our doorbell has been rung for.
-    pub(super) fn take_news(&self, mut visit: impl FnMut(usize)) {
+    /// Visits the rows that one of our doorbells has been rung for.
+    pub(super) fn take_news(&self, doorbell: usize, mut visit: impl FnMut(usize)) {
         let to_server = self.role == Role::Server;
-        for group in bits(self.header.clear_bits(summary(to_server), u64::MAX)) {
+        let news = &self.news[usize::from(to_server)];
+        for group in bits(self.header.clear_bits(summary(to_server, doorbell), u64::MAX)) {
             for word in 4 * group..4 * group + 4 {
-                let news = &self.news[usize::from(to_server)];
-                let rows =
-                    if news.load(8 * word) == 0 { 0 } else { news.clear_bits(8 * word, u64::MAX) };
+                let at = doorbell * NEWS + 8 * word;
+                let rows = if news.load(at) == 0 { 0 } else { news.clear_bits(at, u64::MAX) };
                 bits(rows).for_each(|bit| visit(64 * word + bit));
             }
         }
     }
 }
 
-fn summary(to_server: bool) -> usize {
-    (if to_server { Flag::NewsToServer } else { Flag::NewsToClient }) as usize
+fn summary(to_server: bool, doorbell: usize) -> usize {
+    (if to_server { Flag::NewsToServer } else { Flag::NewsToClient }) as usize + 8 * doorbell
 }
 
 fn bits(mut word: u64) -> impl Iterator<Item = usize> {

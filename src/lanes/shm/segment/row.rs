@@ -16,7 +16,7 @@ use super::supply::Lease;
 use crate::resources::Resources;
 
 /// The words that a new lane must find as zeroes.
-const CLEARED: [Word; 21] = {
+const CLEARED: [Word; 22] = {
     use Word::*;
     [
         Gate,
@@ -24,7 +24,8 @@ const CLEARED: [Word; 21] = {
         TcpSent,
         Finished,
         LastWithWakeByte,
-        HasDoorbell,
+        Doorbells,
+        WatchedDoorbell,
         Standing,
         NonceAt,
         NonceIsDue,

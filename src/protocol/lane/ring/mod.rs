@@ -43,8 +43,10 @@ pub enum Word {
     LastWithWakeByte,
     /// When the sender last committed a record, and so was alive.
     SentAt,
-    /// Non-zero if the sender came with a doorbell to ring.
-    HasDoorbell,
+    /// How many of the receiver's doorbells the sender can ring.
+    Doorbells,
+    /// The one that the receiver watches, stated before it sets [`Gate::DOORBELL`].
+    WatchedDoorbell,
     /// The sender's [`Standing`].
     Standing,
     /// The TCP offset of the sender's nonce record, plus one.

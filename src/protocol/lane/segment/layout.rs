@@ -15,9 +15,11 @@ const LINE: usize = 128;
 /// A link's ring keeps this much in its row, and borrows the rest from the pool.
 const IN_ROW: usize = 512;
 const ROW: usize = 2 * (WORDS + IN_ROW);
-const NEWS: usize = Shape::MOST_ROWS / 8;
+/// One doorbell's news, and that of all of one end's.
+pub const NEWS: usize = Shape::MOST_ROWS / 8;
+const ALL_NEWS: usize = Shape::MOST_DOORBELLS * NEWS;
 const DIRECTORY: usize = 32 << 10;
-const FIRST_ROW: usize = 2 * PAGE + DIRECTORY;
+const FIRST_ROW: usize = PAGE + DIRECTORY + 2 * ALL_NEWS;
 
 /// Some bytes of a segment. Their number is a power of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +42,7 @@ pub enum Part {
     /// Stays zero, unless the peer is of another version.
     Foreign,
     Directory,
-    /// A bit for each row whose sender has rung the doorbell.
+    /// For each doorbell, a bit for each row whose sender has rung it.
     News(bool),
     Pool(bool),
 }
@@ -55,7 +57,11 @@ pub enum Flag {
     Met = 16,
     /// Every row was in use when the server last looked.
     Full = 24,
-    /// A bit for each 256 rows of the news to the client, and of those to the server.
+    /// How many of the offer's doorbells are the server's own. They come first.
+    ServersDoorbells = 32,
+    /// How many the client has asked for: here, or else on the link that this one replaces.
+    WantedDoorbells = 40,
+    /// A word for each doorbell, with a bit for each 256 rows of its news.
     NewsToClient = 128,
     NewsToServer = 256,
 }
@@ -72,6 +78,8 @@ pub struct Shape {
 
 impl Shape {
     pub const MOST_ROWS: usize = 1 << 14;
+    /// For each end of a link.
+    pub const MOST_DOORBELLS: usize = 16;
     /// A row has the places of this many doublings.
     pub const LARGEST_ON_LINK: usize = IN_ROW << 16;
     const CAPACITIES: Range<usize> = 256..(64 << 20) + 1;
@@ -138,8 +146,10 @@ impl Shape {
     /// A single lane has only a header, which stands in for the other parts.
     pub fn part(self, part: Part) -> Place {
         let (start, size) = match part {
-            Part::Directory if self.is_link() => (2 * PAGE, DIRECTORY),
-            Part::News(to_server) if self.is_link() => (PAGE + usize::from(to_server) * NEWS, NEWS),
+            Part::Directory if self.is_link() => (PAGE, DIRECTORY),
+            Part::News(to_server) if self.is_link() => {
+                (PAGE + DIRECTORY + usize::from(to_server) * ALL_NEWS, ALL_NEWS)
+            }
             Part::Pool(to_server) if self.is_link() => {
                 (self.pools() + usize::from(to_server) * self.pool, self.pool)
             }
@@ -159,7 +169,7 @@ pub fn offset_of(word: Word) -> usize {
         Word::TcpSent => 16,
         Word::Finished => 24,
         Word::LastWithWakeByte => 32,
-        Word::HasDoorbell => 40,
+        Word::Doorbells => 40,
         Word::Standing => 48,
         Word::NonceAt => 56,
         Word::NonceIsDue => 64,
@@ -167,6 +177,7 @@ pub fn offset_of(word: Word) -> usize {
         Word::Released => 80,
         Word::Taken => 88,
         Word::SwitchedOff => 96,
+        Word::WatchedDoorbell => 104,
         Word::Head => LINE,
         Word::Progress => LINE + 8,
         Word::Version => LINE + 16,

@@ -5,7 +5,7 @@ pub mod directory;
 mod layout;
 mod pool;
 
-pub use layout::{Flag, Part, Place, RingPlace, Shape, offset_of, piece_at};
+pub use layout::{Flag, NEWS, Part, Place, RingPlace, Shape, offset_of, piece_at};
 pub use pool::Pool;
 
 /// Aligned words, by their offset in bytes. Loads acquire, stores release, and the others do both.

@@ -25,7 +25,7 @@ impl Ring {
             Word::Progress => &self.shared[5],
             Word::LastWithWakeByte => &self.shared[6],
             Word::SentAt => &self.shared[7],
-            Word::HasDoorbell => &self.shared[8],
+            Word::Doorbells => &self.shared[8],
             Word::PayloadRead => &self.shared[9],
             Word::Record(position) => {
                 assert!(position.is_multiple_of(8), "a header word at {position}");
