@@ -182,12 +182,15 @@ socket.send_fds(call, [(1).to_bytes(8, 'little') + bytes([{version}]) + server],
 
 #[test]
 fn peer_version() {
-    offered(99).client.mentions("peer-version", "another version", "Install the same release");
+    for version in [5, 99] {
+        let client = offered(version).client;
+        client.mentions("peer-version", "another version", "Install the same release");
+    }
 }
 
 #[test]
 fn protocol_error() {
-    offered(5).client.mentions("protocol-error", "does not allow", "RSRUST_LOG=debug");
+    offered(6).client.mentions("protocol-error", "does not allow", "RSRUST_LOG=debug");
 }
 
 #[test]
