@@ -214,7 +214,7 @@ impl<O: Os> Writer<'_, O> {
                 }
                 self.announce_probe();
                 self.stream.publish();
-                if self.stream.was_handed_on_meanwhile() {
+                if self.stream.must_cancel_probe() {
                     self.stream.common.stream.identity().cancel_probe();
                     0
                 } else {
@@ -242,6 +242,7 @@ impl<O: Os> Writer<'_, O> {
 
     /// Call around a real send, once TCP may be used.
     pub fn begin_raw(&mut self) {
+        self.stream.let_relative_probe();
         self.stream.common.stream.begin_raw_write();
         self.stream.step_shm(|lane, state| lane.announce(state));
     }

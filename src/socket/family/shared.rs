@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
 
+use rsrust_lanes::timers::STEP_PATIENCE;
 use rsrust_lanes::{Facts, address_from_words, address_to_words};
 use rsrust_lanes::{Resources, Row};
 use rsrust_os::{Errno, Os, Result, Words};
@@ -64,6 +65,7 @@ pub struct Shared<O: Os> {
     has_news: bool,
     is_user: bool,
     is_in_step: bool,
+    is_probe_stuck: bool,
     is_holder: bool,
     /// As they were when we last caught up or published.
     pub facts: Facts,
@@ -98,6 +100,7 @@ impl<O: Os> Shared<O> {
             has_news,
             is_user,
             is_in_step,
+            is_probe_stuck: false,
             is_holder,
             facts,
             relayer,
@@ -223,6 +226,14 @@ impl<O: Os> Shared<O> {
     #[inline(always)]
     pub fn has_other_users(&self) -> bool {
         self.seen.users() > 1
+    }
+
+    /// Waits until a probe that has been announced is sent. Its sender may have been killed, so that is
+    /// tried only once.
+    pub fn await_probe(&mut self) {
+        let is_over = || self.load(Word::Probe) != i64::MAX as u64 || self.ownership().users() <= 1;
+        self.is_probe_stuck =
+            !is_over() && (self.is_probe_stuck || !O::wait_until(STEP_PATIENCE, is_over));
     }
 
     // The lane

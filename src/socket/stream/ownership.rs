@@ -3,7 +3,6 @@
 use std::os::fd::RawFd;
 
 use rsrust_lanes::Facts;
-use rsrust_lanes::timers::STEP_PATIENCE;
 use rsrust_os::{Errno, Os, Result};
 use rsrust_status::{Reason, Role};
 
@@ -184,22 +183,27 @@ impl<O: Os> Stream<O> {
 
     /// A relative may be about to send a probe, which we must see the end of.
     pub(super) fn await_relatives_probe(&mut self) {
-        let is_coming = |stream: &Self| {
-            let is_announced = |it: &Shared<O>| it.load(Word::Probe) == i64::MAX as u64;
-            stream.shared.as_deref().is_some_and(|it| it.has_other_users() && is_announced(it))
-        };
-        if is_coming(self) {
-            O::wait_until(STEP_PATIENCE, || !is_coming(self));
-        }
+        self.let_relative_probe();
         if self.shared.as_ref().is_some_and(|it| it.load(Word::Probe) != it.facts.probe) {
             self.catch_up();
         }
     }
 
-    /// Whether a relative has handed the socket on during this step, and so may not see a probe.
-    pub fn was_handed_on_meanwhile(&self) -> bool {
-        let standing = self.shared.as_ref().map(|it| Standing::from_word(it.load(Word::Standing)));
-        standing.is_some_and(|now| now != self.common.standing)
+    /// Waits a moment if a relative is sending a probe, between whose parts no send may come.
+    #[inline]
+    pub fn let_relative_probe(&mut self) {
+        if let Some(shared) = self.shared.as_mut().filter(|it| it.has_other_users()) {
+            shared.await_probe();
+        }
+    }
+
+    /// For a probe that has been claimed. A relative that has handed the socket on during this step
+    /// may not see it, and one that is sending could come between its parts.
+    pub fn must_cancel_probe(&self) -> bool {
+        self.shared.as_ref().is_some_and(|it| {
+            Standing::from_word(it.load(Word::Standing)) != self.common.standing
+                || it.ownership().users() > 1
+        })
     }
 
     /// Whether a relative may have moved bytes that our counts lack.
