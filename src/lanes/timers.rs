@@ -140,7 +140,8 @@ pub const OWNER_PATIENCE: Nanos = 15 * SECOND;
 pub const STEP_PATIENCE: Nanos = MILLISECOND;
 /// A relative that is running sends its wake byte well within this time.
 pub const WAKE_BYTE_PATIENCE: Nanos = 25 * MILLISECOND;
-/// How long a sleeping reader gets to wake and take a backlog, before a relay does.
+/// How long a sleeping reader gets to wake and take a backlog, and a relative to end its exec, before a
+/// relay starts.
 pub const SLEEPER_PATIENCE: Nanos = 100 * MILLISECOND;
 /// A lane that is slow to end may go to a relay, which wakes nobody who sleeps on the real socket.
 pub const RELAY_CHECK: Nanos = 200 * MILLISECOND;

@@ -24,6 +24,10 @@ pub(crate) fn depart<O: Os>(process: &Process<O>, certain: bool) {
     service::retire_lanes(process, Reason::Shared);
     process.leave_heritage();
     for mut conn in process.each_settled() {
+        // The stand-in is kept only for holders, so it would be gone by the time we came back.
+        if !certain && conn.socket().sharing().has_unmet_relay() {
+            process.follow_any_relay(&mut conn);
+        }
         let (socket, members) = conn.parts();
         members.restore(socket);
         if socket.sharing().has_relatives() {

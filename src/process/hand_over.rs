@@ -122,10 +122,13 @@ pub(crate) fn relay_backlog<'a, O: Os>(
         let socket = conn.socket();
         socket.refresh();
         // A reader that has been woken but has not run yet would fall asleep again, on the wrong socket.
-        let is_waking = socket.waiting().has_sleeping_reader() && O::until(deadline) > 0;
+        // A relative whose exec is about to fail would come back to find no stand-in.
+        let is_early = O::until(deadline) > 0
+            && socket.has_lane()
+            && (socket.waiting().has_sleeping_reader() || socket.sharing().has_leaving_relative());
         if !socket.has_lane() {
             break;
-        } else if !is_waking && !socket.awaits_relative() {
+        } else if !is_early && !socket.awaits_relative() {
             match relay::start(&mut conn, process.context().in_borrowed_memory()) {
                 Ok(stand_in) => {
                     conn.socket().expose_error();

@@ -242,11 +242,16 @@ impl<O: Os> Registry<O> {
         work: impl FnOnce(&mut Socket<O>) -> T,
     ) -> Option<T> {
         let mut conn = self.lock(id)?;
+        self.follow_any_relay(&mut conn);
+        Some(work(conn.socket()))
+    }
+
+    /// Gets the stand-in, if a relative has given the socket to a relay.
+    pub fn follow_any_relay(&self, conn: &mut Connection<O>) {
         conn.socket().sharing().catch_up();
         if conn.socket().sharing().must_swap() {
-            self.take_over(&mut conn);
+            self.take_over(conn);
         }
-        Some(work(conn.socket()))
     }
 
     /// As [`Self::with_socket`], for a call that a lane's owner must know of.

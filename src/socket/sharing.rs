@@ -243,6 +243,11 @@ impl<O: Os> Sharing<'_, O> {
         self.stream.slot.is_remote()
     }
 
+    /// Whether a relative has begun an exec, or its exit.
+    pub fn has_leaving_relative(&self) -> bool {
+        self.group().is_some_and(|group| group.is_another_leaving())
+    }
+
     /// Whether a relative is starting a relay.
     pub fn awaits_relay(&self) -> bool {
         self.stream.shared.as_ref().is_some_and(|shared| shared.relayer != 0)

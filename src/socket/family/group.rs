@@ -111,7 +111,11 @@ impl<O: Os> ForkGroup<O> {
     }
 
     pub(super) fn may_regain_holder(&self) -> bool {
-        self.store().is_none_or(|store| O::is_another_leaving(store.shared_fd()))
+        self.store().is_none() || self.is_another_leaving()
+    }
+
+    pub(crate) fn is_another_leaving(&self) -> bool {
+        self.store().is_some_and(|store| O::is_another_leaving(store.shared_fd()))
     }
 
     pub fn is_outranked(&self) -> bool {
