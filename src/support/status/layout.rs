@@ -8,8 +8,9 @@ pub const MEMFD_NAME: &str = "rsrust-status";
 pub const MAX_SLOTS: u32 = 1 << 20;
 
 pub(crate) const MAGIC: u64 = u64::from_le_bytes(*b"rsrustST");
-/// Raised when a word moves or changes meaning. New reasons and steps do not raise it.
-pub(crate) const VERSION: u64 = 4;
+/// Raised when a word moves or changes meaning, here or in a lane's memory, which the tools read too.
+/// New reasons and steps do not raise it.
+pub(crate) const VERSION: u64 = 5;
 
 pub(crate) const HEADER_WORDS: usize = 512;
 pub(crate) const SLOT_WORDS: usize = 32;
