@@ -102,10 +102,10 @@ impl<O: Os> Doorbells<O> {
 /// some for the next.
 fn affordable<O: Os>(segment: &Segment<O>, budget: &Budget, transient: usize) -> usize {
     let used = O::hidden_count().saturating_sub(transient);
-    let limit = O::descriptor_limit() as usize;
-    match () {
-        () if budget.has_lacked_descriptors() || used >= limit / 16 => 0,
-        () if segment.is_link() => ((limit / 8 - used) / 4).clamp(1, Shape::MOST_DOORBELLS),
-        () => 1,
+    match (O::descriptor_limit() as usize / 16).saturating_sub(used) {
+        0 => 0,
+        _ if budget.has_lacked_descriptors() => 0,
+        left if segment.is_link() => (left / 3).clamp(1, Shape::MOST_DOORBELLS),
+        _ => 1,
     }
 }

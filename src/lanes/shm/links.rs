@@ -62,13 +62,20 @@ pub struct Links<O: Os> {
 struct List<O: Os> {
     /// The latest to be used are first.
     links: Vec<Listed<O>>,
-    /// The clients that have been offered a lane, the latest last, and whether each turned out to be
-    /// of another version. Only a single lane can show that.
-    acquaintances: VecDeque<(Peer, Arc<AtomicBool>)>,
+    /// Those that have been offered a lane, the latest last.
+    clients: VecDeque<Client>,
     /// The clients for which a thread is making a link, which is not listed yet.
     making: Vec<Peer>,
     /// Since when, and how many.
     contacts: (Nanos, u32),
+}
+
+struct Client {
+    peer: Peer,
+    /// It has turned out to be of another version. Only a single lane can show that.
+    is_foreign: Arc<AtomicBool>,
+    /// The most that it has asked for on a link that is no longer listed.
+    doorbells: usize,
 }
 
 /// What a client needs of its next link.
@@ -94,7 +101,7 @@ impl<O: Os> Links<O> {
     pub fn new() -> Self {
         let list = List {
             links: Vec::new(),
-            acquaintances: VecDeque::new(),
+            clients: VecDeque::new(),
             making: Vec::new(),
             contacts: (0, 0),
         };
@@ -165,7 +172,7 @@ impl<O: Os> Links<O> {
     }
 
     pub fn meet(&self, peer: Peer, now: Nanos) -> Acquaintance {
-        self.with_list(|List { links, acquaintances, making, .. }| {
+        self.with_list(|List { links, clients, making, .. }| {
             let mut rows = 2 * self.sockets.load(Relaxed);
             let its = links
                 .iter()
@@ -181,19 +188,24 @@ impl<O: Os> Links<O> {
             if is_linked || making.contains(&peer) {
                 return Acquaintance::Linked;
             }
-            match acquaintances.iter().find(|(known, _)| *known == peer) {
-                Some((_, is_foreign)) if is_foreign.load(Relaxed) => {
+            match clients.iter().find(|known| known.peer == peer) {
+                Some(client) if client.is_foreign.load(Relaxed) => {
                     Acquaintance::New(Arc::default())
                 }
-                Some(_) => {
+                Some(client) => {
                     making.push(peer);
-                    let wanted = its.map(|it| it.link.segment.count(Flag::WantedDoorbells));
-                    Acquaintance::Known(Needs { rows, doorbells: wanted.max().unwrap_or(0) })
+                    let doorbells =
+                        its.map(Listed::wanted_doorbells).fold(client.doorbells, usize::max);
+                    Acquaintance::Known(Needs { rows, doorbells })
                 }
                 None => {
-                    acquaintances.drain(..acquaintances.len() / MOST_ACQUAINTANCES);
+                    clients.drain(..clients.len() / MOST_ACQUAINTANCES);
                     let is_foreign = Arc::default();
-                    acquaintances.push_back((peer, Arc::clone(&is_foreign)));
+                    clients.push_back(Client {
+                        peer,
+                        is_foreign: Arc::clone(&is_foreign),
+                        doorbells: 0,
+                    });
                     Acquaintance::New(is_foreign)
                 }
             }
@@ -244,12 +256,52 @@ impl<O: Os> Links<O> {
     }
 
     fn remove_where(&self, goes: impl FnMut(&mut Listed<O>) -> bool) -> Vec<Listed<O>> {
-        self.with_list(|list| list.links.extract_if(.., goes).collect())
+        self.with_list(|List { links, clients, .. }| {
+            let removed: Vec<_> = links.extract_if(.., goes).collect();
+            for listed in removed.iter().filter(|it| it.link.segment.role == Role::Server) {
+                if let Some(client) = clients.iter_mut().find(|it| it.peer == listed.link.peer) {
+                    client.doorbells = client.doorbells.max(listed.wanted_doorbells());
+                }
+            }
+            removed
+        })
+    }
+}
+
+impl<O: Os> Listed<O> {
+    fn wanted_doorbells(&self) -> usize {
+        self.link.segment.count(Flag::WantedDoorbells)
     }
 }
 
 impl<O: Os> Drop for Listed<O> {
     fn drop(&mut self) {
         self.link.segment.set(Flag::Sealed, true);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rsrust_lane::segment::Shape;
+    use rsrust_os::linux::Linux;
+
+    use super::*;
+    use crate::budget::Budget;
+
+    #[test]
+    fn a_request_for_doorbells_outlasts_its_link() {
+        let (links, peer) = (Links::<Linux>::new(), Peer { process: 7, user: 0 });
+        assert!(matches!(links.meet(peer, 0), Acquaintance::New(_)));
+
+        let shape = Shape { capacity: 16 << 10, rows: 2, pool: 64 << 10 };
+        let budget = Budget::new(Box::leak(Box::default()));
+        let (segment, _file) = Segment::create(shape, Role::Server, &budget).unwrap();
+        segment.set_count(Flag::WantedDoorbells, 4);
+        segment.set(Flag::Sealed, true);
+        links.add(Link { segment, doorbells: None, peer, caller: Caller::Trusted }, 0);
+        links.sweep(0);
+
+        assert!(links.is_empty());
+        assert!(matches!(links.meet(peer, 0), Acquaintance::Known(Needs { doorbells: 4, .. })));
     }
 }
