@@ -214,12 +214,15 @@ impl<O: Os> Writer<'_, O> {
                 }
                 self.announce_probe();
                 self.stream.publish();
-                if self.stream.must_cancel_probe() {
+                let sent = if self.stream.must_cancel_probe() {
                     self.stream.common.stream.identity().cancel_probe();
                     0
                 } else {
                     self.stream.common.stream.probe::<O>(from, flags)
-                }
+                };
+                // Sends wait while a probe is announced, ours too.
+                self.stream.publish();
+                sent
             };
             self.stream.step_shm(|lane, state| lane.announce(state));
             self.stream.report.sent(Path::Tcp, sent);

@@ -168,11 +168,13 @@ impl<O: Os> Stream<O> {
         Ok(())
     }
 
-    /// Tells the relatives that a probe is coming. Fails if one of them has just done so, since they
-    /// can follow only one.
+    /// Tells the relatives that a probe is coming. Fails if one of them is using the socket, or has just
+    /// done the same, since they can follow only one.
     pub fn claim_probe(&mut self) -> bool {
         if let Some(shared) = &mut self.shared {
-            if !shared.replace(Word::Probe, shared.facts.probe, i64::MAX as u64) {
+            if shared.has_other_users()
+                || !shared.replace(Word::Probe, shared.facts.probe, i64::MAX as u64)
+            {
                 return false;
             }
             shared.facts.probe = i64::MAX as u64;
