@@ -76,10 +76,10 @@ impl<O: Os> Lane for AnyLane<O> {
         #[verbs] fn send_nonce([&mut], state: &mut StreamState, from: &mut Buffers<'_>) -> usize = 0;
         fn invite([&mut], state: &mut StreamState, waiters: Waiters);
         #[verbs] fn arm([&mut], state: &mut StreamState) -> Wake = Wake::After(RELATIVE_CHECK);
-        fn check_peer([&mut], state: &mut StreamState);
+        #[verbs] fn check_peer([&mut], state: &mut StreamState);
         #[verbs] fn saw_end([&mut], state: &mut StreamState, by_reset: bool);
-        fn retire([&mut], state: &mut StreamState, reason: Reason);
+        #[verbs] fn retire([&mut], state: &mut StreamState, reason: Reason);
         fn is_drained([&], state: &StreamState) -> bool = false;
-        fn close([&mut], state: &mut StreamState, leaving: bool);
+        #[verbs] fn close([&mut], state: &mut StreamState, leaving: bool);
     }
 }

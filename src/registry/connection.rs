@@ -81,13 +81,15 @@ impl<O: Os> Connection<O> {
     /// Returns false if none does.
     #[cold]
     fn borrow_number(&mut self) -> bool {
-        let named =
-            self.descriptors().into_iter().find(|fd| self.socket.sharing().is_named_by(*fd));
-        if let Some(fd) = named {
-            self.parents_number.get_or_insert(self.socket.fd());
-            self.socket.borrow_fd(fd);
-        }
-        named.is_some()
+        O::on_spare_stack(|| {
+            let named =
+                self.descriptors().into_iter().find(|fd| self.socket.sharing().is_named_by(*fd));
+            if let Some(fd) = named {
+                self.parents_number.get_or_insert(self.socket.fd());
+                self.socket.borrow_fd(fd);
+            }
+            named.is_some()
+        })
     }
 
     /// Visits its places in `set`.
@@ -106,9 +108,11 @@ impl<O: Os> Connection<O> {
 
     #[inline(never)]
     fn apply_each_effect(&mut self) {
-        while let Some(effects) = self.socket.take_effects() {
-            self.members.apply(&mut self.socket, &effects);
-        }
+        O::on_spare_stack(|| {
+            while let Some(effects) = self.socket.take_effects() {
+                self.members.apply(&mut self.socket, &effects);
+            }
+        })
     }
 
     #[inline]

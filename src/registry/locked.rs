@@ -31,7 +31,7 @@ impl<O: Os> ConnectionSlot<O> {
     #[cold]
     #[inline(never)]
     fn drop_plan(&mut self) {
-        self.plan = None;
+        O::on_spare_stack(|| self.plan = None);
     }
 
     pub fn id(&mut self) -> Option<SocketId> {
@@ -188,7 +188,7 @@ impl<'a, O: Os> Guard<'a, O> {
     #[inline(never)]
     fn free(&mut self) {
         let index = self.socket().id().index;
-        self.slot.mature = None;
+        O::on_spare_stack(|| self.slot.mature = None);
         self.registry.reuse(index);
     }
 }

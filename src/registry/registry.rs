@@ -326,14 +326,16 @@ impl<O: Os> Registry<O> {
         patience: Nanos,
         borrowed: bool,
     ) -> Option<Guard<'a, O>> {
-        let (id, deadline) = (conn.socket().id(), O::after(patience));
-        while conn.socket().sharing().awaits_lane(borrowed) && O::until(deadline) > 0 {
-            drop(conn);
-            O::nap(MILLISECOND);
-            conn = self.lock(id)?;
-            self.take_over(&mut conn);
-        }
-        Some(conn)
+        O::on_spare_stack(|| {
+            let (id, deadline) = (conn.socket().id(), O::after(patience));
+            while conn.socket().sharing().awaits_lane(borrowed) && O::until(deadline) > 0 {
+                drop(conn);
+                O::nap(MILLISECOND);
+                conn = self.lock(id)?;
+                self.take_over(&mut conn);
+            }
+            Some(conn)
+        })
     }
 
     /// `None` unless a mature connection has this index.

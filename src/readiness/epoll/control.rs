@@ -121,13 +121,15 @@ pub fn expose<O: Os>(registry: &Registry<O>, set: &Set<O>) {
 
 #[cold]
 pub(super) fn reconsider_all<O: Os>(registry: &Registry<O>, set: &Set<O>) {
-    for mut conn in set.members().into_iter().filter_map(|id| registry.claim_if_mature(id)) {
-        conn.each_in(set, |it| {
-            if it.catch_up() {
-                it.reconsider();
-            }
-        });
-    }
+    O::on_spare_stack(|| {
+        for mut conn in set.members().into_iter().filter_map(|id| registry.claim_if_mature(id)) {
+            conn.each_in(set, |it| {
+                if it.catch_up() {
+                    it.reconsider();
+                }
+            });
+        }
+    })
 }
 
 /// One of the set's descriptors is being closed.

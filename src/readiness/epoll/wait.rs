@@ -221,13 +221,15 @@ fn gather<O: Os>(
 /// Each member must learn of a new waiter, or look at what it may have missed.
 #[cold]
 fn activate_all<O: Os>(registry: &Registry<O>, set: &Set<O>, is_shared: bool) {
-    let lock = |id| if is_shared { registry.lock(id) } else { registry.lock_if_mature(id) };
-    for mut conn in set.members().into_iter().filter_map(lock) {
-        let socket = conn.socket();
-        if socket.state().has_lane() || socket.sharing().is_behind() {
-            conn.each_in(set, |it| it.activate());
+    O::on_spare_stack(|| {
+        let lock = |id| if is_shared { registry.lock(id) } else { registry.lock_if_mature(id) };
+        for mut conn in set.members().into_iter().filter_map(lock) {
+            let socket = conn.socket();
+            if socket.state().has_lane() || socket.sharing().is_behind() {
+                conn.each_in(set, |it| it.activate());
+            }
         }
-    }
+    })
 }
 
 impl<O: Os> Wait<'_, O> {
@@ -300,9 +302,11 @@ impl<O: Os> Wait<'_, O> {
     /// taken, nothing would be left to say that the event must be dropped.
     #[inline(never)]
     fn complete_deletions(&self) {
-        for &id in &self.members {
-            self.visit(id, |it| _ = it.is_deleted() && it.catch_up());
-        }
+        O::on_spare_stack(|| {
+            for &id in &self.members {
+                self.visit(id, |it| _ = it.is_deleted() && it.catch_up());
+            }
+        })
     }
 
     /// Parks every listed member. Returns how long the set may then sleep.
@@ -362,15 +366,20 @@ impl<O: Os> Wait<'_, O> {
     /// others, which may be older than their lanes' bytes.
     #[cold]
     fn correct_crowded(&mut self, room: usize, round: Round) -> usize {
-        let mut taken = room;
-        loop {
-            let Corrected { kept, left_to_lanes } = self.correct(taken, round, true);
-            if kept > 0 || left_to_lanes || taken < room || O::until(round.time + MILLISECOND) == 0
-            {
-                return kept;
+        O::on_spare_stack(|| {
+            let mut taken = room;
+            loop {
+                let Corrected { kept, left_to_lanes } = self.correct(taken, round, true);
+                if kept > 0
+                    || left_to_lanes
+                    || taken < room
+                    || O::until(round.time + MILLISECOND) == 0
+                {
+                    return kept;
+                }
+                taken = O::epoll_take(self.set.fd(), &mut self.out[..room]).unwrap_or(0);
             }
-            taken = O::epoll_take(self.set.fd(), &mut self.out[..room]).unwrap_or(0);
-        }
+        })
     }
 
     /// Rewrites the kernel's first `count` events in place. Where the array `is_crowded`, a lane's
@@ -412,16 +421,18 @@ impl<O: Os> Wait<'_, O> {
     /// Several files have this data, so an error is put down to any of them that has just probed.
     #[cold]
     fn hide_probes(&self, data: u64, mut events: u32, now: Nanos) -> u32 {
-        for mut conn in
-            self.set.members().into_iter().filter_map(|id| self.registry.claim_if_mature(id))
-        {
-            conn.each_in(self.set, |it| {
-                if it.data() == data && it.has_probed_since(now.saturating_sub(JUST_NOW)) {
-                    events = it.hide_probe(events);
-                }
-            });
-        }
-        events
+        O::on_spare_stack(|| {
+            for mut conn in
+                self.set.members().into_iter().filter_map(|id| self.registry.claim_if_mature(id))
+            {
+                conn.each_in(self.set, |it| {
+                    if it.data() == data && it.has_probed_since(now.saturating_sub(JUST_NOW)) {
+                        events = it.hide_probe(events);
+                    }
+                });
+            }
+            events
+        })
     }
 
     fn handle(&mut self, event: OwnEvent, now: Nanos) {
@@ -442,10 +453,12 @@ impl<O: Os> Wait<'_, O> {
 
     #[cold]
     fn pass_kick_on(&mut self) {
-        if self.set.has_sleeper_and_active_member() && !self.set.kick(true) {
-            self.set.active(&mut self.members, false);
-            self.members.iter().for_each(|id| self.visit(*id, |it| it.activate()));
-        }
+        O::on_spare_stack(|| {
+            if self.set.has_sleeper_and_active_member() && !self.set.kick(true) {
+                self.set.active(&mut self.members, false);
+                self.members.iter().for_each(|id| self.visit(*id, |it| it.activate()));
+            }
+        })
     }
 
     /// Adds the pending members' events to the first `count`, all in order. Returns the new count.
@@ -476,12 +489,14 @@ impl<O: Os> Wait<'_, O> {
     /// A set that is waited on from outside must stay ready while a lane has events.
     #[cold]
     fn keep_ready(&mut self) {
-        let (set, listings) = (self.set, self.set.listings());
-        set.active(&mut self.members, false);
-        let is_right = self.members.is_empty()
-            || if self.park() == 0 { set.kick(true) } else { set.withdraw_kick(listings) };
-        if !is_right {
-            activate_all(self.registry, set, false);
-        }
+        O::on_spare_stack(|| {
+            let (set, listings) = (self.set, self.set.listings());
+            set.active(&mut self.members, false);
+            let is_right = self.members.is_empty()
+                || if self.park() == 0 { set.kick(true) } else { set.withdraw_kick(listings) };
+            if !is_right {
+                activate_all(self.registry, set, false);
+            }
+        })
     }
 }

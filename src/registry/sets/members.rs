@@ -219,7 +219,7 @@ impl<O: Os> Members<O> {
     #[inline]
     pub fn follow_relatives(&mut self, socket: &mut Socket<O>) {
         if let Some(change) = socket.sharing().last_change() {
-            self.follow(socket, change);
+            O::on_spare_stack(|| self.follow(socket, change));
         }
     }
 

@@ -85,8 +85,14 @@ impl<O: Os> Membership<'_, O> {
     /// Makes the set look at this member now, waking a sleeper if there is one.
     pub fn activate(&mut self) {
         let Member { set, active, .. } = self.member;
-        let must_wake = set.list(self.socket.id(), active, false) || set.is_exposed();
-        if !must_wake || set.kick(true) {
+        if set.list(self.socket.id(), active, false) || set.is_exposed() {
+            O::on_spare_stack(|| self.wake_set());
+        }
+    }
+
+    fn wake_set(&mut self) {
+        let set = &self.member.set;
+        if set.kick(true) {
             return;
         }
         set.note_failed_kick();

@@ -375,7 +375,7 @@ impl<O: Os> Promoter<'_, O> {
         if let Some(setup) = &mut self.own.setup
             && !((setup.is_listening() || setup.is_in_background()) && context.in_borrowed_memory())
         {
-            setup.cancel(self.stream.id, context.resources());
+            O::on_spare_stack(|| setup.cancel(self.stream.id, context.resources()));
             self.own.has_counted_guess = false;
         }
     }

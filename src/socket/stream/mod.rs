@@ -468,8 +468,10 @@ impl<O: Os> Stream<O> {
     /// Bytes are lost or cannot be trusted: both ends get an error, never a clean end of file.
     #[cold]
     pub fn reset(&mut self, reason: Reason, errno: Errno) {
-        info!("fd {}: reset: {}", self.fd(), reason.name());
-        self.dissolve(reason, Some(errno));
+        O::on_spare_stack(|| {
+            info!("fd {}: reset: {}", self.fd(), reason.name());
+            self.dissolve(reason, Some(errno));
+        })
     }
 
     /// The TCP connection is gone, or with an `errno` must go, and the lane goes with it.
