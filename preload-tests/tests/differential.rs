@@ -19,6 +19,7 @@ const IN_THE_LAB_BY_DEFAULT: &[&str] = &[
     "closed_meanwhile::receive_with_a_time_out_sees_the_end",
     "closing::close_",
     "closing::half_close",
+    "closing::send_just_after",
     "connecting::ipv6",
     "descriptors::passed_to_another_process",
     "epoll::edge_triggered_writer_wakes_after_eagain",

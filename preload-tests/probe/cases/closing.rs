@@ -17,6 +17,7 @@ pub const CASES: &[Case] = cases![
     bytes_before_a_reset_can_be_read,
     reset_fails_the_next_send,
     reset_wakes_a_blocked_sender,
+    send_just_after_the_peers_close_is_refused,
     sigpipe_unless_nosignal,
     sigpipe_kills_by_default
 ];
@@ -158,6 +159,21 @@ fn reset_wakes_a_blocked_sender(pair: &Pair) {
     // A send that has moved some bytes returns their count, and may use up the error.
     let fails = || [ECONNRESET, EPIPE].contains(&socket.send_until_error(MSG_NOSIGNAL).1.0);
     pair.a_woken_by_b(|| note!(fails()), || socket.abort());
+}
+
+/// With no call in the pause, an RDMA lane may hear of the close and of the bytes' arrival together.
+fn send_just_after_the_peers_close_is_refused(pair: &Pair) {
+    for _ in 0..8 {
+        let socket = pair.lane();
+        let send_late = || {
+            socket.send_all(&pattern(2 * KIB));
+            pause();
+            socket.await_event(HUP);
+            note!(socket.send(b"x", MSG_NOSIGNAL), socket.close());
+        };
+        pair.b(|| note!(socket.close()));
+        pair.a(send_late);
+    }
 }
 
 /// Leaves `a` with a connection whose peer has closed and then refused a write.

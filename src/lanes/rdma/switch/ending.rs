@@ -78,7 +78,10 @@ impl<O: Os> Switch<O> {
         }
         let header = resume::header(&self.token, confirmed, lacking.len() as u32);
         let expected = self.outbound.handle_break(!lacking.is_empty());
-        if !lacking.is_empty() {
+        // Bytes that reached only a closed socket's adapter must draw a reset, as they would on TCP.
+        let came_too_late =
+            expected && matches!(self.farewell, Some(Mark::Leave(got)) if got < sent);
+        if !lacking.is_empty() || came_too_late {
             // A resume record in the wrong place would be taken for data. After a reset the
             // kernel's counts mean nothing, but nothing will be sent either.
             if state.check_counts::<O>().contains(&Some(false)) && state.poll::<O>(0) == 0 {

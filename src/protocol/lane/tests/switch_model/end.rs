@@ -149,11 +149,14 @@ impl End {
         let mut payload: Vec<u8> = (self.posted.iter())
             .filter_map(|item| if let Item::Byte(byte) = item { Some(*byte) } else { None })
             .collect();
-        if self.farewell == Some(Mark::Leave(self.confirmed + payload.len() as u64)) {
+        let sent = self.confirmed + payload.len() as u64;
+        if self.farewell == Some(Mark::Leave(sent)) {
             payload.clear();
         }
         let expected = self.outbound.handle_break(!payload.is_empty());
-        if payload.is_empty() {
+        let came_too_late =
+            expected && matches!(self.farewell, Some(Mark::Leave(got)) if got < sent);
+        if payload.is_empty() && !came_too_late {
             self.owes_notice = expected && failed && self.farewell.is_none();
         } else {
             self.resend(&payload);
