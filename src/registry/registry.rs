@@ -15,7 +15,7 @@ use rsrust_socket::{Context, Socket, SocketId, Young};
 use crate::connection::Connection;
 use crate::held_files::HeldFiles;
 use crate::heritage::{Heritage, KeptPlan, Planned, SocketPlan};
-use crate::locked::{Guard, Held, Locked, YoungGuard};
+use crate::locked::{ConnectionSlot, Guard, Held, Locked, YoungGuard};
 use crate::sets::{Set, Waker};
 use crate::slots::Slots;
 use crate::table::{Entry, Table};
@@ -25,7 +25,7 @@ pub struct Registry<O: Os> {
     this: Weak<Self>,
     context: Arc<Context<O>>,
     table: Table<O>,
-    slots: Slots<O>,
+    slots: Slots<Mutex<O, ConnectionSlot<O>>>,
     /// Slots that have ever been used.
     used: AtomicU32,
     /// Indices to use again, and the last serial number.
