@@ -161,7 +161,7 @@ pub(crate) fn with_lanes<O: Os>(
         (caller.spinner(), O::after(span), &caller.habits.patience);
     loop {
         poll.kernel.iter_mut().for_each(|entry| entry.revents = 0);
-        let (found, now) = (poll.survey(None), O::now());
+        let (found, now) = (O::on_spare_stack(|| poll.survey(None)), O::now());
         let expired = now >= deadline;
         let turn = match () {
             () if found.ready || expired && mask.is_none() => None,
@@ -198,11 +198,7 @@ impl<O: Os> Poll<'_, O> {
     }
 
     /// With a `sleep`, each socket is first made to wake us.
-    fn survey(&mut self, sleep: Option<&mut Sleep>) -> Findings {
-        O::on_spare_stack(|| self.survey_each(sleep))
-    }
-
-    fn survey_each(&mut self, mut sleep: Option<&mut Sleep>) -> Findings {
+    fn survey(&mut self, mut sleep: Option<&mut Sleep>) -> Findings {
         let mut found = Findings { lanes: 0, ready: false, ask_kernel: false, nap: NEVER };
         let are_few = self.sockets.len() <= FEW;
         for polled in &mut self.sockets {
@@ -246,32 +242,43 @@ impl<O: Os> Poll<'_, O> {
     fn sleep(&mut self, deadline: Nanos, mask: Mask<'_>) -> Result<()> {
         let span = O::until(deadline).min(self.registry.sweep());
         let mut sleep = Sleep::default();
-        let found = self.survey(Some(&mut sleep));
-        let Self { registry, asked, kernel, sockets } = self;
-        let bells = registry.context().resources().bells();
-        let watches = sockets.iter().filter_map(|socket| socket.watch);
-        kernel.extend(watches.filter(|watch| watch.channel().is_some()).map(Watch::entry));
-        kernel.extend(sleep.has_bell().then(|| sleep.entry()));
+        let found = O::on_spare_stack(|| self.begin_sleep(&mut sleep));
+        let Self { registry, kernel, sockets, .. } = self;
         let undo = || {
             unwatch(registry, sockets, |_| true);
-            bells.end(sleep);
+            registry.context().resources().bells().end(sleep);
         };
         let slept = match found.ready {
             true => O::poll(kernel, 0),
             false => O::sleep(&undo, || O::blocking_poll(kernel, span.min(found.nap), mask)),
         };
+        O::on_spare_stack(|| {
+            self.end_sleep(sleep);
+            if let Err(errno) = slept {
+                self.asked.iter_mut().for_each(|entry| entry.revents = 0);
+                return Err(if errno == Errno::RESTART { Errno::INTR } else { errno });
+            } else if found.lanes > 0 {
+                self.survey(None);
+            }
+            Ok(())
+        })
+    }
+
+    fn begin_sleep(&mut self, sleep: &mut Sleep) -> Findings {
+        let found = self.survey(Some(sleep));
+        let watches = self.sockets.iter().filter_map(|socket| socket.watch);
+        self.kernel.extend(watches.filter(|watch| watch.channel().is_some()).map(Watch::entry));
+        self.kernel.extend(sleep.has_bell().then(|| sleep.entry()));
+        found
+    }
+
+    fn end_sleep(&mut self, sleep: Sleep) {
+        let Self { registry, asked, kernel, sockets } = self;
         let mut channels = kernel[asked.len()..].iter();
         unwatch(registry, sockets, |_| channels.next().is_some_and(|entry| entry.revents != 0));
-        bells.end(sleep);
+        registry.context().resources().bells().end(sleep);
         sockets.iter_mut().for_each(|socket| socket.watch = None);
         kernel.truncate(asked.len());
-        if let Err(errno) = slept {
-            asked.iter_mut().for_each(|entry| entry.revents = 0);
-            return Err(if errno == Errno::RESTART { Errno::INTR } else { errno });
-        } else if found.lanes > 0 {
-            self.survey(None);
-        }
-        Ok(())
     }
 
     fn answer(&mut self) -> usize {

@@ -219,11 +219,17 @@ impl<O: Os> Members<O> {
     #[inline]
     pub fn follow_relatives(&mut self, socket: &mut Socket<O>) {
         if let Some(change) = socket.sharing().last_change() {
-            O::on_spare_stack(|| self.follow(socket, change));
+            self.follow_on_spare_stack(socket, change);
         }
     }
 
+    /// Out of line, so that it adds nothing to its many callers' frames.
     #[cold]
+    #[inline(never)]
+    fn follow_on_spare_stack(&mut self, socket: &mut Socket<O>, change: EntryChange) {
+        O::on_spare_stack(|| self.follow(socket, change));
+    }
+
     fn follow(&mut self, socket: &mut Socket<O>, EntryChange { set, fd, entry }: EntryChange) {
         self.visit(socket, None, |it| {
             let (member, id) = (&mut *it.member, it.socket.id());

@@ -348,6 +348,7 @@ impl<O: Os> Stream<O> {
     }
 
     /// Starts to bring both directions back to TCP.
+    #[inline(never)]
     pub fn retire(&mut self, reason: Reason) {
         self.step(|lane, state| lane.retire(state, reason));
     }
