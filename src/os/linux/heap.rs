@@ -14,6 +14,8 @@ use rustix::mm::{self, MapFlags};
 
 use super::{raw, wiped};
 
+/// One RDMA set-up brings the heap to about 64 KiB, dlmalloc's own step. Untouched pages are free.
+const LEAST_MAPPING: usize = 128 << 10;
 /// Enough to see the connections that exist to their end, once the kernel gives no more.
 const RESERVE: usize = 1 << 20;
 /// Larger blocks are only asked for by callers that can do without.
@@ -51,8 +53,9 @@ struct Pages;
 // SAFETY: it hands out fresh, zeroed memory, and unmaps only what dlmalloc gives back.
 unsafe impl dlmalloc::Allocator for Pages {
     fn alloc(&self, size: usize) -> (*mut u8, usize, u32) {
-        if let Ok(base) = raw::map(size, MapFlags::PRIVATE) {
-            return (base, size, 0);
+        let mapped = size.max(LEAST_MAPPING);
+        if let Ok(base) = raw::map(mapped, MapFlags::PRIVATE) {
+            return (base, mapped, 0);
         }
         IS_SHORT.store(true, Relaxed);
         let take =
