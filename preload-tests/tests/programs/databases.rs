@@ -10,11 +10,13 @@ fn redis_with_a_replica_and_a_save(site: &Site) {
     const WRITES: u64 = PAYLOAD / VALUE / 2;
     const REDIS: &str = "redis-server --save '' --protected-mode no --enable-debug-command yes --repl-diskless-sync-delay 0";
     let (address, port, replica_port) = (&site.a.address, site.free_port(), site.free_port());
-    let _primary = serve(site, port, format!("{REDIS} --bind {address} --port {port}"));
+    let mut primary = serve(site, port, format!("{REDIS} --bind {address} --port {port}"));
     let replica =
         format!("{REDIS} --bind 127.0.0.1 --port {replica_port} --replicaof {address} {port}");
     let mut replica = site.b.sh(replica).preload().start();
     replica.wait_for_output("Finished with success");
+    // Until it has reaped the child that sent the copy, Redis refuses another save.
+    primary.wait_for_output("RDB transfer terminated with success");
 
     let meter = site.meter();
     let cli = format!("redis-cli -h {address} -p {port}");
