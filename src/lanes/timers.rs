@@ -143,6 +143,8 @@ pub const WAKE_BYTE_PATIENCE: Nanos = 25 * MILLISECOND;
 /// How long a sleeping reader gets to wake and take a backlog, and a relative to end its exec, before a
 /// relay starts.
 pub const SLEEPER_PATIENCE: Nanos = 100 * MILLISECOND;
+/// A relative that a relay's start has woken takes the stand-in within this time.
+pub const SWAP_PATIENCE: Nanos = 5 * MILLISECOND;
 /// A lane that is slow to end may go to a relay, which wakes nobody who sleeps on the real socket.
 pub const RELAY_CHECK: Nanos = 200 * MILLISECOND;
 /// How long TCP bytes that a backlog is waiting for may be on their way.

@@ -88,6 +88,10 @@ pub(crate) fn claim_wholly<O: Os>(process: &Process<O>, id: SocketId) -> Option<
     let mut conn = process.claim(id)?;
     let borrowed = conn.socket().has_private_lane() && process.context().in_borrowed_memory();
     let mut conn = process.await_lane(conn, OWNER_PATIENCE, borrowed)?;
+    // A relative that was stopped as it started a relay has the unread bytes, and will pass them on.
+    while conn.socket().sharing().awaits_lane(borrowed) && conn.socket().sharing().awaits_relay() {
+        conn = process.await_lane(conn, OWNER_PATIENCE, borrowed)?;
+    }
     if conn.socket().sharing().awaits_lane(borrowed) {
         conn.socket().reset(Reason::Shared);
     }

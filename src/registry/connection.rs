@@ -6,7 +6,7 @@ use rsrust_os::{Errno, Os, Result};
 use rsrust_socket::{Context, Recall, Socket};
 use rsrust_status::{Reason, Role};
 
-use crate::sets::{Members, Membership, Set};
+use crate::sets::{Members, Membership, Set, replace_all};
 
 /// Aligned, so that threads that use different sockets share no cache line.
 #[repr(align(64))]
@@ -222,14 +222,15 @@ impl<O: Os> Connection<O> {
     /// Puts the socket that leads to a relay in place of the real one. In `borrowed` memory that
     /// changes only the caller's own descriptors.
     pub fn swap(&mut self, stand_in: RawFd, borrowed: bool) -> Result<()> {
-        let mut numbers = self.numbers();
-        numbers.retain(|fd| self.socket.sharing().is_named_by(*fd));
-        let swap = || replace_all::<O>(stand_in, &numbers);
+        // A child's numbers may name other sockets, or the stand-in already: its parent went on
+        // while the fork was being made.
+        let (mut numbers, inode) = (self.numbers(), O::inode(stand_in));
+        numbers.retain(|fd| self.socket.sharing().is_named_by(*fd) && O::inode(*fd) != inode);
         if borrowed {
-            return swap();
+            return replace_all::<O>(stand_in, &numbers);
         }
         self.socket.sharing().note_swapped();
-        self.members.across_swap(&mut self.socket, swap)
+        self.members.swap(&mut self.socket, stand_in, &numbers)
     }
 
     /// Makes a lent socket fit for a lane again, if every other program has let go of it. The caller
@@ -252,8 +253,7 @@ impl<O: Os> Connection<O> {
 
     fn take_back(&mut self, real: RawFd, role: Role, unread: &[u8]) {
         let numbers = self.numbers();
-        if self.members.across_swap(&mut self.socket, || replace_all::<O>(real, &numbers)).is_err()
-        {
+        if self.members.swap(&mut self.socket, real, &numbers).is_err() {
             O::disconnect(real);
             return self.socket.reset(Reason::Exec);
         }
@@ -272,8 +272,4 @@ impl<O: Os> Connection<O> {
             self.socket.reset(Reason::Shared);
         }
     }
-}
-
-fn replace_all<O: Os>(source: RawFd, numbers: &[RawFd]) -> Result<()> {
-    numbers.iter().try_for_each(|fd| O::replace(source, *fd, O::is_close_on_exec(*fd)?))
 }

@@ -330,7 +330,7 @@ impl<O: Os> Registry<O> {
             let (id, deadline) = (conn.socket().id(), O::after(patience));
             while conn.socket().sharing().awaits_lane(borrowed) && O::until(deadline) > 0 {
                 drop(conn);
-                O::nap(MILLISECOND);
+                O::nap(MILLISECOND.min(patience / 8));
                 conn = self.lock(id)?;
                 self.take_over(&mut conn);
             }

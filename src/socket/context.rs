@@ -214,9 +214,13 @@ impl<O: Os> Context<O> {
         count(&self.execs, begins);
     }
 
+    pub fn is_execing(&self) -> bool {
+        self.execs.load(SeqCst) > 0
+    }
+
     /// Whether a lane that came now could escape a fork or an exec that is under way.
     pub(crate) fn is_changing(&self) -> bool {
-        self.is_forking() || self.is_vforking() || self.execs.load(SeqCst) > 0
+        self.is_forking() || self.is_vforking() || self.is_execing()
     }
 
     pub fn stop_pacing_until(&self, time: Nanos) {

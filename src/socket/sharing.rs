@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
+use rsrust_lanes::timers::SWAP_PATIENCE;
 use rsrust_os::{Errno, Os, Result};
 use rsrust_status::Reason;
 
@@ -200,6 +201,18 @@ impl<O: Os> Sharing<'_, O> {
     /// Whether a relative is in the midst of a call, or was stopped or killed there.
     pub fn has_busy_relative(&self) -> bool {
         self.stream.shared.as_ref().is_some_and(|shared| shared.has_other_users())
+    }
+
+    /// Whether a relative may be moving the socket's epoll entries to the stand-in that we have already.
+    pub fn may_have_swapping_relative(&self) -> bool {
+        self.stream.common.is_swapped() && self.has_busy_relative()
+    }
+
+    /// On the way to an exec, gives the relatives time to take the stand-in. Returns whether they have.
+    pub fn let_relatives_swap_first(&self) -> bool {
+        let shared = self.stream.shared.as_ref().filter(|_| self.stream.context.is_execing());
+        shared.is_some_and(|it| O::wait_until(SWAP_PATIENCE, || it.have_all_swapped()))
+            && self.has_relatives()
     }
 
     pub fn group(&self) -> Option<&Arc<ForkGroup<O>>> {

@@ -175,9 +175,18 @@ impl<O: Os> Members<O> {
         // The socket is named before the kernel can report it, and locked until we have caught up.
         let new_data = event.map(|event| event.u64).filter(|data| old_data != Some(*data));
         let ambiguous = new_data.map(|data| set.name_entry(data, Owner::Socket(id)));
+        let is_contested = socket.sharing().may_have_swapping_relative();
+        if let Some(at) = known.filter(|_| is_contested) {
+            // It may have taken the entry from the real socket, and not yet given it to the stand-in.
+            Membership { member: &mut self.0[at], socket }.add_again();
+        }
         let outcome = real();
         if outcome.is_ok() {
             note_change(socket, set, fd, event);
+            if is_contested {
+                // It repeats a change that it finds noted, but may have undone this one just before.
+                repeat(set, fd, event.map(|event| (event.events, event.u64)));
+            }
         }
         match (outcome, known, event) {
             (Err(_), ..) => {
@@ -275,8 +284,13 @@ impl<O: Os> Members<O> {
         });
     }
 
-    /// Runs `swap`, after which the descriptors name another socket.
-    pub fn across_swap<T>(&mut self, socket: &mut Socket<O>, swap: impl FnOnce() -> T) -> T {
+    /// Makes the `numbers` name the same socket as `new`, and moves their entries along.
+    pub fn swap(&mut self, socket: &mut Socket<O>, new: RawFd, numbers: &[RawFd]) -> Result<()> {
+        // The relative that waits on a set has just been woken, and may delete an entry that we would
+        // then bring back. So we move its entries only if it stays idle.
+        let is_relatives = |member: &Member<O>| member.set.is_forked() && member.set.is_dormant();
+        let they_have =
+            self.0.iter().any(is_relatives) && socket.sharing().let_relatives_swap_first();
         self.catch_up(socket);
         // An entry that is missing has been deleted by a relative, or moved already, unless one
         // was cut short as it moved it.
@@ -284,12 +298,16 @@ impl<O: Os> Members<O> {
         let was_there = |member: &Member<O>| {
             member.control(EPOLL_CTL_DEL, 0).is_ok() || in_doubt && !member.set.is_dormant()
         };
-        let mut moving: Vec<_> = self.0.iter().map(was_there).collect();
-        let outcome = swap();
+        let is_moving = |member: &Member<O>| {
+            numbers.contains(&member.fd)
+                && !(they_have && is_relatives(member))
+                && was_there(member)
+        };
+        let mut moving: Vec<_> = self.0.iter().map(is_moving).collect();
+        let outcome = replace_all::<O>(new, numbers);
         self.each(socket, None, |it| {
-            if moving.pop() == Some(true) {
-                it.rejoin();
-            } else if !it.member.set.is_dormant() {
+            let is_moved = moving.pop() == Some(true) && it.add_again();
+            if !is_moved && numbers.contains(&it.member.fd) && !it.member.set.is_dormant() {
                 // The relative that moved it may not have known of our latest change.
                 it.repeat_change();
             }
@@ -303,9 +321,7 @@ impl<O: Os> Members<O> {
         while let Some(EntryChange { set, fd, entry }) = socket.sharing().take_newer_change() {
             let is_named = |it: &&Member<O>| it.fd == fd && it.set.name() == set;
             if let Some(Member { set, .. }) = self.0.iter().find(is_named) {
-                let operation = if entry.is_some() { EPOLL_CTL_MOD } else { EPOLL_CTL_DEL };
-                let (events, data) = entry.unwrap_or_default();
-                let _ = O::epoll_control(set.fd(), operation, fd, events, data);
+                repeat(set, fd, entry);
             }
         }
         self.follow_relatives(socket);
@@ -314,7 +330,11 @@ impl<O: Os> Members<O> {
     /// A relative has taken the socket out of the sets that we share, and we cannot follow it.
     pub fn rejoin(&mut self, socket: &mut Socket<O>) {
         self.catch_up(socket);
-        self.each(socket, None, |it| it.rejoin());
+        self.each(socket, None, |it| {
+            if !it.add_again() {
+                it.repeat_change();
+            }
+        });
         self.repeat_newer_changes(socket);
     }
 
@@ -333,8 +353,22 @@ impl<O: Os> Members<O> {
     }
 }
 
+pub(crate) fn replace_all<O: Os>(source: RawFd, numbers: &[RawFd]) -> Result<()> {
+    numbers.iter().try_for_each(|fd| O::replace(source, *fd, O::is_close_on_exec(*fd)?))
+}
+
+/// Makes a change to an entry once more. `None` deletes it.
+fn repeat<O: Os>(set: &Set<O>, fd: RawFd, entry: Option<(u32, u64)>) {
+    let operation = if entry.is_some() { EPOLL_CTL_MOD } else { EPOLL_CTL_DEL };
+    let (events, data) = entry.unwrap_or_default();
+    let _ = O::epoll_control(set.fd(), operation, fd, events, data);
+}
+
 #[inline]
 fn note_change<O: Os>(socket: &mut Socket<O>, set: &Set<O>, fd: RawFd, event: Option<epoll_event>) {
-    let entry = event.map(|event| (event.events, event.u64));
-    socket.sharing().note_change(EntryChange { set: set.name(), fd, entry });
+    // Relatives learn only of the latest change, so one that concerns none of them must not hide it.
+    if set.is_forked() {
+        let entry = event.map(|event| (event.events, event.u64));
+        socket.sharing().note_change(EntryChange { set: set.name(), fd, entry });
+    }
 }

@@ -291,11 +291,9 @@ impl<O: Os> Membership<'_, O> {
         }
     }
 
-    /// Adds the entry again, after the descriptors came to name another socket.
-    pub(super) fn rejoin(&mut self) {
-        if self.restate(EPOLL_CTL_ADD).is_err() {
-            self.repeat_change();
-        }
+    /// Call after the descriptors came to name another socket. Returns false if a relative was first.
+    pub(super) fn add_again(&mut self) -> bool {
+        self.restate(EPOLL_CTL_ADD).is_ok()
     }
 
     /// Makes the kernel's entry, if there is one, ask for what we know the program to want.

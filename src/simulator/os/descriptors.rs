@@ -148,6 +148,9 @@ impl Descriptors for Sim {
     }
 
     fn replace(source: RawFd, target: RawFd, closes_on_exec: bool) -> Result<()> {
+        // In mid-swap a socket is in no epoll set. That is too brief for a relative to meet by chance.
+        let turns = kernel(|kernel| if kernel.rng.bool() { kernel.rng.u32(..20) } else { 0 });
+        (0..turns).for_each(|_| machine::yield_now());
         syscall(format_args!("dup3({source}, {target})"), |kernel, process| {
             let file = kernel.file(process, source)?;
             let is_ours = kernel.descriptor(process, target).is_ok_and(|it| it.is_ours);

@@ -16,7 +16,8 @@ const LONGEST_START: Nanos = 50 * MILLISECOND;
 
 pub fn strike_now_and_then(task: &mut Task) {
     let is_about_relatives = scene(|scene| scene.plan.is_about_relatives);
-    let is_due = match is_about_relatives || is_about_inherited_sets() {
+    let is_about_relays = scene(|scene| scene.plan.focus == Some(Focus::Relays));
+    let is_due = match is_about_relatives || is_about_inherited_sets() || is_about_relays {
         true => world(|world| world.lane_bytes != [0; 2]) && random(3) == 0,
         false => random(12) == 0,
     };
@@ -30,6 +31,8 @@ pub fn strike_now_and_then(task: &mut Task) {
     }
     match random(25) {
         _ if is_about_inherited_sets() => fork(task, Child::TakesOver),
+        0..8 if is_about_relays => fork(task, Child::TakesOver),
+        _ if is_about_relays => fork(task, Child::RunsTrue),
         0..7 if is_about_relatives => fork(task, Child::Joins),
         _ if is_about_relatives => fork(task, Child::StandsBy),
         0..3 => fork(task, Child::TakesOver),

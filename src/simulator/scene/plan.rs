@@ -91,6 +91,8 @@ pub enum Focus {
     Sets,
     /// Such sets, and full rings, in programs whose children take them over
     InheritedSets,
+    /// Such sets, in programs that start others while lane bytes are unread
+    Relays,
 }
 
 fn one_of<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -133,6 +135,7 @@ impl Plan {
                     let has_full_rings = plan.settings == [Some(Preset::TinyRings); 2];
                     has_full_rings && plan.upheavals > 0 && plan.patience >= 40
                 }
+                Some(Focus::Relays) => plan.upheavals > 0 && plan.patience <= 40,
             };
             if fits {
                 return Self { focus, ..plan };

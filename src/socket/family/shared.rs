@@ -392,6 +392,11 @@ impl<O: Os> Shared<O> {
         }
     }
 
+    pub fn have_all_swapped(&self) -> bool {
+        let word = self.load(Word::Holders);
+        word / SWAPPED == word % SWAPPED
+    }
+
     /// The store's copy of a relay's socket must go with the last holder to need it, or that socket
     /// would never close.
     fn change_holders(&self, change: impl Fn(u64) -> u64) -> u64 {
