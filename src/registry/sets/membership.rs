@@ -286,8 +286,10 @@ impl<O: Os> Membership<'_, O> {
     /// We may not be asked again, so the kernel's entry must be all that the program asked for. Nothing
     /// is owed after that: by the next time, the entry may be a relative's.
     pub fn restore(&mut self) {
-        if self.catch_up() && std::mem::take(&mut self.member.owes_write) && self.is_armed() {
+        if self.catch_up() && self.member.owes_write && self.is_armed() {
             self.member.register(self.member.events);
+            // A child of vfork may lack the number, so its parent must still see to it.
+            self.member.owes_write = self.socket.sharing().is_in_vfork_child();
         }
     }
 
