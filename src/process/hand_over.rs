@@ -70,16 +70,17 @@ fn leave<O: Os>(process: &Process<O>, id: SocketId, reason: Reason) {
 /// Gives up what this process shares with relatives for a socket that it goes on holding. They may
 /// have a lane again once it has let go.
 pub(crate) fn detach<O: Os>(process: &Process<O>, id: SocketId, reason: Reason) {
-    let Some(mut conn) = process.claim_if_mature(id) else { return };
-    if !conn.socket().sharing().is_shared() {
-        return;
+    // Another thread may end the loan between two of these steps, and then they must be repeated.
+    while let Some(mut conn) = process.claim_if_mature(id)
+        && conn.socket().sharing().is_shared()
+    {
+        conn.socket().lending().lend_to_self();
+        drop(conn);
+        if let Some(conn) = stop_lane(process, id, reason) {
+            relay_backlog(process, conn, reason);
+        }
+        process.with_claimed(id, |socket| socket.sharing().detach());
     }
-    conn.socket().lending().lend_to_self();
-    drop(conn);
-    if let Some(conn) = stop_lane(process, id, reason) {
-        relay_backlog(process, conn, reason);
-    }
-    process.with_claimed(id, |socket| socket.sharing().detach());
 }
 
 /// Claims the connection once its lane, if any, is one that the caller can end. Verbs work only in

@@ -298,9 +298,13 @@ impl<O: Os> Sharing<'_, O> {
         }
     }
 
-    /// Gives up the words and goes on holding the socket, which must be lent and have no lane.
+    /// Gives up the words and goes on holding the socket, which must have no lane. Does nothing if it
+    /// may get one, of which the relatives would not hear.
     pub fn detach(&mut self) {
         let Stream { shared: Some(shared), common, .. } = &mut *self.stream else { return };
+        if common.standing == Standing::Eligible {
+            return;
+        }
         shared.depart(common.is_swapped());
         self.stream.publish();
         if let Some(mut shared) = self.stream.shared.take() {
