@@ -62,6 +62,9 @@ impl StreamState {
             O::wait_until(PROBE_ACKNOWLEDGEMENT, || {
                 !self.is_probing::<O>() || O::poll_now(self.fd, 0) & POLLHUP != 0
             });
+        } else {
+            // A relative that was stopped in mid-probe has not said what to wait for.
+            self.collect_looped::<O>();
         }
     }
 
