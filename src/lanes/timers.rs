@@ -155,7 +155,7 @@ pub const RELAY_START: Nanos = 100 * MILLISECOND;
 /// lock is held meanwhile, so a later call asks again instead.
 pub const RELAY_OFFER: Nanos = MILLISECOND;
 /// How long it is asked again and again where there will be no later chance. A call that may block
-/// comes to wait as long for a relay that keeps being too slow.
+/// waits as long, without the lock, to learn whether the relay is slow or stopped.
 pub const LAST_RELAY_OFFER: Nanos = 30 * MILLISECOND;
 /// How long it has for what it needs no peer for.
 pub const RELAY_ANSWER: Nanos = 5 * SECOND;

@@ -3,6 +3,7 @@
 use std::os::fd::{AsRawFd, RawFd};
 
 use rsrust_os::{Errno, Os, Result};
+use rsrust_socket::relay::RelayCall;
 use rsrust_socket::{Context, Recall, Socket};
 use rsrust_status::{Reason, Role};
 
@@ -234,21 +235,21 @@ impl<O: Os> Connection<O> {
     }
 
     /// Makes a lent socket fit for a lane again, if every other program has let go of it. The caller
-    /// is itself `own_calls` of the calls under way. Returns false if a relay has not answered yet.
+    /// is itself `own_calls` of the calls under way. Returns the call to a relay that has not answered.
     #[cold]
-    pub fn end_loan(&mut self, own_calls: u32, may_wait: bool) -> bool {
+    pub fn end_loan(&mut self, own_calls: u32, may_wait: bool) -> Option<RelayCall<O>> {
         let numbers = self.numbers().len();
         let (is_alone, mut lending) = (self.calls == own_calls, self.socket.lending());
         if lending.have_others_let_go(numbers) {
             match lending.recall(is_alone, numbers, may_wait) {
                 Recall::NoRelay => lending.end(),
                 Recall::NotNow => {}
-                Recall::Unanswered => return false,
+                Recall::Unanswered(call) => return Some(call),
                 Recall::Done(real, role, unread) => self.take_back(real.as_raw_fd(), role, &unread),
                 Recall::Lost => self.socket.reset(Reason::Exec),
             }
         }
-        true
+        None
     }
 
     fn take_back(&mut self, real: RawFd, role: Role, unread: &[u8]) {

@@ -10,6 +10,7 @@ use rsrust_lanes::timers::{
 };
 use rsrust_os::time::{MILLISECOND, NEVER, Nanos};
 use rsrust_os::{Mutex, Os};
+use rsrust_socket::relay::RelayCall;
 use rsrust_socket::{Context, Socket, SocketId, Young};
 
 use crate::connection::Connection;
@@ -314,8 +315,17 @@ impl<O: Os> Registry<O> {
     /// As [`Connection::end_loan`], where there will be no later chance.
     pub fn end_loan_now(&self, id: SocketId) {
         O::wait_until(LAST_RELAY_OFFER, || {
-            self.claim(id).is_none_or(|mut conn| conn.end_loan(0, true))
+            let unanswered = self.claim(id).and_then(|mut conn| conn.end_loan(0, true));
+            unanswered.map(|call| self.learn_relays_pace(id, call)).is_none()
         });
+    }
+
+    /// Call without the connection's lock. A relay that is only slow is then waited for with the lock
+    /// held, but one that has been stopped never holds up other threads.
+    pub fn learn_relays_pace(&self, id: SocketId, unanswered: RelayCall<O>) {
+        if let Some(delay) = unanswered.measure_delay() {
+            self.with(id, |conn| conn.socket().lending().note_slow_relay(delay));
+        }
     }
 
     /// Waits, without the lock, for a relative to let go of the connection's lane.

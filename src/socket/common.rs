@@ -16,8 +16,8 @@ pub struct Common {
     pub standing: Standing,
     /// Another program connected it.
     pub is_adopted: bool,
-    /// How often its relay has been too slow to offer the real socket.
-    pub unanswered_recalls: u8,
+    /// How many times the usual span its relay gets on top, to offer the real socket.
+    pub relay_slowness: u8,
     pub waiters: Waiters,
     pub sending: Sending,
     pub stand_in: StandIn,

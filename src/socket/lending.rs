@@ -22,7 +22,7 @@ pub struct Lending<'a, O: Os> {
 pub enum Recall<O: Os> {
     NoRelay,
     NotNow,
-    Unanswered,
+    Unanswered(RelayCall<O>),
     /// The relay has ended. This is the real socket, and what was on its way from there.
     Done(O::Transient, Role, Vec<u8>),
     Lost,
@@ -168,7 +168,7 @@ impl<O: Os> Lending<'_, O> {
     }
 
     /// Asks a relay for the real socket. `is_alone` says that nobody else is using the stand-in.
-    /// A caller that `may_wait` gives a slow relay more time with each try.
+    /// A caller that `may_wait` gives a relay more time if that has shown itself to be slow.
     pub fn recall(&mut self, is_alone: bool, numbers: usize, may_wait: bool) -> Recall<O> {
         if !self.may_be_relayed() {
             return Recall::NoRelay;
@@ -181,15 +181,11 @@ impl<O: Os> Lending<'_, O> {
         };
         let is_idle =
             common.stream.is_idle() && common.waiters.threads == 0 && self.stream.shared.is_none();
-        let misses = if may_wait { common.unanswered_recalls } else { 0 };
-        let patience = LAST_RELAY_OFFER.min(RELAY_OFFER * (1 + Nanos::from(misses)).pow(2));
+        let slowness = if may_wait { common.relay_slowness } else { 0 };
+        let patience = LAST_RELAY_OFFER.min(RELAY_OFFER * (1 + Nanos::from(slowness)));
         let offer = match (is_alone && is_idle).then(|| call.ask_for_socket(patience)) {
             Some(Ok(offer)) => offer,
-            Some(Err(Errno::AGAIN)) => {
-                let misses = &mut self.stream.common.unanswered_recalls;
-                *misses = misses.saturating_add(1);
-                return Recall::Unanswered;
-            }
+            Some(Err(Errno::AGAIN)) => return Recall::Unanswered(call),
             _ => return Recall::NotNow,
         };
         // Only now is it certain that nobody has the real socket, and so may yet take the stand-in.
@@ -202,6 +198,13 @@ impl<O: Os> Lending<'_, O> {
             Ok(bytes) => Recall::Done(offer.real, offer.role, bytes),
             Err(_) => Recall::Lost,
         }
+    }
+
+    /// The relay has answered this much too late. It gets twice that on top next time.
+    pub fn note_slow_relay(&mut self, delay: Nanos) {
+        let more = u8::try_from((2 * delay).div_ceil(RELAY_OFFER)).unwrap_or(u8::MAX);
+        let slowness = &mut self.stream.common.relay_slowness;
+        *slowness = slowness.saturating_add(more);
     }
 
     /// The descriptors name the real socket again, and `unread` precedes what that holds.

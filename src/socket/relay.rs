@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, RawFd};
 
 use libc::{POLLIN, pollfd};
-use rsrust_lanes::timers::{LAST_RELAY_FLUSH, RELAY_ANSWER, RELAY_FLUSH};
+use rsrust_lanes::timers::{LAST_RELAY_FLUSH, LAST_RELAY_OFFER, RELAY_ANSWER, RELAY_FLUSH};
 use rsrust_lanes::{address_from_words, address_to_words};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Buffers, Errno, Exposed, Os, Result};
@@ -44,7 +44,7 @@ pub fn encode_addresses(local: SocketAddr, peer: SocketAddr) -> Vec<u8> {
     [local, peer].into_iter().flat_map(address_to_words).flat_map(u64::to_ne_bytes).collect()
 }
 
-pub(crate) struct RelayCall<O: Os> {
+pub struct RelayCall<O: Os> {
     socket: Exposed<O, O::Transient>,
     stand_in: RawFd,
 }
@@ -83,7 +83,7 @@ impl<O: Os> RelayCall<O> {
     }
 
     /// The relay goes on with it until [`Self::accept_offer`]. Fails with EAGAIN if it has not answered.
-    pub fn ask_for_socket(&self, patience: Nanos) -> Result<Offer<O>> {
+    pub(crate) fn ask_for_socket(&self, patience: Nanos) -> Result<Offer<O>> {
         let deadline = O::after(patience);
         let call = self.ask(Request::Recall, patience).ok_or(Errno::PIPE)?;
         let (written, real) = O::receive_descriptor(call, false)?;
@@ -100,13 +100,20 @@ impl<O: Os> RelayCall<O> {
         Ok(Offer { real, role, written: written.cast_signed(), held })
     }
 
+    /// For a call that has had no answer in time. Returns how much longer that took, if it came at all.
+    pub fn measure_delay(self) -> Option<Nanos> {
+        let (call, start) = (self.socket.as_raw_fd(), O::now());
+        await_bytes::<O>(call, start + LAST_RELAY_OFFER);
+        Some(O::now() - start).filter(|_| O::poll_now(call, POLLIN) != 0)
+    }
+
     pub fn accept_offer(&self) -> bool {
         O::put(self.socket.as_raw_fd(), &[0]).is_ok()
     }
 
     /// What was on its way from the real socket when the relay gave that back. Only the kernel is
     /// waited for, so a relay that is stopped holds nobody up.
-    pub fn last_bytes(&self, offer: &Offer<O>) -> Result<Vec<u8>> {
+    pub(crate) fn last_bytes(&self, offer: &Offer<O>) -> Result<Vec<u8>> {
         const PIECE: usize = 64 << 10;
         let (fd, mut bytes, deadline) = (self.stand_in, Vec::new(), O::after(RELAY_ANSWER));
         loop {

@@ -31,8 +31,12 @@ pub fn advance<O: Os>(call: &mut Call<'_, O>) -> Result<()> {
 fn check_loan<O: Os>(call: &mut Call<'_, O>) -> Result<()> {
     let (own_calls, may_wait) = (u32::from(call.is_counted()), call.timeout()? == Some(NEVER));
     let (conn, start) = (call.conn()?, O::now());
-    conn.end_loan(own_calls, may_wait);
-    conn.socket().promoter().note_loan_check(O::now() - start);
+    if let Some(unanswered) = conn.end_loan(own_calls, may_wait).filter(|_| may_wait) {
+        let id = conn.socket().id();
+        call.unlock();
+        call.caller.registry.learn_relays_pace(id, unanswered);
+    }
+    call.socket()?.promoter().note_loan_check(O::now() - start);
     Ok(())
 }
 
