@@ -109,9 +109,12 @@ fn step<O: Os>(
     }
 }
 
-/// How many bytes must pass through our hands, for the proof of a lane.
+/// How many bytes must pass through our hands, for the proof of a lane. As in a send, only those that
+/// would take TCP anyway: a lane that was stopped for each step would never carry any.
 fn bytes_for_proof<O: Os>(socket: &mut Socket<O>) -> usize {
-    let is_wanted = socket.writer().is_wanted_for_proof() && socket.writer().yield_to_tcp();
+    let mut writer = socket.writer();
+    let is_wanted =
+        writer.is_wanted_for_proof() && writer.room(1).is_none() && writer.yield_to_tcp();
     if is_wanted && O::poll_now(socket.fd(), POLLOUT) == POLLOUT { FOR_PROOF } else { 0 }
 }
 
