@@ -32,7 +32,11 @@ pub fn strike_now_and_then(task: &mut Task) {
     match random(25) {
         _ if is_about_inherited_sets() => fork(task, Child::TakesOver),
         0..8 if is_about_relays => fork(task, Child::TakesOver),
-        _ if is_about_relays => fork(task, Child::RunsTrue),
+        8..16 if is_about_relays => fork(task, Child::RunsTrue),
+        _ if is_about_relays => {
+            fork(task, Child::RunsTrue);
+            set_sockets_aside(task);
+        }
         0..7 if is_about_relatives => fork(task, Child::Joins),
         _ if is_about_relatives => fork(task, Child::StandsBy),
         0..3 => fork(task, Child::TakesOver),
@@ -86,6 +90,14 @@ pub fn strike_now_and_then(task: &mut Task) {
 
 fn is_about_inherited_sets() -> bool {
     scene(|scene| scene.plan.focus == Some(Focus::InheritedSets))
+}
+
+/// Takes the sockets out of the task's set, and waits in it for a while, as for a child's end.
+fn set_sockets_aside(task: &mut Task) {
+    (0..random(30)).for_each(|_| machine::yield_now());
+    let jobs = task.snapshot();
+    jobs.iter().for_each(|job| task.waiter.forget(libc_of(job), job.fd));
+    task.waiter.wait(libc_of(&jobs[0]), &mut [], MILLISECOND);
 }
 
 /// Starts a child that inherits the process's sockets, and never uses them.
