@@ -7,7 +7,7 @@ use rsrust_socket::relay::RelayCall;
 use rsrust_socket::{Context, Recall, Socket};
 use rsrust_status::{Reason, Role};
 
-use crate::sets::{Members, Membership, Set, replace_all};
+use crate::sets::{Members, Membership, Set};
 
 /// Aligned, so that threads that use different sockets share no cache line.
 #[repr(align(64))]
@@ -227,11 +227,12 @@ impl<O: Os> Connection<O> {
         // while the fork was being made.
         let (mut numbers, inode) = (self.numbers(), O::inode(stand_in));
         numbers.retain(|fd| self.socket.sharing().is_named_by(*fd) && O::inode(*fd) != inode);
+        let replace = || replace_all::<O>(stand_in, &numbers);
         if borrowed {
-            return replace_all::<O>(stand_in, &numbers);
+            return replace();
         }
         self.socket.sharing().note_swapped();
-        self.members.swap(&mut self.socket, stand_in, &numbers)
+        self.members.swap(&mut self.socket, &numbers, replace)
     }
 
     /// Makes a lent socket fit for a lane again, if every other program has let go of it. The caller
@@ -254,7 +255,11 @@ impl<O: Os> Connection<O> {
 
     fn take_back(&mut self, real: RawFd, role: Role, unread: &[u8]) {
         let numbers = self.numbers();
-        if self.members.swap(&mut self.socket, real, &numbers).is_err() {
+        if self
+            .members
+            .swap(&mut self.socket, &numbers, || replace_all::<O>(real, &numbers))
+            .is_err()
+        {
             O::disconnect(real);
             return self.socket.reset(Reason::Exec);
         }
@@ -273,4 +278,8 @@ impl<O: Os> Connection<O> {
             self.socket.reset(Reason::Shared);
         }
     }
+}
+
+fn replace_all<O: Os>(source: RawFd, numbers: &[RawFd]) -> Result<()> {
+    numbers.iter().try_for_each(|fd| O::replace(source, *fd, O::is_close_on_exec(*fd)?))
 }

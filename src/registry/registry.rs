@@ -320,8 +320,8 @@ impl<O: Os> Registry<O> {
         });
     }
 
-    /// Call without the connection's lock. A relay that is only slow is then waited for with the lock
-    /// held, but one that has been stopped never holds up other threads.
+    /// Call without the connection's lock. A relay that answers late is from then on given that long
+    /// with the lock held. One that does not answer earns no more time.
     pub fn learn_relays_pace(&self, id: SocketId, unanswered: RelayCall<O>) {
         if let Some(delay) = unanswered.measure_delay() {
             self.with(id, |conn| conn.socket().lending().note_slow_relay(delay));

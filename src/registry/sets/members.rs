@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
-use libc::{EPOLL_CTL_DEL, EPOLL_CTL_MOD, epoll_event};
+use libc::{EPOLL_CTL_ADD, EPOLL_CTL_DEL, EPOLL_CTL_MOD, epoll_event};
 use rsrust_os::{Os, Result};
 use rsrust_socket::{Effects, EntryChange, Socket};
 
@@ -284,8 +284,13 @@ impl<O: Os> Members<O> {
         });
     }
 
-    /// Makes the `numbers` name the same socket as `new`, and moves their entries along.
-    pub fn swap(&mut self, socket: &mut Socket<O>, new: RawFd, numbers: &[RawFd]) -> Result<()> {
+    /// Moves the entries of the `numbers` along, while `replace` makes those name another socket.
+    pub fn swap(
+        &mut self,
+        socket: &mut Socket<O>,
+        numbers: &[RawFd],
+        replace: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         // The relative that waits on a set has just been woken, and may delete an entry that we would
         // then bring back. So we move its entries only if it stays idle.
         let is_relatives = |member: &Member<O>| member.set.is_forked() && member.set.is_dormant();
@@ -304,7 +309,7 @@ impl<O: Os> Members<O> {
                 && was_there(member)
         };
         let mut moving: Vec<_> = self.0.iter().map(is_moving).collect();
-        let outcome = replace_all::<O>(new, numbers);
+        let outcome = replace();
         self.each(socket, None, |it| {
             let is_moved = moving.pop() == Some(true) && it.add_again();
             if !is_moved && numbers.contains(&it.member.fd) && !it.member.set.is_dormant() {
@@ -353,15 +358,14 @@ impl<O: Os> Members<O> {
     }
 }
 
-pub(crate) fn replace_all<O: Os>(source: RawFd, numbers: &[RawFd]) -> Result<()> {
-    numbers.iter().try_for_each(|fd| O::replace(source, *fd, O::is_close_on_exec(*fd)?))
-}
-
-/// Makes a change to an entry once more. `None` deletes it.
+/// Makes a change to an entry once more, whatever has become of the entry since. `None` deletes it.
 fn repeat<O: Os>(set: &Set<O>, fd: RawFd, entry: Option<(u32, u64)>) {
-    let operation = if entry.is_some() { EPOLL_CTL_MOD } else { EPOLL_CTL_DEL };
     let (events, data) = entry.unwrap_or_default();
-    let _ = O::epoll_control(set.fd(), operation, fd, events, data);
+    let control = |operation| O::epoll_control(set.fd(), operation, fd, events, data);
+    let _ = match entry {
+        Some(_) => control(EPOLL_CTL_ADD).or_else(|_| control(EPOLL_CTL_MOD)),
+        None => control(EPOLL_CTL_DEL),
+    };
 }
 
 #[inline]

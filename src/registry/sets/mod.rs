@@ -11,7 +11,6 @@ mod membership;
 mod own_event;
 mod set;
 
-pub(crate) use self::members::replace_all;
 pub use self::members::{Control, MemberSnapshot, Members};
 pub use self::membership::Membership;
 pub use self::own_event::OwnEvent;

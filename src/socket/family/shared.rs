@@ -393,15 +393,14 @@ impl<O: Os> Shared<O> {
     }
 
     pub fn have_all_swapped(&self) -> bool {
-        let word = self.load(Word::Holders);
-        word / SWAPPED == word % SWAPPED
+        are_all_swapped(self.load(Word::Holders))
     }
 
     /// The store's copy of a relay's socket must go with the last holder to need it, or that socket
     /// would never close.
     fn change_holders(&self, change: impl Fn(u64) -> u64) -> u64 {
         let word = change(self.update(Word::Holders, &change));
-        if word / SWAPPED == word % SWAPPED && self.load(Word::StandIn) != 0 {
+        if are_all_swapped(word) && self.load(Word::StandIn) != 0 {
             self.withdraw(STAND_IN);
         }
         word
@@ -455,6 +454,10 @@ impl<O: Os> ForkGroup<O> {
         let holders = |index| self.words.load(index * WORDS + Word::Holders as usize) % SWAPPED;
         (0..self.sockets).filter(|index| holders(*index) > 0).count()
     }
+}
+
+fn are_all_swapped(holders: u64) -> bool {
+    holders / SWAPPED == holders % SWAPPED
 }
 
 fn weight(is_swapped: bool) -> u64 {
