@@ -1,7 +1,10 @@
 /* Code that the dynamic linker does not bind to a preloaded library. */
 
 #include "check.h"
+#include <malloc.h>
+#include <signal.h>
 #include <spawn.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 
 static void writes_on_the_lane(void *function) {
@@ -65,6 +68,28 @@ static void current_version_of_posix_spawn(void) {
     check(posix_spawn(&child, "./no-format", NULL, NULL, (char *[]){"x", NULL}, environ) == ENOEXEC);
 }
 
-MAIN(CASE(plainly), CASE(deep_binding), CASE(deep_binding_before_our_constructor),
+static volatile sig_atomic_t alarms;
+
+static void count_alarm(int signal) {
+    alarms += signal == SIGALRM;
+}
+
+/* The thread is inside the library nearly all the time. */
+static void signals_amid_calls(void) {
+    struct connection ends = lane();
+    struct itimerval often = {{0, 5000}, {0, 5000}}, never = {0};
+    check(signal(SIGALRM, count_alarm) != SIG_ERR && setitimer(ITIMER_REAL, &often, NULL) == 0);
+    for (char sent = 0, received; alarms < 50; sent++)
+        check(write(ends.near, &sent, 1) == 1 && read(ends.far, &received, 1) == 1 && received == sent);
+    check(setitimer(ITIMER_REAL, &never, NULL) == 0);
+    prove_lane(ends);
+}
+
+static void malloc_has_not_started(void) {
+    check(mallinfo2().arena == 0);
+}
+
+MAIN(CASE(plainly), CASE(signals_amid_calls), CASE(malloc_has_not_started),
+     CASE(deep_binding), CASE(deep_binding_before_our_constructor),
      CASE(next_from_a_plugin), CASE(deep_binding_past_an_interposer), CASE(new_namespace),
      CASE(newer_functions), CASE(current_version_of_posix_spawn))

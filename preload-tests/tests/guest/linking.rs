@@ -57,7 +57,14 @@ fn functions_that_differ_between_versions_of_libc() {
 
 #[test]
 fn under_valgrind() {
-    workshop().passes("valgrind -q --tool=none ./linking plainly");
+    let workshop = workshop();
+    workshop.passes("valgrind -q --tool=none ./linking plainly");
+    workshop.passes("valgrind -q --tool=none ./linking signals_amid_calls");
+}
+
+#[test]
+fn loading_leaves_the_programs_malloc_alone() {
+    workshop().passes("./linking malloc_has_not_started");
 }
 
 #[test]

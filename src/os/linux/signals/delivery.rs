@@ -173,11 +173,13 @@ pub unsafe fn defer(
     // Another signal's frame may have come on top of this one, and what it blocked must stay blocked
     // after our return. No more may come before that.
     change_mask(SIG_BLOCK, u64::MAX);
-    let deferred = state.deferred.fetch_or(bit(signal), Relaxed) | bit(signal);
+    let earlier = state.deferred.fetch_or(bit(signal), Relaxed);
     // SAFETY: the caller's promise.
-    unsafe { *mask_in(context) |= deferred };
+    unsafe { *mask_in(context) |= earlier | bit(signal) };
+    // valgrind ignores that mask, so a signal that is sent again would come back for ever.
+    let has_come_back = earlier & bit(signal) != 0;
     let claim = |slot: &Slot| slot.signal.compare_exchange(0, signal, SeqCst, Relaxed).is_ok();
-    if signal >= FIRST_REAL_TIME
+    if (signal >= FIRST_REAL_TIME || has_come_back)
         && let Some(index) = SLOTS.iter().position(claim)
     {
         state.slots.fetch_or(1 << index, Relaxed);
