@@ -25,6 +25,8 @@ pub struct Hooks {
     pub before_vfork: fn(),
     /// That thread has made its next call. Returns false if the caller is the child.
     pub after_vfork: fn() -> bool,
+    /// False if a look-up of this symbol is certain to fail.
+    pub may_be_defined: fn(&std::ffi::CStr) -> bool,
     /// Makes `rt_sigaction` for SIGSEGV or SIGBUS, and returns the kernel's own result.
     pub fault_action: unsafe fn([usize; 4]) -> isize,
 }

@@ -37,6 +37,7 @@ pub fn attach() {
             }
             is_parent
         },
+        may_be_defined: super::next::may_be_defined,
         fault_action,
     });
 }

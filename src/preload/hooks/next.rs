@@ -63,9 +63,14 @@ impl Next {
     }
 }
 
+/// By any object but this library.
+pub fn may_be_defined(name: &CStr) -> bool {
+    elf::find_map(|object| (!is_ours(&object) && object.may_define(name)).then_some(())).is_some()
+}
+
 pub fn after_us(name: &CStr) -> Option<usize> {
     // To word its message for a failure, the loader would start the program's malloc.
-    elf::find_map(|object| (!is_ours(&object) && object.may_define(name)).then_some(()))?;
+    may_be_defined(name).then_some(())?;
     // SAFETY: the name is a C string. A failure leaves a message, which the program must not find.
     unsafe {
         let address = libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) as usize;

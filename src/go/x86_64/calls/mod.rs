@@ -25,7 +25,8 @@ use crate::{Hooks, Obstacle};
 /// Patches this process's program if it is Go. Call it once, from a constructor. It changes errno.
 pub fn attach(hooks: Hooks) {
     let handover = Handover::find();
-    let loaded = Loaded::find(handover).filter(|own| handover.is_some() || own.looks_like_go());
+    let loaded = Loaded::find(handover)
+        .filter(|own| handover.is_some() || own.looks_like_go(hooks.may_be_defined));
     if let Some(loaded) = loaded
         && let Err(obstacle) = redirect(&loaded, handover, hooks)
         // A setuid program's caller must not choose a file for it to write.

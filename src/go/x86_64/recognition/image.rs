@@ -1,5 +1,6 @@
 //! A program's code, in this process or in a file.
 
+use std::ffi::CStr;
 use std::fs::File;
 use std::io;
 use std::ptr::null_mut;
@@ -41,13 +42,15 @@ impl Loaded {
     }
 
     /// A quick test, as every program pays for it. Go's linker puts the build information first in
-    /// the data, and has any other linker export this symbol.
-    pub fn looks_like_go(&self) -> bool {
+    /// the data, and has any other linker export this symbol. A look-up that fails would start the
+    /// program's malloc, for its message.
+    pub fn looks_like_go(&self, may_be_defined: fn(&CStr) -> bool) -> bool {
+        const SYMBOL: &CStr = c"_cgo_topofstack";
         let has_information = |data: &[u8]| data.starts_with(b"\xff Go buildinf:");
         self.segments(PF_W).any(|(_, data)| has_information(data))
             // SAFETY: the name is a C string. A failure's message is not left for the program.
-            || unsafe {
-                !libc::dlsym(libc::RTLD_DEFAULT, c"_cgo_topofstack".as_ptr()).is_null()
+            || may_be_defined(SYMBOL) && unsafe {
+                !libc::dlsym(libc::RTLD_DEFAULT, SYMBOL.as_ptr()).is_null()
                     || libc::dlerror().is_null()
             }
     }
