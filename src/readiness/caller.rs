@@ -55,7 +55,7 @@ impl<O: Os> Copy for Caller<'_, O> {}
 
 impl<'a, O: Os> Caller<'a, O> {
     #[inline]
-    pub(crate) fn spinner(self) -> Spinner<'a> {
+    pub(crate) fn spinner(self) -> Spinner<'a, O> {
         Spinner::new(&self.habits.spin)
     }
 

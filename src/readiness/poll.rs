@@ -166,7 +166,7 @@ pub(crate) fn with_lanes<O: Os>(
         let turn = match () {
             () if found.ready || expired && mask.is_none() => None,
             () if found.lanes == 0 || expired => Some(Turn::Stop),
-            () => Some(spinner.turn::<O>(caller.spin_limit())),
+            () => Some(spinner.turn(caller.spin_limit())),
         };
         // Only the kernel knows of the bytes of a connection that has no lane.
         let lanes_suffice =

@@ -5,6 +5,7 @@
 //! each thread backs off until it almost always sleeps at once.
 
 use std::cell::Cell;
+use std::marker::PhantomData;
 
 use rsrust_os::Os;
 use rsrust_os::time::{MICROSECOND, MILLISECOND, Nanos};
@@ -33,8 +34,8 @@ const LONGEST_PENALTY: Nanos = 1 << 33;
 /// A long yield paid off if a call followed, without a wait, for each such part of it.
 const CALL_WORTH: Nanos = MICROSECOND / 2;
 const MAX_SKIPS: u32 = 256;
-/// A thread whose next wait comes this long after a failed spin was nowhere near to succeeding.
-const HOPELESS: Nanos = 5 * MILLISECOND;
+/// After a wait this long, a spin is unlikely to see the end of the next.
+const IDLE: Nanos = 5 * MILLISECOND;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Turn {
@@ -50,8 +51,8 @@ pub struct Habit {
     /// Waits that will sleep at once, and how many the next failure adds.
     skips: u32,
     backoff: u32,
-    /// When the latest spin gave up, until the next wait.
-    failed_at: Option<Nanos>,
+    /// Its latest sleep was long, or it has had none.
+    is_idle: bool,
     shares_core: bool,
     credit: Nanos,
     unjudged: Option<LongYield>,
@@ -71,7 +72,7 @@ impl Habit {
     pub const NEW: Self = Self {
         skips: 0,
         backoff: 0,
-        failed_at: None,
+        is_idle: true,
         shares_core: false,
         credit: FIRST_CREDIT,
         unjudged: None,
@@ -93,10 +94,11 @@ impl Habit {
 }
 
 /// One wait. Dropping it before [`Turn::Stop`] counts as a success.
-pub struct Spinner<'a> {
+pub struct Spinner<'a, O: Os> {
     habit: &'a Cell<Habit>,
     spin: Option<Spin>,
-    stopped: bool,
+    stopped_at: Option<Nanos>,
+    os: PhantomData<O>,
 }
 
 struct Spin {
@@ -106,16 +108,16 @@ struct Spin {
     habit: Habit,
 }
 
-impl<'a> Spinner<'a> {
+impl<'a, O: Os> Spinner<'a, O> {
     #[inline]
     pub fn new(habit: &'a Cell<Habit>) -> Self {
-        Self { habit, spin: None, stopped: false }
+        Self { habit, spin: None, stopped_at: None, os: PhantomData }
     }
 
     /// `limit` gets the time, and gives the longest that the whole wait may spin.
     #[inline]
-    pub fn turn<O: Os>(&mut self, limit: impl FnOnce(Nanos) -> Nanos) -> Turn {
-        if self.stopped || O::signal_is_deferred() {
+    pub fn turn(&mut self, limit: impl FnOnce(Nanos) -> Nanos) -> Turn {
+        if self.stopped_at.is_some() || O::signal_is_deferred() {
             return Turn::Stop;
         }
         let now = O::now();
@@ -123,22 +125,26 @@ impl<'a> Spinner<'a> {
             self.spin = Spin::begin(self.habit, now, limit, O::hook_calls());
         }
         let turn = self.spin.as_mut().map_or(Turn::Stop, |spin| spin.turn::<O>(now));
-        self.stopped = turn == Turn::Stop;
+        self.stopped_at = (turn == Turn::Stop).then_some(now);
         turn
     }
 }
 
-impl Drop for Spinner<'_> {
+impl<O: Os> Drop for Spinner<'_, O> {
     #[inline]
     fn drop(&mut self) {
-        let Some(Spin { mut habit, ends, .. }) = self.spin else { return };
-        if self.stopped {
-            (habit.skips, habit.failed_at) = (habit.backoff, Some(ends));
-            habit.backoff = (2 * habit.backoff + 1).min(MAX_SKIPS);
-        } else {
-            habit.backoff /= 2;
+        if let Some(Spin { mut habit, .. }) = self.spin {
+            if self.stopped_at.is_some() {
+                habit.skips = habit.backoff;
+                habit.backoff = (2 * habit.backoff + 1).min(MAX_SKIPS);
+            } else {
+                habit.backoff /= 2;
+            }
+            self.habit.set(habit);
         }
-        self.habit.set(habit);
+        if let Some(time) = self.stopped_at {
+            self.habit.set(Habit { is_idle: O::now() > time + IDLE, ..self.habit.get() });
+        }
     }
 }
 
@@ -153,11 +159,8 @@ impl Spin {
         if let Some(long_yield) = habit.unjudged.take() {
             habit.judge(long_yield, calls);
         }
-        if habit.failed_at.take().is_some_and(|time| now > time + HOPELESS) {
-            habit.backoff = (4 * habit.backoff).min(MAX_SKIPS);
-        }
-        if habit.skips > 0 {
-            own.set(Habit { skips: habit.skips - 1, ..habit });
+        if habit.is_idle || habit.skips > 0 {
+            own.set(Habit { skips: habit.skips.saturating_sub(1), ..habit });
             return None;
         }
         let slice_ends = if habit.shares_core { now } else { now + SLICE };

@@ -181,7 +181,7 @@ fn from_lane<O: Os>(call: &mut Call<'_, O>, into: &mut Buffers<'_>, flags: c_int
         }
         let turn = loop {
             call.unlock();
-            let turn = spinner.turn::<O>(call.caller.spin_limit());
+            let turn = spinner.turn(call.caller.spin_limit());
             if turn != Turn::Again || !call.socket()?.reader().is_silent() {
                 break turn;
             }

@@ -167,7 +167,7 @@ fn drain<O: Os>(
             if naps {
                 O::nap(RELATIVE_PAUSE);
             }
-            if spinner.turn::<O>(call.caller.spin_limit()) == Turn::Stop {
+            if spinner.turn(call.caller.spin_limit()) == Turn::Stop {
                 call.sleep(Awaited::LaneRoom, from.done() == 0)?;
             }
         }

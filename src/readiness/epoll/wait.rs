@@ -164,7 +164,7 @@ fn gather<O: Os>(
             () if pending == 0 && is_stale && !expired => continue,
             () if pending > 0 || expired && request.mask.is_none() => None,
             () if !any_active || expired => Some(Turn::Stop),
-            () => Some(spinner.turn::<O>(caller.spin_limit())),
+            () => Some(spinner.turn(caller.spin_limit())),
         };
         let mut round = set.next_round(now);
         let room = set.kernels_share(wait.out.len(), pending);
