@@ -10,6 +10,7 @@ import busy_host
 import chart
 import forecast
 import go
+import layout
 import one_host
 import resources
 import shapes
@@ -30,6 +31,7 @@ GROUPS: dict[str, list[Benchmark]] = {
     "sweep": sweep.BENCHMARKS,
     "resources": [],
     "forecast": [],
+    "layout": [],
     "rdma": two_hosts.BENCHMARKS,
 }
 OTHER_BUILD = ["Other build", "Gain over it"]
@@ -172,6 +174,8 @@ def main() -> None:
             heading(*forecast.HEADINGS)
             for cells in forecast.rows(options.rounds):
                 row(*cells)
+        elif group == "layout":
+            layout.write()
         elif chosen and group == "rdma":
             in_the_lab(chosen, options.rounds, options.against)
         elif chosen:
