@@ -5,27 +5,10 @@
 
 use std::os::fd::{AsRawFd, RawFd};
 
-use rsrust_lanes::timers::STORE_PAUSE;
 use rsrust_os::{Errno, Os, Queue, Result};
 
 /// Well within the socket's buffer, so that there is always room for a copy.
 const MOST: usize = 200;
-
-/// How often [`persist`] tries.
-const TRIES: usize = 4;
-
-/// Repeats a step that fetches from the store, as a relative may have moved on meanwhile. It pauses
-/// only for a file that was not seen.
-pub fn persist<O: Os, T>(mut step: impl FnMut() -> Result<T>) -> Option<T> {
-    for _ in 1..TRIES {
-        match step() {
-            Ok(found) => return Some(found),
-            Err(Errno::AGAIN) => O::nap(STORE_PAUSE),
-            Err(_) => {}
-        }
-    }
-    step().ok()
-}
 
 pub struct FdStore<O: Os> {
     inlet: O::Hidden,

@@ -2,10 +2,11 @@
 
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use rsrust_os::{Os, Result};
+use rsrust_lanes::timers::STORE_PAUSE;
+use rsrust_os::{Errno, Os, Result};
 
 use super::fd_store::FdStore;
 
@@ -13,6 +14,8 @@ use super::fd_store::FdStore;
 pub(super) const WORDS: usize = 32;
 /// Groups have descriptors while ours are within this part of the limit.
 const DESCRIPTORS_SHARE: u64 = 10;
+/// How often [`ForkGroup::persist`] tries.
+const TRIES: u64 = 4;
 
 pub struct ForkGroup<O: Os> {
     pub(super) words: O::Words,
@@ -22,6 +25,8 @@ pub struct ForkGroup<O: Os> {
     is_leaving: AtomicBool,
     /// This process has had less privilege since the group began than its relatives may have.
     is_outranked: AtomicBool,
+    /// A file has just been waited for in vain, and none is waited for before this time.
+    impatient_until: AtomicU64,
 }
 
 struct Post<O: Os> {
@@ -77,13 +82,33 @@ impl<O: Os> ForkGroup<O> {
         is_outranked: bool,
     ) -> Self {
         let (is_leaving, is_outranked) = (AtomicBool::new(false), AtomicBool::new(is_outranked));
-        let group = Self { words, sockets, post, is_leaving, is_outranked };
+        let impatient_until = AtomicU64::new(0);
+        let group = Self { words, sockets, post, is_leaving, is_outranked, impatient_until };
         group.set_enrolled(true);
         group
     }
 
     pub(super) fn store(&self) -> Option<&FdStore<O>> {
         self.post.as_ref().map(|post| &post.store)
+    }
+
+    /// Repeats a step that fetches from the store, as a relative may have moved on meanwhile. It pauses
+    /// only for a file that was not seen, and a call on many sockets whose files are gone only for the first.
+    pub(crate) fn persist<T>(&self, mut step: impl FnMut() -> Result<T>) -> Option<T> {
+        for _ in 1..TRIES {
+            match step() {
+                Ok(found) => return Some(found),
+                Err(Errno::AGAIN) if O::now() >= self.impatient_until.load(Relaxed) => {
+                    O::nap(STORE_PAUSE)
+                }
+                Err(_) => {}
+            }
+        }
+        let outcome = step();
+        if matches!(outcome, Err(Errno::AGAIN)) {
+            self.impatient_until.store(O::after(TRIES * STORE_PAUSE), Relaxed);
+        }
+        outcome.ok()
     }
 
     pub fn doorbell(&self) -> Option<RawFd> {

@@ -7,7 +7,6 @@ mod ownership;
 mod reads;
 mod shared;
 
-pub use self::fd_store::persist;
 pub use self::group::{ForkGroup, NewGroup};
 pub use self::ownership::{Kind, Ownership};
 pub use self::reads::{Progress, Reads, TcpWord};

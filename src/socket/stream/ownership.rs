@@ -1,6 +1,7 @@
 //! A lane has one owner. A relative that uses the socket takes the lane away, and ends it.
 
 use std::os::fd::RawFd;
+use std::sync::Arc;
 
 use rsrust_lanes::Facts;
 use rsrust_os::{Errno, Os, Result};
@@ -8,7 +9,7 @@ use rsrust_status::{Reason, Role};
 
 use super::Stream;
 use crate::common::{EntryChange, StandIn, Standing};
-use crate::family::{Kind, Ownership, Shared, Word, persist};
+use crate::family::{Kind, Ownership, Shared, Word};
 
 /// A process's parts of [`Word::Waiters`].
 const WAITER: u64 = 1;
@@ -125,7 +126,8 @@ impl<O: Os> Stream<O> {
     #[inline(never)]
     fn take_from_relative(&mut self) {
         O::on_spare_stack(|| {
-            let taken = persist::<O, _>(|| {
+            let Some(group) = self.shared.as_ref().map(|it| Arc::clone(it.group())) else { return };
+            let taken = group.persist(|| {
                 self.catch_up();
                 self.try_to_take_over()
             });
