@@ -9,7 +9,7 @@ use rsrust_os::{Errno, Os, Result};
 use rsrust_status::Reason;
 
 use crate::common::{Common, EntryChange, Sending, StandIn, Standing, Waiters};
-use crate::family::{ForkGroup, NewGroup, Shared, Word};
+use crate::family::{ForkGroup, NewGroup, Shared, Word, persist};
 use crate::inheritance::{Inheritance, Snapshot, Stake, names};
 use crate::loan::Loan;
 use crate::stream::Stream;
@@ -374,7 +374,7 @@ impl<O: Os> Sharing<'_, O> {
 
     pub fn fetch_stand_in(&self) -> Option<O::Transient> {
         let shared = self.stream.shared.as_ref()?;
-        shared.group().persist(|| shared.find_stand_in())
+        persist::<O, _>(|| shared.find_stand_in())
     }
 
     pub fn note_swapped(&mut self) {

@@ -2,11 +2,11 @@
 
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use rsrust_lanes::timers::STORE_PAUSE;
-use rsrust_os::{Errno, Os, Result};
+use rsrust_os::{Errno, Os, Result, Words};
 
 use super::fd_store::FdStore;
 
@@ -14,8 +14,10 @@ use super::fd_store::FdStore;
 pub(super) const WORDS: usize = 32;
 /// Groups have descriptors while ours are within this part of the limit.
 const DESCRIPTORS_SHARE: u64 = 10;
-/// How often [`ForkGroup::persist`] tries.
-const TRIES: u64 = 4;
+/// How often [`persist`] tries.
+const TRIES: usize = 4;
+/// The group's last word counts searches of the store: those under way below this, and ended ones above.
+const ENDED_SEARCH: u64 = 1 << 32;
 
 pub struct ForkGroup<O: Os> {
     pub(super) words: O::Words,
@@ -25,8 +27,6 @@ pub struct ForkGroup<O: Os> {
     is_leaving: AtomicBool,
     /// This process has had less privilege since the group began than its relatives may have.
     is_outranked: AtomicBool,
-    /// A file has just been waited for in vain, and none is waited for before this time.
-    impatient_until: AtomicU64,
 }
 
 struct Post<O: Os> {
@@ -60,7 +60,7 @@ impl<O: Os> NewGroup<O> {
 
 impl<O: Os> ForkGroup<O> {
     fn new(sockets: usize) -> Result<Self> {
-        let words = O::create_words(sockets * WORDS)?;
+        let words = O::create_words(sockets * WORDS + 1)?;
         let post = || Some(Post { store: FdStore::new().ok()?, doorbell: O::eventfd(0).ok()? });
         let is_affordable = (O::hidden_count() as u64) < O::descriptor_limit() / DESCRIPTORS_SHARE;
         Ok(Self::enrolled(words, sockets, if is_affordable { post() } else { None }, false))
@@ -82,33 +82,41 @@ impl<O: Os> ForkGroup<O> {
         is_outranked: bool,
     ) -> Self {
         let (is_leaving, is_outranked) = (AtomicBool::new(false), AtomicBool::new(is_outranked));
-        let impatient_until = AtomicU64::new(0);
-        let group = Self { words, sockets, post, is_leaving, is_outranked, impatient_until };
+        let group = Self { words, sockets, post, is_leaving, is_outranked };
         group.set_enrolled(true);
         group
     }
 
-    pub(super) fn store(&self) -> Option<&FdStore<O>> {
+    fn store(&self) -> Option<&FdStore<O>> {
         self.post.as_ref().map(|post| &post.store)
     }
 
-    /// Repeats a step that fetches from the store, as a relative may have moved on meanwhile. It pauses
-    /// only for a file that was not seen, and a call on many sockets whose files are gone only for the first.
-    pub(crate) fn persist<T>(&self, mut step: impl FnMut() -> Result<T>) -> Option<T> {
-        for _ in 1..TRIES {
-            match step() {
-                Ok(found) => return Some(found),
-                Err(Errno::AGAIN) if O::now() >= self.impatient_until.load(Relaxed) => {
-                    O::nap(STORE_PAUSE)
-                }
-                Err(_) => {}
-            }
+    pub(super) fn deposit(&self, label: u64, file: RawFd) -> Result<()> {
+        self.store().ok_or(Errno::MFILE)?.put(label, file)
+    }
+
+    /// Fails with ENOENT if the file is gone, and with EAGAIN if a relative's search may have hidden it.
+    pub(super) fn find(&self, label: u64, inode: u64) -> Result<O::Transient> {
+        let store = self.store().ok_or(Errno::MFILE)?;
+        match self.search(|| store.find(label, inode)) {
+            (Err(Errno::AGAIN), true) => Err(Errno::NOENT),
+            (outcome, _) => outcome,
         }
-        let outcome = step();
-        if matches!(outcome, Err(Errno::AGAIN)) {
-            self.impatient_until.store(O::after(TRIES * STORE_PAUSE), Relaxed);
+    }
+
+    pub(super) fn withdraw(&self, label: u64) {
+        if let Some(store) = self.store() {
+            self.search(|| store.remove(label));
         }
-        outcome.ok()
+    }
+
+    /// Also returns whether this was the only search of the store for as long as it took.
+    fn search<T>(&self, search: impl FnOnce() -> T) -> (T, bool) {
+        let searches = self.sockets * WORDS;
+        let before = self.words.add(searches, 1);
+        let outcome = search();
+        let after = self.words.add(searches, ENDED_SEARCH - 1);
+        (outcome, before.is_multiple_of(ENDED_SEARCH) && after == before + 1)
     }
 
     pub fn doorbell(&self) -> Option<RawFd> {
@@ -150,4 +158,17 @@ impl<O: Os> ForkGroup<O> {
     pub fn note_outranked(&self) {
         self.is_outranked.store(true, Relaxed);
     }
+}
+
+/// Repeats a step that fetches from the store, as a relative may have moved on meanwhile. It pauses
+/// only for a file that may be hidden.
+pub fn persist<O: Os, T>(mut step: impl FnMut() -> Result<T>) -> Option<T> {
+    for _ in 1..TRIES {
+        match step() {
+            Ok(found) => return Some(found),
+            Err(Errno::AGAIN) => O::nap(STORE_PAUSE),
+            Err(_) => {}
+        }
+    }
+    step().ok()
 }

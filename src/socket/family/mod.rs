@@ -7,7 +7,7 @@ mod ownership;
 mod reads;
 mod shared;
 
-pub use self::group::{ForkGroup, NewGroup};
+pub use self::group::{ForkGroup, NewGroup, persist};
 pub use self::ownership::{Kind, Ownership};
 pub use self::reads::{Progress, Reads, TcpWord};
 pub use self::shared::{Shared, Word};

@@ -287,17 +287,15 @@ impl<O: Os> Shared<O> {
     }
 
     fn find(&self, generation: u32, inode: Word) -> Result<O::Transient> {
-        self.group.store().ok_or(Errno::MFILE)?.find(self.label(generation), self.load(inode))
+        self.group.find(self.label(generation), self.load(inode))
     }
 
     fn deposit(&self, generation: u32, file: RawFd) -> Result<()> {
-        self.group.store().ok_or(Errno::MFILE)?.put(self.label(generation), file)
+        self.group.deposit(self.label(generation), file)
     }
 
     pub fn withdraw(&self, generation: u32) {
-        if let Some(store) = self.group.store() {
-            store.remove(self.label(generation));
-        }
+        self.group.withdraw(self.label(generation));
     }
 
     fn label(&self, generation: u32) -> u64 {

@@ -1,7 +1,6 @@
 //! A lane has one owner. A relative that uses the socket takes the lane away, and ends it.
 
 use std::os::fd::RawFd;
-use std::sync::Arc;
 
 use rsrust_lanes::Facts;
 use rsrust_os::{Errno, Os, Result};
@@ -9,7 +8,7 @@ use rsrust_status::{Reason, Role};
 
 use super::Stream;
 use crate::common::{EntryChange, StandIn, Standing};
-use crate::family::{Kind, Ownership, Shared, Word};
+use crate::family::{Kind, Ownership, Shared, Word, persist};
 
 /// A process's parts of [`Word::Waiters`].
 const WAITER: u64 = 1;
@@ -126,8 +125,7 @@ impl<O: Os> Stream<O> {
     #[inline(never)]
     fn take_from_relative(&mut self) {
         O::on_spare_stack(|| {
-            let Some(group) = self.shared.as_ref().map(|it| Arc::clone(it.group())) else { return };
-            let taken = group.persist(|| {
+            let taken = persist::<O, _>(|| {
                 self.catch_up();
                 self.try_to_take_over()
             });
