@@ -17,6 +17,7 @@ from running import background, compiled, ports, run
 SCRIPT = Path(__file__).parents[2] / "src/preload/layout.ld"
 # A function that is called this often is on the path of every request.
 OFTEN = 100
+# A pattern that fits more functions than this goes last.
 FEW = 4
 HEAD = """\
 /* Made by `scripts/bench layout`. A line that no longer fits a function does no harm. */
@@ -79,6 +80,8 @@ def write() -> None:
             with background(f"{profiled(turn)} {server}", LIBRARY, port):
                 run(f"{profiled(turn)} {client}", LIBRARY)
         start_up, *others = map(calls_in, sorted(folder.glob("profile.*")))
+    if not start_up:
+        raise SystemExit(f"callgrind saw no function of {LIBRARY}")
     often = [name for calls in others for name in calls if calls[name] >= OFTEN]
     symbols = [*start_up, *often, *(name for calls in others for name in calls)]
     patterns = dict.fromkeys(pattern(symbol) for symbol in symbols if not symbol.startswith("0x"))
