@@ -11,7 +11,7 @@ use super::monitor;
 use crate::hooks::Libc;
 use crate::kernel::Kind;
 use crate::machine::{Detail, current_process, tell, this_thread};
-use crate::scene::scene;
+use crate::scene::{Focus, scene};
 
 #[derive(Clone, Debug)]
 pub enum Waiter {
@@ -38,7 +38,7 @@ pub struct Set {
 impl Waiter {
     pub fn random(libc: Libc) -> Self {
         let waiter = match random(8) {
-            _ if scene(|scene| scene.plan.focus.is_some()) => {
+            _ if scene(|scene| scene.plan.focus.is_some_and(Focus::is_about_sets)) => {
                 Self::Epoll(Set { trigger: 0, is_nested: false, ..Set::random(libc) })
             }
             0..3 => Self::Blocking,

@@ -93,6 +93,14 @@ pub enum Focus {
     InheritedSets,
     /// Such sets, in programs that start others while lane bytes are unread
     Relays,
+    /// Relatives that send on one socket, of which one is stopped or killed in mid-send
+    Senders,
+}
+
+impl Focus {
+    pub fn is_about_sets(self) -> bool {
+        self != Self::Senders
+    }
 }
 
 fn one_of<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -136,6 +144,10 @@ impl Plan {
                     has_full_rings && plan.upheavals > 0 && plan.patience >= 40
                 }
                 Some(Focus::Relays) => plan.upheavals > 0 && plan.patience <= 40,
+                Some(Focus::Senders) => {
+                    let has_writers = |it: &Conversation| it.crowds == [Crowd::Writers; 2];
+                    plan.is_about_relatives && plan.conversations.iter().all(has_writers)
+                }
             };
             if fits {
                 return Self { focus, ..plan };
