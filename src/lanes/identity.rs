@@ -44,6 +44,8 @@ pub struct Identity {
     password: Option<Password>,
     /// Other packets passed between the kernel's counts and the probe, so the password may be wrong.
     is_rough: bool,
+    /// The client's initial sequence number, by the latest probe.
+    estimate: Option<u32>,
     /// The timestamp in the SYN that a server got.
     syn_timestamp: Option<u32>,
     has_asked_for_syn: bool,
@@ -298,9 +300,9 @@ impl Identity {
             (probe.is_answered, self.misses) = (true, 0);
             if self.password.is_none() || self.is_rough {
                 self.is_rough = !probe.was_alone::<O>(fd);
-                self.password = Some(probe.solve::<O>(fd, role, segment))
-                    // A client takes the risk, as it may never send again.
-                    .filter(|_| role == Role::Client || !self.is_rough);
+                let solved = probe.solve::<O>(fd, role, segment);
+                self.password = Some(solved).filter(|it| !self.is_rough || self.risks(role, it));
+                self.estimate = Some(solved.sequence_number);
             }
         }
         if !is_acknowledged {
@@ -308,6 +310,14 @@ impl Identity {
         } else if !probe.is_answered && !probe.is_crowded {
             self.misses += 1;
         }
+    }
+
+    /// Whether to go by a rough probe. A client does, as it may never send again. A server has only such
+    /// probes if a peer on its core answers each send before it returns, so it goes by two that agree,
+    /// but keeps half its guesses for a better one.
+    fn risks(&self, role: Role, password: &Password) -> bool {
+        role == Role::Client
+            || self.estimate == Some(password.sequence_number) && self.guesses < GUESSES / 2
     }
 }
 

@@ -141,8 +141,7 @@ fn ss_tells_twins_apart_by_their_namespaces() {
 }
 
 /// Go's listeners are such, and the kernel saves no SYN for them.
-#[test]
-fn with_an_mptcp_listener() {
+fn chat_with_an_mptcp_listener([for_client, for_server]: [&str; 2]) {
     let network = Network::new(TWINS);
     let server = "python3 -c \"import chat, socket
 listener = socket.socket(proto=socket.IPPROTO_MPTCP)
@@ -150,9 +149,22 @@ listener.bind(('', 5000))
 listener.listen()
 chat.accept = lambda _: listener.accept()[0]
 chat.main('server', '', '5000', 'a', 'ROUNDS')\"";
-    let server = network.preloaded("server", &server.replace("ROUNDS", &ROUNDS.to_string()));
-    let server = network.serve("server", 5000, server);
-    network.preloaded("client", &chat_client("10.1.0.3", "a")).run().quiet_success();
+    let server = format!("{for_server} {}", server.replace("ROUNDS", &ROUNDS.to_string()));
+    let server = network.serve("server", 5000, network.preloaded("server", &server));
+    let client = format!("{for_client} {}", chat_client("10.1.0.3", "a"));
+    network.preloaded("client", &client).run().quiet_success();
     server.wait().quiet_success();
     network.assert_on_a_lane(ENDS, CHAT_BYTES);
+}
+
+#[test]
+fn with_an_mptcp_listener() {
+    chat_with_an_mptcp_listener(["", ""]);
+}
+
+/// The client then answers before the server's send has returned.
+#[test]
+fn with_an_mptcp_listener_on_the_clients_core() {
+    let pin = "taskset -c $(awk '/Cpus_allowed_list/ { print $2 + 0 }' /proc/self/status)";
+    chat_with_an_mptcp_listener([pin, &format!("nice -n 5 {pin}")]);
 }
