@@ -112,7 +112,7 @@ impl<O: Os> Worker<O> {
     /// Returns false once the thread must end.
     pub fn sleep(&mut self) -> bool {
         let (now, mailbox) = (O::now(), Arc::clone(&self.resources.mailbox));
-        mailbox.note_setting_up(self.setup.is_under_way(now));
+        mailbox.note_setting_up(self.setup.is_under_way(now), self.setup.is_near_end(now));
         let due = self.visits.next_due().min(self.setup.due(now)).min(self.proxy_due);
         if self.visits.next_due() != NEVER || self.setup.is_busy() || self.proxy.is_busy() {
             self.last_work = now;

@@ -175,6 +175,8 @@ pub struct Sending {
     /// The latest send ended because TCP's own buffer was full, so the kernel decides when the
     /// socket is writable.
     pub kernel_was_full: bool,
+    /// That send took some of its bytes.
+    pub was_cut_short: bool,
     /// Since when the lane has been full, and the reader's progress then.
     pub full_since: Option<(Nanos, u64)>,
     /// The present lane has carried some of our bytes.

@@ -243,6 +243,11 @@ impl<O: Os> Writer<'_, O> {
         self.stream.common.sending.kernel_was_full = false;
     }
 
+    /// Whether the last send on TCP has just filled the socket. Only the first to ask hears so.
+    pub fn take_cut_short(&mut self) -> bool {
+        std::mem::take(&mut self.stream.common.sending.was_cut_short)
+    }
+
     /// Call around a real send, once TCP may be used.
     pub fn begin_raw(&mut self) {
         self.stream.let_relative_probe();
@@ -253,6 +258,7 @@ impl<O: Os> Writer<'_, O> {
     pub fn end_raw(&mut self, bytes: usize, offered: usize) {
         self.stream.common.stream.end_raw_write(bytes);
         self.stream.common.sending.kernel_was_full = bytes < offered;
+        self.stream.common.sending.was_cut_short = (1..offered).contains(&bytes);
         self.stream.common.stream.collect_looped::<O>();
         self.stream.check_late(1);
         self.stream.step_shm(|lane, state| lane.announce(state));

@@ -17,6 +17,8 @@ pub struct Mailbox<O: Os> {
     needs_thread: AtomicBool,
     started: AtomicBool,
     setting_up: AtomicBool,
+    /// That set-up waits for a peer that has answered, or that may be opening its device.
+    is_near_end: AtomicBool,
     /// A bulk transfer has gone on during set-up, in a call that could not wait.
     outrun: AtomicBool,
     /// The thread may be inside the RDMA libraries or the dynamic loader.
@@ -43,6 +45,7 @@ impl<O: Os> Mailbox<O> {
             needs_thread: AtomicBool::new(false),
             started: AtomicBool::new(false),
             setting_up: AtomicBool::new(false),
+            is_near_end: AtomicBool::new(false),
             outrun: AtomicBool::new(false),
             working: AtomicBool::new(false),
             libraries_lost: parent
@@ -132,6 +135,11 @@ impl<O: Os> Mailbox<O> {
         self.setting_up.load(Acquire)
     }
 
+    /// Whether set-up is doing more than to wait out a silence.
+    pub fn is_making_headway(&self) -> bool {
+        self.is_setting_up() && (self.working.load(SeqCst) || self.is_near_end.load(Acquire))
+    }
+
     pub fn note_outrun(&self) {
         self.outrun.store(true, Release);
     }
@@ -141,7 +149,8 @@ impl<O: Os> Mailbox<O> {
         self.outrun.load(Acquire) && self.outrun.swap(false, Acquire)
     }
 
-    pub(crate) fn note_setting_up(&self, busy: bool) {
+    pub(crate) fn note_setting_up(&self, busy: bool, is_near_end: bool) {
+        self.is_near_end.store(is_near_end, Release);
         let queue = self.queue.lock();
         self.setting_up.store(busy || !queue.commands.is_empty() && self.is_setting_up(), Release);
     }

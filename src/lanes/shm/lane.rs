@@ -346,6 +346,18 @@ impl<O: Os> ShmLane<O> {
         self.offered.is_none()
     }
 
+    /// Whether it has been offered, and the peer has not come even now.
+    pub fn awaits_peer(&self) -> bool {
+        let gate = self.end.outgoing().gate();
+        !self.is_taken() && !self.end.peer_has_come() && !gate.is_closed()
+    }
+
+    /// Whether the peer has yet to let our bytes in.
+    pub fn awaits_admission(&self) -> bool {
+        let gate = self.end.outgoing().gate();
+        !gate.admits() && !gate.is_closed()
+    }
+
     /// For the status board.
     pub fn place(&self) -> Place {
         Place { file: self.end.doorbells().map_or(0, |it| it.inode), row: self.end.row().index() }

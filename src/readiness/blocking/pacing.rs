@@ -79,6 +79,10 @@ fn give_way<O: Os>(call: &mut Call<'_, O>) -> Result<()> {
                 // A program that spins has no wait to pause in, but the core can still change hands.
                 let has_no_wait = mailbox.take_outrun();
                 mailbox.note_outrun();
+                // It is about to meet EAGAIN, and wait. A yield would let the reader make room first.
+                if call.socket()?.writer().take_cut_short() {
+                    return Ok(());
+                }
                 call.unlock();
                 match has_no_wait {
                     true => give_way::lend_core(registry),
@@ -108,7 +112,7 @@ pub fn let_reader_catch_up<O: Os>(call: &mut Call<'_, O>) -> Result<bool> {
 fn catch_up<O: Os>(call: &mut Call<'_, O>, patience: Nanos) -> Result<bool> {
     let (caller, timeout, socket) = (call.caller, call.timeout()?, call.socket()?);
     // A pause in a wait holds up the program's other sockets too, so the peer must be worth it.
-    if timeout.is_none() && socket.promoter().expects_local_lane() {
+    if timeout.is_none() && socket.promoter().expects_lane() {
         caller.habits.ahead_of_reader.set(Some(socket.id()));
     }
     if timeout.is_none() || socket.writer().room(1).is_some() {

@@ -126,6 +126,10 @@ impl<O: Os> Dials<O> {
         self.dials.values().any(|dial| dial.is_young(now))
     }
 
+    pub fn is_answered(&self, now: Nanos) -> bool {
+        self.dials.values().any(|dial| dial.is_young(now) && !matches!(dial.stage, Stage::Probing))
+    }
+
     pub fn due(&self, now: Nanos) -> Nanos {
         let turns = self
             .dials

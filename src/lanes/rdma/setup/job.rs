@@ -129,6 +129,10 @@ impl<O: Os> Job<O> {
         }
     }
 
+    pub fn is_answered(&self, now: Nanos) -> bool {
+        self.is_under_way(now) && (!self.is_seeking() || now < self.answer_due)
+    }
+
     pub fn asks_for_password(&mut self, now: Nanos) -> bool {
         let asks = now >= self.ask_at && self.proving().is_some_and(|it| it.needs_password());
         if asks {

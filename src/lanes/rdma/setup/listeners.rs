@@ -215,8 +215,11 @@ impl Listeners {
     }
 
     pub fn is_under_way(&self, now: Nanos) -> bool {
-        now < self.dial_due && !self.by_address.is_empty()
-            || self.calls.values().any(|call| now < call.began + PROMPT_ANSWER)
+        now < self.dial_due && !self.by_address.is_empty() || self.is_answered(now)
+    }
+
+    pub fn is_answered(&self, now: Nanos) -> bool {
+        self.calls.values().any(|call| now < call.began + PROMPT_ANSWER)
     }
 
     pub fn due(&self, now: Nanos) -> Nanos {

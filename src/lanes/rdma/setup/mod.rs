@@ -32,6 +32,7 @@ use crate::hosts::Host;
 use crate::resources::Resources;
 use crate::rsocket::Proxy;
 use crate::service::{Request, SocketId, Timetable};
+use crate::timers::PROMPT_ANSWER;
 
 const FIRST_SOCKET: SocketId = SocketId { index: 0, serial: 0 };
 
@@ -68,6 +69,8 @@ pub struct Setup<O: Os> {
     timetable: Timetable<SocketId>,
     listeners: Listeners,
     dials: Dials<O>,
+    /// Our first client, if it has the library, will have opened its device by then.
+    listen_due: Nanos,
     news: Vec<News<O>>,
     // Last, so that the links go before their devices.
     manager: Option<O::Manager>,
@@ -83,6 +86,7 @@ impl<O: Os> Setup<O> {
             timetable: Timetable::new(),
             listeners: Listeners::default(),
             dials: Dials::new(),
+            listen_due: 0,
             news: Vec::new(),
             manager: None,
         }
@@ -138,6 +142,20 @@ impl<O: Os> Setup<O> {
         self.dials.is_under_way(now)
             || self.listeners.is_under_way(now)
             || self.jobs.values().any(|job| job.is_under_way(now))
+            || self.awaits_start_up(now)
+    }
+
+    /// A refusal says little while the client may be doing what has just taken us so long.
+    fn awaits_start_up(&self, now: Nanos) -> bool {
+        now < self.listen_due && self.jobs.values().any(Job::is_seeking)
+    }
+
+    /// Whether some of what is under way will soon be over, even if other peers stay silent.
+    pub fn is_near_end(&self, now: Nanos) -> bool {
+        self.awaits_start_up(now)
+            || self.dials.is_answered(now)
+            || self.listeners.is_answered(now)
+            || self.jobs.values().any(|job| job.is_answered(now))
     }
 
     /// What to wait for, beside the links. Empty while the connection manager is closed.
@@ -212,7 +230,12 @@ impl<O: Os> Setup<O> {
         let contacts = self.dials.due(now).min(self.listeners.due(now));
         let exchange =
             self.manager.as_ref().and_then(ConnectionManager::due_in).map_or(NEVER, O::after);
-        contacts.min(exchange).min(self.timetable.next_due()).min(self.links.next_due())
+        let start_up = if now < self.listen_due { self.listen_due } else { NEVER };
+        contacts
+            .min(start_up)
+            .min(exchange)
+            .min(self.timetable.next_due())
+            .min(self.links.next_due())
     }
 
     fn visit_links(&mut self, now: Nanos) {
@@ -253,10 +276,14 @@ impl<O: Os> Setup<O> {
         if outcome.is_none() && job.asks_for_password(now) {
             self.news.push(News::NeedsPassword(handle));
         } else if let Some(due) = job.take_turn_for_contact(now) {
+            let was_open = self.manager.is_some();
             let manager = open(&mut self.manager, &self.resources)?;
             if job.request.role == Role::Client {
                 self.listeners.add::<O>(manager, job.request, due)?;
             } else {
+                if !was_open {
+                    self.listen_due = O::after((2 * (O::now() - due)).min(PROMPT_ANSWER));
+                }
                 self.dials.enqueue(&job.request);
             }
         }

@@ -266,6 +266,10 @@ impl<O: Os> Switch<O> {
         }
     }
 
+    pub fn is_admitted(&self) -> bool {
+        self.outbound.is_admitted()
+    }
+
     /// Whether bytes go straight to the stream.
     #[inline]
     pub fn runs(&self) -> bool {

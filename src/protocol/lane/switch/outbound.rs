@@ -46,6 +46,10 @@ impl Outbound {
         self.admitted = true;
     }
 
+    pub fn is_admitted(&self) -> bool {
+        self.admitted
+    }
+
     pub fn can_start(&self) -> bool {
         self.phase == Phase::OnTcp && self.admitted && !self.retiring
     }
