@@ -13,7 +13,7 @@ use crate::outlook::{BUSY, Plan, work_of};
 
 /// Attempts come after ever more work, up to this much.
 const LONGEST_STEP: u64 = 4096;
-/// An eager connection tries at each of its first calls.
+/// An eager connection tries at each of its first calls, and only then begins to thin out.
 const EAGER_ATTEMPTS: u32 = 64;
 /// Relatives may each use a socket as they sort out whose it is. Only more lanes than this that end
 /// young, here or at the peer, are a sign that the next one will.
@@ -100,11 +100,8 @@ impl Schedule {
             (self.plan, self.attempts) = (Plan::USUAL, 0);
         }
         self.attempts = self.attempts.saturating_add(1);
-        let step = if eager && self.attempts < EAGER_ATTEMPTS {
-            0
-        } else {
-            u64::from(self.attempts).pow(2) / 4
-        };
+        let thinned = self.attempts.saturating_sub(if eager { EAGER_ATTEMPTS } else { 0 });
+        let step = u64::from(thinned).pow(2) / 4;
         self.next_work = self.work + 1 + step.min(LONGEST_STEP);
         if is_early && self.work < BUSY.into() {
             self.next_work = self.next_work.min(BUSY.into());
