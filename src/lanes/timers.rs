@@ -88,7 +88,7 @@ pub const SILENCE_REMEMBERED: Nanos = 600 * SECOND;
 /// Long enough for a lost packet to be sent again.
 pub const PROBE_ACKNOWLEDGEMENT: Nanos = SECOND;
 /// A bulk transfer pauses this long for a set-up that it would starve of a core. A wait for readiness
-/// goes on, up to [`PROMPT_ANSWER`], only while the set-up or the reader makes headway.
+/// goes on, up to [`PROMPT_ANSWER`], only while the set-up makes headway.
 pub const LONGEST_GIVING_WAY: Nanos = 200 * MILLISECOND;
 /// Until its peer admits it to a new RDMA lane, it puts 256 KiB on TCP in this time.
 pub const ADMISSION_PACE: Nanos = 100 * MILLISECOND;

@@ -2,8 +2,8 @@
 //! core. So it pauses, in a call that may block, and well within that call's time-out.
 
 use rsrust_lanes::timers::{LONGEST_GIVING_WAY, LONGEST_YIELDING, PROMPT_ANSWER};
-use rsrust_os::time::{NEVER, Nanos};
-use rsrust_os::{Os, Queue, Result};
+use rsrust_os::time::Nanos;
+use rsrust_os::{Os, Result};
 use rsrust_registry::Registry;
 use rsrust_socket::{Socket, SocketId, timed};
 
@@ -52,14 +52,9 @@ pub fn await_reader<O: Os>(
 ) -> Nanos {
     let start = O::now();
     if !O::wait_until(patience, || !is_ahead() || O::signal_is_deferred()) {
-        back_off(registry, patience);
+        registry.context().stop_pacing_until(O::after(PACING_BACK_OFF * patience));
     }
     O::now() - start + 1
-}
-
-/// No sender counts as ahead meanwhile.
-fn back_off<O: Os>(registry: &Registry<O>, wasted: Nanos) {
-    registry.context().stop_pacing_until(O::after(PACING_BACK_OFF * wasted));
 }
 
 /// Runs a wait for readiness, and then makes the pause that a non-blocking call had to leave out.
@@ -82,23 +77,12 @@ pub fn after<O: Os>(
     ready
 }
 
-/// This holds up the program's other sockets too, so a reader that takes nothing is soon given up.
 #[cold]
 fn pause_for_reader<O: Os>(registry: &Registry<O>, id: SocketId, deadline: Nanos) {
     let lead = registry.with_socket(id, |socket| socket.promoter().lead_over_reader());
     let Some(patience) = lead.flatten() else { return };
-    let (mut least_unsent, mut stall_ends) = (usize::MAX, NEVER);
     let waited = await_reader(registry, patience.min(O::until(deadline) / 2), || {
-        let is_ahead = registry.with_claimed(id, |socket| {
-            let unsent = O::queued(socket.fd(), Queue::Unsent).unwrap_or(0);
-            if unsent < least_unsent {
-                (least_unsent, stall_ends) = (unsent, O::after(LONGEST_GIVING_WAY));
-            } else if O::now() > stall_ends {
-                back_off(registry, LONGEST_GIVING_WAY);
-            }
-            is_still_ahead(socket)
-        });
-        is_ahead == Some(true)
+        registry.with_claimed(id, is_still_ahead) == Some(true)
     });
     registry.with_socket(id, |socket| socket.promoter().note_waited(waited));
 }

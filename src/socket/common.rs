@@ -183,4 +183,16 @@ pub struct Sending {
     pub used_lane: bool,
     /// Its reader has had a chance to run dry.
     pub has_paused: bool,
+    pub lead: Lead,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Lead {
+    pub lane_came: Nanos,
+    /// What had been sent on TCP by then.
+    pub sent_before: u64,
+    /// How long the sender may be kept waiting for the peer.
+    pub patience: Nanos,
+    /// Set when a non-blocking sender is first held back.
+    pub hold_ends: Option<Nanos>,
 }

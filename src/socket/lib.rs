@@ -13,6 +13,7 @@ mod common;
 mod context;
 mod family;
 mod inheritance;
+mod lead;
 mod lending;
 mod loan;
 mod operator;

@@ -13,6 +13,7 @@ use crate::stream::Stream;
 
 const WAKES_BEFORE_PAUSE: u16 = 256;
 const WAKES_BEFORE_TCP: u16 = 4096;
+const HELD_NAP: Nanos = MILLISECOND / 2;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sent {
@@ -90,7 +91,9 @@ impl<O: Os> Writer<'_, O> {
             return Sent::Full;
         }
         while from.left() > 0 {
-            let Some(room) = self.room(from.left()) else { return self.leave_lane() };
+            let Some(room) = self.lane_room(from.left()) else {
+                return if self.stream.is_held_back() { Sent::Full } else { self.leave_lane() };
+            };
             if room < from.left() && room < self.least_room(self.window().unwrap_or(0)) {
                 match self.when_full() {
                     Some(outcome) => return outcome,
@@ -143,6 +146,13 @@ impl<O: Os> Writer<'_, O> {
     }
 
     pub fn writable(&mut self) -> Writable {
+        // Nothing wakes us when the peer comes.
+        if self.stream.awaits_admission()
+            && self.lane_room(1).is_none()
+            && self.stream.is_held_back()
+        {
+            return Writable::NotFor(HELD_NAP);
+        }
         let Some(window) = self.window().filter(|_| !self.stream.common.sending.kernel_was_full)
         else {
             return Writable::AskKernel;
@@ -150,7 +160,7 @@ impl<O: Os> Writer<'_, O> {
         // As on TCP, a third must be free. Two programs that each follow a poll with a blocking
         // write would otherwise block on each other.
         let enough = self.least_room(window).max(window / 3);
-        match self.room(enough) {
+        match self.lane_room(enough) {
             None => Writable::AskKernel,
             Some(room) if room >= enough => Writable::Yes,
             Some(_) => {
@@ -168,6 +178,11 @@ impl<O: Os> Writer<'_, O> {
     /// How many of `wanted` bytes the lane takes now; `None` if it is not in use for sending.
     #[inline(always)]
     pub fn room(&mut self, wanted: usize) -> Option<usize> {
+        self.lane_room(wanted).or_else(|| self.stream.is_held_back().then_some(0))
+    }
+
+    #[inline(always)]
+    fn lane_room(&mut self, wanted: usize) -> Option<usize> {
         self.stream.step(|lane, state| lane.room(state, wanted))?
     }
 
@@ -187,11 +202,7 @@ impl<O: Os> Writer<'_, O> {
             let fd = state.fd();
             let _ = O::on_spare_stack(|| state.identity().learn::<O>(fd, role));
         }
-        is_eligible && (state.wants_probe() || self.owes_nonce())
-    }
-
-    fn owes_nonce(&self) -> bool {
-        self.stream.lane().is_some_and(|lane| lane.owes_nonce(self.stream.state()))
+        is_eligible && (state.wants_probe() || self.stream.owes_nonce())
     }
 
     /// Sends some of the bytes on TCP, as a probe or behind a nonce, and does not wait. The lane must
@@ -199,7 +210,7 @@ impl<O: Os> Writer<'_, O> {
     #[cold]
     pub fn send_for_proof(&mut self, from: &mut Buffers<'_>, flags: c_int) -> bool {
         O::on_spare_stack(|| {
-            let sent = if self.owes_nonce() {
+            let sent = if self.stream.owes_nonce() {
                 self.stream.step(|lane, state| lane.send_nonce(state, from)).unwrap_or(0)
             } else if !self.stream.state().wants_probe() {
                 // The peer has just waived the nonce. A new probe would hide one that is under way.
@@ -300,7 +311,7 @@ impl<O: Os> Writer<'_, O> {
     fn may_begin(&mut self, len: usize) -> bool {
         let with_headers = len + len / 256 + 64;
         while self.stream.shm().is_some_and(|it| it.can_widen(self.stream.state(), len))
-            && self.room(with_headers).is_some_and(|room| room < with_headers)
+            && self.lane_room(with_headers).is_some_and(|room| room < with_headers)
         {
             let now = O::now();
             if Some(3 * with_headers) <= self.window() && self.stall_ends(now) > now {

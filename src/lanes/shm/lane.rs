@@ -353,9 +353,10 @@ impl<O: Os> ShmLane<O> {
     }
 
     /// Whether the peer has yet to let our bytes in.
-    pub fn awaits_admission(&self) -> bool {
-        let gate = self.end.outgoing().gate();
-        !gate.admits() && !gate.is_closed()
+    #[inline]
+    pub fn awaits_admission(&self, state: &StreamState) -> bool {
+        // A lane in use is spared a look at the peer's cache line.
+        !state.ring.sender.was_admitted() && !self.end.outgoing().gate().is_closed()
     }
 
     /// For the status board.

@@ -141,6 +141,12 @@ impl StreamState {
         self.challenge.as_ref().is_none_or(|challenge| challenge.may_send)
     }
 
+    /// Whether the peer has yet to read as far as our nonce, and the lane cannot be used until then.
+    #[inline]
+    pub fn awaits_echo(&self) -> bool {
+        self.challenge.as_ref().is_some_and(|it| it.awaits_echo() && !it.may_send)
+    }
+
     /// How many small records have lately had a wake byte although their reader was behind.
     #[inline(always)]
     pub fn needless_wakes(&self) -> u16 {
@@ -238,7 +244,7 @@ impl StreamState {
 
     /// Whether nothing about the connection itself rules a lane out for sending.
     #[inline]
-    pub(crate) fn is_open_for_sending(&self) -> bool {
+    pub fn is_open_for_sending(&self) -> bool {
         self.raw_writers == 0 && !self.write_shut && self.error.is_none()
     }
 

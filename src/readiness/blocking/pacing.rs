@@ -112,7 +112,7 @@ pub fn let_reader_catch_up<O: Os>(call: &mut Call<'_, O>) -> Result<bool> {
 fn catch_up<O: Os>(call: &mut Call<'_, O>, patience: Nanos) -> Result<bool> {
     let (caller, timeout, socket) = (call.caller, call.timeout()?, call.socket()?);
     // A pause in a wait holds up the program's other sockets too, so the peer must be worth it.
-    if timeout.is_none() && socket.promoter().expects_lane() {
+    if timeout.is_none() && socket.promoter().expects_local_lane() {
         caller.habits.ahead_of_reader.set(Some(socket.id()));
     }
     if timeout.is_none() || socket.writer().room(1).is_some() {

@@ -10,7 +10,7 @@ use rsrust_os::time::Nanos;
 use rsrust_settings::{Mode, Settings};
 use rsrust_status::{Failure, Reason, Step};
 
-use crate::common::Standing;
+use crate::common::{Lead, Standing};
 use crate::options::{NEEDS_KERNEL, needs_kernel};
 use crate::outlook::Plan;
 use crate::schedule::Schedule;
@@ -30,8 +30,6 @@ pub struct Promotion<O: Os> {
     setup: Option<Box<Setup<O>>>,
     /// Time that sends have spent letting the reader catch up.
     waited: Nanos,
-    /// When the latest lane came up, and what had been sent on TCP by then.
-    lane_came: (Nanos, u64),
     /// The peer has answered over RDMA, and asked for proof.
     has_met_peer: bool,
     /// The service thread's handshake has our password, and counts as a guess.
@@ -45,7 +43,6 @@ impl<O: Os> Promotion<O> {
             schedule: Schedule::new(settings, plan, work),
             setup: None,
             waited: 0,
-            lane_came: (0, 0),
             has_met_peer: false,
             has_counted_guess: false,
             loan_check: false,
@@ -296,10 +293,14 @@ impl<O: Os> Promoter<'_, O> {
             Ok(is_stored) => is_stored,
             Err(errno) => return self.fail(cannot_share(errno)),
         };
-        self.own.lane_came = (O::now(), self.stream.state().tcp_sent());
-        if candidate.take_lane().is_some_and(|lane| self.stream.install(lane, is_stored))
-            && let Err(failure) = candidate.offer()
-        {
+        let is_up = candidate.take_lane().is_some_and(|lane| self.stream.install(lane, is_stored));
+        self.stream.common.sending.lead = Lead {
+            lane_came: O::now(),
+            sent_before: self.stream.state().tcp_sent(),
+            patience: self.own.setup.as_ref().map_or(0, |setup| setup.patience(true)),
+            hold_ends: None,
+        };
+        if is_up && let Err(failure) = candidate.offer() {
             self.stream.retire(failure.reason);
             self.fail(failure);
         }

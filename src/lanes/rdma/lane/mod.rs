@@ -280,10 +280,10 @@ impl<O: Os> RdmaLane<O> {
         self.switch.live().map_or(self.ring_size, Substream::send_buffer)
     }
 
-    /// Whether the peer has yet to let our bytes in, or to read as far as our nonce.
-    pub fn awaits_admission(&self, state: &StreamState) -> bool {
-        let awaits_echo = state.challenge.is_some_and(|challenge| challenge.awaits_echo());
-        (awaits_echo || !self.switch.is_admitted()) && state.retiring.is_none()
+    /// Whether the peer has yet to let our bytes in.
+    #[inline]
+    pub fn awaits_admission(&self) -> bool {
+        !self.switch.is_admitted()
     }
 
     #[inline]

@@ -56,6 +56,12 @@ impl Sender {
         self.gate.admits() || self.ask_admission(ring)
     }
 
+    /// What [`Self::admitted`] last found.
+    #[inline]
+    pub fn was_admitted(&self) -> bool {
+        self.gate.admits()
+    }
+
     #[inline(never)]
     fn ask_admission(&mut self, ring: &impl Memory) -> bool {
         self.gate = ring.gate();
