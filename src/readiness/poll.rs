@@ -215,7 +215,7 @@ impl<O: Os> Poll<'_, O> {
             let (socket, reading) = (conn.socket(), wanted & READ != 0);
             if let Some(sleep) = &mut sleep {
                 let watch = polled.watch.insert(socket.waiting().watch(reading, are_few, sleep));
-                found.nap = found.nap.min(watch.longest_sleep());
+                found.nap = found.nap.min(watch.longest_poll());
             }
             if let Some(lane) = survey(socket, reading, wanted & WRITE != 0) {
                 found.lanes += 1;

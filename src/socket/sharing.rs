@@ -54,6 +54,7 @@ impl<O: Os> Sharing<'_, O> {
         if self.stream.state().has_lane() {
             self.stream.publish_lane(false, |_| true);
         }
+        self.stream.listen_for_relay();
     }
 
     /// Lets children have the lane's memory.

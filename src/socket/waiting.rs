@@ -31,6 +31,8 @@ pub struct Watch {
     covers_socket: bool,
     subscription: Option<Subscription>,
     longest_sleep: Nanos,
+    /// Nothing would tell a poll that a relative has given the socket to a relay.
+    may_miss_relay: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,6 +54,7 @@ impl Watch {
         covers_socket: false,
         subscription: None,
         longest_sleep: NEVER,
+        may_miss_relay: false,
     };
 
     /// What to sleep on beside the socket.
@@ -80,6 +83,11 @@ impl Watch {
     /// After this long, look again although nothing has woken the sleeper.
     pub fn longest_sleep(self) -> Nanos {
         self.longest_sleep
+    }
+
+    /// The same for any sleep but one in the kernel's recv, which a relay's starter can end.
+    pub fn longest_poll(self) -> Nanos {
+        self.longest_sleep.min(if self.may_miss_relay { RELAY_CHECK } else { NEVER })
     }
 }
 
@@ -136,6 +144,8 @@ impl<O: Os> Waiting<'_, O> {
         let is_ending = self.stream.state().has_lane() && self.stream.state().retiring().is_some();
         if reading && (is_ending || self.stream.shares_reads() && self.stream.has_backlog()) {
             watch.longest_sleep = watch.longest_sleep.min(RELAY_CHECK);
+        } else if reading && self.stream.shares_reads() {
+            watch.may_miss_relay = !(watch.has_doorbell && self.stream.listen_for_relay());
         }
         watch
     }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
@@ -15,6 +15,8 @@ pub const CASES: &[Case] = cases![
     one_message_wakes_two_sets,
     relatives_wake_and_are_woken,
     stopped_reader_follows_a_relay,
+    poll_from_before_the_fork_follows_a_relay,
+    poll_beside_an_epoll_set_follows_a_relay,
     peer_that_died_asleep_is_noticed,
     megabytes_wait_on_the_lane,
     events_keep_their_order_while_they_are_awaited
@@ -139,6 +141,66 @@ fn stopped_reader_follows_a_relay(pair: &Pair) {
         note!(reader.map(Child::wait));
     });
     pair.trade_messages(socket);
+}
+
+/// A child that stops its parent, lets `b` send, and runs a program, which starts a relay.
+fn exec_while_the_parent_is_stopped(pair: &Pair) -> Child {
+    in_child(|| {
+        pause();
+        signal_parent(SIGSTOP);
+        pause();
+        pair.channel.meet();
+        pair.channel.meet();
+        note!(run_system(c"true"));
+        signal_parent(SIGCONT);
+    })
+}
+
+/// `on_a` must wake for the bytes that `b` sends meanwhile, and not only find them at its time-out.
+fn poll_follows_a_relay(pair: &Pair, on_a: impl FnOnce(Fd, &(dyn Fn() + Sync))) {
+    const TIME_OUT: Duration = Duration::from_secs(8);
+    // The supervisor would wake its own child as soon as that stopped.
+    if let Some(child) = fork_process() {
+        return note!(child.wait());
+    }
+    let socket = pair.lane();
+    pair.chat_slowly(socket);
+    let poll = || {
+        let start = Instant::now();
+        let events = socket.poll(IN, TIME_OUT.as_millis() as i32);
+        note!(events, start.elapsed() < TIME_OUT, socket.read(4));
+    };
+    let send = || {
+        pair.channel.meet();
+        socket.send_all(b"kept");
+        pair.channel.meet();
+    };
+    pair.at_once(|| on_a(socket, &poll), send);
+    pair.trade_messages(socket);
+}
+
+/// The thread has the doorbell. The set, which has none, makes the peer send a wake byte instead.
+fn poll_from_before_the_fork_follows_a_relay(pair: &Pair) {
+    poll_follows_a_relay(pair, |socket, poll| {
+        let child = thread::scope(|threads| {
+            threads.spawn(poll);
+            pause();
+            note!(Epoll::watching(socket, IN).wait(20));
+            exec_while_the_parent_is_stopped(pair)
+        });
+        note!(child.wait());
+    });
+}
+
+/// The set has the doorbell, so the poll has only the socket.
+fn poll_beside_an_epoll_set_follows_a_relay(pair: &Pair) {
+    poll_follows_a_relay(pair, |socket, poll| {
+        let set = Epoll::watching(socket, IN);
+        note!(set.wait(20));
+        let child = exec_while_the_parent_is_stopped(pair);
+        poll();
+        note!(child.wait());
+    });
 }
 
 fn peer_that_died_asleep_is_noticed(pair: &Pair) {

@@ -45,6 +45,10 @@ pub fn signal_self(signal: c_int) {
     call!(kill(getpid(), signal)).unwrap();
 }
 
+pub fn signal_parent(signal: c_int) {
+    call!(kill(getppid(), signal)).unwrap();
+}
+
 /// Raises SIGALRM again and again during `work`, so one is sure to find it inside its call.
 pub fn under_alarms<T>(interval: c_int, work: impl FnOnce() -> T) -> T {
     let set_timer = |milliseconds| {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use libc::{EPOLL_CTL_ADD, EPOLLIN, epoll_event};
+use libc::{EPOLL_CTL_ADD, EPOLLET, EPOLLIN, epoll_event};
 use rsrust_os::time::Nanos;
 use rsrust_os::{DOORBELL_EVENTS, Mutex, Os, Result};
 use rustc_hash::FxHashMap;
@@ -152,6 +152,12 @@ impl<O: Os> Hold<O> {
         O::blocking_epoll_wait(set, &mut events, span, None)?;
         let socket = events.iter().find(|event| { event.u64 } == SOCKET);
         Ok(socket.map_or(0, |event| event.events as i16))
+    }
+
+    /// For a thread's hold: each write to `eventfd` now ends its sleep too, even one that has begun.
+    pub fn listen_to(&self, eventfd: RawFd) {
+        let _ =
+            O::epoll_control(self.fd, EPOLL_CTL_ADD, eventfd, (EPOLLIN | EPOLLET) as u32, DOORBELL);
     }
 
     /// For a thread that has watched the sleep set by poll, and been woken by it.

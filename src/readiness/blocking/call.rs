@@ -284,7 +284,7 @@ impl<'a, O: Os> Call<'a, O> {
             bells.end(sleep);
             return Ok(());
         };
-        span = span.min(nap);
+        span = span.min(nap).min(watch.longest_poll());
         // The kernel's own recv gives exact time-outs and restarts, and outlives a close.
         let in_recv = events == POLLIN && nap == NEVER && !watch.is_reachable() && restart;
         // poll looks the number up again each time that it wakes.

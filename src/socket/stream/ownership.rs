@@ -303,10 +303,20 @@ impl<O: Os> Stream<O> {
     }
 
     pub fn has_sleeping_reader(&self) -> bool {
-        let in_relative = |shared: &Shared<O>| {
+        self.common.waiters.threads > 0 || self.has_sleeping_relative()
+    }
+
+    pub fn has_sleeping_relative(&self) -> bool {
+        self.shared.as_ref().is_some_and(|shared| {
             shared.load(Word::Waiters).wrapping_sub(shared.waiters.0) >= SLEEPER
-        };
-        self.common.waiters.threads > 0 || self.shared.as_deref().is_some_and(in_relative)
+        })
+    }
+
+    /// A relative's relay takes the wake byte of a sleeper that is slow to run. Returns whether the
+    /// thread that holds the lane's doorbell will hear of that.
+    pub fn listen_for_relay(&self) -> bool {
+        let doorbell = self.shared.as_ref().and_then(|shared| shared.group().doorbell());
+        self.thread_hold.as_ref().zip(doorbell).inspect(|(hold, it)| hold.listen_to(*it)).is_some()
     }
 
     fn leave_lane_to_relative(&mut self) {
