@@ -46,6 +46,11 @@ impl<O: Os> Candidate<O> {
             .map(|(lane, _)| Self::private(AnyLane::Shm(lane), None))
     }
 
+    /// Whether only this process could use the lane.
+    pub fn is_private(&self) -> bool {
+        matches!(self.new, Some(NewLane { lane: AnyLane::Rdma(_), .. }))
+    }
+
     /// What relatives need in order to use the lane, if they can.
     pub fn file_for_relatives(&self) -> Option<RawFd> {
         if let Some(NewLane { lane: AnyLane::Shm(lane), .. }) = &self.new {

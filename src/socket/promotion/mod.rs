@@ -284,7 +284,9 @@ impl<O: Os> Promoter<'_, O> {
     fn install(&mut self, mut candidate: Candidate<O>) {
         // A child of vfork could not hand on a lane that was not shared before it began.
         let escapes_vfork = self.stream.context.is_vforking() && self.stream.shared.is_none();
-        if escapes_vfork || !self.stream.may_own_lane() {
+        // If we were killed, a relative that is asleep would never learn what the lane had lost.
+        let strands_relative = candidate.is_private() && self.stream.has_sleeping_relative();
+        if escapes_vfork || strands_relative || !self.stream.may_own_lane() {
             return self.fail(IN_USE);
         } else if !self.is_eligible() {
             return self.own.schedule.set_back(O::now());
