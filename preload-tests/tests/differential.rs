@@ -29,6 +29,7 @@ const IN_THE_LAB_BY_DEFAULT: &[&str] = &[
     "exec::posix_spawn",
     "foreign_code::library_destructor_reads_and_writes",
     "forking::child_carries_on_when_the_parent_exits",
+    "forking::child_counts_the_bytes_behind_a_nonce",
     "forking::setuid",
     "options::receive_timeout",
     "peer_death::killed_sender_leaves_its_bytes",

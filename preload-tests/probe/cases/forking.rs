@@ -3,6 +3,7 @@
 use super::prelude::*;
 
 pub const CASES: &[Case] = cases![
+    child_counts_the_bytes_behind_a_nonce,
     child_carries_on_before_promotion,
     child_carries_on,
     child_carries_on_when_the_parent_exits,
@@ -205,4 +206,18 @@ fn seccomp(pair: &Pair) {
             SYS_recvmsg,
         ])
     });
+}
+
+/// The lane comes back while `a` reads nothing, so its nonce lies amid the unread bytes.
+fn child_counts_the_bytes_behind_a_nonce(pair: &Pair) {
+    let socket = pair.lane();
+    socket.set_option(SOL_TCP, TCP_NODELAY, 1).unwrap();
+    let look = || note!(socket.unread(), socket.recv(64 * KIB, MSG_PEEK | MSG_DONTWAIT));
+    pair.a(|| note!(in_child(look).wait()));
+    for turn in 0..40 {
+        pair.at_once(|| socket.send_all(b"?"), || note!(socket.read(1), pause()));
+        pair.deliver_to_a(socket, &pattern_at(turn, 100));
+    }
+    pair.a(|| note!(in_child(look).wait(), socket.recv_exactly(4000)));
+    pair.prove_lane(socket);
 }

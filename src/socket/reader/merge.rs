@@ -47,10 +47,6 @@ impl<O: Os> Reader<'_, O> {
                     lane.copy(&mut cursor, into, waiting.min(into.left()));
                     continue;
                 }
-                (Ok(Next::Nothing), Some(_)) if how == Receive::Peek => {
-                    self.peek_past_record(cursor.tcp, into);
-                    break false;
-                }
                 // With the lane gone, a relative's receive could come between two takes of ours.
                 (Ok(Next::Tcp(_)), None)
                     if how == Receive::Take && into.done() > 0 && self.stream.shared.is_some() =>
@@ -79,6 +75,8 @@ impl<O: Os> Reader<'_, O> {
         };
         if how == Receive::Take {
             self.commit(cursor, into, start);
+        } else if !is_corrupt && self.stream.lane().is_some() {
+            self.peek_past_record(cursor.tcp, into);
         }
         // A ring that a relative has read on may have been reused, which is not the peer's fault.
         if is_corrupt && self.stream.reads_are_current() {
