@@ -35,6 +35,7 @@ const IN_THE_LAB_BY_DEFAULT: &[&str] = &[
     "peer_death::killed_sender_leaves_its_bytes",
     "readiness::data_wakes_every_waiter",
     "signals::handler_uses_the_socket_it_interrupts",
+    "splicing::refused_files_right_after_a_send",
     "splicing::threads_get_each_byte_once",
     "threads::cancelled_in_a_blocked_call",
     "waiting::last_thread_ends_the_process",

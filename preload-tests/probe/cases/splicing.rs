@@ -21,6 +21,7 @@ pub const CASES: &[Case] = cases![
     sendfile_reads_and_writes_the_position_once,
     refused_counts_and_offsets,
     refused_files_and_flags,
+    refused_files_right_after_a_send,
     refused_once_the_number_is_no_such_pipe
 ];
 
@@ -280,6 +281,25 @@ fn refused_files_and_flags(pair: &Pair) {
     });
     pair.b(|| note!(socket.recv_exactly(4)));
     pair.prove_lane(socket);
+}
+
+/// These files can be read, but the kernel does not send them. The lane still has bytes under way.
+fn refused_files_right_after_a_send(pair: &Pair) {
+    let socket = pair.lane();
+    for path in ["/dev/null", "/proc/self/maps"] {
+        for flags in [0, O_NONBLOCK] {
+            pair.a(|| {
+                let file = Fd(File::open(path).unwrap().into_raw_fd());
+                socket.fcntl(F_SETFL, flags).unwrap();
+                socket.send_all(&pattern(8 * KIB));
+                note!(socket.sendfile_from(file, None, 4));
+                socket.fcntl(F_SETFL, 0).unwrap();
+                socket.send_all(b"last");
+            });
+            pair.b(|| note!(socket.recv_exactly(8 * KIB + 4)));
+            pair.prove_lane(socket);
+        }
+    }
 }
 
 fn refused_once_the_number_is_no_such_pipe(pair: &Pair) {

@@ -5,6 +5,7 @@ use std::cell::Cell;
 use std::os::fd::RawFd;
 
 use libc::MSG_NOSIGNAL;
+use rsrust_lanes::timers::LAST_CONFIRMATION;
 use rsrust_lanes::{CachedFile, WHOLE};
 use rsrust_os::{Errno, Os, Result};
 use rsrust_registry::Locked;
@@ -47,7 +48,7 @@ pub fn sendfile<O: Os>(
     let room = lane_room(call, count)?;
     let fits_one_call = room.is_none() && tcp_piece(call, count) == count;
     // Only the kernel knows which of the other kinds of file it would send, and how.
-    if fits_one_call || !O::has_contents(call.file()?) && may_use_tcp(call)? {
+    if fits_one_call || !O::has_contents(call.file()?) && await_tcp(call)? {
         let fd = call.fd()?;
         return by_kernel(call, fd, offset, count, real);
     }
@@ -125,6 +126,23 @@ fn lane_room<O: Os>(call: &mut Call<'_, O>, wanted: usize) -> Result<Option<usiz
 fn may_use_tcp<O: Os>(call: &mut Call<'_, O>) -> Result<bool> {
     let socket = call.socket()?;
     Ok(!socket.state().has_error() && socket.writer().yield_to_tcp())
+}
+
+/// An RDMA lane gives way to TCP only once the peer's adapter has confirmed its bytes. Even a
+/// non-blocking call waits for that, as it would for a disk, but none waits for the reader.
+#[cold]
+fn await_tcp<O: Os>(call: &mut Call<'_, O>) -> Result<bool> {
+    O::wait_until(LAST_CONFIRMATION, || {
+        let is_switching = call.socket().is_ok_and(|socket| {
+            let mut writer = socket.writer();
+            !writer.yield_to_tcp() && writer.room(1) != Some(0)
+        });
+        if is_switching {
+            call.unlock();
+        }
+        !is_switching
+    });
+    may_use_tcp(call)
 }
 
 /// The lock is kept meanwhile, so this takes only what needs no disk.
