@@ -348,13 +348,6 @@ impl StreamState {
         O::exact_counts(self.fd).as_ref().map(bytes_read)
     }
 
-    /// Whether the connection has ended other than by both FINs.
-    pub fn is_reset<O: Os>(&self) -> bool {
-        let events = O::poll_now(self.fd, 0);
-        events & libc::POLLHUP != 0
-            && (!self.write_shut || events & libc::POLLERR != 0 || self.has_error())
-    }
-
     /// The SYN and FIN that the kernel counts among what was written.
     fn flags_sent(&self) -> i64 {
         i64::from(self.role == Some(Role::Client)) + i64::from(self.write_shut)

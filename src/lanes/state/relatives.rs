@@ -19,6 +19,13 @@ pub struct Facts {
     pub probe: u64,
 }
 
+impl Facts {
+    /// In the order of [`StreamState::facts`].
+    fn flags(self) -> [bool; 7] {
+        std::array::from_fn(|bit| self.flags >> bit & 1 != 0)
+    }
+}
+
 /// What a relative must know in order to read a lane to its end.
 pub type Description = [u64; 6];
 
@@ -75,7 +82,7 @@ impl StreamState {
     /// `earlier` is what [`Self::facts`] last had in common with the relatives.
     pub fn learn_facts<O: Os>(&mut self, facts: Facts, earlier: Facts) {
         let [read_shut, write_shut, send_buffer, receive_buffer, key, cannot_probe, has_stray_byte] =
-            std::array::from_fn(|bit| facts.flags >> bit & 1 != 0);
+            facts.flags();
         self.shut(read_shut, write_shut);
         self.options_seen.send_buffer |= send_buffer;
         self.options_seen.receive_buffer |= receive_buffer;
@@ -91,6 +98,19 @@ impl StreamState {
         if cannot_probe {
             self.identity.give_up_probing();
         }
+    }
+
+    /// Whether the connection has ended other than by both FINs. A relative may send ours at any
+    /// time. It publishes that first, so the `latest` facts are read after the kernel's answer.
+    pub fn is_reset<O: Os>(&self, latest: impl FnOnce() -> Facts) -> bool {
+        let events = O::poll_now(self.fd, 0);
+        if events & libc::POLLHUP == 0 {
+            return false;
+        }
+        let latest = latest();
+        let [_, write_shut, ..] = latest.flags();
+        let has_error = events & libc::POLLERR != 0 || self.has_error() || latest.error != 0;
+        has_error || !(self.write_shut || write_shut)
     }
 
     pub fn describe(&self) -> Description {
@@ -130,5 +150,52 @@ impl StreamState {
         } else {
             self.resume.take_if(|(offset, _)| *offset < read);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::net::{Shutdown, TcpListener, TcpStream};
+    use std::os::fd::AsRawFd;
+
+    use rsrust_os::linux::Linux;
+
+    use super::*;
+
+    /// Our socket, its state, and the peer's socket.
+    fn connect() -> (TcpStream, StreamState, TcpStream) {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let own = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let state = StreamState { fd: own.as_raw_fd(), ..StreamState::default() };
+        (own, state, listener.accept().unwrap().0)
+    }
+
+    #[test]
+    fn a_fin_from_a_relative_is_no_reset() {
+        let (mut own, state, peer) = connect();
+        peer.shutdown(Shutdown::Write).unwrap();
+        assert_eq!(own.read(&mut [0]).unwrap(), 0);
+
+        let mut relative = state.for_child();
+        relative.shut(false, true);
+        own.shutdown(Shutdown::Write).unwrap();
+
+        assert!(state.is_reset::<Linux>(|| state.facts()), "the kernel must report a hang-up");
+        assert!(!state.is_reset::<Linux>(|| relative.facts()));
+    }
+
+    #[test]
+    fn a_reset_is_seen_after_a_relative_has_taken_its_error() {
+        let (mut own, state, peer) = connect();
+        own.write_all(b"unread").unwrap();
+        peer.peek(&mut [0]).unwrap();
+        drop(peer);
+
+        let mut relative = state.for_child();
+        relative.keep_error(Errno::from_io_error(&own.read(&mut [0]).unwrap_err()).unwrap());
+        relative.shut(false, true);
+
+        assert!(state.is_reset::<Linux>(|| relative.facts()));
     }
 }

@@ -147,6 +147,11 @@ impl<O: Os> Shared<O> {
         std::array::from_fn(|at| self.group.words.load(self.place(first) + at))
     }
 
+    pub fn latest_facts(&self) -> Facts {
+        let [flags, error, overridden, probe] = self.load_all(Word::Flags);
+        Facts { flags, error, overridden, probe }
+    }
+
     pub fn store_all(&self, first: Word, values: &[u64]) {
         for (at, value) in values.iter().enumerate() {
             self.group.words.store(self.place(first) + at, *value);

@@ -69,8 +69,7 @@ impl<O: Os> Stream<O> {
     fn learn_facts(&mut self) {
         let Some(shared) = &mut self.shared else { return };
         let common = &mut self.common;
-        let [flags, error, overridden, probe] = shared.load_all(Word::Flags);
-        common.stream.learn_facts::<O>(Facts { flags, error, overridden, probe }, shared.facts);
+        common.stream.learn_facts::<O>(shared.latest_facts(), shared.facts);
         shared.facts = common.stream.facts();
         shared.waiters.1 = shared.load(Word::Waiters).wrapping_sub(shared.waiters.0);
         common.standing = Standing::from_word(shared.load(Word::Standing));

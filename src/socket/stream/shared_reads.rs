@@ -105,7 +105,7 @@ impl<O: Os> Stream<O> {
         let has_ended = O::has_ended(taker);
         let Some(read) = self.state().read_by_kernel::<O>() else { return has_changed() };
         let start = word.count_near(read);
-        if read >= start && self.state().is_reset::<O>() && !has_changed() {
+        if read >= start && self.state().is_reset::<O>(|| shared.latest_facts()) && !has_changed() {
             // A reset hides whether the kernel has counted a FIN, so the count may be one short.
             self.reset(Reason::Shared, Errno::CONNRESET);
             return true;
