@@ -169,7 +169,7 @@ impl<O: Os> Connection<O> {
 
     /// `fd` is about to be closed.
     pub fn drop_descriptor(&mut self, fd: RawFd) {
-        self.members.catch_up(&mut self.socket);
+        self.members.catch_up_entries(&mut self.socket, None, fd);
         self.aliases.retain(|alias| *alias != fd);
         if fd != self.socket.fd() {
             return;

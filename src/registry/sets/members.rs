@@ -121,8 +121,13 @@ impl<O: Os> Members<O> {
         self.each(socket, None, |it| it.after_short_send());
     }
 
-    pub fn catch_up(&mut self, socket: &mut Socket<O>) {
+    fn catch_up(&mut self, socket: &mut Socket<O>) {
         self.each(socket, None, |it| _ = it.catch_up());
+    }
+
+    /// Catches up the entries of `fd`, in `set` or in all. Another's lag may stand in for a kick.
+    pub fn catch_up_entries(&mut self, socket: &mut Socket<O>, set: Option<&Set<O>>, fd: RawFd) {
+        self.each(socket, set, |it| _ = it.member.fd == fd && it.catch_up());
     }
 
     pub fn restore(&mut self, socket: &mut Socket<O>) {
@@ -169,7 +174,7 @@ impl<O: Os> Members<O> {
         event: Option<epoll_event>,
         real: impl FnOnce() -> Result<usize>,
     ) -> (Result<usize>, SocketIds) {
-        self.catch_up(socket);
+        self.catch_up_entries(socket, Some(set), fd);
         let known = self.0.iter().position(|it| Arc::ptr_eq(&it.set, set) && it.fd == fd);
         let (id, old_data) = (socket.id(), known.map(|at| self.0[at].data));
         // The socket is named before the kernel can report it, and locked until we have caught up.
