@@ -12,7 +12,7 @@ use crate::common::{Common, EntryChange, Sending, StandIn, Standing, Waiters};
 use crate::family::{ForkGroup, NewGroup, Shared, Word, persist};
 use crate::inheritance::{Inheritance, Snapshot, Stake, names};
 use crate::loan::Loan;
-use crate::stream::Stream;
+use crate::stream::{AfterError, Stream};
 
 pub struct Sharing<'a, O: Os> {
     pub(crate) stream: &'a mut Stream<O>,
@@ -135,9 +135,8 @@ impl<O: Os> Sharing<'_, O> {
             Inheritance::InUse => {}
             Inheritance::Unused => self.stream.open_report(),
             Inheritance::Lost => {
-                self.stream.reset(Reason::Shared, Errno::CONNRESET);
-                // Only one holder gets the kernel's error, and the others must see no end of file.
-                O::disconnect(self.stream.fd());
+                // The other holders cannot learn of our error, so they must never see an end of file.
+                self.stream.reset_with(Reason::Shared, Errno::CONNRESET, AfterError::NotConnected);
             }
         }
     }

@@ -39,6 +39,14 @@ pub struct Effects<O: Os> {
     ended: Vec<AnyLane<O>>,
 }
 
+/// What receives on the kernel's socket give after a reset of ours, once its one error is taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum AfterError {
+    /// As after a peer's reset.
+    EndOfFile,
+    NotConnected,
+}
+
 /// What a child of vfork has ended, and left to its parent: it can close only its own descriptors.
 pub(crate) struct Leftover<O: Os> {
     _parts: (Option<AnyLane<O>>, Vec<Hold<O>>),
@@ -469,14 +477,20 @@ impl<O: Os> Stream<O> {
     /// Bytes are lost or cannot be trusted: both ends get an error, never a clean end of file.
     #[cold]
     pub fn reset(&mut self, reason: Reason, errno: Errno) {
+        self.reset_with(reason, errno, AfterError::EndOfFile);
+    }
+
+    #[cold]
+    pub fn reset_with(&mut self, reason: Reason, errno: Errno, after: AfterError) {
         O::on_spare_stack(|| {
             info!("fd {}: reset: {}", self.fd(), reason.name());
-            self.dissolve(reason, Some(errno));
+            self.dissolve(reason, Some((errno, after)));
         })
     }
 
-    /// The TCP connection is gone, or with an `errno` must go, and the lane goes with it.
-    pub fn dissolve(&mut self, reason: Reason, errno: Option<Errno>) {
+    /// The TCP connection is gone, or with an `error` must go, and the lane goes with it.
+    pub fn dissolve(&mut self, reason: Reason, error: Option<(Errno, AfterError)>) {
+        let (errno, after) = error.unzip();
         self.enter();
         let proof = self.slot.reset(&mut self.common.stream, errno);
         // Newer kernels refuse to disconnect a socket that has the TLS layer.
@@ -487,7 +501,7 @@ impl<O: Os> Stream<O> {
             StandIn::Relay { .. } => {}
             // A FIN would tell the peer that it has had every byte.
             _ if is_still_connected => _ = O::shutdown(self.fd(), Shutdown::Read),
-            _ if errno.is_some() => _ = O::shutdown(self.fd(), Shutdown::Both),
+            _ if after == Some(AfterError::EndOfFile) => _ = O::shutdown(self.fd(), Shutdown::Both),
             _ => {}
         }
         self.remove(proof);
