@@ -143,6 +143,7 @@ fn ss_tells_twins_apart_by_their_namespaces() {
 /// Go's listeners are such, and the kernel saves no SYN for them.
 fn chat_with_an_mptcp_listener([for_client, for_server]: [&str; 2]) {
     let network = Network::new(TWINS);
+    network.sh("server", "echo 1 >/proc/sys/net/mptcp/enabled").succeed();
     let server = "python3 -c \"import chat, socket
 listener = socket.socket(proto=socket.IPPROTO_MPTCP)
 listener.bind(('', 5000))

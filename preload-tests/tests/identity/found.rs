@@ -24,6 +24,7 @@ fn behind_a_redirection(network: Network) {
 }
 
 fn with_an_mptcp_listener(network: Network) {
+    let _mptcp = set(network.server, "net.mptcp.enabled", 1);
     play_on_a_lane(network, "multipath");
 }
 
