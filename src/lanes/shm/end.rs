@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rsrust_lane::gate::Gate;
 use rsrust_lane::ring::{Commit, HEADER, Memory, Sender, Span, Stamp, Waking, Word};
-use rsrust_lane::{Next, VERSION};
+use rsrust_lane::{Next, TcpView, VERSION};
 use rsrust_os::time::Nanos;
 use rsrust_os::{Buffers, Errno, Os, Result};
 
@@ -137,6 +137,14 @@ impl<O: Os> End<O> {
         (word & !EXACT, word & EXACT != 0 && !self.peer_has_finished())
     }
 
+    /// Whether we know of all that the peer has put on TCP. Only the kernel can add to that: bytes
+    /// may be on their way, and a record that went ahead of its wake byte would split its message.
+    #[inline]
+    pub fn knows_all_on_tcp(&self, tcp: TcpView) -> bool {
+        let (sent, is_exact) = self.peer_tcp_sent();
+        is_exact && sent <= tcp.known.max(tcp.read)
+    }
+
     /// Whether the peer has mapped the lane. It admits us only once none of its threads is
     /// blocked in an older receive, but it publishes its count at once.
     pub fn peer_has_come(&self) -> bool {
@@ -160,8 +168,7 @@ impl<O: Os> End<O> {
         let mut exact = None;
         let is_complete = loop {
             if exact.is_none() && !receiver.has_known_backlog() {
-                let (known, is_exact) = self.peer_tcp_sent();
-                (state.tcp.known, exact) = (state.tcp.known.max(known), Some(is_exact));
+                exact = Some(self.knows_all_on_tcp(state.tcp));
             }
             match receiver.next(&ring, state.tcp) {
                 Ok(Next::Lane(waiting)) => {

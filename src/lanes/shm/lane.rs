@@ -99,8 +99,7 @@ impl<O: Os> Lane for ShmLane<O> {
 
     #[inline]
     fn refresh(&mut self, state: &mut StreamState) -> bool {
-        let (known, exact) = if state.is_proven() { self.end.peer_tcp_sent() } else { (0, false) };
-        state.tcp.known = state.tcp.known.max(known);
+        let exact = state.is_proven() && self.end.knows_all_on_tcp(state.tcp);
         if let Some(since) = self.offered {
             self.follow_offer(state, since);
         }
@@ -278,6 +277,10 @@ impl<O: Os> Lane for ShmLane<O> {
     /// A FIN that the peer did not announce is its death, and had it died with unread bytes on TCP,
     /// the kernel would have sent a reset instead. One that has not come yet could announce nothing.
     fn saw_end(&mut self, state: &mut StreamState, by_reset: bool) {
+        // Nothing is on its way now, so a byte that was sent and cannot be had must show as lost.
+        if state.is_proven() {
+            state.tcp.known = state.tcp.known.max(self.end.peer_tcp_sent().0);
+        }
         let announced = !state.is_proven()
             || !self.end.peer_has_come()
             || self.end.peer_has_finished()

@@ -35,7 +35,7 @@ pub enum Word {
     Gate,
     /// Where the sender restarted after it found the ring empty.
     Start,
-    /// Bytes the sender has put on TCP. A hint that saves the receiver a system call.
+    /// Bytes the sender has put on TCP. A receiver that knows of them all need not ask the kernel.
     TcpSent,
     /// Non-zero once the sender has shut down on purpose, so its FIN is not a death.
     Finished,
