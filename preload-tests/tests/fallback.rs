@@ -108,6 +108,24 @@ on_both_fabrics!(
     require_mode_fails_against_a_plain_peer,
 );
 
+/// Even one that fails makes a socket, which slows TCP's bulk for a while.
+#[test]
+fn a_client_does_not_look_for_a_call_by_accepting() {
+    let site = Site::shm();
+    let (payload, port) = (Payload::create(&site.a, SMALL), site.free_port());
+    let server = site.a.sh(format!("socat -u TCP-LISTEN:{port} - | cksum")).start();
+    site.a.wait_for_listener(port);
+    let library = preload_tests::built("librsrust.so");
+    let tracer = format!("strace -qq -o trace --trace=listen,accept4 -E LD_PRELOAD={library}");
+    site.a.sh(format!("{tracer} socat -u OPEN:payload TCP:127.0.0.1:{port}")).succeed();
+    assert_eq!(server.wait().success(), payload.checksum);
+
+    // One empties the listener as it is closed.
+    let trace = site.a.sh("cat trace").succeed();
+    let [listens, accepts] = ["listen(", "accept4("].map(|call| trace.matches(call).count());
+    assert!(listens > 0 && accepts <= listens, "{trace}");
+}
+
 #[test]
 fn bad_setting_gets_one_line_and_tcp() {
     let site = Site::shm();

@@ -11,8 +11,9 @@ use rsrust_status::Reason;
 
 use crate::outlook::{BUSY, Plan, work_of};
 
-/// Attempts come after ever more work, up to this much.
-const LONGEST_STEP: u64 = 4096;
+/// Attempts come after ever more work. In the long run that doubles with every so many of them, until
+/// only [`ATTEMPT_GAP`] is left.
+const ATTEMPTS_PER_DOUBLING: u32 = 8;
 /// An eager connection tries at each of its first calls, and only then begins to thin out.
 const EAGER_ATTEMPTS: u32 = 64;
 /// Relatives may each use a socket as they sort out whose it is. Only more lanes than this that end
@@ -101,8 +102,8 @@ impl Schedule {
         }
         self.attempts = self.attempts.saturating_add(1);
         let thinned = self.attempts.saturating_sub(if eager { EAGER_ATTEMPTS } else { 0 });
-        let step = u64::from(thinned).pow(2) / 4;
-        self.next_work = self.work + 1 + step.min(LONGEST_STEP);
+        let doubled = 1 << (thinned / ATTEMPTS_PER_DOUBLING).min(u32::BITS);
+        self.next_work = self.work + doubled.max(1 + u64::from(thinned).pow(2) / 4);
         if is_early && self.work < BUSY.into() {
             self.next_work = self.next_work.min(BUSY.into());
         }
@@ -176,6 +177,22 @@ impl Schedule {
         }
         if reason == Reason::Idle {
             self.work = 0;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each of a server's attempts makes a socket, which slows TCP's bulk for a while.
+    #[test]
+    fn attempts_grow_with_the_logarithm_of_the_work() {
+        let mut schedule = Schedule::new(&Settings::default(), Plan::USUAL, BUSY.into());
+        while schedule.work < 1 << 30 {
+            assert!(schedule.note_attempt(0, false) < 256);
+            assert!(schedule.next_work - schedule.work <= 64 + schedule.work / 8);
+            schedule.work = schedule.next_work;
         }
     }
 }
