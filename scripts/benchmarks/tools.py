@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 from model import RELEASE, Sample
 from running import background, number, ports, run
@@ -54,10 +55,12 @@ def iperf(preload: str, amount: str = "-t 1") -> Sample:
     return Sample(number(r"(\d+) bits/sec", report) / 1e9, number(r"(\d+) Bytes", report))
 
 
-def iperf3(preload: str, pin: str = "", plain_server: bool = False) -> Sample:
-    port = next(ports)
-    with background(f"{pin} iperf3 -s -p {port}", "" if plain_server else preload, port):
-        report = run(f"{pin} iperf3 -c 127.0.0.1 -p {port} -t 1 --json", preload)
+def iperf3(preload: str, pin: str = "", plain: Literal["", "server", "client"] = "") -> Sample:
+    """A plain end is the receiver."""
+    port, direction = next(ports), "--reverse" if plain == "client" else ""
+    with background(f"{pin} iperf3 -s -p {port}", "" if plain == "server" else preload, port):
+        client = f"{pin} iperf3 -c 127.0.0.1 -p {port} -t 1 --json {direction}"
+        report = run(client, "" if plain == "client" else preload)
     received = json.loads(report)["end"]["sum_received"]
     return Sample(received["bits_per_second"] / 1e9, received["bytes"])
 

@@ -7,13 +7,10 @@ use rsrust_lanes::timers::{
 use rsrust_os::Os;
 use rsrust_os::time::{Nanos, SECOND};
 use rsrust_settings::Settings;
-use rsrust_status::Reason;
+use rsrust_status::{Reason, Role};
 
 use crate::outlook::{BUSY, Plan, work_of};
 
-/// Attempts come after ever more work. In the long run that doubles with every so many of them, until
-/// only [`ATTEMPT_GAP`] is left.
-const ATTEMPTS_PER_DOUBLING: u32 = 8;
 /// An eager connection tries at each of its first calls, and only then begins to thin out.
 const EAGER_ATTEMPTS: u32 = 64;
 /// Relatives may each use a socket as they sort out whose it is. Only more lanes than this that end
@@ -39,6 +36,16 @@ pub struct Schedule {
 #[inline]
 pub fn first_attempt(settings: &Settings, plan: Plan) -> u32 {
     if settings.has_rules() || settings.mode.is_eager() { 0 } else { plan.start }
+}
+
+/// Attempts come after ever more work. In the long run that doubles with every so many of them, until
+/// only [`ATTEMPT_GAP`] is left. A client's only polls, but a server's makes a socket, which slows TCP's
+/// bulk for a while.
+fn attempts_per_doubling(role: Role) -> u32 {
+    match role {
+        Role::Client => 8,
+        Role::Server => 2,
+    }
 }
 
 impl Schedule {
@@ -95,14 +102,14 @@ impl Schedule {
     }
 
     /// Returns the number of attempts since the last pause, with this one.
-    pub fn note_attempt(&mut self, now: Nanos, eager: bool) -> u32 {
+    pub fn note_attempt(&mut self, now: Nanos, role: Role, eager: bool) -> u32 {
         let is_early = !self.plan.may_make_contact || !self.plan.is_worth_rdma;
         if is_early && self.work >= BUSY.into() {
             (self.plan, self.attempts) = (Plan::USUAL, 0);
         }
         self.attempts = self.attempts.saturating_add(1);
         let thinned = self.attempts.saturating_sub(if eager { EAGER_ATTEMPTS } else { 0 });
-        let doubled = 1 << (thinned / ATTEMPTS_PER_DOUBLING).min(u32::BITS);
+        let doubled = 1 << (thinned / attempts_per_doubling(role)).min(u32::BITS);
         self.next_work = self.work + doubled.max(1 + u64::from(thinned).pow(2) / 4);
         if is_early && self.work < BUSY.into() {
             self.next_work = self.next_work.min(BUSY.into());
@@ -185,13 +192,22 @@ impl Schedule {
 mod tests {
     use super::*;
 
-    /// Each of a server's attempts makes a socket, which slows TCP's bulk for a while.
     #[test]
     fn attempts_grow_with_the_logarithm_of_the_work() {
         let mut schedule = Schedule::new(&Settings::default(), Plan::USUAL, BUSY.into());
         while schedule.work < 1 << 30 {
-            assert!(schedule.note_attempt(0, false) < 256);
+            assert!(schedule.note_attempt(0, Role::Client, false) < 256);
             assert!(schedule.next_work - schedule.work <= 64 + schedule.work / 8);
+            schedule.work = schedule.next_work;
+        }
+    }
+
+    #[test]
+    fn a_server_dials_seldom_in_bulk() {
+        let mut schedule = Schedule::new(&Settings::default(), Plan::USUAL, BUSY.into());
+        while schedule.work < work_of(4 << 30) {
+            assert!(schedule.note_attempt(0, Role::Server, false) < 40);
+            assert!(schedule.next_work - schedule.work <= schedule.work / 2);
             schedule.work = schedule.next_work;
         }
     }

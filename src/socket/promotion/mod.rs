@@ -94,7 +94,9 @@ impl<O: Os> Promoter<'_, O> {
     #[cold]
     fn attempt(&mut self, now: Nanos) {
         O::on_spare_stack(|| {
-            let Some(mode) = self.mode() else { return };
+            let (Some(mode), Some(role)) = (self.mode(), self.stream.state().role()) else {
+                return;
+            };
             let (schedule, context) = (&mut self.own.schedule, &self.stream.context);
             if mode.is_eager() {
                 schedule.follow(Plan::AT_ONCE);
@@ -109,7 +111,7 @@ impl<O: Os> Promoter<'_, O> {
                 return;
             }
             let context = &self.stream.context;
-            let count = self.own.schedule.note_attempt(now, mode.is_eager());
+            let count = self.own.schedule.note_attempt(now, role, mode.is_eager());
             if count == 2 && self.stream.failure().is_none() && !self.stream.state().has_had_lane()
             {
                 self.stream.report.on_tcp(Reason::Connecting);
