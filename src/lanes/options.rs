@@ -50,11 +50,13 @@ pub struct Bounds {
     pub incoming: usize,
     /// TCP_USER_TIMEOUT bounds how long they wait, too.
     pub is_timed: bool,
+    /// What `outgoing` would be without that time-out.
+    pub(crate) ceiling: usize,
 }
 
 impl Default for Bounds {
     fn default() -> Self {
-        Self { outgoing: Self::NONE, incoming: Self::NONE, is_timed: false }
+        Self { outgoing: Self::NONE, incoming: Self::NONE, is_timed: false, ceiling: Self::NONE }
     }
 }
 
@@ -77,11 +79,25 @@ impl Bounds {
         }
         // The kernel times only bytes that it holds, so it must get those that a reader leaves.
         let is_timed = size(IPPROTO_TCP, libc::TCP_USER_TIMEOUT) > 0;
-        if is_timed {
-            bounds.outgoing = bounds.outgoing.min(2 * FIRST_WINDOW);
-        }
         let round = |bytes: usize| bytes.clamp(LEAST_BOUND, Self::NONE).next_power_of_two();
-        Self { outgoing: round(bounds.outgoing), incoming: round(bounds.incoming), is_timed }
+        let (ceiling, incoming) = (round(bounds.outgoing), round(bounds.incoming));
+        let mut bounds = Self { outgoing: ceiling, incoming, is_timed, ceiling };
+        bounds.lower();
+        bounds
+    }
+
+    /// For a receiver whose window has not grown.
+    pub(crate) fn lower(&mut self) {
+        if self.is_timed {
+            self.outgoing = self.ceiling.min(2 * FIRST_WINDOW);
+        }
+    }
+
+    /// For one whose window would have doubled. Returns whether the bound has too.
+    pub(crate) fn raise(&mut self) -> bool {
+        let rises = self.outgoing < self.ceiling;
+        self.outgoing <<= u32::from(rises);
+        rises
     }
 }
 

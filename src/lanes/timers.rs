@@ -16,6 +16,8 @@ pub const PEER_CHECK: Nanos = 250 * MICROSECOND;
 pub const KERNEL_CHECK: Nanos = 200 * MILLISECOND;
 /// A lane that carries nothing for this long is retired.
 pub const IDLE_PERIOD: Nanos = 30 * SECOND;
+/// It stands for the round trip over which a TCP receiver measures its reader: one tick of its timestamps.
+pub const AUTOTUNING_PERIOD: Nanos = MILLISECOND;
 /// A reader that takes nothing for this long has paused, and its ring may be widened.
 pub const READER_PAUSE: Nanos = 200 * MICROSECOND;
 /// One that takes nothing for this long has stalled, and its sender turns to TCP.

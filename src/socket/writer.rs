@@ -85,6 +85,7 @@ impl<O: Os> Writer<'_, O> {
     fn send_by_steps(&mut self, from: &mut Buffers<'_>, now: Nanos) -> Sent {
         self.stream.follow_switch(now);
         self.stream.step_shm(|lane, state| lane.check_peer_if_due(state, now, true));
+        self.stream.step_shm(|lane, state| lane.autotune(state, false, now));
         if from.done() == 0 && self.send_at(from, now) {
             return Sent::All;
         } else if from.done() == 0 && !self.may_begin(from.left()) {
@@ -332,7 +333,9 @@ impl<O: Os> Writer<'_, O> {
     #[inline(never)]
     fn when_full(&mut self) -> Option<Sent> {
         let now = O::now();
-        if self.stall_ends(now) > now {
+        if self.stream.step_shm(|lane, state| lane.autotune(state, true, now)) == Some(true) {
+            return None;
+        } else if self.stall_ends(now) > now {
             return Some(Sent::Full);
         }
         (!self.widen()).then(|| self.leave_lane())

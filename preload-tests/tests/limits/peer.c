@@ -23,7 +23,7 @@
 #define check(condition) \
     ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s (%m)\n", __LINE__, #condition), exit(1)))
 
-enum order { ECHO, CLOSE, STOP_READING, SEND_BULK, SWALLOW };
+enum order { ECHO, CLOSE, STOP_READING, SEND_BULK, TAKE_BULK, SWALLOW };
 
 struct message {
     int order, number;
@@ -227,14 +227,26 @@ static void user_timeout_ends_a_cut_wait_for_replies(void) {
 }
 
 /* No later send helps: the error must end a receive. */
-static void user_timeout_ends_a_wait_on_a_stuck_reader(void) {
-    reach_lane();
-    set(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 1000);
-    reach_lane();
+static void time_out_on_a_stuck_reader(void) {
     check(give(STOP_READING));
     ssize_t sent = send(fd, bulk, 1 << 20, MSG_NOSIGNAL);
     set_timeout(20);
     check(sent > 0 && recv(fd, bulk, 1, 0) == -1 && errno == ETIMEDOUT);
+}
+
+static void user_timeout_ends_a_wait_on_a_stuck_reader(void) {
+    reach_lane();
+    set(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 1000);
+    reach_lane();
+    time_out_on_a_stuck_reader();
+}
+
+/* The reader has fixed its buffer, so it takes in no more for having been fast. */
+static void user_timeout_holds_after_bulk(void) {
+    set(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 3000);
+    reach_lane();
+    check(give(TAKE_BULK) && send(fd, bulk, sizeof bulk, MSG_NOSIGNAL) == sizeof bulk && round_trip());
+    time_out_on_a_stuck_reader();
 }
 
 /* The reader's buffer is 128 KiB. */
@@ -303,6 +315,7 @@ static void serve(const char *name) {
         if (message.order == CLOSE) close(fd);
         if (message.order == STOP_READING) pause();
         if (message.order == SEND_BULK) send(fd, bulk, sizeof bulk, MSG_NOSIGNAL);
+        if (message.order == TAKE_BULK) recv(fd, bulk, sizeof bulk, MSG_WAITALL);
         while (message.order == SWALLOW && recv(fd, bulk, sizeof bulk, 0) > 0) {}
     }
 }
@@ -323,6 +336,7 @@ static const struct {
     CASE(user_timeout_ends_a_cut_connection),
     CASE(user_timeout_ends_a_cut_wait_for_replies),
     CASE(user_timeout_ends_a_wait_on_a_stuck_reader),
+    CASE(user_timeout_holds_after_bulk),
     CASE(send_buffer_bounds_the_queue),
     CASE(low_water_mark_bounds_a_live_lane),
     CASE(pacing_holds_until_it_is_lifted),

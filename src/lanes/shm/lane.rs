@@ -10,12 +10,14 @@ use rsrust_status::{Path, Place, Reason};
 use rustix::net::Shutdown;
 
 use super::allowance::{Allowance, is_beyond_bound};
+use super::autotuning::Autotuning;
 use super::doorbell::{Hold, Holder, Tenant};
 use super::end::End;
 use super::payload::Payload;
 use crate::greeting::OTHER_VERSION;
 use crate::heartbeat::Heartbeat;
 use crate::lane::{Carried, Claim, Cursor, Effects, Lane, Waiters, Wake, begin_retiring};
+use crate::options::Bounds;
 use crate::service::SocketId;
 use crate::state::{RingState, StreamState};
 use crate::timers::{KERNEL_CHECK, OFFER_LIFE, PEER_CHECK, READER_PAUSE, SHM_STALL};
@@ -35,12 +37,13 @@ pub struct ShmLane<O: Os> {
     /// The traffic at the last sweep.
     swept_at: Option<u64>,
     allowance: Allowance,
+    autotuning: Autotuning,
 }
 
 impl<O: Os> ShmLane<O> {
     pub(super) fn new(end: End<O>, allowance: Allowance, offered: Option<Nanos>) -> Box<Self> {
-        let (effects, swept_at) = (None, None);
-        Box::new(Self { end, effects, offered, checked: 0, asked: 0, swept_at, allowance })
+        let (effects, checked, asked, swept_at, autotuning) = Default::default();
+        Box::new(Self { end, effects, offered, checked, asked, swept_at, allowance, autotuning })
     }
 
     /// Follows an offer until it is taken, or has been ignored for too long.
@@ -491,6 +494,24 @@ impl<O: Os> ShmLane<O> {
         row.end_writing(&state.ring.sender);
         self.allowance.pay_for(state.ring.sender.extent());
         widened
+    }
+
+    /// Lets the bound of a time-out follow the reader. Returns whether it has risen, which it does
+    /// only while the lane `is_full`.
+    pub fn autotune(&mut self, state: &mut StreamState, is_full: bool, now: Nanos) -> bool {
+        let (ring, bounds) = (self.end.outgoing(), &mut state.bounds);
+        if !bounds.is_timed {
+            return false;
+        } else if ring.load(Word::Autotunes) == 0 {
+            bounds.lower();
+            return false;
+        }
+        is_full && self.autotuning.follow(bounds, ring.load(Word::PayloadRead), now)
+    }
+
+    /// Tells the peer whether the program has fixed the size of our receive buffer.
+    pub fn announce_buffer(&self, state: &StreamState) {
+        self.end.incoming().store(Word::Autotunes, (state.bounds.incoming == Bounds::NONE).into());
     }
 
     /// Tells the peer what we have put on TCP, whether a FIN is ours, and how our challenge stands.

@@ -1,6 +1,7 @@
 //! Lanes in shared memory.
 
 mod allowance;
+mod autotuning;
 mod call;
 mod doorbell;
 mod doorbells;

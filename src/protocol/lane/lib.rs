@@ -19,7 +19,7 @@ pub mod segment;
 pub mod switch;
 
 /// Of all that two peers exchange. With any other, a connection stays on TCP.
-pub const VERSION: u8 = 6;
+pub const VERSION: u8 = 7;
 
 /// The peer broke the protocol. The connection must be reset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

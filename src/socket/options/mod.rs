@@ -96,6 +96,7 @@ impl<O: Os> Options<'_, O> {
     pub fn may_have_changed(&mut self) {
         self.stream.common.control_data = None;
         self.stream.common.stream.options_may_have_changed::<O>();
+        self.stream.step_shm(|lane, state| lane.announce_buffer(state));
     }
 
     fn leave_lane_if_needed(&mut self) {

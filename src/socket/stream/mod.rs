@@ -319,6 +319,7 @@ impl<O: Os> Stream<O> {
             return false;
         }
         self.report_path();
+        self.step_shm(|lane, state| lane.announce_buffer(state));
         self.step_shm(|lane, state| lane.announce(state));
         self.step_rdma(|lane, state| lane.check_options(state));
         self.effects().look_again |= self.needs_channel();

@@ -16,7 +16,7 @@ use super::supply::Lease;
 use crate::resources::Resources;
 
 /// The words that a new lane must find as zeroes.
-const CLEARED: [Word; 22] = {
+const CLEARED: [Word; 23] = {
     use Word::*;
     [
         Gate,
@@ -41,6 +41,7 @@ const CLEARED: [Word; 22] = {
         SwitchedOff,
         PayloadSent,
         PayloadRead,
+        Autotunes,
     ]
 };
 

@@ -61,10 +61,11 @@ pub enum Word {
     Taken,
     /// Non-zero if it was `rsrust off` that closed the gate.
     SwitchedOff,
-    /// The payload that the sender has put in the ring, and that the receiver has taken. Only
-    /// `rsrust ss` reads them.
+    /// The payload that the sender has put in the ring, and that the receiver has taken.
     PayloadSent,
     PayloadRead,
+    /// Non-zero while the receiver leaves the size of its receive buffer to the kernel.
+    Autotunes,
     /// On a link: part of what the server says of its socket.
     Claim(usize),
     /// On a link: where in the pool one of the ring's blocks begins.

@@ -183,6 +183,7 @@ pub fn offset_of(word: Word) -> usize {
         Word::Version => LINE + 16,
         Word::Token(half) => LINE + 24 + 8 * (half & 1),
         Word::PayloadRead => LINE + 40,
+        Word::Autotunes => LINE + 48,
         // Away from the line on which the receiver spins.
         Word::SentAt => 2 * LINE,
         Word::PayloadSent => 2 * LINE + 8,
