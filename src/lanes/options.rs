@@ -29,14 +29,18 @@ pub struct OptionsSeen {
 #[derive(Clone, Copy, Default)]
 pub struct Blocking {
     pub nonblocking: bool,
+    /// O_APPEND, with which the kernel refuses a splice.
+    pub appends: bool,
     pub recv_timeout: Nanos,
     pub send_timeout: Nanos,
 }
 
 impl Blocking {
     pub fn of<O: Os>(fd: RawFd) -> Self {
+        let flags = O::status_flags(fd);
         Self {
-            nonblocking: O::status_flags(fd).contains(OFlags::NONBLOCK),
+            nonblocking: flags.contains(OFlags::NONBLOCK),
+            appends: flags.contains(OFlags::APPEND),
             recv_timeout: O::timeout(fd, libc::SO_RCVTIMEO),
             send_timeout: O::timeout(fd, libc::SO_SNDTIMEO),
         }

@@ -230,6 +230,12 @@ impl<O: Os> Socket<O> {
         self.stream.step(|lane, state| lane.check_peer(state));
     }
 
+    /// The same, as seldom as a send does.
+    pub fn check_peer_if_due(&mut self) {
+        self.stream.step_shm(|lane, state| lane.check_peer_if_due(state, O::now(), false));
+        self.stream.step_rdma(|lane, state| lane.check_peer(state));
+    }
+
     /// Whether the kernel's POLLERR cannot be believed for now.
     #[inline]
     pub fn is_probing(&mut self) -> bool {

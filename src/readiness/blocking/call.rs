@@ -159,14 +159,13 @@ impl<'a, O: Os> Call<'a, O> {
         }
     }
 
-    /// How long the call may wait in all; `None` if it must not. Without a lane this asks the kernel.
+    /// How long the call may wait in all; `None` if it must not.
     pub fn timeout(&mut self) -> Result<Option<Nanos>> {
         let (flags, direction, socket) = (self.flags, self.direction, self.socket()?);
         if flags & MSG_DONTWAIT != 0 {
             return Ok(None);
         }
-        let state = socket.state();
-        let mode = if state.has_lane() { state.blocking() } else { Blocking::of::<O>(state.fd()) };
+        let mode = mode_of(socket);
         let timeout =
             if direction == Direction::In { mode.recv_timeout } else { mode.send_timeout };
         Ok((!mode.nonblocking).then_some(timeout))
@@ -350,6 +349,12 @@ pub fn batch<O: Os>(
 ) -> Result<usize> {
     let conn = caller.registry.lock(id).ok_or(UNKNOWN)?;
     Call::holding(caller, conn, Direction::Out, 0).unlocked(|_| (), |undo| O::outside(undo, calls))
+}
+
+/// Without a lane this asks the kernel.
+pub fn mode_of<O: Os>(socket: &Socket<O>) -> Blocking {
+    let state = socket.state();
+    if state.has_lane() { state.blocking() } else { Blocking::of::<O>(state.fd()) }
 }
 
 pub fn abandon_read<O: Os>(socket: &mut Socket<O>) {

@@ -72,7 +72,9 @@ impl<O: Os> Reader<'_, O> {
     #[inline(always)]
     pub fn receive(&mut self, into: &mut Buffers<'_>, how: Receive, blocks: bool) -> bool {
         self.habits.had_news = std::mem::take(&mut self.habits.kernel_has_news);
-        let ask = self.habits.had_news || !blocks && self.check_is_due();
+        // A peek that waits for more than there is hears of the stream's end in no other way.
+        let ask =
+            self.habits.had_news || if blocks { how == Receive::Peek } else { self.check_is_due() };
         let before = into.done();
         if !std::mem::replace(&mut self.stream.common.waiters.has_asked, true) {
             self.stream.check_late(0);
@@ -235,7 +237,7 @@ impl<O: Os> Reader<'_, O> {
         }
         let exact = self.stream.refresh();
         // A peek starts from the front each time, so it must know everything first.
-        if how == Receive::Take {
+        if how == Receive::Take || exact && !ask {
             self.gather(into, how);
             if into.left() == 0 || exact && !(ask && into.done() == start) {
                 return false;

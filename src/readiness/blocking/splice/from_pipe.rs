@@ -5,10 +5,9 @@ use rsrust_os::time::MILLISECOND;
 use rsrust_os::{Errno, Os, Queue, Result};
 use rsrust_socket::Direction::Sent;
 use rsrust_socket::{Socket, SocketId, Writable};
-use rustix::fs::OFlags;
 
 use super::{Real, Splice, await_pipe, may_move, resize};
-use crate::blocking::call::{Awaited, Call, Direction};
+use crate::blocking::call::{Awaited, Call, Direction, mode_of};
 use crate::blocking::pacing;
 use crate::blocking::send::{send_in, tcp_piece};
 use crate::caller::Caller;
@@ -64,7 +63,7 @@ fn step<O: Os>(
             let socket = socket.fd();
             let refused = call.ask_kernel(|| real(Splice { socket, pipe, len, hurry }));
             return refused.map(|moved| Step { moved, is_last: true });
-        } else if !has_moved && O::status_flags(socket.fd()).contains(OFlags::APPEND) {
+        } else if !has_moved && mode_of(socket).appends {
             return Err(Errno::INVAL);
         }
         // The kernel looks at the socket only once it has bytes for it.
@@ -81,7 +80,7 @@ fn step<O: Os>(
         }
         socket.weigh_splice(Sent, waiting);
         // A pipe takes nothing back, so a peer that is gone must be found out first.
-        socket.check_peer();
+        socket.check_peer_if_due();
         socket.refresh();
         socket.writer().note_lane_full();
         let writable = socket.writer().writable();

@@ -22,15 +22,18 @@ pub fn to_pipe<O: Os>(
     real: Real<'_>,
 ) -> Result<usize> {
     let call = &mut Call::with_file(caller, id, Direction::In, pipe)?;
+    let mut is_first_try = true;
     loop {
         pacing::advance(call)?;
         let (pipe, socket) = (call.file()?, call.socket()?);
         if !socket.has_lane() {
             return by_kernel(call, len, hurry, real);
         }
-        // The kernel looks at the socket only once the pipe has room, and a reader.
-        let events =
-            may_move(caller.registry, pipe, false, len).then(|| O::poll_now(pipe, POLLOUT));
+        // The kernel looks at the socket only once the pipe has room, and a reader. With bytes at
+        // hand, the write finds that out.
+        let is_ready = std::mem::take(&mut is_first_try) && socket.reader().lane_is_readable();
+        let poll = || if is_ready { POLLOUT } else { O::poll_now(pipe, POLLOUT) };
+        let events = may_move(caller.registry, pipe, false, len).then(poll);
         if events.is_none_or(|events| events & POLLERR != 0) {
             let socket = call.fd()?;
             return call.ask_kernel(|| real(Splice { socket, pipe, len, hurry }));
