@@ -7,7 +7,7 @@ use rsrust_os::{Os, Result};
 use rsrust_socket::{Context, Socket, Young};
 
 use crate::connection::Connection;
-use crate::sets::{Control, Set};
+use crate::sets::{Control, PLAIN, Set};
 use crate::table::Table;
 
 pub struct YoungConnection<O: Os> {
@@ -42,7 +42,9 @@ impl<O: Os> YoungConnection<O> {
             (Some((known, old)), EPOLL_CTL_MOD, Some(event))
                 if known.fd() == set && { old.u64 } == { event.u64 } =>
             {
-                Some(real().inspect(|_| *old = event))
+                // A level-triggered entry has nothing to re-arm, so the kernel would do nothing.
+                let is_idle = { old.events } == { event.events } && event.events & !PLAIN == 0;
+                Some(if is_idle { Ok(0) } else { real().inspect(|_| *old = event) })
             }
             (Some((known, _)), EPOLL_CTL_DEL, _) if known.fd() == set => {
                 Some(real().inspect(|_| self.leave()))

@@ -14,6 +14,8 @@ use super::set::Set;
 pub(super) const READ: u32 = (libc::EPOLLIN | libc::EPOLLRDNORM) as u32;
 pub(super) const WRITE: u32 = (libc::EPOLLOUT | libc::EPOLLWRNORM) as u32;
 pub(super) const DEAD: u32 = (libc::EPOLLERR | libc::EPOLLHUP) as u32;
+/// The events that mean nothing but "while this holds".
+pub(crate) const PLAIN: u32 = READ | WRITE | DEAD | libc::EPOLLRDHUP as u32;
 
 pub struct Member<O: Os> {
     pub(super) set: Arc<Set<O>>,

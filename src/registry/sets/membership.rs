@@ -8,11 +8,9 @@ use rsrust_os::Os;
 use rsrust_os::time::{MICROSECOND, MILLISECOND, NEVER, Nanos};
 use rsrust_socket::{Socket, Watch};
 
-use super::member::{DEAD, Lag, Member, READ, WRITE};
+use super::member::{Lag, Member, PLAIN, READ, WRITE};
 use crate::patience::Patience;
 
-/// The events that mean nothing but "while this holds".
-const PLAIN: u32 = READ | WRITE | DEAD | libc::EPOLLRDHUP as u32;
 /// An active member with nothing to report for this long is parked.
 const PARK_AFTER: Nanos = 5 * MILLISECOND;
 /// Among many, each waits longer for its turn. So a set that gets a message this often keeps all its

@@ -11,6 +11,7 @@ mod membership;
 mod own_event;
 mod set;
 
+pub(crate) use self::member::PLAIN;
 pub use self::members::{Control, MemberSnapshot, Members};
 pub use self::membership::Membership;
 pub use self::own_event::OwnEvent;
