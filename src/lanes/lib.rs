@@ -42,7 +42,7 @@ pub use resume::AwaitedResume;
 pub use rsrust_proof::Password;
 pub use service::{Mailbox, SocketId};
 pub use setup::{Attempt, Outcome, Route, Setup};
-pub use shm::{CachedFile, Hold, Holder, Row, Segment, ShmLane};
+pub use shm::{CachedFile, Hold, Holder, Payload, Piped, Row, Segment, ShmLane};
 pub use slot::{LaneSlot, Proof};
 pub use state::{Description, Facts, StreamState};
 pub use waiter::{Channel, Sleep, Waiter};

@@ -324,12 +324,16 @@ impl<O: Os> Socket<O> {
         }
     }
 
-    /// Call before a splice moves `len` bytes. A proxy that splices both ways copies nothing on TCP, and
-    /// four times on lanes. So for many bytes it returns to TCP, unless lanes were asked for.
+    /// Call before a splice moves `len` bytes. TCP gives a pipe its pages, where a lane must fill new
+    /// ones. So a proxy's source of many bytes returns to TCP, unless lanes were asked for.
     pub fn weigh_splice(&mut self, direction: Direction, len: usize) {
         let is_proxy = len >= MANY_PAGES
             && self.stream.context.note_large_splice(direction == Direction::Sent);
-        if is_proxy && self.stream.shm().is_some() && !self.promoter().is_eager() {
+        if is_proxy
+            && direction == Direction::Received
+            && self.stream.shm().is_some()
+            && !self.promoter().is_eager()
+        {
             self.retire(Reason::NoGain);
         }
     }

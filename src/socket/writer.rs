@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use rsrust_lanes::{AnyLane, CachedFile, Carried, Lane, WHOLE};
+use rsrust_lanes::{AnyLane, Carried, Lane, Payload, WHOLE};
 use rsrust_os::time::{MICROSECOND, MILLISECOND, NEVER, Nanos};
 use rsrust_os::{Buffers, Os};
 use rsrust_status::{Path, Reason};
@@ -114,9 +114,9 @@ impl<O: Os> Writer<'_, O> {
         Sent::All
     }
 
-    /// Sends up to `len` bytes of a file with one copy, if a lane in shared memory has room for a
-    /// good part and the page cache has them. Returns how many.
-    pub fn send_cached(&mut self, mut file: CachedFile, len: usize) -> usize {
+    /// Sends up to `len` bytes of a file or a pipe with one copy, if a lane in shared memory has room
+    /// for a good part and they are at hand. Returns how many.
+    pub fn send_directly(&mut self, mut file: impl Payload, len: usize) -> usize {
         let now = self.clock.now::<O>();
         self.stream.follow_switch(now);
         self.stream.step_shm(|lane, state| lane.check_peer_if_due(state, now, true));

@@ -13,6 +13,7 @@ use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::io::Errno;
 use rustix::io::{ReadWriteFlags, preadv2};
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
+use rustix::pipe::{IoSliceRaw, SpliceFlags, vmsplice};
 
 use crate::{failed, prefetch};
 
@@ -158,18 +159,25 @@ impl Area {
         bytes.copy_to(piece(first)) && bytes.part(first.1, second.1).copy_to(piece(second))
     }
 
-    /// Returns how many bytes the page cache had. It stops at the wrap.
+    /// Returns how many bytes the page cache had, or with no position the pipe. It stops at the wrap.
     pub fn write_from_file(
         &self,
         offset: usize,
         len: usize,
         file: BorrowedFd<'_>,
-        at: u64,
+        at: Option<u64>,
     ) -> usize {
         let (start, first) = self.locate(offset);
         // SAFETY: as in `write`. Only the kernel uses the slice.
         let piece = unsafe { std::slice::from_raw_parts_mut(start, len.min(first)) };
-        preadv2(file, &mut [IoSliceMut::new(piece)], at, ReadWriteFlags::NOWAIT).unwrap_or(0)
+        let read = match at {
+            Some(at) => preadv2(file, &mut [IoSliceMut::new(piece)], at, ReadWriteFlags::NOWAIT),
+            // SAFETY: on the reading end, vmsplice copies into the slice and keeps nothing of it.
+            None => unsafe {
+                vmsplice(file, &[IoSliceRaw::from_slice_mut(piece)], SpliceFlags::NONBLOCK)
+            },
+        };
+        read.unwrap_or(0)
     }
 
     /// As [`Self::write`]. A hostile peer can change the bytes meanwhile, which spoils only its own.

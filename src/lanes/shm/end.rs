@@ -224,7 +224,10 @@ impl<O: Os> End<O> {
                 self.ring_doorbell();
                 0
             }
-            Commit::Refused => return Carried::default(),
+            Commit::Refused => {
+                from.take_back(ring, span);
+                return Carried::default();
+            }
             Commit::SendWakeByte => match self.send_wake_byte(state, span) {
                 Ok(()) => 1,
                 // A relative that gave up on us has let the record stand, and the peer may have it.
@@ -233,11 +236,16 @@ impl<O: Os> End<O> {
                     state.keep_error(errno);
                     state.ring.last_has_wake_byte = false;
                     from.advance(span.len - 1);
+                    from.take_back(
+                        ring,
+                        Span { position: span.position + span.len as u64 - 1, len: 1 },
+                    );
                     return Carried { by_lane: span.len - 1, by_tcp: 0 };
                 }
                 Err(errno) => {
                     Sender::revoke(&ring, span);
                     state.keep_error(errno);
+                    from.take_back(ring, span);
                     return Carried::default();
                 }
             },

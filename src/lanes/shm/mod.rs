@@ -18,5 +18,5 @@ pub(crate) mod setup;
 
 pub use self::doorbell::{Hold, Holder};
 pub use self::lane::ShmLane;
-pub use self::payload::CachedFile;
+pub use self::payload::{CachedFile, Payload, Piped};
 pub use self::segment::{Row, Segment};

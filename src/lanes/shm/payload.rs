@@ -15,6 +15,9 @@ pub trait Payload {
     fn write<O: Os>(&mut self, ring: Ring<'_, O>, span: Span) -> usize;
     /// So many bytes have been sent.
     fn advance(&mut self, bytes: usize);
+    /// These bytes have been written, but will not be sent.
+    #[inline(always)]
+    fn take_back<O: Os>(&mut self, _ring: Ring<'_, O>, _span: Span) {}
 }
 
 impl Payload for Buffers<'_> {
@@ -47,10 +50,32 @@ impl Payload for CachedFile {
     const PIECE: usize = 1 << 20;
 
     fn write<O: Os>(&mut self, ring: Ring<'_, O>, span: Span) -> usize {
-        ring.write_from_file(span, self.fd, self.at)
+        ring.write_from_file(span, self.fd, Some(self.at))
     }
 
     fn advance(&mut self, bytes: usize) {
         self.at += bytes as u64;
+    }
+}
+
+/// A pipe's next bytes, which the kernel copies straight into the ring.
+pub struct Piped<'a> {
+    pub fd: RawFd,
+    /// Gets those that have left the pipe and must go another way. It must have room for them all.
+    pub unsent: &'a mut Vec<u8>,
+}
+
+impl Payload for Piped<'_> {
+    const PIECE: usize = 256 << 10;
+
+    fn write<O: Os>(&mut self, ring: Ring<'_, O>, span: Span) -> usize {
+        ring.write_from_file(span, self.fd, None)
+    }
+
+    fn advance(&mut self, _bytes: usize) {}
+
+    fn take_back<O: Os>(&mut self, ring: Ring<'_, O>, span: Span) {
+        self.unsent.resize(span.len, 0);
+        ring.read(span.position, self.unsent.as_mut_slice().into());
     }
 }

@@ -42,9 +42,9 @@ pub trait Area: Atomics + Clone + Send + Sync {
     fn write(&self, offset: usize, bytes: Source<'_>) -> bool;
     /// As [`Self::write`].
     fn read(&self, offset: usize, bytes: Target<'_>) -> bool;
-    /// Writes up to `len` bytes of a file from `at` on, as far as they can be had without waiting.
-    /// Returns how many.
-    fn write_from_file(&self, offset: usize, len: usize, file: RawFd, at: u64) -> usize;
+    /// Writes up to `len` bytes of a file from `at` on, or else of a pipe, as far as they can be had
+    /// without waiting. Returns how many.
+    fn write_from_file(&self, offset: usize, len: usize, file: RawFd, at: Option<u64>) -> usize;
     /// A hint that `offset` is about to be written.
     fn prepare(&self, _offset: usize) {}
     /// A hint that `offset` is about to be read.

@@ -77,7 +77,7 @@ impl crate::Area for Area {
         Area::read(self, offset, bytes)
     }
 
-    fn write_from_file(&self, offset: usize, len: usize, file: RawFd, at: u64) -> usize {
+    fn write_from_file(&self, offset: usize, len: usize, file: RawFd, at: Option<u64>) -> usize {
         Area::write_from_file(self, offset, len, super::raw::borrow(file), at)
     }
 

@@ -150,7 +150,7 @@ fn from_cache<O: Os>(call: &mut Call<'_, O>, at: &Cell<i64>, len: usize) -> Resu
     let file = CachedFile { fd: call.file()?, at: at.get() as u64 };
     let (socket, members) = call.conn()?.parts();
     members.vouch_for_peer(socket);
-    let sent = socket.writer().send_cached(file, len);
+    let sent = socket.writer().send_directly(file, len);
     at.set(at.get() + sent as i64);
     call.unlock();
     Ok(sent)

@@ -142,9 +142,13 @@ impl rsrust_os::Area for Area {
         true
     }
 
-    fn write_from_file(&self, offset: usize, len: usize, file: RawFd, at: u64) -> usize {
+    fn write_from_file(&self, offset: usize, len: usize, file: RawFd, at: Option<u64>) -> usize {
         let mut bytes = vec![0; len];
-        let len = <Sim as rsrust_os::Files>::read_at(file, &mut bytes, at).unwrap_or(0);
+        let read = match at {
+            Some(at) => <Sim as rsrust_os::Files>::read_at(file, &mut bytes, at),
+            None => <Sim as rsrust_os::Files>::read_pipe(file, &mut bytes),
+        };
+        let len = read.unwrap_or(0);
         self.write(offset, bytes[..len].into());
         len
     }

@@ -45,13 +45,13 @@ impl<'a, O: Os> Ring<'a, O> {
         })
     }
 
-    /// Returns how many of the span's bytes `file` had at hand, from `at` on.
-    pub fn write_from_file(self, span: Span, file: RawFd, at: u64) -> usize {
+    /// Returns how many of the span's bytes `file` had at hand, from `at` on unless it is a pipe.
+    pub fn write_from_file(self, span: Span, file: RawFd, at: Option<u64>) -> usize {
         let mut done = 0;
         while done < span.len {
             let (area, offset, room) = self.locate(span.position + done as u64);
             let piece = room.min(span.len - done);
-            let written = area.write_from_file(offset, piece, file, at + done as u64);
+            let written = area.write_from_file(offset, piece, file, at.map(|at| at + done as u64));
             done += written;
             if written < piece {
                 break;

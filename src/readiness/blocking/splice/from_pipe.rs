@@ -1,6 +1,7 @@
 //! splice from a pipe to a socket.
 
 use libc::{MSG_NOSIGNAL, POLLIN, POLLOUT};
+use rsrust_lanes::{Piped, WHOLE};
 use rsrust_os::time::MILLISECOND;
 use rsrust_os::{Errno, Os, Queue, Result};
 use rsrust_socket::Direction::Sent;
@@ -52,7 +53,9 @@ fn step<O: Os>(
 ) -> Result<Step> {
     loop {
         pacing::advance(call)?;
-        pacing::let_reader_catch_up(call)?;
+        if call.socket()?.writer().room(1).is_none() {
+            pacing::let_reader_catch_up(call)?;
+        }
         await_turn(call)?;
         let (registry, pipe, has_moved) = (call.caller.registry, call.file()?, call.has_moved());
         let (socket, members) = call.conn()?.parts();
@@ -98,14 +101,30 @@ fn step<O: Os>(
             continue;
         }
         let room = socket.writer().room(waiting).unwrap_or(first);
-        resize(buffer, room.min(len).min(waiting).max(1))?;
-        let moved = match O::read_pipe(pipe, buffer) {
+        let moved = match move_bytes(call, room.min(len).min(waiting).max(1), buffer) {
             Err(Errno::AGAIN) => continue,
             moved => moved?,
         };
-        send_taken(call, &mut buffer[..moved])?;
         return Ok(Step { moved, is_last: moved == 0 || moved >= waiting });
     }
+}
+
+/// Takes up to `len` bytes from the pipe, and sends them all.
+fn move_bytes<O: Os>(call: &mut Call<'_, O>, len: usize, buffer: &mut Vec<u8>) -> Result<usize> {
+    let (pipe, mut sent) = (call.file()?, 0);
+    buffer.clear();
+    // A small send must stay whole, which the usual way sees to.
+    if len > WHOLE {
+        buffer.try_reserve(len).or(Err(Errno::NOMEM))?;
+        sent = call.socket()?.writer().send_directly(Piped { fd: pipe, unsent: buffer }, len);
+    }
+    if sent == 0 && buffer.is_empty() {
+        resize(buffer, len)?;
+        let read = O::read_pipe(pipe, buffer)?;
+        buffer.truncate(read);
+    }
+    send_taken(call, buffer)?;
+    Ok(sent + buffer.len())
 }
 
 /// How many bytes must pass through our hands, for the proof of a lane. As in a send, only those that

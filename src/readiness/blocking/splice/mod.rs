@@ -1,4 +1,5 @@
-//! splice. On a lane its bytes pass through a buffer of ours.
+//! splice. On a lane its bytes pass through a buffer of ours, unless they can go from the pipe
+//! straight into shared memory.
 //!
 //! Neither a pipe nor a socket takes bytes back. So a call waits until both ends are ready, and then
 //! moves its bytes in one step, under the connection's lock.
