@@ -6,7 +6,7 @@ use std::os::fd::RawFd;
 use rsrust_lanes::rsocket::Dialled;
 use rsrust_os::{Os, Result};
 use rsrust_readiness::blocking;
-use rsrust_registry::{Locked, service};
+use rsrust_registry::service;
 use rsrust_socket::SocketId;
 use rsrust_status::Role;
 
@@ -53,7 +53,7 @@ fn adopt_listener<O: Os>(process: &Process<O>, listener: RawFd, fd: RawFd) -> bo
 /// The socket has connected, or begun to. Needs little stack.
 #[inline]
 pub fn connected<O: Os>(process: &Process<O>, id: SocketId, role: Role) {
-    let young = process.find(id).and_then(Locked::if_young);
+    let young = process.find_young(id);
     if !young.is_some_and(|mut it| it.socket().connected(process.context(), role)) {
         O::on_spare_stack(|| process.claim(id).map(|mut conn| conn.socket().connected(role)));
         service::start_if_needed(process);
@@ -92,7 +92,7 @@ pub fn serve_rsocket_again<O: Os>(process: &Process<O>) {
 
 /// Call before the real shutdown, whose FIN must follow every lane byte.
 pub fn before_shutdown<O: Os>(process: &Process<O>, id: SocketId, read: bool, write: bool) {
-    let young = process.find(id).and_then(Locked::if_young);
+    let young = process.find_young(id);
     if young.map(|mut it| it.socket().shut(read, write)).is_none()
         && let Some(mut conn) = hand_over::claim_wholly(process, id)
     {

@@ -87,7 +87,7 @@ pub fn add_epoll<O: Os>(process: &Process<O>, fd: RawFd) {
 #[inline]
 pub fn release<O: Os>(process: &Process<O>, fd: RawFd) {
     let (table, context) = (process.table(), process.context());
-    let young = table.young_socket(fd).and_then(|id| process.find(id)?.if_young());
+    let young = table.young_socket(fd).and_then(|id| process.find_young(id));
     // After a vfork that we did not see, the parent would merely keep this socket on TCP.
     if let Some(mut young) = young.filter(|_| !context.in_memory_that_we_lent()) {
         table.remove_young(fd, young.socket().id());

@@ -56,8 +56,7 @@ impl<'a, O: Os> Locked<'a, O> {
         if let Some(conn) = &mut slot.mature {
             (conn.socket().id() == id).then_some(Self::Mature(Guard::before_step(registry, slot)))
         } else {
-            let matches = slot.young.as_mut()?.socket().id() == id;
-            matches.then_some(Self::Young(YoungGuard { registry, slot }))
+            YoungGuard::holding(registry, slot, id).map(Self::Young)
         }
     }
 
@@ -73,11 +72,6 @@ impl<'a, O: Os> Locked<'a, O> {
     #[inline(always)]
     pub fn if_mature(self) -> Option<Guard<'a, O>> {
         if let Self::Mature(conn) = self { Some(conn) } else { None }
-    }
-
-    #[inline(always)]
-    pub fn if_young(self) -> Option<YoungGuard<'a, O>> {
-        if let Self::Young(young) = self { Some(young) } else { None }
     }
 }
 
@@ -95,6 +89,16 @@ impl<'a, O: Os> YoungGuard<'a, O> {
     ) -> Self {
         slot.young = Some(conn);
         Self { registry, slot }
+    }
+
+    /// `None` unless the slot holds that connection, and it is young.
+    #[inline(always)]
+    pub(crate) fn holding(
+        registry: &'a Registry<O>,
+        mut slot: Held<'a, O>,
+        id: SocketId,
+    ) -> Option<Self> {
+        (slot.young.as_mut()?.socket().id() == id).then_some(Self { registry, slot })
     }
 
     /// Without the memory for it, the socket is left to the kernel, and we know it no more.

@@ -164,6 +164,12 @@ impl<O: Os> Registry<O> {
         })
     }
 
+    /// No socket that a fork has left us is young, so this need not settle.
+    #[inline(always)]
+    pub fn find_young(&self, id: SocketId) -> Option<YoungGuard<'_, O>> {
+        YoungGuard::holding(self, self.slots.get(id.index)?.lock(), id)
+    }
+
     /// As [`Self::find`], for a caller that may get by without a step among the relatives.
     #[inline(always)]
     pub fn find_before_step(&self, id: SocketId) -> Option<Locked<'_, O>> {

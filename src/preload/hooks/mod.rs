@@ -94,6 +94,22 @@ fn transfer(
     }
 }
 
+/// Comes before [`transfer`]. Most sockets stay young, and this spares them its longer way. `None` if
+/// the call has yet to be made.
+#[inline(always)]
+fn transfer_while_young(
+    fd: c_int,
+    serve: impl FnOnce(Caller<'_, Linux>, SocketId) -> Option<Result<usize>>,
+) -> Option<isize> {
+    let process = state::try_process().ok()??;
+    let id = process.table().young_socket(fd)?;
+    out_of_line(move || {
+        let guard = HookGuard::enter_or_cancel()?;
+        let outcome = serve(Caller { number: fd, ..state::caller(process) }, id)?;
+        Some(finish(guard, outcome))
+    })
+}
+
 /// Keeps a hook small enough to reach libc by a jump, which is all that files and pipes pay.
 #[inline(never)]
 fn out_of_line<T>(work: impl FnOnce() -> T) -> T {

@@ -6,12 +6,12 @@ use std::ffi::{c_int, c_uint, c_void};
 use libc::{iovec, mmsghdr, msghdr, off_t, sockaddr, socklen_t, timespec};
 use rsrust_os::linux::{Linux, raw};
 use rsrust_os::{Buffers, Clock, Errno, Result, time};
-use rsrust_readiness::blocking;
+use rsrust_readiness::blocking::{self, young};
 
 use super::readiness::span_of;
 use super::send::each_message;
 use super::vectors::{self, message_flags};
-use super::{control_data, inheritance, memory, out_of_line, transfer};
+use super::{control_data, inheritance, memory, transfer, transfer_while_young};
 use crate::table;
 
 hooks! {
@@ -22,7 +22,7 @@ hooks! {
             real()
         } else {
             // SAFETY: the program's own buffer.
-            out_of_line(move || unsafe { receive(fd, &Buffers::one(buffer, len), 0, real, || Ok(())) })
+            unsafe { receive(fd, &Buffers::one(buffer, len), 0, real, || Ok(())) }
         }
     }
 
@@ -211,8 +211,26 @@ unsafe fn receive_vector(
 ///
 /// # Safety
 /// The parts must be writable.
-#[inline]
+#[inline(always)]
 unsafe fn receive(
+    fd: c_int,
+    parts: &[iovec],
+    flags: c_int,
+    real: impl Fn() -> isize,
+    served: impl Fn() -> Result<()>,
+) -> isize {
+    let (len, real) = (vectors::total_len(parts), &real);
+    transfer_while_young(fd, move |caller, id| {
+        young::recv(caller, id, len, flags, || raw::outcome(real()))
+    })
+    // SAFETY: the caller's promise.
+    .unwrap_or_else(|| unsafe { receive_otherwise(fd, parts, flags, real, served) })
+}
+
+/// # Safety
+/// As [`receive`].
+#[inline(never)]
+unsafe fn receive_otherwise(
     fd: c_int,
     parts: &[iovec],
     flags: c_int,
@@ -230,9 +248,7 @@ unsafe fn receive(
         }
         let discarding = flags & libc::MSG_TRUNC != 0;
         let mut into = match discarding {
-            true => Buffers::counting(
-                parts.iter().fold(0, |len, part| part.iov_len.saturating_add(len)),
-            ),
+            true => Buffers::counting(vectors::total_len(parts)),
             // SAFETY: the caller's promise.
             false => unsafe { Buffers::new(parts) }?,
         };

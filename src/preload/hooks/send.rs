@@ -5,11 +5,11 @@ use std::ffi::{c_int, c_uint, c_void};
 use libc::{iovec, mmsghdr, msghdr, off_t, sockaddr, socklen_t};
 use rsrust_os::linux::raw;
 use rsrust_os::{Buffers, Errno};
-use rsrust_readiness::blocking;
+use rsrust_readiness::blocking::{self, young};
 
 use super::control_data::{self, leave_to_kernel};
 use super::vectors::{self, message_flags};
-use super::{memory, out_of_line, to_libc, transfer, with_process};
+use super::{memory, to_libc, transfer, transfer_while_young, with_process};
 use crate::{state, table};
 
 /// Flags whose effect only the kernel can give.
@@ -23,7 +23,7 @@ hooks! {
             real()
         } else {
             // SAFETY: the program's own buffer.
-            out_of_line(move || unsafe { transmit(fd, &Buffers::one(buffer, len), 0, real) })
+            unsafe { transmit(fd, &Buffers::one(buffer, len), 0, real) }
         }
     }
 
@@ -199,11 +199,28 @@ unsafe fn transmit_vector(
 
 /// # Safety
 /// The parts must be readable.
-#[inline]
+#[inline(always)]
 unsafe fn transmit(fd: c_int, parts: &[iovec], flags: c_int, real: impl Fn() -> isize) -> isize {
     if flags & NEEDS_KERNEL != 0 {
         leave_to_kernel(fd);
     }
+    let (len, real) = (vectors::total_len(parts), &real);
+    transfer_while_young(fd, move |caller, id| {
+        young::send(caller, id, len, || raw::outcome(real()))
+    })
+    // SAFETY: the caller's promise.
+    .unwrap_or_else(|| unsafe { transmit_otherwise(fd, parts, flags, real) })
+}
+
+/// # Safety
+/// As [`transmit`].
+#[inline(never)]
+unsafe fn transmit_otherwise(
+    fd: c_int,
+    parts: &[iovec],
+    flags: c_int,
+    real: impl Fn() -> isize,
+) -> isize {
     transfer(fd, &real, |caller, id| {
         // SAFETY: the caller's promise.
         let mut from = unsafe { Buffers::new(parts) }?;

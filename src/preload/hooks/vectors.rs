@@ -28,6 +28,11 @@ pub unsafe fn parts<'a>(first: *const iovec, count: usize) -> Option<&'a [iovec]
     }
 }
 
+#[inline(always)]
+pub fn total_len(parts: &[iovec]) -> usize {
+    parts.iter().fold(0, |len, part| part.iov_len.saturating_add(len))
+}
+
 pub fn is_address(address: *const c_void, len: socklen_t) -> bool {
     len == 0
         || len as usize <= size_of::<libc::sockaddr_storage>() && is_readable(address, len as usize)

@@ -7,7 +7,7 @@ mod recv;
 mod send;
 mod sendfile;
 pub mod splice;
-mod young;
+pub mod young;
 
 pub use self::call::{UNKNOWN, batch};
 pub use self::held::before_close;

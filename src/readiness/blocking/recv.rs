@@ -7,17 +7,16 @@ use rsrust_lanes::timers::RELATIVE_PAUSE;
 use rsrust_os::time::NEVER;
 use rsrust_os::{Buffers, Errno, Os, Result};
 use rsrust_registry::{Connection, Guard, Locked};
-use rsrust_socket::Direction::Received;
 use rsrust_socket::{Receive, SocketId};
 
 use super::call::{Awaited, Call, Direction, TCP_PIECE, UNKNOWN};
-use super::{pacing, young};
+use super::pacing;
 use crate::caller::Caller;
 use crate::spin::Turn;
 
 type Real<'a> = Option<&'a dyn Fn() -> Result<usize>>;
 
-/// `real` is used when the whole call can be left to the kernel. Under MSG_TRUNC, `into` must
+/// A young socket matures. `real` is used when the whole call can be left to the kernel. Under MSG_TRUNC, `into` must
 /// only be [counting](Buffers::counting).
 #[inline(always)]
 pub fn recv<O: Os>(
@@ -27,18 +26,7 @@ pub fn recv<O: Os>(
     flags: c_int,
     real: Option<&impl Fn() -> Result<usize>>,
 ) -> Result<usize> {
-    let mut conn = match caller.registry.find_before_step(id).ok_or(UNKNOWN)? {
-        Locked::Mature(conn) => conn,
-        Locked::Young(mut young) => {
-            let is_whole = flags & MSG_WAITALL == 0 || into.left() <= TCP_PIECE;
-            if let Some(real) = real
-                .filter(|_| is_whole && young.socket().begin(caller.registry.context(), Received))
-            {
-                return young::recv(caller, young, flags & MSG_PEEK == 0, real);
-            }
-            young.mature().ok_or(UNKNOWN)?
-        }
-    };
+    let mut conn = caller.registry.find_before_step(id).and_then(Locked::mature).ok_or(UNKNOWN)?;
     if conn.socket().sharing().is_behind() {
         match beside_relatives(caller, conn, into, flags)? {
             Some(claimed) => conn = claimed,

@@ -11,13 +11,13 @@ use rsrust_registry::{Connection, Locked};
 use rsrust_socket::{Sent, SocketId};
 
 use super::call::{Awaited, Call, Direction, TCP_PIECE, UNKNOWN};
-use super::{pacing, young};
+use super::pacing;
 use crate::caller::Caller;
 use crate::spin::Turn;
 
 type Real<'a> = Option<&'a dyn Fn() -> Result<usize>>;
 
-/// `real` is used when the whole call can be left to the kernel.
+/// A young socket matures. `real` is used when the whole call can be left to the kernel.
 #[inline(always)]
 pub fn send<O: Os>(
     caller: Caller<'_, O>,
@@ -26,18 +26,7 @@ pub fn send<O: Os>(
     flags: c_int,
     real: Option<&impl Fn() -> Result<usize>>,
 ) -> Result<usize> {
-    let mut conn = match caller.registry.find_before_step(id).ok_or(UNKNOWN)? {
-        Locked::Mature(conn) => conn,
-        Locked::Young(mut young) => {
-            let (len, sent) = (from.left(), rsrust_socket::Direction::Sent);
-            if let Some(real) = real.filter(|_| {
-                len <= TCP_PIECE && young.socket().begin(caller.registry.context(), sent)
-            }) {
-                return young::send(caller, young, len, real);
-            }
-            young.mature().ok_or(UNKNOWN)?
-        }
-    };
+    let mut conn = caller.registry.find_before_step(id).and_then(Locked::mature).ok_or(UNKNOWN)?;
     if conn.socket().sharing().is_behind() {
         if conn.socket().sharing().is_undisturbed_owner() && at_once(&mut conn, from) {
             return Ok(from.done());

@@ -8,13 +8,11 @@ use libc::MSG_NOSIGNAL;
 use rsrust_lanes::timers::LAST_CONFIRMATION;
 use rsrust_lanes::{CachedFile, WHOLE};
 use rsrust_os::{Errno, Os, Result};
-use rsrust_registry::Locked;
-use rsrust_socket::Direction::Sent;
 use rsrust_socket::SocketId;
 use rsrust_status::Reason;
 use rustix::fs::OFlags;
 
-use super::call::{Call, Direction, TCP_PIECE, UNKNOWN};
+use super::call::{Call, Direction};
 use super::send::{send_in, tcp_piece};
 use super::splice::{PAGE, resize};
 use super::{pacing, young};
@@ -37,12 +35,9 @@ pub fn sendfile<O: Os>(
     count: usize,
     real: Real<'_>,
 ) -> Result<usize> {
-    if let Locked::Young(mut young) = caller.registry.find(id).ok_or(UNKNOWN)? {
-        if count <= TCP_PIECE && young.socket().begin(caller.registry.context(), Sent) {
-            let own = || real(caller.number, file, offset, count);
-            return young::send(caller, young, count, own);
-        }
-        young.mature().ok_or(UNKNOWN)?;
+    if let Some(sent) = young::send(caller, id, count, || real(caller.number, file, offset, count))
+    {
+        return sent;
     }
     let call = &mut Call::with_file(caller, id, Direction::Out, file)?;
     let room = lane_room(call, count)?;

@@ -8,7 +8,7 @@ use rsrust_os::{Buffers, Files, Queue, Result, Tcp};
 use rsrust_process::calls;
 use rsrust_readiness::Caller;
 use rsrust_readiness::blocking::splice::Splice;
-use rsrust_readiness::blocking::{self, splice};
+use rsrust_readiness::blocking::{self, splice, young};
 
 use super::Libc;
 use crate::kernel::Kind;
@@ -40,9 +40,11 @@ impl Libc {
         let real = || real_send(fd, bytes, flags);
         let serve = |caller: Caller<'_, Sim>| {
             let id = caller.registry.table().socket_after_close(fd)?;
-            Some(Buffers::over(&mut bytes.to_vec(), |from| {
-                blocking::send(caller, id, from, flags, Some(&real))
-            }))
+            young::send(caller, id, bytes.len(), real).or_else(|| {
+                Some(Buffers::over(&mut bytes.to_vec(), |from| {
+                    blocking::send(caller, id, from, flags, Some(&real))
+                }))
+            })
         };
         self.transfer(fd, serve, real)
     }
@@ -54,7 +56,11 @@ impl Libc {
             || real_recv(fd, room, flags).map(|bytes| (bytes.len(), from_kernel.replace(bytes)).0);
         let serve = |caller: Caller<'_, Sim>| {
             let id = caller.registry.table().socket_after_close(fd)?;
-            Some(Buffers::over(buffer, |into| blocking::recv(caller, id, into, flags, Some(&real))))
+            young::recv(caller, id, room, flags, real).or_else(|| {
+                Some(Buffers::over(buffer, |into| {
+                    blocking::recv(caller, id, into, flags, Some(&real))
+                }))
+            })
         };
         let received = self.transfer(fd, serve, real);
         let bytes = from_kernel.take();
