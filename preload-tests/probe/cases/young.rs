@@ -10,6 +10,7 @@ pub const CASES: &[Case] = cases![
     sleepers_see_the_lane_come,
     wait_keeps_its_time_out_when_the_lane_comes,
     changed_events_hold_on_the_lane,
+    same_events_again_repeat_only_an_edge,
     deleted_entry_stays_deleted,
     closed_set_is_not_confused_with_its_successor,
     fired_one_shot_stays_fired,
@@ -111,6 +112,15 @@ fn changed_events_hold_on_the_lane(pair: &Pair) {
         pair.prove_lane(socket);
         pair.deliver_to_a(socket, b"word");
         pair.a(|| note!(set.wait(LONG), socket.recv_exactly(4), set.wait(0)));
+    }
+}
+
+fn same_events_again_repeat_only_an_edge(pair: &Pair) {
+    for events in [OUT, OUT | EPOLLET, OUT | EPOLLEXCLUSIVE] {
+        let socket = pair.connection();
+        let set = waited_on(socket, events);
+        note!(set.wait(LONG), set.wait(0), set.modify(socket, events, 7), set.wait(0), set.wait(0));
+        pair.prove_lane(socket);
     }
 }
 

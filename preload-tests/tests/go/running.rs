@@ -46,6 +46,21 @@ fn large_splices_both_ways_return_to_tcp_and_say_why() {
 }
 
 #[test]
+fn a_proxy_sends_its_bulk_on_a_lane_and_receives_it_on_tcp() {
+    let go = format!("{} {}", rsrust_run(), Go::debian().fixture(Linking::Static));
+    let site = Site::shm();
+    let (front, back) = (site.free_port(), site.free_port());
+    let _sink = site.a.sh(format!("{go} sink 127.0.0.1:{back}")).start();
+    let _proxy = site.a.sh(format!("{go} proxy 127.0.0.1:{front} 127.0.0.1:{back}")).start();
+    site.a.wait_for_listener(back);
+    site.a.wait_for_listener(front);
+    let meter = site.meter();
+    site.a.sh(format!("{go} flood 127.0.0.1:{front} 256")).run().quiet_success();
+    meter.assert_lane_share(2 * 256 * MIB, LANE_SHARE / 2.0);
+    meter.assert_all_on_tcp(256 * MIB / 2);
+}
+
+#[test]
 fn the_scenarios_hold_on_plain_tcp() {
     let (program, site) = (Go::debian().fixture(Linking::Static), Site::shm());
     for scenario in SCENARIOS {

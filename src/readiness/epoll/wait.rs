@@ -75,11 +75,12 @@ struct Corrected {
     left_to_lanes: bool,
 }
 
-/// The program's own call has been made, and has given this many events.
+/// The first sleep is over, and has given this many events.
 #[derive(Clone, Copy)]
 struct Begun {
     deadline: Nanos,
     count: usize,
+    timed_out: bool,
 }
 
 #[inline(always)]
@@ -108,17 +109,27 @@ fn ask_kernel_alone<O: Os>(
     out: &mut [epoll_event],
     request: &Request<'_>,
 ) -> ControlFlow<Result<usize>, Option<Begun>> {
-    if request.span > registry.sweep() || !set.sleep_without_members() {
+    let sweep = registry.sweep();
+    if !set.sleep_without_members() {
         return Continue(None);
     }
     let deadline = if request.span == 0 { 0 } else { O::after(request.span) };
-    let outcome = O::outside(&|| abandon_sleep(registry, set), || (request.real)(out));
+    let undo = || abandon_sleep(registry, set);
+    // A sleep until the sweep is rounded up, and must not pass the deadline.
+    let is_own_call = request.span <= sweep.saturating_add(MILLISECOND);
+    let outcome = if is_own_call {
+        O::outside(&undo, || (request.real)(out))
+    } else {
+        O::sleep(&undo, || O::blocking_epoll_wait(set.fd(), out, sweep, request.mask))
+    };
     set.wake();
     let is_own = |event: &epoll_event| OwnEvent::from_data(event.u64).is_some();
     match outcome {
+        Ok(0) if !is_own_call => Continue(Some(Begun { deadline, count: 0, timed_out: false })),
         Ok(count) if set.has_members() || out[..count].iter().any(is_own) => {
-            Continue(Some(Begun { deadline, count }))
+            Continue(Some(Begun { deadline, count, timed_out: count == 0 }))
         }
+        Err(Errno::RESTART) => Break(Err(Errno::INTR)),
         _ => Break(outcome),
     }
 }
@@ -172,7 +183,7 @@ fn gather<O: Os>(
         let (from_kernel, timed_out) = match turn {
             Some(Turn::Stop) => {
                 let slept = match begun.take() {
-                    Some(Begun { count, .. }) => (count, count == 0),
+                    Some(Begun { count, timed_out, .. }) => (count, timed_out),
                     None => wait.sleep(deadline, request, is_first)?,
                 };
                 is_drained = (1..room).contains(&slept.0);
