@@ -182,8 +182,8 @@ pub fn advice(reason: Reason) -> Advice {
             "Set RSRUST_MODE=auto to use it.",
         ),
         Reason::NoGain => (
-            "TCP is cheaper for this traffic on one host: a proxy's large splices, or small messages \
-             that each had to wake the reader through TCP anyway.",
+            "TCP is cheaper for this traffic on one host: the source of a proxy's large splices, or small \
+             messages that each had to wake the reader through TCP anyway.",
             "Nothing: a lane is tried again after two seconds.",
         ),
     };
