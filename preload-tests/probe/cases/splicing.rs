@@ -17,6 +17,7 @@ pub const CASES: &[Case] = cases![
     two_into_one_named_pipe_keep_the_order,
     two_out_of_one_pipe_keep_the_order,
     blocking_splice_empties_its_pipe,
+    lane_ends_amid_a_large_splice,
     pipe_comes_before_the_sockets_error,
     sendfile_reads_and_writes_the_position_once,
     refused_counts_and_offsets,
@@ -187,6 +188,25 @@ fn blocking_splice_empties_its_pipe(pair: &Pair) {
             note!(socket.splice_from(reader, 2 * MIB, 0), reader.unread(), socket.close());
         };
         pair.at_once(send, || note!(socket.read_to_end()));
+    }
+}
+
+/// The bytes that have just left the pipe for the lane must take TCP instead.
+fn lane_ends_amid_a_large_splice(pair: &Pair) {
+    for _ in 0..8 {
+        let socket = pair.lane();
+        let send = || {
+            let [reader, writer] = new_pipe();
+            writer.fcntl(F_SETPIPE_SZ, MIB as c_int).unwrap();
+            writer.send_all(&pattern(MIB));
+            note!(socket.splice_from(reader, MIB, 0), reader.unread(), socket.close());
+        };
+        pair.at_once(send, || {
+            note!(socket.read(1));
+            // No lane can honour this.
+            socket.set_option(SOL_SOCKET, libc::SO_MAX_PACING_RATE, 1 << 30).unwrap();
+            note!(socket.read_to_end());
+        });
     }
 }
 
