@@ -16,19 +16,23 @@ impl<O: Os> Stream<O> {
     #[inline]
     pub fn check_late(&mut self, direction: usize) {
         if self.common.unchecked[direction] && self.state().has_lane() {
-            let matches = self.state().check_counts::<O>()[direction];
-            self.common.unchecked[direction] = matches.is_none();
-            if matches.is_none() || self.is_taken_over() {
-                return;
+            O::on_spare_stack(|| self.check(direction));
+        }
+    }
+
+    fn check(&mut self, direction: usize) {
+        let matches = self.state().check_counts::<O>()[direction];
+        self.common.unchecked[direction] = matches.is_none();
+        if matches.is_none() || self.is_taken_over() {
+            return;
+        }
+        if self.common.uncounted[direction] {
+            // While bytes arrive, a count that lacks a relative's bytes can pass for a match.
+            if matches == Some(false) || !self.state().has_exact_count::<O>(direction) {
+                self.retire(Reason::Shared);
             }
-            if self.common.uncounted[direction] {
-                // While bytes arrive, a count that lacks a relative's bytes can pass for a match.
-                if matches == Some(false) || !self.state().has_exact_count::<O>(direction) {
-                    self.retire(Reason::Shared);
-                }
-            } else if matches == Some(false) {
-                self.pin(Reason::UnseenIo);
-            }
+        } else if matches == Some(false) {
+            self.pin(Reason::UnseenIo);
         }
     }
 
