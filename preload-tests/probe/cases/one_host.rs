@@ -13,6 +13,7 @@ pub const CASES: &[Case] = cases![
     sets_that_share_a_link_wake_without_tcp,
     one_message_wakes_two_readers,
     one_message_wakes_two_sets,
+    ready_pipe_is_seen_though_a_lanes_bytes_are_taken,
     relatives_wake_and_are_woken,
     stopped_reader_follows_a_relay,
     poll_from_before_the_fork_follows_a_relay,
@@ -21,6 +22,32 @@ pub const CASES: &[Case] = cases![
     megabytes_wait_on_the_lane,
     events_keep_their_order_while_they_are_awaited
 ];
+
+/// A wait that finds bytes on a lane need not ask the kernel, but another thread may read them first.
+fn ready_pipe_is_seen_though_a_lanes_bytes_are_taken(pair: &Pair) {
+    let (socket, [reader, writer]) = (pair.lane(), new_pipe());
+    let set = Epoll::watching(socket, IN);
+    set.add(reader, IN, 1).unwrap();
+    let wait = || {
+        let (other_reader, mut empty_waits) = (thread::spawn(move || socket.read_to_end()), 0);
+        while !other_reader.is_finished() {
+            for room in [1, 64] {
+                (0..20).for_each(|_| _ = set.wait(0));
+                writer.send_all(b"x");
+                for _ in 0..2 {
+                    empty_waits +=
+                        usize::from(set.wait_by(Waiter::Epoll, room, 0).unwrap().is_empty());
+                }
+                reader.recv_exactly(1);
+            }
+        }
+        note!(empty_waits, other_reader.join().unwrap());
+    };
+    pair.at_once(wait, || {
+        pattern(MIB).chunks(8).for_each(|piece| socket.send_all(piece));
+        note!(socket.shutdown(SHUT_WR));
+    });
+}
 
 fn sleepers_wake_without_tcp(pair: &Pair) {
     const MESSAGES: usize = 20;

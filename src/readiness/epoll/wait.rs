@@ -159,6 +159,7 @@ fn gather<O: Os>(
         activate_all(registry, set, set.is_forked());
     }
     let (mut spinner, mut deadline) = (caller.spinner(), begun.map(|it| it.deadline));
+    let mut has_skipped = false;
     loop {
         let (now, is_first) = (O::now(), deadline.is_none());
         let deadline = *deadline.get_or_insert(now.saturating_add(request.span));
@@ -179,7 +180,7 @@ fn gather<O: Os>(
         };
         let mut round = set.next_round(now);
         let room = set.kernels_share(wait.out.len(), pending);
-        let mut is_drained = false;
+        let (mut is_drained, may_skip) = (false, !std::mem::take(&mut has_skipped));
         let (from_kernel, timed_out) = match turn {
             Some(Turn::Stop) => {
                 let slept = match begun.take() {
@@ -190,7 +191,10 @@ fn gather<O: Os>(
                 slept
             }
             Some(Turn::Again) if !ask_kernel => continue,
-            None if pending > 0 && !ask_kernel && patience.may_skip(now) => (0, false),
+            None if pending > 0 && !ask_kernel && may_skip && patience.may_skip(now) => {
+                has_skipped = true;
+                (0, false)
+            }
             _ => {
                 if has_deleted {
                     wait.complete_deletions();
@@ -198,7 +202,7 @@ fn gather<O: Os>(
                 let taken =
                     if room > 0 { O::epoll_take(set.fd(), &mut wait.out[..room])? } else { 0 };
                 set.set_patience(patience.after_answer(taken == 0 && room > 0, now));
-                is_drained = taken < room;
+                (is_drained, has_skipped) = (taken < room, room == 0);
                 (taken, false)
             }
         };
@@ -220,7 +224,8 @@ fn gather<O: Os>(
         }
         set.note_turn(corrected > 0);
         let reported = wait.report_lanes(corrected, round);
-        if reported > 0 || timed_out || expired && from_kernel == corrected {
+        // If another thread has taken the lanes' bytes, only the kernel can say that nothing is ready.
+        if reported > 0 || timed_out || expired && from_kernel == corrected && !has_skipped {
             if set.is_exposed() {
                 wait.keep_ready();
             }
