@@ -364,7 +364,8 @@ impl<O: Os> Wait<'_, O> {
         let slept = if is_own_call {
             O::outside(&undo, || (request.real)(out))
         } else if nap == 0 {
-            Ok(0)
+            // Another thread may take what has just come, and this may be the last look.
+            O::epoll_take(set.fd(), out)
         } else if is_precise || nap < MILLISECOND {
             let mut entry = [pollfd { fd: set.fd(), events: POLLIN, revents: 0 }];
             let slept = O::sleep(&undo, || O::blocking_poll(&mut entry, span, request.mask));
