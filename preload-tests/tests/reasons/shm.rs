@@ -182,7 +182,7 @@ socket.send_fds(call, [(1).to_bytes(8, 'little') + bytes([{version}]) + server],
 
 #[test]
 fn peer_version() {
-    for version in [5, 99] {
+    for version in [5, 6, 99] {
         let client = offered(version).client;
         client.mentions("peer-version", "another version", "Install the same release");
     }
@@ -190,7 +190,7 @@ fn peer_version() {
 
 #[test]
 fn protocol_error() {
-    offered(6).client.mentions("protocol-error", "does not allow", "RSRUST_LOG=debug");
+    offered(7).client.mentions("protocol-error", "does not allow", "RSRUST_LOG=debug");
 }
 
 #[test]
