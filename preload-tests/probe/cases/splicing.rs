@@ -17,6 +17,7 @@ pub const CASES: &[Case] = cases![
     two_into_one_named_pipe_keep_the_order,
     two_out_of_one_pipe_keep_the_order,
     blocking_splice_empties_its_pipe,
+    out_of_a_pipe_that_is_open_both_ways,
     lane_ends_amid_a_large_splice,
     pipe_comes_before_the_sockets_error,
     sendfile_reads_and_writes_the_position_once,
@@ -189,6 +190,20 @@ fn blocking_splice_empties_its_pipe(pair: &Pair) {
         };
         pair.at_once(send, || note!(socket.read_to_end()));
     }
+}
+
+fn out_of_a_pipe_that_is_open_both_ways(pair: &Pair) {
+    let (socket, [reader, writer]) = (pair.lane(), new_pipe());
+    let path = format!("/proc/self/fd/{}", reader.0);
+    let pipe = Fd(OpenOptions::new().read(true).write(true).open(path).unwrap().into_raw_fd());
+    for length in [100, 30_000] {
+        let send = || {
+            writer.send_all(&pattern(length));
+            note!(socket.splice_from(pipe, length, 0), pipe.unread());
+        };
+        pair.at_once(send, || note!(socket.recv_exactly(length)));
+    }
+    pair.prove_lane(socket);
 }
 
 /// The bytes that have just left the pipe for the lane must take TCP instead.

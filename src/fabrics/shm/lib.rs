@@ -8,6 +8,8 @@ pub mod folder;
 mod mapping;
 mod owner;
 #[allow(unsafe_code)]
+mod pipe;
+#[allow(unsafe_code)]
 mod prefetch;
 pub mod rendezvous;
 mod route;
@@ -16,6 +18,7 @@ mod sys;
 
 pub use mapping::{Area, MAX_RING, MEMFD_NAME, MIN_RING, Mapping};
 pub use owner::{has_peer_closed, owner_of_peer};
+pub use pipe::take_from_pipe;
 pub use route::{Egress, claim_all_addresses, egress, is_behind_virtual_link};
 
 use rsrust_status::{Failure, Reason, Step};

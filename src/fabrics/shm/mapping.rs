@@ -13,9 +13,8 @@ use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::io::Errno;
 use rustix::io::{ReadWriteFlags, preadv2};
 use rustix::mm::{self, Advice, MapFlags, MremapFlags, ProtFlags};
-use rustix::pipe::{IoSliceRaw, SpliceFlags, vmsplice};
 
-use crate::{failed, prefetch};
+use crate::{failed, prefetch, take_from_pipe};
 
 pub const MEMFD_NAME: &str = "rsrust-lane";
 pub const MIN_RING: usize = 16 << 10;
@@ -172,10 +171,7 @@ impl Area {
         let piece = unsafe { std::slice::from_raw_parts_mut(start, len.min(first)) };
         let read = match at {
             Some(at) => preadv2(file, &mut [IoSliceMut::new(piece)], at, ReadWriteFlags::NOWAIT),
-            // SAFETY: on the reading end, vmsplice copies into the slice and keeps nothing of it.
-            None => unsafe {
-                vmsplice(file, &[IoSliceRaw::from_slice_mut(piece)], SpliceFlags::NONBLOCK)
-            },
+            None => take_from_pipe(file, piece),
         };
         read.unwrap_or(0)
     }

@@ -22,11 +22,9 @@ impl Files for Linux {
     }
 
     fn read_pipe(pipe: RawFd, into: &mut [u8]) -> Result<usize> {
-        let parts = [IoSliceRaw::from_slice_mut(into)];
-        // SAFETY: on the reading end, vmsplice copies into the slice and keeps nothing of it.
-        match unsafe { pipe::vmsplice(borrow(pipe), &parts, SpliceFlags::NONBLOCK) } {
+        match rsrust_shm::take_from_pipe(borrow(pipe), into) {
             outcome @ (Ok(_) | Err(Errno::AGAIN)) => outcome,
-            // A seccomp filter may refuse it, as Podman's does.
+            // The descriptor can write too, or a seccomp filter refuses vmsplice, as Podman's does.
             Err(_) if Self::poll_now(pipe, libc::POLLIN) == 0 => Err(Errno::AGAIN),
             Err(_) => io::read(borrow(pipe), into),
         }
