@@ -226,7 +226,7 @@ impl<O: Os> Socket<O> {
     }
 
     /// Asks the kernel whether the peer has died, which a lane may not show.
-    pub fn check_peer(&mut self) {
+    fn check_peer(&mut self) {
         self.stream.step(|lane, state| lane.check_peer(state));
     }
 

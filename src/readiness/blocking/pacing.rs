@@ -99,6 +99,15 @@ fn give_way<O: Os>(call: &mut Call<'_, O>) -> Result<()> {
     Ok(())
 }
 
+/// Call before each step of a sendfile or a splice into the socket.
+pub fn before_step<O: Os>(call: &mut Call<'_, O>) -> Result<()> {
+    advance(call)?;
+    if call.socket()?.writer().room(1).is_none() {
+        let_reader_catch_up(call)?;
+    }
+    Ok(())
+}
+
 /// Call before a send on TCP. Returns whether it waited, so that the lane must be asked again.
 #[inline]
 pub fn let_reader_catch_up<O: Os>(call: &mut Call<'_, O>) -> Result<bool> {

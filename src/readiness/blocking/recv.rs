@@ -16,8 +16,8 @@ use crate::spin::Turn;
 
 type Real<'a> = Option<&'a dyn Fn() -> Result<usize>>;
 
-/// A young socket matures. `real` is used when the whole call can be left to the kernel. Under MSG_TRUNC, `into` must
-/// only be [counting](Buffers::counting).
+/// A young socket matures. `real` is used when the whole call can be left to the kernel.
+/// Under MSG_TRUNC, `into` must only be [counting](Buffers::counting).
 #[inline(always)]
 pub fn recv<O: Os>(
     caller: Caller<'_, O>,

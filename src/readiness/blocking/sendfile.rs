@@ -106,10 +106,7 @@ fn by_steps<O: Os>(call: &mut Call<'_, O>, at: &Cell<i64>, end: i64, real: Real<
 
 /// `None` if the kernel should move the bytes itself. The lock is then still held.
 fn lane_room<O: Os>(call: &mut Call<'_, O>, wanted: usize) -> Result<Option<usize>> {
-    pacing::advance(call)?;
-    if call.socket()?.writer().room(1).is_none() {
-        pacing::let_reader_catch_up(call)?;
-    }
+    pacing::before_step(call)?;
     match call.socket()?.writer().room(wanted) {
         None if !may_use_tcp(call)? => Ok(Some(0)),
         None if call.socket()?.writer().is_wanted_for_proof() => Ok(Some(wanted)),

@@ -52,10 +52,7 @@ fn step<O: Os>(
     real: Real<'_>,
 ) -> Result<Step> {
     loop {
-        pacing::advance(call)?;
-        if call.socket()?.writer().room(1).is_none() {
-            pacing::let_reader_catch_up(call)?;
-        }
+        pacing::before_step(call)?;
         await_turn(call)?;
         let (registry, pipe, has_moved) = (call.caller.registry, call.file()?, call.has_moved());
         let (socket, members) = call.conn()?.parts();
